@@ -1,0 +1,43 @@
+"""Writing a file so that a failure leaves what was there."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def staging(path: Path) -> Iterator[Path]:
+    """A name beside `path`. If a file is there when the block ends well, it becomes `path`."""
+    path = Path(os.path.realpath(path))  # A link keeps pointing at the file that it names.
+    if path.exists() and not path.is_file():
+        raise OSError("it exists and is not a regular file")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    staged = path.with_name(f".{path.name[:48]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    try:
+        yield staged
+        if staged.exists():
+            if path.exists():
+                shutil.copymode(path, staged)
+            staged.replace(path)
+    finally:
+        if staged.exists():
+            staged.unlink()
+
+
+@contextmanager
+def creating(path: Path) -> Iterator[BinaryIO]:
+    with path.open("x+b") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())  # A full disk may only show here.
+
+
+def write_text(path: Path, text: str) -> None:
+    with staging(path) as staged, creating(staged) as file:
+        file.write(text.encode("utf-8", "backslashreplace"))

@@ -1,0 +1,8 @@
+"""Bounds on what is accepted, far above any real model. `docs/limits.md` lists them."""
+
+MAX_RANK = 32
+MAX_SUBGRAPHS = 100_000
+MAX_SUBGRAPH_NESTING = 64
+MAX_OPERATORS = 5_000_000
+MAX_TENSORS = 10_000_000
+MAX_FOLDED_BYTES = 1 << 30
