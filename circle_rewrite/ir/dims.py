@@ -1,0 +1,190 @@
+"""Dimensions: numbers, or polynomials over sizes that are only known at run time.
+
+Polynomials are kept in one canonical form, so `a == b` means "provably equal", and `a != b` only
+means "not provably equal".
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias, TypeGuard
+
+# Past these an expression becomes a new unknown, which keeps every operation O(1).
+_MAX_TERMS = 16
+_MAX_DEPTH = 24
+
+
+@dataclass(frozen=True)
+class _Atom:
+    key: Hashable
+    hint: int = field(compare=False)
+    depth: int = field(compare=False)
+
+
+_Monomial: TypeAlias = frozenset[tuple[_Atom, int]]
+_ONE: _Monomial = frozenset()
+
+
+@dataclass(frozen=True, repr=False)
+class Symbolic:
+    """A size that is not known before run time."""
+
+    terms: frozenset[tuple[_Monomial, int]]
+
+    def __repr__(self) -> str:
+        return "?"
+
+    def __add__(self, other: Dim) -> Dim:
+        total = _terms(self)
+        for monomial, coefficient in _terms(other).items():
+            total[monomial] = total.get(monomial, 0) + coefficient
+        return _polynomial(total)
+
+    def __mul__(self, other: Dim) -> Dim:
+        total: dict[_Monomial, int] = {}
+        for left, a in self.terms:
+            for right, b in _terms(other).items():
+                monomial = frozenset((Counter(dict(left)) + Counter(dict(right))).items())
+                total[monomial] = total.get(monomial, 0) + a * b
+        return _polynomial(total)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return floor_divide(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - other // self * self
+
+
+Dim: TypeAlias = int | Symbolic
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+def symbol(hint: int = 1) -> Symbolic:
+    """A new unknown, equal to nothing else. `hint` is its size in the file; it is not a fact."""
+    return _from_atom(_Atom(object(), hint, 0))
+
+
+def derived(key: Hashable, operands: Iterable[Dim], hint: int) -> Symbolic:
+    """An unknown that is a function of `operands`. Equal keys must mean equal sizes."""
+    depth = 1 + max((atom.depth for dim in operands for atom in _atoms(dim)), default=0)
+    return symbol(hint) if depth > _MAX_DEPTH else _from_atom(_Atom(key, hint, depth))
+
+
+def hint(dim: Dim) -> int:
+    """The size when every input has its stored size."""
+    if isinstance(dim, int):
+        return dim
+    return _evaluate(dict(dim.terms))
+
+
+def is_static(shape: Shape | None) -> TypeGuard[tuple[int, ...]]:
+    return shape is not None and Symbolic not in map(type, shape)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def floor_divide(a: Dim, b: Dim) -> Dim:
+    if isinstance(b, int):
+        if isinstance(a, int):
+            return a // b
+        whole = _polynomial({monomial: c // b for monomial, c in a.terms})
+        rest = _polynomial({monomial: c % b for monomial, c in a.terms})
+        if isinstance(rest, int):
+            return whole
+        return whole + derived(("//", rest, b), [rest], hint(rest) // b)
+    exact = _exact_quotient(a, b)
+    return derived(("//", a, b), [a, b], hint(a) // (hint(b) or 1)) if exact is None else exact
+
+
+def broadcast_dim(a: Dim, b: Dim) -> Dim | None:
+    """The size that `a` and `b` broadcast to, or None if they provably do not."""
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    if isinstance(a, int):
+        return None if isinstance(b, int) else a
+    if isinstance(b, int):
+        return b
+    # A flat set makes the result independent of the order and grouping of the operands.
+    sources = _broadcast_sources(a) | _broadcast_sources(b)
+    size = max(hint(a), hint(b))
+    return symbol(size) if len(sources) > _MAX_TERMS else derived(sources, sources, size)
+
+
+def _broadcast_sources(dim: Symbolic) -> frozenset[Dim]:
+    atom = next(iter(_atoms(dim)))
+    if isinstance(atom.key, frozenset) and dim == _from_atom(atom):
+        return atom.key
+    return frozenset([dim])
+
+
+def _exact_quotient(a: Dim, b: Symbolic) -> Dim | None:
+    dividend = _terms(a)
+    lead, lead_coefficient = max(b.terms, key=lambda term: _degree(term[0]))
+    divisor = Counter(dict(lead))
+    candidates = {
+        frozenset((Counter(dict(monomial)) - divisor).items()): coefficient // lead_coefficient
+        for monomial, coefficient in dividend.items()
+        if Counter(dict(monomial)) >= divisor
+    }
+    for terms in (candidates, *({m: c} for m, c in candidates.items())):
+        if (quotient := _polynomial(terms)) * b == a:
+            return quotient
+    return None
+
+
+def _degree(monomial: _Monomial) -> int:
+    return sum(power for _, power in monomial)
+
+
+def _atoms(dim: Dim) -> list[_Atom]:
+    return [atom for monomial in _terms(dim) for atom, _ in monomial]
+
+
+def _from_atom(atom: _Atom) -> Symbolic:
+    return Symbolic(frozenset([(frozenset([(atom, 1)]), 1)]))
+
+
+def _terms(dim: Dim) -> dict[_Monomial, int]:
+    return dict(dim.terms) if isinstance(dim, Symbolic) else {_ONE: int(dim)}
+
+
+def _evaluate(terms: Mapping[_Monomial, int]) -> int:
+    return sum(c * math.prod(atom.hint**power for atom, power in m) for m, c in terms.items())
+
+
+def _polynomial(terms: Mapping[_Monomial, int]) -> Dim:
+    nonzero = {monomial: c for monomial, c in terms.items() if c}
+    if nonzero.keys() <= {_ONE}:
+        return nonzero.get(_ONE, 0)
+    too_long = len(nonzero) > _MAX_TERMS or max(map(_degree, nonzero)) > _MAX_TERMS
+    if too_long or max(map(abs, nonzero.values())) >> 63:
+        return symbol()
+    return Symbolic(frozenset(nonzero.items()))

@@ -1,0 +1,106 @@
+"""Nodes: the operators of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from circle_rewrite.ir.buffer import Buffer
+from circle_rewrite.ir.op import Op
+from circle_rewrite.ir.origin import NO_ORIGIN
+from circle_rewrite.ir.value import NO_EXTRAS, Value
+
+if TYPE_CHECKING:
+    from circle_rewrite.ir.graph import Graph
+
+SUBGRAPH_OPTIONS = frozenset({
+    "body_subgraph", "branch_subgraphs", "called_computations", "comparator_subgraph",
+    "cond_subgraph", "decomposition_subgraph", "else_subgraph", "init_subgraph", "subgraph",
+    "then_subgraph", "update_computation_subgraph",
+})  # fmt: skip
+"""Options that hold a graph, or a tuple of graphs."""
+
+
+class Node:
+    """One operator. Operands and options read as attributes: `sub.x`, `conv.stride_h`."""
+
+    __slots__ = (
+        "custom_options", "extras", "graph", "inputs", "intermediates", "next", "op", "options",
+        "options_table", "origin", "outputs", "pinned", "previous", "version",
+    )  # fmt: skip
+
+    def __init__(self, op: Op, inputs: Iterable[Value | None], options: Mapping[str, Any]) -> None:
+        self.op = op
+        self.inputs = list(inputs)
+        """None is an optional operand that is left out. Change these through the graph."""
+        self.options = options
+        """Shared between nodes: replace the mapping, never change it."""
+        self.options_table = op.options_table
+        self.outputs: list[Value] = []
+        self.version = 1
+        self.origin = NO_ORIGIN
+        self.pinned = False
+        """Never matched, moved or removed: it touches a variable, is ordered by a control edge,
+        or does not fit its operator's description."""
+        self.custom_options: Buffer | None = None
+        self.intermediates: tuple[Value | None, ...] = ()
+        self.extras = NO_EXTRAS
+        """Fields of the file that only need to be written back."""
+        self.graph: Graph | None = None
+        self.previous: Node | None = None
+        self.next: Node | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name in Node.__slots__:
+            raise AttributeError(name)
+        op = self.op
+        if (position := op.positions.get(name)) is not None:
+            if op.variadic and position == len(op.operands) - 1:
+                return self.inputs[position:]
+            return self.inputs[position] if position < len(self.inputs) else None
+        if name in self.options:
+            return self.options[name]
+        raise AttributeError(f"{op.name} has no operand or option {name!r}")
+
+    def __repr__(self) -> str:
+        return f"{self.kind} {self.name!r}"
+
+    @property
+    def kind(self) -> str:
+        """The operator's name in the schema, or a custom operator's own."""
+        return self.op.name
+
+    @property
+    def name(self) -> str:
+        """Files name tensors only, so a node goes by its first result."""
+        return self.outputs[0].name if self.outputs else ""
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def operands(self) -> list[Value]:
+        """The inputs that are present."""
+        return [value for value in self.inputs if value]
+
+    @property
+    def data(self) -> list[Value]:
+        """The operands that are computed on, as opposed to axes, sizes and indices."""
+        indices = self.op.index_positions
+        return [value for i, value in enumerate(self.inputs) if value and i not in indices]
+
+    @property
+    def has_effects(self) -> bool:
+        return self.pinned or not self.op.pure
+
+    @property
+    def subgraphs(self) -> list[Graph]:
+        if SUBGRAPH_OPTIONS.isdisjoint(self.options):
+            return []
+        held = [value for name, value in self.options.items() if name in SUBGRAPH_OPTIONS and value]
+        return [graph for each in held for graph in (each if isinstance(each, tuple) else [each])]
+
+    def add_output(self, value: Value) -> None:
+        value.producer = self
+        self.outputs.append(value)
