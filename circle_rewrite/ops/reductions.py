@@ -1,0 +1,188 @@
+"""Operators that combine the elements along axes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from circle_rewrite.ir import Array, DType, Inferred, Node, Perm, Permuted
+from circle_rewrite.ops.elementwise import TYPE_CODES
+from circle_rewrite.ops.registry import (
+    BYTES,
+    FLOAT,
+    INT8_IS_2,
+    INT8_THEN_INT16,
+    NUMBERS,
+    QUANTIZED,
+    describe,
+    versions,
+)
+from circle_rewrite.ops.shapes import (
+    NotInferable,
+    axes_of,
+    entries,
+    inverse,
+    normalize_axis,
+    numbers,
+    same_as_input,
+    shape_of,
+    without_axes,
+)
+
+I8, I16 = DType.INT8, DType.INT16
+
+
+def _reduced_shape(node: Node) -> Inferred:
+    shape = shape_of(node.x)
+    axes = axes_of(node.axes, len(shape)) if shape else []
+    if node.keep_dims:
+        return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape))
+    return tuple(dim for axis, dim in enumerate(shape) if axis not in axes)
+
+
+def _reduction_permuted(node: Node, perm: Perm) -> Permuted:
+    axes = axes_of(node.axes, len(perm))
+    moved = sorted(inverse(perm)[axis] for axis in axes)
+    return Permuted({"axes": moved}, perm if node.keep_dims else without_axes(perm, axes))
+
+
+def _reduction(name: str, function: Callable[..., Any], **traits: Any) -> None:
+    def evaluate(node: Node, x: Array, _: Array) -> Any:
+        axes = tuple(axes_of(node.axes, x.ndim)) if x.ndim else ()
+        return function(x, axis=axes, keepdims=node.keep_dims)
+
+    traits.setdefault("types", NUMBERS)
+    describe(
+        name,
+        "x axes",
+        "ReducerOptions",
+        shape=_reduced_shape,
+        evaluate=evaluate,
+        permute=_reduction_permuted,
+        **traits,
+    )
+
+
+def _mean(x: Array, **how: Any) -> Any:
+    if x.dtype.kind != "f":
+        raise NotInferable  # The kernel's integer rounding is not modelled.
+    return x.mean(dtype=np.float64, **how)
+
+
+_reduction("MEAN", _mean, version=INT8_THEN_INT16)
+_reduction("SUM", np.sum, version=INT8_IS_2, tracks_elements=True)
+_reduction("REDUCE_PROD", np.prod, version=versions({I8: 2, I16: 2}), tracks_elements=True)
+_reduction("REDUCE_MAX", np.max, version=INT8_THEN_INT16)
+_reduction("REDUCE_MIN", np.min, version=INT8_THEN_INT16)
+_reduction("REDUCE_ANY", np.any, types=frozenset({DType.BOOL}))
+_reduction("REDUCE_ALL", np.all, types=frozenset({DType.BOOL}))
+
+
+def _only_axis(node: Node) -> int:
+    (axis,) = numbers(node.axis)
+    return normalize_axis(axis, len(shape_of(node.x)))
+
+
+def _arg_shape(node: Node) -> Inferred:
+    shape, axis = shape_of(node.x), _only_axis(node)
+    return shape[:axis] + shape[axis + 1 :]
+
+
+def _arg_permuted(node: Node, perm: Perm) -> Permuted:
+    axis = _only_axis(node)
+    return Permuted({"axis": inverse(perm)[axis]}, without_axes(perm, [axis]))
+
+
+def _arg_reduction(name: str, table: str, function: Callable[..., Any]) -> None:
+    describe(
+        name,
+        "x axis",
+        table,
+        shape=_arg_shape,
+        permute=_arg_permuted,
+        dtype=lambda node: DType.INT64 if node.output_type == TYPE_CODES["INT64"] else DType.INT32,
+        implied_options=lambda node: {"output_type": TYPE_CODES[node.output.dtype.name]},
+        evaluate=lambda node, x, _: function(x, _only_axis(node)),
+        types=FLOAT | BYTES | {DType.INT32, DType.BOOL},
+        version=versions({DType.BOOL: 3, I8: 2}),
+    )
+
+
+_arg_reduction("ARG_MAX", "ArgMaxOptions", np.argmax)
+_arg_reduction("ARG_MIN", "ArgMinOptions", np.argmin)
+
+describe(
+    "CUMSUM",
+    "x axis",
+    "CumsumOptions",
+    shape=same_as_input,
+    permute=lambda node, perm: Permuted({"axis": inverse(perm)[_only_axis(node)]}, perm),
+)
+describe(
+    "TOPK_V2",
+    "x k",
+    "TopKV2Options",
+    shape=lambda node: [(*shape_of(node.x)[:-1], *entries(node.k))] * 2,
+    dtype=lambda node: [value.dtype for value in node.outputs],
+    version=versions({I16: 3, I8: 2}),
+)
+describe(
+    "WHERE",
+    "condition",
+    "WhereOptions",
+    shape=lambda node: (None, node.condition.rank),
+    dtype=lambda node: DType.INT64,
+    version=versions({DType.BOOL: 1}, otherwise=2),
+)
+describe(
+    "UNIQUE",
+    "x",
+    "UniqueOptions",
+    shape=lambda node: [(None,), node.x.shape],
+    dtype=lambda node: [value.dtype for value in node.outputs],
+)
+
+
+def _log_softmax(x: Array) -> Any:
+    shifted = x - x.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def _l2_normalize(node: Node, x: Array) -> Any:
+    return x / np.maximum(np.sqrt(np.square(x).sum(-1, keepdims=True)), 1e-6)
+
+
+def _keeps_last_axis(node: Node, perm: Perm) -> Permuted | None:
+    return Permuted({}, perm) if perm[-1] == len(perm) - 1 else None
+
+
+_LAST_AXIS: dict[str, Any] = {"shape": same_as_input, "permute": _keeps_last_axis}
+describe(
+    "SOFTMAX",
+    "x",
+    "SoftmaxOptions",
+    types=FLOAT | QUANTIZED,
+    evaluate=lambda node, x: np.exp(_log_softmax(x * node.beta)),
+    version=versions({DType.FLOAT16: 4, I16: 3, I8: 2}),
+    **_LAST_AXIS,
+)
+describe(
+    "LOG_SOFTMAX",
+    "x",
+    "LogSoftmaxOptions",
+    evaluate=lambda node, x: _log_softmax(x),
+    types=FLOAT | BYTES,
+    version=INT8_IS_2,
+    **_LAST_AXIS,
+)
+describe(
+    "L2_NORMALIZATION",
+    "x",
+    "L2NormOptions",
+    evaluate=_l2_normalize,
+    types=FLOAT | BYTES,
+    max_rank=4,
+    version=INT8_IS_2,
+    **_LAST_AXIS,
+)
+describe("LOCAL_RESPONSE_NORMALIZATION", "x", "LocalResponseNormalizationOptions", **_LAST_AXIS)

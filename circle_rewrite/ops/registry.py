@@ -1,0 +1,101 @@
+"""Where descriptions are recorded and looked up."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+from circle_rewrite.ir import DType, Node, Op
+from circle_rewrite.schema import schema_of
+
+DESCRIBED: dict[str, Op] = {}
+
+FLOAT = frozenset({DType.FLOAT32})
+BYTES = frozenset({DType.INT8, DType.UINT8})
+QUANTIZED = BYTES | {DType.INT16}
+INTEGERS = frozenset({DType.INT32, DType.INT64})
+NUMBERS = FLOAT | QUANTIZED | INTEGERS
+ANY_DATA = NUMBERS | {DType.BOOL}
+
+_INCIDENTAL_OPTIONS = frozenset({
+    "asymmetric_quantize_inputs", "depth_multiplier", "in_data_type", "new_shape", "num",
+    "num_splits", "out_data_type", "out_type", "output_type", "pot_scale_int16",
+    "quantized_bias_type", "validate_indices", "values_count",
+})  # fmt: skip
+_NEUTRAL_IS_ONE = frozenset({"beta", "stride_d", "stride_h", "stride_w"})
+
+
+def describe(
+    name: str,
+    operands: str,
+    options: str | None = None,
+    *,
+    pure: bool = True,
+    format_name: str = "tflite",
+    **traits: Any,
+) -> Op:
+    """Record an operator. `operands` is like "x filter bias?" or "*values"; see `Op` for traits."""
+    words = operands.split()
+    defaults = schema_of(format_name).defaults(options) if options else {}
+    DESCRIBED[name] = Op(
+        name,
+        operands=tuple(word.strip("*?") for word in words),
+        required=sum(word.isidentifier() for word in words),
+        variadic="*" in operands,
+        options_table=options,
+        defaults=defaults,
+        neutral={
+            option: 1 if option in _NEUTRAL_IS_ONE else default
+            for option, default in defaults.items()
+            if option not in _INCIDENTAL_OPTIONS
+        },
+        pure=pure,
+        **traits,
+    )
+    return DESCRIBED[name]
+
+
+@cache
+def _opaque(name: str, is_custom: bool) -> Op:
+    return Op(name, is_custom=is_custom)
+
+
+def builtin_op(name: str) -> Op:
+    """The builtin operator of this name, opaque if nothing describes it."""
+    return DESCRIBED.get(name) or _opaque(name, False)
+
+
+def custom_op(name: str) -> Op:
+    return _opaque(name, True)
+
+
+@cache
+def op_by_spelling(spelling: str) -> Op:
+    """The described operator that rules spell like `Conv2D` or `PRelu`."""
+    for name, op in DESCRIBED.items():
+        if spelling[:1].isupper() and name.replace("_", "") == spelling.upper():
+            return op
+    raise AttributeError(f"no operator is described as {spelling!r}")
+
+
+Condition = DType | Callable[[Node], Any]
+
+
+def versions(cases: Mapping[Condition, int], otherwise: int = 1) -> Callable[[Node], int]:
+    """A version rule: the first case that holds. A type is that of the first data operand."""
+
+    def version(node: Node) -> int:
+        dtype = node.data[0].dtype
+        for condition, number in cases.items():
+            if condition is dtype if isinstance(condition, DType) else condition(node):
+                return number
+        return otherwise
+
+    return version
+
+
+def rank_above(limit: int) -> Condition:
+    return lambda node: (node.data[0].rank or 0) > limit
+
+
+INT8_THEN_INT16 = versions({DType.INT16: 3, DType.INT8: 2})
+INT8_IS_2 = versions({DType.INT8: 2})

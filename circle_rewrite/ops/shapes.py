@@ -1,0 +1,109 @@
+"""What shape rules are written with."""
+
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from typing import Any
+
+from circle_rewrite.ir import Array, Dim, Node, Perm, Shape, Value
+from circle_rewrite.ir.dims import broadcast_dim
+from circle_rewrite.limits import MAX_RANK
+
+
+class ShapeError(ValueError):
+    """The operands do not fit the operator."""
+
+
+class NotInferable(Exception):
+    """Not even the rank of the result follows from what is known."""
+
+
+def expect(condition: Any, problem: str) -> None:
+    if not condition:
+        raise ShapeError(problem)
+
+
+def shape_of(value: Value, rank: int | None = None) -> Shape:
+    if value.shape is None:
+        raise NotInferable
+    if rank is not None and len(value.shape) != rank:
+        raise ShapeError(f"an operand has rank {len(value.shape)}, not {rank}")
+    return value.shape
+
+
+def known_elements(value: Value) -> Array | None:
+    """An integer tensor's elements as far as inference knows them."""
+    array = value.array
+    return value.elements if array is None else array
+
+
+def entries(value: Value) -> list[Dim | None]:
+    """The elements of an index operand, flat, with None for each that is unknown."""
+    count = 1
+    for dim in shape_of(value):
+        if not isinstance(dim, int):
+            raise NotInferable
+        count *= dim
+    if count > 2 * MAX_RANK:
+        raise NotInferable
+    expect(value.dtype.is_integer, "an index operand is not of an integer type")
+    elements = known_elements(value)
+    return [None] * count if elements is None else elements.ravel().tolist()
+
+
+def numbers(value: Value) -> list[int]:
+    """The elements of an index operand that has to be fully known."""
+    found = entries(value)
+    known = [entry for entry in found if isinstance(entry, int)]
+    if len(known) != len(found):
+        raise NotInferable
+    return known
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    expect(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def axes_of(axes: Value, rank: int) -> list[int]:
+    """Distinct, sorted and not negative."""
+    return sorted({normalize_axis(axis, rank) for axis in numbers(axes)})
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    result = shapes[0]
+    for shape in shapes[1:]:
+        if shape == result:
+            continue
+        dims = []
+        for a, b in zip_longest(result[::-1], shape[::-1], fillvalue=1):
+            if (dim := broadcast_dim(a, b)) is None:
+                raise ShapeError(f"shapes {list(result)} and {list(shape)} do not broadcast")
+            dims.append(dim)
+        result = tuple(dims[::-1])
+    return result
+
+
+def agreed(dims: Iterable[Dim]) -> Dim:
+    """The size of dimensions that the kernel requires to be equal."""
+    dims = list(dims)
+    sizes = {dim for dim in dims if isinstance(dim, int)}
+    expect(len(sizes) <= 1, f"sizes {sorted(sizes)} have to be equal")
+    return sizes.pop() if sizes else dims[0]
+
+
+def with_dim(shape: Shape, axis: int, dim: Dim | None) -> tuple[Dim | None, ...]:
+    return (*shape[:axis], dim, *shape[axis + 1 :])
+
+
+def same_as_input(node: Node) -> Shape | None:
+    return node.data[0].shape
+
+
+def inverse(perm: Sequence[int]) -> Perm:
+    return tuple(sorted(range(len(perm)), key=perm.__getitem__))
+
+
+def without_axes(perm: Perm, removed: Iterable[int]) -> Perm:
+    """What is left of a permutation once some axes of the untransposed tensor are gone."""
+    kept = sorted(set(perm) - set(removed))
+    return tuple(kept.index(axis) for axis in perm if axis in kept)
