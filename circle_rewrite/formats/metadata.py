@@ -1,0 +1,101 @@
+"""Metadata entries that describe the graph, and so have to follow it."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from circle_rewrite.errors import ModelError
+from circle_rewrite.formats.runtime_version import minimum_runtime
+from circle_rewrite.ir import Buffer, Metadata, Model
+
+COMPRESSION = "COMPRESSION_METADATA"
+MEMORY_PLAN = "OfflineMemoryAllocation"
+BUFFER_LOCATION = "buffer_location"
+_CONTROL_EDGES = "model_control_dependencies"
+_RUNTIME_VERSION = "min_runtime_version"
+_STALE_AFTER_EDITS = (MEMORY_PLAN, "ONE_execution_plan_table")
+_COMPILED_FOR_NPU = ("ethos-u", "edgetpu-custom-op", "DISPATCH_OP", "NeutronGraph")
+_LEFTOVER_BYTES = 1 << 14  # TOCO ends its files with tables that nothing refers to.
+
+
+def interpret(model: Model) -> None:
+    """Apply what the metadata and operators of a model that was just read demand."""
+    custom = {node.kind for node in model.nodes() if node.op.is_custom}
+    has_payload = model.trailer and model.trailer.size > _LEFTOVER_BYTES
+    if compiled := custom.intersection(_COMPILED_FOR_NPU):
+        model.sealed = f"it is compiled for an accelerator ({min(compiled)})"
+    elif model.find_metadata(COMPRESSION):
+        model.sealed = f"its weights are compressed ({COMPRESSION})"
+    elif has_payload and (custom or model.extras.get("external_buffers")):
+        model.sealed = "it ends in data that may be found by its offset in the file"
+    if entry := model.find_metadata(_CONTROL_EDGES):
+        try:
+            _read_control_edges(model, _varints(entry.data))
+        except (StopIteration, IndexError, ValueError) as error:
+            raise ModelError(f"the metadata {_CONTROL_EDGES} is damaged or too new") from error
+
+
+def stale_entries(model: Model) -> list[Metadata]:
+    """Entries that no longer describe the model, and that are therefore not written."""
+    revision = model.revision
+    return [e for e in model.metadata if e.name in _STALE_AFTER_EDITS and e.revision != revision]
+
+
+def entries_to_write(model: Model, uses_offsets: bool) -> list[Metadata]:
+    stale = stale_entries(model)
+    entries = [entry for entry in model.metadata if entry not in stale]
+    if model.revision:
+        entries = [_refreshed(model, entry) for entry in entries]
+    if uses_offsets and not model.offset_buffers and not model.find_metadata(BUFFER_LOCATION):
+        entries.append(Metadata(BUFFER_LOCATION, Buffer(b"outside flatbuffers")))
+    return entries
+
+
+def _refreshed(model: Model, entry: Metadata) -> Metadata:
+    if entry.name == _RUNTIME_VERSION:
+        stored = bytes(entry.data).rstrip(b"\0").decode("ascii", "replace")
+        version = minimum_runtime(model, stored).encode("ascii", "replace")
+        return Metadata(entry.name, Buffer(version.ljust(16, b"\0")))
+    if entry.name == _CONTROL_EDGES:
+        return Metadata(entry.name, Buffer(b"".join(map(_varint, _control_edge_numbers(model)))))
+    return entry
+
+
+# The entry is varints: version 1, the number of subgraphs, and for each of them the number of
+# edges and two zigzag-coded operator indices an edge.
+def _read_control_edges(model: Model, numbers: Iterator[int]) -> None:
+    if next(numbers) != 1:
+        raise ValueError("unknown version")
+    for index in range(next(numbers)):
+        graph = model.graphs[index]
+        nodes = list(graph)
+        ends = [nodes[number // 2] for number in islice(numbers, 2 * next(numbers))]
+        graph.control_edges = list(zip(ends[::2], ends[1::2], strict=True))
+        for node in ends:
+            node.pinned = True
+
+
+def _control_edge_numbers(model: Model) -> Iterator[int]:
+    yield from (1, len(model.graphs))
+    for graph in model.graphs:
+        index = {node: position for position, node in enumerate(graph)}
+        edges = [edge for edge in graph.control_edges if all(node in index for node in edge)]
+        yield len(edges)
+        yield from (2 * index[node] for edge in edges for node in edge)
+
+
+def _varints(data: Buffer) -> Iterator[int]:
+    number = shift = 0
+    for byte in data.view:
+        number |= (byte & 0x7F) << shift
+        shift += 7
+        if shift > 35:
+            raise ValueError("a number is too long")
+        if byte < 0x80:
+            yield number
+            number = shift = 0
+
+
+def _varint(number: int) -> bytes:
+    return (
+        bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+    )
