@@ -1,0 +1,59 @@
+"""PReLU, as exporters spell it out."""
+
+import numpy as np
+
+from circle_rewrite.ir import Activation, Array, DType, Node, Value
+from circle_rewrite.rewrite import (
+    Builder,
+    Const,
+    Pass,
+    Phase,
+    Var,
+    broadcasts_to,
+    known_shape,
+    require,
+    without_leading_ones,
+)
+from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES
+from circle_rewrite.rewrite.operators import Abs, Add, Maximum, Minimum, Mul, Relu, Sub
+
+fuse_prelu = Pass(
+    "fuse_prelu", "relu(x) plus a multiple of x's negative part becomes PRELU.", Phase.RECOGNIZE
+)
+
+x, c, factor = Var("x"), Const("c"), Const("factor")
+
+_relu_of_minus_x = Relu(-x | x * -1) | Mul(x, -1, activation=Activation.RELU)
+# Each alternative is `times` * min(x, 0).
+_negative_part = (
+    _relu_of_minus_x.giving(times=-1)
+    | (-_relu_of_minus_x).giving(times=1)
+    | Minimum(x, 0).giving(times=1)
+    | (x - Abs(x)).giving(times=2)
+    | (Abs(x) - x).giving(times=-2)
+)
+_scaled = c * _negative_part | factor * (c * _negative_part)
+_positive_part = Relu(x) | Maximum(x, 0)
+PRELU_PATTERN = (Add | Sub)(_positive_part, _scaled).node("combine")
+
+
+def prelu_slope(x: Value, combine: Node, times: int, c: Array, factor: Array | None) -> Array:
+    """The slope that a match of PRELU_PATTERN stands for, in the shape that delegates take."""
+    slope = np.asarray(
+        c * (1 if factor is None else factor) * (-times if combine.kind == "SUB" else times)
+    )
+    require(broadcasts_to(slope, x), "the slope would enlarge the input")
+    require(known_shape(x), "the input is a scalar")
+    slope, channels = without_leading_ones(slope), known_shape(x)[-1]
+    if slope.size == 1 and isinstance(channels, int) and 4 * channels <= 3 * SMALL_CONSTANT_BYTES:
+        return np.full(channels, slope.item())
+    return slope
+
+
+@fuse_prelu.rule(PRELU_PATTERN)
+def spelled_out_prelu(
+    b: Builder, x: Value, combine: Node, times: int, c: Array, factor: Array | None
+) -> Value:
+    """relu(x) ± c * n → prelu(x), where n is relu(-x), -relu(-x), min(x, 0) or ±(x - |x|)"""
+    require(x.dtype is DType.FLOAT32, f"it is {x.dtype}")
+    return b.PRelu(x, prelu_slope(x, combine, times, c, factor))

@@ -1,0 +1,46 @@
+"""Questions that many rules ask."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from circle_rewrite.ir import Array, Perm, Shape, Value, is_static
+from circle_rewrite.rewrite.refusal import refuse
+
+
+def known_shape(value: Value) -> Shape:
+    """The shape, which may have symbolic sizes. Refuses the rewrite if the rank is unknown."""
+    if value.shape is None:
+        refuse(f"the rank of {value.name!r} is not known")
+    return value.shape
+
+
+def static_shape(value: Value) -> tuple[int, ...]:
+    """The shape. Refuses the rewrite if a size is only known at run time."""
+    if not is_static(shape := value.shape):
+        refuse(f"the shape of {value.name!r} is not known before run time")
+    return shape
+
+
+def broadcasts_to(operand: Array | Value, target: Value) -> bool:
+    """Whether `operand` provably broadcasts against `target` without enlarging it."""
+    small, large = operand.shape, target.shape
+    if small is None or large is None or len(small) > len(large):
+        return False
+    return all(a in (1, b) for a, b in zip(small[::-1], large[::-1], strict=False))
+
+
+def permutation(perm: Array | Sequence[int]) -> Perm:
+    """A TRANSPOSE operand with no negative axes."""
+    axes = np.ravel(perm).tolist()
+    return tuple(axis % len(axes) for axis in axes)
+
+
+def is_identity(perm: Array | Sequence[int]) -> bool:
+    return permutation(perm) == tuple(range(len(perm)))
+
+
+def without_leading_ones(numbers: Array) -> Array:
+    """The same numbers at the lowest rank, from 1 up, that broadcasts alike."""
+    first = next((axis for axis, size in enumerate(numbers.shape) if size != 1), None)
+    return numbers.reshape(numbers.shape[first:] if first is not None else 1)

@@ -1,0 +1,170 @@
+"""Rules, and the named passes that they belong to."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from circle_rewrite.ir import Node
+from circle_rewrite.ops import constant
+from circle_rewrite.rewrite.match import Match
+from circle_rewrite.rewrite.patterns import Const, Either, Labelled, NodePattern, Pattern
+from circle_rewrite.rewrite.refusal import require
+
+if TYPE_CHECKING:
+    from circle_rewrite.rewrite.builder import Builder
+    from circle_rewrite.rewrite.rewriter import Rewriter, Session
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Quantized(Enum):
+    """Which quantized values a rule may meet."""
+
+    NEVER = "none"
+    WEIGHTS = "constants only"
+    SAME_SCALE = "all with the same scale"
+    ANY_SCALE = "any"
+
+
+NEVER, WEIGHTS, SAME_SCALE, ANY_SCALE = Quantized
+
+
+class Phase(IntEnum):
+    """Each phase runs to a fixed point, and the sequence repeats until nothing changes."""
+
+    RESOLVE = 0
+    """Custom operators and calls become builtin operators."""
+    SIMPLIFY = 1
+    """Folding, clean-up, and one spelling for each thing."""
+    RECOGNIZE = 2
+    """Spelled-out operators become single ones."""
+    LAYOUT = 3
+    FUSE = 4
+    """Neighbours go into linear operators."""
+    LOWER = 5
+    """What a target lacks becomes what it has."""
+    FINISH = 6
+
+
+@dataclass(eq=False)
+class Rule:
+    """A pattern, and a function that takes a builder and labels and returns the replacement."""
+
+    pattern: Pattern
+    replacement: Callable[..., Any]
+    quantized: Quantized = NEVER
+
+    def __post_init__(self) -> None:
+        self.name = self.replacement.__name__
+        self.summary = (inspect.getdoc(self.replacement) or "").partition("\n\n")[0]
+        self.roots = list(_roots(self.pattern, ()))
+        code = inspect.unwrap(self.replacement).__code__
+        self._parameters = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+        self._numbers = set(_const_labels(self.pattern))
+        if unknown := set(self._parameters) - self.pattern.labels():
+            raise TypeError(
+                f"the pattern of {self.name} does not bind {', '.join(sorted(unknown))}"
+            )
+
+    def matches(self, node: Node, patience: int = 0) -> Iterator[Match]:
+        for root, wrappers in self.roots:
+            if node.op not in root.ops:
+                continue
+            for match in root.match_node(node, Match({}, patience=patience)):
+                found: Match | None = match
+                for wrapper in wrappers:
+                    found = found and wrapper.bound(node.output, found)
+                if found:
+                    yield found
+
+    def replace(self, builder: Builder, match: Match) -> Any:
+        arguments = {name: match.bindings.get(name) for name in self._parameters}
+        for name in self._numbers.intersection(arguments):
+            if (value := arguments[name]) is not None:
+                arguments[name] = constant(value)
+                require(arguments[name] is not None, f"the constant {value.name!r} cannot be read")
+        return self.replacement(builder, **arguments)
+
+
+def rule(pattern: Pattern, *, quantized: Quantized = NEVER) -> Callable[[Callable[..., Any]], Rule]:
+    """Make a function a rule, for `optimize(model, rules=[...])`."""
+    return lambda function: Rule(pattern, function, quantized)
+
+
+def _roots(
+    pattern: Pattern, wrappers: tuple[Labelled, ...]
+) -> Iterator[tuple[NodePattern, tuple[Labelled, ...]]]:
+    if isinstance(pattern, NodePattern):
+        yield pattern, wrappers
+    elif isinstance(pattern, Labelled):
+        yield from _roots(pattern.pattern, (pattern, *wrappers))
+    elif isinstance(pattern, Either):
+        for alternative in pattern.alternatives:
+            yield from _roots(alternative, wrappers)
+    else:
+        raise TypeError("the root of a pattern has to be an operator")
+
+
+def _const_labels(pattern: Pattern) -> Iterator[str]:
+    if isinstance(pattern, Const):
+        yield pattern.label
+    for part in pattern.parts():
+        yield from _const_labels(part)
+
+
+@dataclass(eq=False)
+class Pass:
+    """What a user switches on and off by name."""
+
+    name: str
+    summary: str
+    phase: Phase = Phase.SIMPLIFY
+    default: bool = True
+    tolerance: float | None = None
+    """Set if it changes numerics: the error that verification accepts, as a share of the range."""
+    changes_interface: bool = False
+    grows_file: bool = False
+    only_format: str | None = None
+    includes: tuple[str, ...] = ()
+    """Other passes that selecting this one selects too."""
+    notes_refusals: bool = False
+    """Whether the user is told of each node that it had to leave."""
+    rules: list[Rule] = field(default_factory=list)
+    graph_steps: list[Callable[[Rewriter], None]] = field(default_factory=list)
+    model_steps: list[Callable[[Session], None]] = field(default_factory=list)
+
+    def rule(
+        self, pattern: Pattern, *, quantized: Quantized = NEVER
+    ) -> Callable[[Function], Function]:
+        """Add a rule. Stack these to let one function serve several passes or patterns."""
+
+        def add(function: Function) -> Function:
+            self.rules.append(Rule(pattern, function, quantized))
+            return function
+
+        return add
+
+    def graph_step(self, function: Callable[[Rewriter], None]) -> Callable[[Rewriter], None]:
+        """Add work that looks at a whole subgraph. It runs after the rules of its phase."""
+        self.graph_steps.append(function)
+        return function
+
+    def model_step(self, function: Callable[[Session], None]) -> Callable[[Session], None]:
+        """Add work that looks at the whole model. It runs at the end of its phase."""
+        self.model_steps.append(function)
+        return function
+
+    @property
+    def marks(self) -> list[str]:
+        """How it goes beyond what default passes promise."""
+        flags = {
+            "changes numerics": self.tolerance is not None,
+            "changes the interface": self.changes_interface,
+            "grows the file": self.grows_file,
+            f".{self.only_format} only": self.only_format,
+        }
+        return [mark for mark, holds in flags.items() if holds]

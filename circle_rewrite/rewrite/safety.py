@@ -1,0 +1,140 @@
+"""What the engine checks so that no rule has to. Each check raises Refusal."""
+
+from collections.abc import Sequence
+
+from circle_rewrite.ir import Buffer, DType, Node, Shape, Value, same_quantization
+from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES, Objection
+from circle_rewrite.rewrite.match import Match
+from circle_rewrite.rewrite.refusal import refuse, require
+from circle_rewrite.rewrite.rules import Quantized
+
+MAX_BROADCAST_RANK = 4
+_OPERATOR_BYTES = 64
+"""The least that an operator and its result take in a file."""
+
+
+def check_outside_users(root: Node, match: Match) -> None:
+    inside = set(match.nodes)
+    for node in match.removed:
+        for value in node.outputs if node is not root else ():
+            if value.is_output:
+                refuse(f"{value.name!r} is also an output of the graph")
+            for user, _ in value.uses:
+                if user not in inside:
+                    refuse(f"{value.name!r} is also used by {user}")
+
+
+def check_quantization(match: Match, allowed: Quantized) -> None:
+    if allowed is Quantized.ANY_SCALE:
+        return
+    values = [value for node in match.nodes for value in (*node.data, *node.outputs)]
+    quantized = [value for value in values if value.quantization]
+    if allowed is Quantized.WEIGHTS:
+        quantized = [value for value in quantized if not value.is_constant]
+    if not quantized:
+        return
+    first = quantized[0]
+    require(allowed is Quantized.SAME_SCALE, f"{first.name!r} is quantized")
+    for value in values:
+        if not same_quantization(value.quantization, first.quantization):
+            refuse(f"{first.name!r} and {value.name!r} are quantized differently")
+
+
+def check_result(old: Value, new: Value) -> None:
+    if new.dtype is not old.dtype:
+        refuse(f"the replacement would be {new.dtype}, not {old.dtype}")
+    if not _same_shape(old, new.shape):
+        refuse(f"the replacement's shape is {_shown(new.shape)}, not provably {_shown(old.shape)}")
+    require(
+        same_quantization(old.quantization, new.quantization),
+        "the replacement would be quantized differently",
+    )
+
+
+def _same_shape(old: Value, shape: Shape | None) -> bool:
+    if old.shape == shape:
+        return True
+    if not (old.producer and old.producer.op.is_opaque):
+        return False
+    # An opaque operator's shape is only the file's word, which the replacement may sharpen.
+    if old.shape is None or shape is None:
+        return old.shape is None
+    pairs = zip(old.shape, shape, strict=False)
+    return len(old.shape) == len(shape) and all(a == b or not isinstance(a, int) for a, b in pairs)
+
+
+def _shown(shape: Shape | None) -> str:
+    return "unknown" if shape is None else str(list(shape))
+
+
+def check_kernels(
+    created: Sequence[Node], replaced: Sequence[Node], objection: Objection | None
+) -> None:
+    """New nodes must run wherever the old ones did."""
+    for test in filter(None, (kernel_objection, objection)):
+        for node in created:
+            if (reason := test(node)) and not any(
+                old.op is node.op and test(old) for old in replaced
+            ):
+                refuse(f"it would need {node.kind}: {reason}")
+    for node in created:
+        if node.op.moves_data or node.kind == "CAST" or not node.data[0].quantization:
+            continue
+        for value in node.outputs:
+            is_narrow = value.dtype in (DType.INT8, DType.UINT8, DType.INT16)
+            require(
+                value.quantization or not is_narrow,
+                f"the result of {node.kind} lacks a quantization",
+            )
+
+
+def kernel_objection(node: Node) -> str | None:
+    """Why LiteRT's builtin kernel, in the releases that devices have, would not take the node."""
+    op, data = node.op, node.data
+    if op.types is not None and data[0].dtype not in op.types:
+        return f"its kernel does not take {data[0].dtype}"
+    if op.max_rank or (op.elementwise and any(value.shape != data[0].shape for value in data)):
+        limit = op.max_rank or MAX_BROADCAST_RANK
+        ranks = [value.rank for value in (*data, *node.outputs)]
+        if any(rank is None or rank > limit for rank in ranks):
+            return f"it is not relied on {'' if op.max_rank else 'to broadcast '}above rank {limit}"
+    activation = node.options.get("activation", 0)
+    if activation > 3 or (activation and node.kind in ("CONCATENATION", "L2_NORMALIZATION")):
+        return "its kernel does not apply that activation"
+    return None
+
+
+def check_growth(root: Node, created: Sequence[Node], results: Sequence[Value]) -> None:
+    """The new constants must not outweigh what the rewrite frees."""
+    needed = {value for node in created for value in node.operands}.union(results)
+    buffers = {value.buffer for value in needed if value.buffer}
+    added = sum(b.size for b in buffers if b.size > SMALL_CONSTANT_BYTES and not _is_stored(b))
+    if not added:
+        return
+    dying = _dying(root, needed)
+    read = {value.buffer for node in dying for value in node.operands if value.buffer} - buffers
+    freed = sum(buffer.size for buffer in read if not _is_stored(buffer, despite=dying))
+    growth = added - freed - _OPERATOR_BYTES * (len(dying) - len(created))
+    require(growth <= SMALL_CONSTANT_BYTES, f"the file would grow by {growth:,} bytes")
+
+
+def _is_stored(buffer: Buffer, despite: frozenset[Node] = frozenset()) -> bool:
+    return any(
+        v.is_output or any(user not in despite for user, _ in v.uses) for v in buffer.holders
+    )
+
+
+def _dying(root: Node, needed: set[Value]) -> frozenset[Node]:
+    """The nodes that nothing would use any more."""
+    dying, pending = {root}, [value.producer for value in root.operands]
+    while pending:
+        node = pending.pop()
+        if node is None or node in dying or node.has_effects:
+            continue
+        if not any(
+            v in needed or v.is_output or any(u not in dying for u, _ in v.uses)
+            for v in node.outputs
+        ):
+            dying.add(node)
+            pending.extend(value.producer for value in node.operands)
+    return frozenset(dying)
