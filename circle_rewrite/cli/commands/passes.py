@@ -1,0 +1,18 @@
+import click
+
+from circle_rewrite.cli.terminal import show_table
+from circle_rewrite.passes import all_passes
+
+
+@click.command()
+def command() -> None:
+    """List the passes, and which of them are on by default."""
+    rows = (
+        (
+            name,
+            "on" if each.default else "off",
+            each.summary + "".join(f" [{mark}]" for mark in each.marks),
+        )
+        for name, each in sorted(all_passes().items())
+    )
+    show_table(["pass", "default", "what it does"], rows)

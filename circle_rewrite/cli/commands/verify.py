@@ -1,0 +1,29 @@
+import click
+
+from circle_rewrite.cli.terminal import EXIT_FAILED, complain, say
+from circle_rewrite.verification import verify
+from circle_rewrite.verification.runners import DEFAULT_TIMEOUT
+
+
+@click.command()
+@click.argument("original", metavar="A")
+@click.argument("candidate", metavar="B")
+@click.option(
+    "--tolerance", type=click.FloatRange(0), help="Accept this share of each output's range."
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=DEFAULT_TIMEOUT,
+    help="Seconds for each run of the interpreter.",
+)
+def command(original: str, candidate: str, tolerance: float | None, timeout: float) -> None:
+    """Check that model B gives the results of model A.
+
+    The exit status is 0 only if that was shown, so it is 1 for a model that cannot be run.
+    """
+    verification = verify(original, candidate, tolerance=tolerance, timeout=timeout)
+    say(f"verification: {verification}")
+    if not verification.passed:
+        complain(f"{candidate}: {verification}")
+        raise SystemExit(EXIT_FAILED)

@@ -1,0 +1,96 @@
+"""How far two runs are apart."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from circle_rewrite.ir import Array
+from circle_rewrite.verification.runners import Tensors
+
+FLOAT_TOLERANCE = 1e-4
+_ENOUGH_FOR_A_RANGE = 16
+_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+
+Runs = Sequence[Sequence[Tensors]]
+"""Series of calls to one signature."""
+
+
+class Difference(NamedTuple):
+    error: float
+    """The largest difference as a share of the output's range; infinite if they are unlike."""
+    detail: str
+    is_exact_type: bool = False
+
+
+def difference(key: Any, expected: Runs, actual: Runs) -> Difference:
+    """Compare one output over all calls."""
+    pooled = _range([call[key] for series in expected for call in series])
+    worst = Difference(0.0, "identical")
+    for wanted, got in zip(expected, actual, strict=True):
+        arrays = [call[key] for call in wanted]
+        # A few numbers say little about an output's range, so those use all series together.
+        spread = _range(arrays) if arrays[0].size >= _ENOUGH_FOR_A_RANGE else pooled
+        for a, call in zip(arrays, got, strict=True):
+            worst = max(worst, _difference(a, call[key], spread or pooled))
+    return worst
+
+
+def varies(key: Any, runs: Runs) -> bool:
+    """Whether the output took different finite values on different inputs."""
+    for series in runs:
+        first = series[0][key]
+        for call in (call for other in runs for call in other):
+            if (other := call[key]).shape == first.shape:
+                differs = first != other
+                if first.dtype.kind in "fc":
+                    differs &= np.isfinite(first) & np.isfinite(other)
+                if np.any(differs):
+                    return True
+    return False
+
+
+def _numbers(array: Array) -> Array:
+    if array.dtype.kind == "c":
+        return np.stack([array.real, array.imag]).astype(np.float64)
+    return array.astype(np.float64)
+
+
+def _range(arrays: list[Array]) -> float:
+    if arrays[0].dtype.kind not in "fciub":
+        return 0.0
+    finite = [
+        n for array in arrays if (n := (numbers := _numbers(array))[np.isfinite(numbers)]).size
+    ]
+    if not finite:
+        return 0.0
+    low, high = min(n.min() for n in finite), max(n.max() for n in finite)
+    # No float32 result can be held to less than its own last bits.
+    floor = max(-low, high) * _ROUNDING / FLOAT_TOLERANCE if arrays[0].dtype.kind in "fc" else 0
+    return float(max(high - low, floor))
+
+
+def _difference(expected: Array, actual: Array, spread: float) -> Difference:
+    kind = expected.dtype.kind
+    if expected.shape != actual.shape or (kind not in "SO" and expected.dtype != actual.dtype):
+        was, now = (f"{array.dtype}{list(array.shape)}" for array in (expected, actual))
+        return Difference(math.inf, f"is {now} instead of {was}")
+    if np.array_equal(expected, actual, equal_nan=kind in "fc"):
+        return Difference(0.0, "identical")
+    if kind in "SO":
+        return Difference(math.inf, "holds other text")
+    a, b = _numbers(expected), _numbers(actual)
+    finite = np.isfinite(a)
+    if not np.isfinite(b[finite]).all() or not np.array_equal(
+        a[~finite], b[~finite], equal_nan=True
+    ):
+        return Difference(math.inf, "has NaN or infinity in other places")
+    gap = float(np.abs(a[finite] - b[finite]).max())
+    if kind in "iub":
+        gap = max(gap, 1)  # Large 64-bit integers can differ and still be equal as floats.
+        return Difference(
+            gap / max(spread, 1), f"differs by up to {gap:.0f} of a range of {spread:.0f}", True
+        )
+    error = gap / spread if spread else math.inf
+    return Difference(error, f"differs by up to {gap:.3g}, which is {error:.2g} of its range")

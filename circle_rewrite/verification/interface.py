@@ -1,0 +1,42 @@
+"""Whether two models can be called in the same way."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from circle_rewrite.ir import Model, Value, same_quantization
+
+
+def interface_differences(original: Model, candidate: Model) -> Iterator[str]:
+    for side in ("inputs", "outputs"):
+        was, now = (dict(enumerate(getattr(model.main, side))) for model in (original, candidate))
+        yield from _differences(side, was, now)
+    signatures = {signature.key: signature for signature in candidate.signatures}
+    for signature in original.signatures:
+        if signature.key not in signatures:
+            yield f"signature {signature.key!r} is missing"
+            continue
+        for side in ("inputs", "outputs"):
+            was, now = (getattr(each, side) for each in (signature, signatures[signature.key]))
+            yield from _differences(f"{side} of signature {signature.key!r}", was, now)
+
+
+def _differences(side: str, was: Mapping[Any, Value], now: Mapping[Any, Value]) -> Iterator[str]:
+    if was.keys() != now.keys():
+        yield f"the {side} are {_names(now)} instead of {_names(was)}"
+        return
+    for key, old in was.items():
+        new = now[key]
+        if old.dtype is not new.dtype:
+            yield f"{old.name!r} is {new.dtype} instead of {old.dtype}"
+        elif not same_quantization(old.quantization, new.quantization):
+            yield f"{old.name!r} has another scale or zero point"
+        elif old.is_input and _sizes(old) != _sizes(new):
+            yield f"{old.name!r} has shape {_sizes(new)} instead of {_sizes(old)}"
+
+
+def _names(side: Mapping[Any, Value]) -> list[str]:
+    return [key if isinstance(key, str) else value.name for key, value in side.items()]
+
+
+def _sizes(value: Value) -> list[int]:
+    return [dim if isinstance(dim, int) else -1 for dim in value.shape or ()]

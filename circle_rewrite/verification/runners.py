@@ -1,0 +1,68 @@
+"""The ways to run a model for verification."""
+
+import pickle
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from circle_rewrite.ir import Array
+from circle_rewrite.verification import worker
+from circle_rewrite.verification.worker import Series
+
+Tensors = dict[Any, Array]
+Outcome = list[Tensors] | str
+"""The outputs of each call of a series, or why it did not run."""
+
+DEFAULT_TIMEOUT = 300.0
+
+
+class InterpreterDied(Exception):
+    def __init__(self, what: str, hung: bool = False) -> None:
+        super().__init__(f"the interpreter {what}")
+        self.hung = hung
+
+
+@dataclass(frozen=True)
+class Runner:
+    """LiteRT in a process of its own, so that a crash or an endless loop is only a result."""
+
+    timeout: float = DEFAULT_TIMEOUT
+
+    def run(
+        self,
+        model: str | bytes,
+        series: Sequence[Series],
+        delegate: bool = False,
+        inner: Sequence[str] = (),
+    ) -> list[Outcome]:
+        request = pickle.dumps((model, [tuple(each) for each in series], delegate, list(inner)))
+        command = [sys.executable, worker.__file__]
+        try:
+            done = subprocess.run(
+                command, input=request, capture_output=True, timeout=self.timeout, check=False
+            )
+        except subprocess.TimeoutExpired:
+            raise InterpreterDied(f"did not finish within {self.timeout:g} s", hung=True) from None
+        if done.returncode < 0:
+            raise InterpreterDied(f"crashed ({signal.strsignal(-done.returncode)})")
+        if done.returncode:
+            last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise InterpreterDied(f"exited with status {done.returncode} ({last_words})")
+        outcomes: list[Outcome] = pickle.loads(done.stdout)
+        return outcomes
+
+
+class InProcessRunner(Runner):
+    """Faster, for graphs that are known not to crash the interpreter."""
+
+    def run(
+        self,
+        model: str | bytes,
+        series: Sequence[Series],
+        delegate: bool = False,
+        inner: Sequence[str] = (),
+    ) -> list[Outcome]:
+        return worker.run(model, list(series), delegate, list(inner))

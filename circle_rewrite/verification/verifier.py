@@ -1,0 +1,195 @@
+"""Runs two models on the same inputs and judges the difference."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from circle_rewrite.formats import to_bytes
+from circle_rewrite.ops import stored_constant
+from circle_rewrite.verification import sensitivity
+from circle_rewrite.verification.comparison import FLOAT_TOLERANCE, Difference, difference, varies
+from circle_rewrite.verification.inputs import entries
+from circle_rewrite.verification.interface import interface_differences
+from circle_rewrite.verification.reference import Reference, find_reference
+from circle_rewrite.verification.runners import InterpreterDied, Tensors
+from circle_rewrite.verification.subject import Subject
+from circle_rewrite.verification.verdict import Verification
+from circle_rewrite.verification.worker import Series
+
+_INNER_TENSORS = 32
+
+
+class _Mismatch(Exception):
+    def __init__(self, message: str, error: float | None = None) -> None:
+        super().__init__(message)
+        self.error = error
+
+
+@dataclass
+class Verifier:
+    original: Subject
+    candidate: Subject
+    tolerance: float | None = None
+    """For passes that change numerics: the share of its range that any output may move."""
+    seed: int = 0
+    samples: Sequence[Series] = ()
+    _remarks: list[str] = field(default_factory=list)
+    _error: float = 0.0
+    _calls: int = 0
+
+    def verify(self) -> Verification:
+        if problem := next(interface_differences(self.original.model, self.candidate.model), None):
+            return Verification("failed", f"the interfaces differ: {problem}")
+        try:
+            gaps = [gap for reference in self._references() if (gap := self._check(reference))]
+        except _Mismatch as mismatch:
+            return Verification("failed", str(mismatch), mismatch.error)
+        except InterpreterDied as death:
+            return Verification("failed", str(death))
+        if gaps:
+            return Verification("unverified", "; ".join(gaps))
+        closeness = (
+            f"within {self._error:.2g} of each output's range" if self._error else "bit-identical"
+        )
+        summary = f"results are {closeness} over {self._calls} calls"
+        return Verification(
+            "passed", "; ".join([summary, *dict.fromkeys(self._remarks)]), self._error
+        )
+
+    def _references(self) -> list[Reference]:
+        return [
+            find_reference(
+                self.original,
+                entry,
+                self.seed,
+                [s for s in self.samples if s.signature == entry.signature],
+            )
+            for entry in entries(self.original.model)
+        ]
+
+    def _check(self, reference: Reference) -> str | None:
+        """Raise if the results differ. Return why there is no evidence, if there is none."""
+        entry = reference.entry
+        if not reference.series:
+            if reference.crashed:
+                raise _Mismatch(f"{reference.problem} on the original")
+            return f"LiteRT cannot run {entry.title} of the original: {reference.problem[:300]}"
+        actual = self._run_candidate(reference)
+        self._calls += sum(map(len, actual))
+        for key, value in entry.outputs.items():
+            self._judge(
+                reference, key, difference(key, reference.outputs, actual), f"output {value.name!r}"
+            )
+        self._check_default_delegate(reference)
+        if entry.is_dynamic and not reference.has_second_size and not self.samples:
+            self._remarks.append("the original runs at no second size")
+        silent = reference.silent_outputs()
+        if len(silent) < len(entry.outputs):
+            if silent:
+                self._remarks.append(f"{len(silent)} of {len(entry.outputs)} outputs never varied")
+            return None
+        if self._inner_tensors_agree(reference):
+            return None
+        return f"every output of {entry.title} stays constant or NaN, which proves nothing"
+
+    def _run_candidate(
+        self, reference: Reference, inner: Sequence[str] = ()
+    ) -> list[list[Tensors]]:
+        runs = []
+        for outcome in self.candidate.run(reference.series, reference.delegate, inner):
+            if isinstance(outcome, str):
+                raise _Mismatch(f"the original runs and the result does not: {outcome[:300]}")
+            runs.append(outcome)
+        if reference.delegate:
+            self._remarks.append("run with XNNPACK, since the builtin kernels reject the original")
+        return runs
+
+    def _judge(self, reference: Reference, key: Any, found: Difference, what: str) -> None:
+        allowed = 0.0 if found.is_exact_type else FLOAT_TOLERANCE
+        if self.tolerance is not None and allowed < found.error <= self.tolerance:
+            self._remarks.append(
+                f"numerics were changed on request, and {self.tolerance:g} is allowed"
+            )
+        elif found.error > allowed:
+            own = self._sensitivity(reference, key, found.error)
+            if found.error > sensitivity.MARGIN * own:
+                raise _Mismatch(f"{what} {found.detail}", found.error)
+            self._remarks.append(
+                f"the model rounds floats on the way, and its measured sensitivity to "
+                f"last-bit changes is {own:.2g} at {what}"
+            )
+        self._error = max(self._error, found.error)
+
+    def _sensitivity(self, reference: Reference, key: Any, error: float) -> float:
+        """Measure until the error is explained, or the trials run out."""
+        model, largest = self.original.model, 0.0
+        if error == np.inf or not sensitivity.rounds_on_the_way(
+            model, [reference.entry.outputs[key]]
+        ):
+            return largest
+        random = np.random.default_rng(self.seed)
+        for _ in range(sensitivity.TRIALS):
+            with sensitivity.jittered_weights(model, random):
+                variant = Subject(model, to_bytes(model), self.original.runner)
+            runs = variant.run(
+                sensitivity.jittered_inputs(reference.series, random), reference.delegate
+            )
+            outputs = [run for run in runs if not isinstance(run, str)]
+            if (
+                len(outputs) == len(runs)
+                and (own := difference(key, reference.outputs, outputs).error) < np.inf
+            ):
+                largest = max(largest, own)
+            if error <= sensitivity.MARGIN * largest:
+                break
+        return largest
+
+    def _check_default_delegate(self, reference: Reference) -> None:
+        """Most apps get XNNPACK without asking, and it can reject what the builtin kernels take."""
+        once = [Series(reference.entry.signature, reference.series[0].calls[:1])]
+        if reference.delegate or not isinstance(
+            problem := _try_delegate(self.candidate, once), str
+        ):
+            return
+        if not isinstance(_try_delegate(self.original, once), str):
+            raise _Mismatch(
+                f"the original runs with XNNPACK and the result does not: {problem[:300]}"
+            )
+
+    def _inner_tensors_agree(self, reference: Reference) -> bool:
+        """Outputs that saturate show nothing, but the last tensors before them may."""
+        kept = {value.name for node in self.candidate.model.main for value in node.outputs}
+        computed = [
+            v for node in self.original.model.main for v in node.outputs if not stored_constant(v)
+        ]
+        names = [v.name for v in computed if v.name and v.name in kept and v.dtype.has_numpy][
+            -_INNER_TENSORS:
+        ]
+        outcomes = (
+            self.original.run(reference.series, reference.delegate, names) if names else ["none"]
+        )
+        expected = [outcome for outcome in outcomes if not isinstance(outcome, str)]
+        if len(expected) < len(outcomes):
+            return False
+        actual = self._run_candidate(reference, names)
+        telling = next(
+            (name for name in reversed(names) if varies(("inner", name), expected)), None
+        )
+        if telling is None:
+            return False
+        found = difference(("inner", telling), expected, actual)
+        if found.error > (self.tolerance or (0.0 if found.is_exact_type else FLOAT_TOLERANCE)):
+            return False
+        self._remarks.append(
+            f"the outputs never varied, so the last tensor that does was compared: {telling!r}"
+        )
+        return True
+
+
+def _try_delegate(subject: Subject, series: list[Series]) -> object:
+    try:
+        return subject.run(series, delegate=True)[0]
+    except InterpreterDied as death:
+        return str(death)

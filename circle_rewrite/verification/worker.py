@@ -1,0 +1,76 @@
+"""Runs a model on LiteRT. As a script, it does so in a process that may crash or be killed.
+
+It imports nothing of this package, so that it starts quickly.
+"""
+
+import os
+import pickle
+import sys
+from typing import Any, NamedTuple
+
+
+class Series(NamedTuple):
+    """Calls in a row on one fresh interpreter, so that state carries from one to the next."""
+
+    signature: str | None
+    """None runs the main graph, whose inputs and outputs then go by position."""
+    calls: list[dict[Any, Any]]
+
+
+def run(model: str | bytes, series: list[Series], delegate: bool, inner: list[str]) -> list[Any]:
+    """For each series, the outputs of each call, or the interpreter's error message.
+
+    `inner` names tensors of the main graph to return as well.
+    """
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    resolver = OpResolverType.AUTO if delegate else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    outcomes: list[Any] = []
+    for signature, calls in series:
+        try:
+            interpreter = Interpreter(
+                **{"model_path" if isinstance(model, str) else "model_content": model},
+                experimental_op_resolver_type=resolver,
+                experimental_preserve_all_tensors=bool(inner),
+                num_threads=1,
+            )
+            if signature is None:
+                outcomes.append([_call_main(interpreter, inputs, inner) for inputs in calls])
+            else:
+                runner = interpreter.get_signature_runner(signature)
+                outcomes.append([runner(**inputs) | _inner(interpreter, inner) for inputs in calls])
+        except (RuntimeError, ValueError, MemoryError) as error:
+            outcomes.append(" ".join(str(error).split()) or type(error).__name__)
+    return outcomes
+
+
+def _call_main(interpreter: Any, inputs: dict[Any, Any], inner: list[str]) -> dict[Any, Any]:
+    details = interpreter.get_input_details()
+    for position, array in inputs.items():
+        if tuple(details[position]["shape"]) != array.shape:
+            interpreter.resize_tensor_input(details[position]["index"], array.shape)
+    interpreter.allocate_tensors()
+    for position, array in inputs.items():
+        interpreter.set_tensor(details[position]["index"], array)
+    interpreter.invoke()
+    outputs = [
+        interpreter.get_tensor(output["index"]) for output in interpreter.get_output_details()
+    ]
+    return dict(enumerate(outputs)) | _inner(interpreter, inner)
+
+
+def _inner(interpreter: Any, names: list[str]) -> dict[Any, Any]:
+    wanted = set(names)
+    tensors = interpreter.get_tensor_details() if wanted else ()
+    return {
+        ("inner", t["name"]): interpreter.get_tensor(t["index"])
+        for t in tensors
+        if t["name"] in wanted
+    }
+
+
+if __name__ == "__main__":
+    # Kernels may print, so the answer goes through a private copy of standard output.
+    with os.fdopen(os.dup(1), "wb") as answers:
+        os.dup2(2, 1)
+        pickle.dump(run(*pickle.load(sys.stdin.buffer)), answers)

@@ -1,0 +1,50 @@
+"""The real interpreter, quickly and safely enough for thousands of small graphs."""
+
+import os
+import pickle
+
+import ai_edge_litert.interpreter  # noqa: F401 - loaded once, not in every child.
+
+from circle_rewrite.formats import to_bytes
+from circle_rewrite.verification import worker
+from circle_rewrite.verification.runners import InterpreterDied, Runner
+from circle_rewrite.verification.subject import Subject
+from circle_rewrite.verification.verifier import Verifier
+from circle_rewrite.verification.worker import Series
+
+
+class ForkRunner(Runner):
+    """Kernels abort on some bad parameters, and that must not end the test run."""
+
+    def run(self, model, series, delegate=False, inner=()):
+        read_end, write_end = os.pipe()
+        if not (child := os.fork()):
+            try:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+                with open(write_end, "wb") as answers:
+                    pickle.dump(worker.run(model, list(series), delegate, list(inner)), answers)
+            finally:
+                os._exit(0)
+        os.close(write_end)
+        with open(read_end, "rb") as answers:
+            answer = answers.read()
+        os.waitpid(child, 0)
+        if not answer:
+            raise InterpreterDied("crashed")
+        return pickle.loads(answer)
+
+
+def compare(original, candidate, tolerance=None):
+    """The product's verification of two models or files."""
+    runner = ForkRunner()
+    return Verifier(Subject.of(original, runner), Subject.of(candidate, runner), tolerance).verify()
+
+
+def run(model, *arrays, delegate=False):
+    """The main graph's outputs for these inputs. Raises RuntimeError if it does not run."""
+    (outcome,) = ForkRunner().run(
+        to_bytes(model), [Series(None, [dict(enumerate(arrays))])], delegate
+    )
+    if isinstance(outcome, str):
+        raise RuntimeError(outcome)
+    return list(outcome[0].values())
