@@ -1,0 +1,59 @@
+"""A target, and what keeps a model from running on it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from circle_rewrite.ir import Model, Node
+from circle_rewrite.targets.checks import ModelCheck
+from circle_rewrite.targets.kernel import Kernel
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    name: str
+    summary: str = ""
+    kernels: Mapping[str, Kernel] = field(default_factory=dict)
+    """By the operator's name in the schema, or a custom operator's own."""
+    model_checks: Sequence[ModelCheck] = ()
+    passes: Sequence[str] = ()
+    """The passes to enable for it."""
+    runtime: str | None = None
+    """The program that runs or compiles models for it."""
+    falls_back: bool = False
+    """Whether what it cannot run goes to the CPU, so that the model still runs."""
+
+    def objection(self, node: Node) -> str | None:
+        """Why the target cannot run this node, or None if it can."""
+        if (kernel := self.kernels.get(node.kind)) is None:
+            return f"{self.name} has no such kernel"
+        return next(kernel.objections(node), None)
+
+
+class Blocker(NamedTuple):
+    """One thing that a target cannot run. `kind` and `node` are empty if it is the whole file."""
+
+    subgraph: int
+    kind: str
+    node: str
+    reason: str
+
+    def __str__(self) -> str:
+        place = f"subgraph {self.subgraph}: " if self.subgraph else ""
+        return f"{place}{self.kind} {self.node!r}: {self.reason}" if self.kind else self.reason
+
+
+def blockers(model: Model, target: Target) -> list[Blocker]:
+    """Faults of the whole file, then the first fault of each node in execution order."""
+    found, blamed = [], {}
+    for check in target.model_checks:
+        for culprit, reason in check(model):
+            if culprit is None:
+                found.append(Blocker(0, "", "", reason))
+            elif culprit not in blamed:
+                blamed[culprit] = reason
+    for number, graph in enumerate(model.graphs):
+        for node in graph:
+            if objection := target.objection(node) or blamed.get(node):
+                found.append(Blocker(number, node.kind, node.name, objection))
+    return found
