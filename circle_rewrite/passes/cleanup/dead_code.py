@@ -1,0 +1,71 @@
+"""Operators, tensors and subgraphs that no output depends on.
+
+Buffers need no step: a file only gets those that a tensor still has.
+"""
+
+from circle_rewrite.ir import Graph, Model, Node, Origin
+from circle_rewrite.ir.graph import is_unused
+from circle_rewrite.rewrite import Pass, Rewriter, Session
+from circle_rewrite.rewrite.trace import Sketch
+
+remove_dead_code = Pass(
+    "remove_dead_code", "Operators, tensors and subgraphs that nothing needs are removed."
+)
+
+_ONLY_CALL = ("IF", "STABLEHLO_COMPOSITE")
+"""These have the effects of their subgraphs and no others. A WHILE might also never end."""
+_RUN_BY_NAME = "VALIDATION:"
+"""LiteRT's mini-benchmark looks for subgraphs whose name starts like this."""
+
+
+@remove_dead_code.graph_step
+def remove_dead_nodes(rewriter: Rewriter) -> None:
+    """An operator without effects whose results are not used → nothing"""
+    for node in reversed(list(rewriter.graph)):
+        if is_unused(node) and _is_harmless(node):
+            before = Sketch.of([node])
+            rewriter.graph.remove(node)
+            rewriter.record(node.name, before, [], node.origin)
+
+
+def _is_harmless(node: Node) -> bool:
+    if node.kind in _ONLY_CALL and not node.pinned:
+        return not any(inner.has_effects for graph in node.subgraphs for inner in graph)
+    return not node.has_effects
+
+
+@remove_dead_code.graph_step
+def remove_dead_tensors(rewriter: Rewriter) -> None:
+    """A tensor that nothing refers to → nothing"""
+    graph = rewriter.graph
+    if graph.unused and not any(map(_may_refer_by_number, graph)):
+        name, graph.unused = graph.unused[0].name, []
+        graph.touch()
+        rewriter.record(name, [], [], Origin())
+
+
+@remove_dead_code.model_step
+def remove_dead_subgraphs(session: Session) -> None:
+    """A subgraph that no signature names and no operator calls → nothing"""
+    model = session.model
+    live = _reachable(model)
+    dead = [graph for graph in model.graphs if graph not in live]
+    if dead and not any(_may_refer_by_number(node) for graph in live for node in graph):
+        model.set_graphs([graph for graph in model.graphs if graph in live])
+        session.record(dead[0].name, Sketch.of(node for graph in dead for node in graph))
+
+
+def _reachable(model: Model) -> set[Graph]:
+    pending = [model.main, *(signature.graph for signature in model.signatures)]
+    pending += [graph for graph in model.graphs if graph.name.startswith(_RUN_BY_NAME)]
+    reached: set[Graph] = set()
+    while pending:
+        if (graph := pending.pop()) not in reached:
+            reached.add(graph)
+            pending.extend(callee for node in graph for callee in node.subgraphs)
+    return reached
+
+
+def _may_refer_by_number(node: Node) -> bool:
+    """A custom operator's options are bytes that may hold the index of a tensor or subgraph."""
+    return node.op.is_custom

@@ -1,0 +1,188 @@
+"""Operators whose operands are all constants. Each name selects some operators of one rule."""
+
+import math
+
+import numpy as np
+
+from circle_rewrite.ir import Array, Buffer, DType, Node, Op, Value, same_quantization
+from circle_rewrite.limits import MAX_FOLDED_BYTES
+from circle_rewrite.ops import DESCRIBED, constant, evaluate
+from circle_rewrite.rewrite import (
+    ANY,
+    ANY_SCALE,
+    Builder,
+    Custom,
+    Operator,
+    Pass,
+    Pattern,
+    Phase,
+    Weights,
+    broadcasts_to,
+    refuse,
+    require,
+    static_shape,
+)
+from circle_rewrite.rewrite.operators import (
+    Cast,
+    DepthwiseConv2D,
+    ExpandDims,
+    FullyConnected,
+    Gather,
+    Mul,
+    Reshape,
+    SparseToDense,
+    Squeeze,
+)
+from circle_rewrite.rewrite.patterns import NodePattern
+from circle_rewrite.rewrite.safety import check_growth
+
+fold_add_v2 = Pass("fold_add_v2", "The custom AddV2 of two constants is computed.", Phase.RESOLVE)
+fold_cast = Pass("fold_cast", "CAST of a constant is computed.")
+fold_dwconv = Pass("fold_dwconv", "DEPTHWISE_CONV_2D of constants is computed.")
+fold_fully_connected = Pass("fold_fully_connected", "FULLY_CONNECTED of constants is computed.")
+fold_gather = Pass("fold_gather", "GATHER of constants is computed.")
+fold_mul = Pass("fold_mul", "MUL of constants is computed.")
+fold_reshape = Pass("fold_reshape", "RESHAPE or EXPAND_DIMS of a constant becomes a constant.")
+fold_squeeze = Pass("fold_squeeze", "SQUEEZE of a constant becomes a constant.")
+fold_sparse_to_dense = Pass(
+    "fold_sparse_to_dense",
+    "SPARSE_TO_DENSE of constants is computed, however large the result.",
+    default=False,
+    grows_file=True,
+)
+fold_other_constants = Pass(
+    "fold_other_constants", "Every other operator of constants is computed."
+)
+
+_RESHAPES = Reshape | ExpandDims | Squeeze
+_NAMED = Cast | DepthwiseConv2D | FullyConnected | Gather | Mul | _RESHAPES
+_OTHERS = Operator(frozenset(op for op in DESCRIBED.values() if op.evaluate) - _NAMED.ops)
+_PICKS_AN_OPERAND = ("MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN", "SELECT", "SELECT_V2")
+
+
+def _of_constants(operator: Operator) -> Pattern:
+    """The pattern tests the leading operands, so that few nodes reach the rule."""
+    leading = (Weights("first"), Weights("second", optional=True), Weights("third", optional=True))
+    return NodePattern(operator.ops, leading, True, {"options": ANY, "activation": ANY}, "node")
+
+
+@fold_reshape.rule(_of_constants(Reshape | ExpandDims), quantized=ANY_SCALE)
+@fold_squeeze.rule(_of_constants(Squeeze), quantized=ANY_SCALE)
+def reshape_constant(b: Builder, node: Node) -> Value:
+    """reshape(c) → a constant that shares c's bytes"""
+    stored, shape = _packed(node.x), static_shape(b.result)
+    _require_same_scale(node)
+    require(stored.is_constant and not stored.sparsity, "the constant is sparse")
+    require(_has_one_scale(stored), "the constant has a scale for each channel")
+    reshaped = Value("", stored.dtype, shape, stored.quantization, stored.buffer)
+    return reshaped if stored is node.x else b.Dequantize(reshaped)
+
+
+@fold_cast.rule(_of_constants(Cast))
+@fold_dwconv.rule(_of_constants(DepthwiseConv2D))
+@fold_fully_connected.rule(_of_constants(FullyConnected))
+@fold_gather.rule(_of_constants(Gather), quantized=ANY_SCALE)
+@fold_mul.rule(_of_constants(Mul))
+@fold_other_constants.rule(_of_constants(_OTHERS), quantized=ANY_SCALE)
+def evaluate_constants(b: Builder, node: Node) -> list[Value]:
+    """op(constants) → its result, if that takes no more room. Packed weights stay packed."""
+    _require_same_scale(node)
+    require(sum(v.is_output for v in node.outputs) < 2, "each output would need an operator")
+    if (stored := _packed(node.data[0])) is not node.data[0] and _rearranges(node, stored):
+        return _rearranged_while_packed(b, node, stored)
+    _require_room(node, node.output.dtype)
+    return _computed(b, node)
+
+
+@fold_sparse_to_dense.rule(_of_constants(SparseToDense))
+def scatter_constants(b: Builder, node: Node) -> list[Value]:
+    """sparse_to_dense(constants) → its result"""
+    _require_bounded(node, node.output.dtype)
+    return _computed(b, node)
+
+
+@fold_add_v2.rule(Custom("AddV2", "FlexAddV2")(Weights("x"), Weights("y")))
+def add_custom_constants(b: Builder, x: Value, y: Value) -> Value:
+    """AddV2(c, d) → the constant c + d"""
+    require(x.dtype is y.dtype and x.dtype.numpy.kind in "fiu", f"it adds {x.dtype} and {y.dtype}")
+    require(broadcasts_to(x, y) or broadcasts_to(y, x), "the sum is larger than its operands")
+    with np.errstate(all="ignore"):
+        return b.constant(_numbers(x) + _numbers(y), x.dtype)
+
+
+def _computed(b: Builder, node: Node) -> list[Value]:
+    results = _results(node, [value and _numbers(value) for value in node.inputs])
+    pairs = zip(results, node.outputs, strict=True)
+    return [b.constant(numbers, old.dtype, old.quantization) for numbers, old in pairs]
+
+
+def _packed(value: Value) -> Value:
+    """What DEQUANTIZE makes the value from, or else the value."""
+    producer = value.producer
+    return producer.x if producer and producer.kind == "DEQUANTIZE" else value
+
+
+def _has_one_scale(value: Value) -> bool:
+    return not value.quantization or value.quantization.per_tensor
+
+
+def _rearranges(node: Node, stored: Value) -> bool:
+    """Whether the node can work on the stored numbers without knowing what they stand for."""
+    copies = node.op.moves_data and len(node.data) == len(node.outputs) == 1 and node.kind != "PAD"
+    is_plain = stored.is_constant and stored.dtype.bits >= 8 and _has_one_scale(stored)
+    return copies and is_plain and not node.options.get("activation")
+
+
+def _rearranged_while_packed(b: Builder, node: Node, stored: Value) -> list[Value]:
+    _require_room(node, stored.dtype)
+    arrays = [v and _numbers(stored if v is node.data[0] else v) for v in node.inputs]
+    (numbers,) = _results(node, arrays)
+    return [b.Dequantize(b.constant(numbers, stored.dtype, stored.quantization))]
+
+
+def _numbers(value: Value) -> Array:
+    numbers = constant(value)
+    if numbers is None:
+        refuse(f"{value.name!r} is not a constant that can be read")
+    return numbers
+
+
+def _results(node: Node, arrays: list[Array | None]) -> list[Array]:
+    results = evaluate(node, arrays)
+    if results is None:
+        refuse("its result is not defined for these operands")
+    shapes = [value.shape for value in node.outputs]
+    require([r.shape for r in results] == shapes, "its result does not have the expected shape")
+    if not node.op.moves_data and node.kind not in ("SELECT", "SELECT_V2"):
+        floats = [a for a in (*arrays, *results) if a is not None and a.dtype.kind == "f"]
+        require(all(np.isfinite(a).all() for a in floats), "kernels disagree on infinity and NaN")
+    return results
+
+
+def _require_same_scale(node: Node) -> None:
+    """Quantized results are only exact where the kernel copies stored numbers."""
+    values = [v for v in (*node.data, *node.outputs) if v.dtype is not DType.BOOL]
+    if not any(value.quantization for value in values):
+        return
+    require(_copies(node.op) and not node.options.get("activation"), "its kernel rounds")
+    require(all(map(_has_one_scale, values)), "it has a scale for each channel")
+    same = (same_quantization(value.quantization, values[0].quantization) for value in values)
+    require(all(same), "its operands and results are quantized differently")
+
+
+def _copies(op: Op) -> bool:
+    return op.moves_data or op.name in _PICKS_AN_OPERAND
+
+
+def _require_bounded(node: Node, dtype: DType) -> list[int]:
+    require(dtype.has_numpy and dtype.bits >= 8, f"its result is {dtype}")
+    sizes = [dtype.bytes_for(math.prod(static_shape(value))) for value in node.outputs]
+    require(sum(sizes) <= MAX_FOLDED_BYTES, f"its result would take {sum(sizes):,} bytes")
+    return sizes
+
+
+def _require_room(node: Node, dtype: DType) -> None:
+    """The engine's test for growth, before anything is read or computed."""
+    from_halves = any(_packed(value).dtype is DType.FLOAT16 for value in node.data)
+    sizes = _require_bounded(node, DType.FLOAT16 if from_halves and dtype.is_float else dtype)
+    check_growth(node, [], [Value("", dtype, None, None, Buffer(b"", size=n)) for n in sizes])
