@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 DESTINATION = Path(__file__).parent.parent / "circle_rewrite" / "schema"
+CIRCLE_RELEASES = [f"v0_{minor}" for minor in range(4, 11)]
 
 STRUCT_CODES = {
     "Bool": "?", "Int8": "b", "Uint8": "B", "Int16": "h", "Uint16": "H", "Int32": "i",
@@ -24,6 +25,8 @@ def field_name(camel_case: str) -> str:
     name = re.sub(r"(?<=.)([A-Z])", r"_\1", camel_case).lower()
     # Rules spell the first often, and the graph holds subgraphs, not their indices.
     name = name.replace("fused_activation_function", "activation")
+    # Circle has its own words for BATCH_MATMUL's options, and the graph needs one set.
+    name = name.replace("adjoint_lhs", "adj_x").replace("adjoint_rhs", "adj_y")
     return name.replace("subgraph_index", "subgraph").replace("subgraph_indices", "subgraphs")
 
 
@@ -62,21 +65,28 @@ def table_layout(module: ModuleType, table: str) -> list[list[Any]]:
 
 
 def derive(modules: list[ModuleType]) -> dict[str, dict[str, Any]]:
-    tables, enums = {}, {}
+    """Later modules override earlier ones, but a field that they have dropped is kept."""
+    tables: dict[str, list[list[Any]]] = {}
+    enums = {}
     for module in modules:
         for name, cls in vars(module).items():
             if not inspect.isclass(cls) or cls.__module__ != module.__name__:
                 continue
             if hasattr(cls, "Init"):
-                tables[name] = table_layout(module, name)
+                fields = [*tables.get(name, []), *table_layout(module, name)]
+                tables[name] = sorted({field[0]: field for field in fields}.values())
             elif not hasattr(cls, "Pack"):
                 enums[name] = {k: v for k, v in vars(cls).items() if not k.startswith("_")}
     return {"tables": tables, "enums": enums}
 
 
 def bindings() -> dict[str, list[ModuleType]]:
-    circle = importlib.import_module("circle_schema.v0_10.circle")
-    circle_modules = pkgutil.iter_modules(circle.__path__, circle.__name__ + ".")
+    releases = [importlib.import_module(f"circle_schema.{v}.circle") for v in CIRCLE_RELEASES]
+    circle_modules = [
+        found
+        for each in releases
+        for found in pkgutil.iter_modules(each.__path__, each.__name__ + ".")
+    ]
     return {
         "tflite": [importlib.import_module("ai_edge_litert.schema_py_generated")],
         "circle": [importlib.import_module(found.name) for found in circle_modules],

@@ -91,7 +91,7 @@ class Decoder:
 
     def _layout(self, name: str, vtable: int) -> _Layout:
         self._check(vtable, 4)
-        vtable_size = _SCALARS["H"].unpack_from(self._data, vtable)[0]
+        vtable_size, table_size = struct.unpack_from("<2H", self._data, vtable)
         self._check(vtable, vtable_size)
         self._spend(vtable_size)
         offsets = struct.unpack_from(f"<{max(vtable_size // 2 - 2, 0)}H", self._data, vtable + 4)
@@ -107,6 +107,8 @@ class Decoder:
         for slot, field, kind, _ in fields:
             if slot >= len(offsets) or not (offset := offsets[slot]):
                 continue
+            if name == "RandomOptions" and _room(offset, (*offsets, table_size)) < 8:
+                kind = "i"  # Its seeds had 32 bits at first, and were widened in place.
             if scalar := _SCALARS.get(kind):
                 scalars.append((field, offset, scalar))
             else:
@@ -141,3 +143,7 @@ class Decoder:
             return struct.unpack_from(f"<{count}{element}", self._data, start)
         offsets = enumerate(struct.unpack_from(f"<{count}I", self._data, start))
         return tuple(self._table(element, start + 4 * index + offset) for index, offset in offsets)
+
+
+def _room(offset: int, boundaries: tuple[int, ...]) -> int:
+    return min((other - offset for other in boundaries if other > offset), default=0)

@@ -28,11 +28,20 @@ class Dialect:
         code = int(name[1:]) if name[0] == "#" else self.schema.codes["BuiltinOperator"].get(name)
         if code is None:
             raise ModelError(f"a .{self.name} file cannot hold the operator {name}")
-        return {"deprecated_builtin_code": min(code, _OLD_FIELD_LIMIT), "builtin_code": code}
+        old = code if -_OLD_FIELD_LIMIT - 1 <= code < _OLD_FIELD_LIMIT else _OLD_FIELD_LIMIT
+        return {"deprecated_builtin_code": old, "builtin_code": code}
 
     def _code(self, old: int, new: int) -> int:
         return max(old, new)
 
 
+class _Circle(Dialect):
+    def _code(self, old: int, new: int) -> int:
+        # Circle's own codes are negative, so the larger field would be the unset one.
+        return new if old in (0, _OLD_FIELD_LIMIT) else old
+
+
 TFLITE = Dialect("tflite", b"TFL3", 3)
-DIALECTS = {dialect.name: dialect for dialect in (TFLITE,)}
+CIRCLE = _Circle("circle", b"CIR0", 0)
+DIALECTS = {dialect.name: dialect for dialect in (TFLITE, CIRCLE)}
+FORMATS = tuple(DIALECTS)

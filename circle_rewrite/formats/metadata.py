@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from circle_rewrite.errors import ModelError
+from circle_rewrite.formats.profile import OP_TABLE, read_op_table, remapped_op_table
 from circle_rewrite.formats.runtime_version import minimum_runtime
 from circle_rewrite.ir import Buffer, Metadata, Model
 
@@ -19,19 +20,35 @@ _LEFTOVER_BYTES = 1 << 14  # TOCO ends its files with tables that nothing refers
 
 def interpret(model: Model) -> None:
     """Apply what the metadata and operators of a model that was just read demand."""
-    custom = {node.kind for node in model.nodes() if node.op.is_custom}
-    has_payload = model.trailer and model.trailer.size > _LEFTOVER_BYTES
-    if compiled := custom.intersection(_COMPILED_FOR_NPU):
+    if compiled := _custom_operators(model).intersection(_COMPILED_FOR_NPU):
         model.sealed = f"it is compiled for an accelerator ({min(compiled)})"
-    elif model.find_metadata(COMPRESSION):
-        model.sealed = f"its weights are compressed ({COMPRESSION})"
-    elif has_payload and (custom or model.extras.get("external_buffers")):
-        model.sealed = "it ends in data that may be found by its offset in the file"
+    elif any(graph.extras.get("data_format") for graph in model.graphs):
+        model.sealed = "its data format is CHANNELS_FIRST, which changes what operators compute"
+    else:
+        model.sealed = tied_to_layout(model)
+    if entry := model.find_metadata(OP_TABLE):
+        read_op_table(entry.data)
     if entry := model.find_metadata(_CONTROL_EDGES):
         try:
             _read_control_edges(model, _varints(entry.data))
         except (StopIteration, IndexError, ValueError) as error:
             raise ModelError(f"the metadata {_CONTROL_EDGES} is damaged or too new") from error
+
+
+def tied_to_layout(model: Model) -> str | None:
+    """Why the model would break if its buffers were renumbered or moved, if it would."""
+    if model.find_metadata(COMPRESSION):
+        return f"its weights are compressed ({COMPRESSION})"
+    custom = _custom_operators(model)
+    trailing = model.trailer.size if model.trailer else 0
+    may_point_there = custom or model.extras.get("external_buffers")
+    if (trailing > _LEFTOVER_BYTES and may_point_there) or (trailing and "DISPATCH_OP" in custom):
+        return "it ends in data that may be found by its offset in the file"
+    return None
+
+
+def _custom_operators(model: Model) -> set[str]:
+    return {node.kind for node in model.nodes() if node.op.is_custom}
 
 
 def stale_entries(model: Model) -> list[Metadata]:
@@ -42,15 +59,17 @@ def stale_entries(model: Model) -> list[Metadata]:
 
 def entries_to_write(model: Model, uses_offsets: bool) -> list[Metadata]:
     stale = stale_entries(model)
-    entries = [entry for entry in model.metadata if entry not in stale]
-    if model.revision:
-        entries = [_refreshed(model, entry) for entry in entries]
+    entries = [_refreshed(model, entry) for entry in model.metadata if entry not in stale]
     if uses_offsets and not model.offset_buffers and not model.find_metadata(BUFFER_LOCATION):
         entries.append(Metadata(BUFFER_LOCATION, Buffer(b"outside flatbuffers")))
     return entries
 
 
 def _refreshed(model: Model, entry: Metadata) -> Metadata:
+    if entry.revision == model.revision:
+        return entry
+    if entry.name == OP_TABLE:
+        return Metadata(entry.name, remapped_op_table(model, entry.data))
     if entry.name == _RUNTIME_VERSION:
         stored = bytes(entry.data).rstrip(b"\0").decode("ascii", "replace")
         version = minimum_runtime(model, stored).encode("ascii", "replace")

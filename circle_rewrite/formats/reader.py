@@ -34,6 +34,8 @@ T = TypeVar("T")
 
 SCHEME_TENSORS = ("scales", "zero_points")
 _TENSOR_EXTRAS = ("variant_tensors", "external_buffer", "compression_type")
+_GGML_TYPES = frozenset(dtype for dtype in DType if dtype.name.startswith("GGML"))
+_GRAPH_EXTRAS = ("debug_metadata_index", "data_format")
 _MODEL_EXTRAS = ("description", "external_buffer_groups", "external_buffers")
 
 
@@ -73,6 +75,8 @@ class _Reader:
         self._check_header()
         model = Model(graphs, self._dialect.name, source=Buffer(self._data))
         model.extras = {name: root[name] for name in _MODEL_EXTRAS if root.get(name) is not None}
+        if root["version"] != self._dialect.version:  # Circle's readers take any.
+            model.extras = {**model.extras, "version": root["version"]}
         model.offset_buffers = any(table["offset"] > 1 for table in root["buffers"] or ())
         model.source_names = self._source_names
         model.unnamed_metadata = [self._entry(index) for index in root["metadata_buffer"] or ()]
@@ -134,7 +138,7 @@ class _Reader:
             [_at(values, i, "tensor") for i in table[side] or ()] for side in ("inputs", "outputs")
         )
         graph.set_interface(inputs, outputs)
-        graph.extras = {"debug_metadata_index": table["debug_metadata_index"]}
+        graph.extras = {name: table[name] for name in _GRAPH_EXTRAS if name in table}
         used = set(graph.values())
         graph.unused = [value for value in values if value not in used]
         for value, tensor in zip(values, tensors, strict=True):
@@ -214,7 +218,10 @@ class _Reader:
         )
         touches_variable = any(value.is_variable for value in (*node.operands, *node.outputs))
         node.pinned = (
-            touches_variable or any(mutated or ()) or (foreign_options and not op.is_opaque)
+            touches_variable
+            or any(mutated or ())
+            or (foreign_options and not op.is_opaque)
+            or any(map(_is_packed, node.operands))
         )
         node.origin = Origin(len(self._source_names))
         self._source_names.append(node.name)
@@ -246,6 +253,11 @@ class _Reader:
         return Signature(
             table["signature_key"] or "", self._graphs[table["subgraph"]], inputs, outputs
         )
+
+
+def _is_packed(value: Value) -> bool:
+    """Whether it is in one of Circle's encodings, which only certain kernels unpack."""
+    return "compression_type" in value.extras or value.dtype in _GGML_TYPES
 
 
 def _check_size(value: Value) -> None:

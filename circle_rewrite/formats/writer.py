@@ -20,8 +20,9 @@ _LARGE_CUSTOM_OPTIONS = 1 << 20
 
 def write_model(model: Model, dialect: Dialect, file: BinaryIO) -> None:
     """Write to an empty file that can also be read and sought."""
-    if model.sealed and model.source and not model.revision and dialect.name == model.format:
-        file.writelines(model.source.chunks())
+    source = model.source
+    if model.sealed and source and not model.revision and source.view[4:8] == dialect.identifier:
+        file.writelines(source.chunks())
         return
     writer = _Writer(model, dialect, outside_start=aligned(1))
     if writer.outside:
@@ -55,8 +56,8 @@ class _Writer:
         others = [*(entry.data for entry in entries), *model.unnamed_metadata]
         first_other = len(weights) + 1
         root = {
-            **model.extras,
             "version": dialect.version,
+            **model.extras,
             "operator_codes": [self._operator_code(*code) for code in self._codes],
             "subgraphs": map(self._subgraph, model.graphs),
             "buffers": [{}, *map(self._weights, weights), *({"data": data} for data in others)],

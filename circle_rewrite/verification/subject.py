@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from circle_rewrite.formats import StrPath, load, to_bytes
+from circle_rewrite.conversion import convert
+from circle_rewrite.errors import ModelError
+from circle_rewrite.formats import StrPath, from_bytes, load, to_bytes
 from circle_rewrite.ir import Model
 from circle_rewrite.verification.runners import Outcome, Runner
 from circle_rewrite.verification.worker import Series
@@ -14,14 +16,26 @@ class Subject:
     model: Model
     content: str | bytes
     runner: Runner
+    obstacle: str | None = None
+    """Why it cannot be given to the interpreter at all."""
 
     @staticmethod
     def of(source: StrPath | Model, runner: Runner) -> "Subject":
-        if isinstance(source, Model):
-            return Subject(source, to_bytes(source), runner)
-        return Subject(load(source), str(source), runner)
+        """LiteRT opens only .tflite files, so any other model is converted in memory."""
+        model = source if isinstance(source, Model) else load(source)
+        if model.format == "tflite":
+            return Subject(model, to_bytes(model) if model is source else str(source), runner)
+        if model is source:
+            model = from_bytes(to_bytes(model))
+        try:
+            convert(model, "tflite")
+        except ModelError as error:
+            return Subject(model, b"", runner, f"LiteRT runs only .tflite files, and {error}")
+        return Subject(model, to_bytes(model), runner)
 
     def run(
         self, series: Sequence[Series], delegate: bool = False, inner: Sequence[str] = ()
     ) -> list[Outcome]:
+        if self.obstacle:
+            return [self.obstacle] * len(series)
         return self.runner.run(self.content, series, delegate, inner)

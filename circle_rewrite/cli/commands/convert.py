@@ -1,0 +1,25 @@
+import click
+
+from circle_rewrite.cli.terminal import say
+from circle_rewrite.conversion import convert, format_named_by
+from circle_rewrite.formats import FORMATS, load, save
+from circle_rewrite.formats.files import naming
+
+
+@click.command()
+@click.argument("source", metavar="IN")
+@click.argument("destination", metavar="OUT")
+def command(source: str, destination: str) -> None:
+    """Convert between .tflite and .circle.
+
+    The extension of OUT names the format. Without one, it is the format that IN does not have.
+    """
+    model = load(source)
+    before = model.format
+    after = format_named_by(destination) or next(name for name in FORMATS if name != before)
+    with naming(source):
+        notes = convert(model, after)
+    save(model, destination)
+    say(f"{source} ({before}) -> {destination} ({after})")
+    for note in notes:
+        say(f"note: {note}")
