@@ -1,0 +1,106 @@
+"""When each tensor has to be in memory."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from circle_rewrite.ir import Graph, Model, Node, Value
+from circle_rewrite.memory.kernels import scratch_bytes
+from circle_rewrite.memory.sizes import aligned, tensor_bytes
+
+Orders = Mapping[Graph, Sequence[Node]]
+"""Execution orders to assume in place of the present ones."""
+
+NEVER = -1
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """Bytes that are needed from step `first` to step `last`, both included."""
+
+    size: int
+    first: int = NEVER
+    last: int = NEVER
+
+
+def live_bytes(graph: Graph) -> list[int]:
+    """For each node in execution order, the bytes of the tensors that exist while it runs.
+
+    Constants and variables do not count, and dynamic dimensions have their stored sizes.
+    """
+    blocks = {value: Block(tensor_bytes(value, graph), 0, -1) for value in graph.values()}
+    for step, node in enumerate(graph):
+        for value in node.outputs:
+            blocks[value].first = step
+        for value in (*node.operands, *node.outputs):
+            blocks[value].last = step
+    for value in graph.outputs:
+        blocks[value].last = len(graph) - 1
+    return load_curve(blocks.values(), len(graph))
+
+
+def load_curve(blocks: Iterable[Block], steps: int) -> list[int]:
+    changes = [0] * (steps + 1)
+    for block in blocks:
+        if block.last >= 0:
+            changes[max(block.first, 0)] += block.size
+            changes[block.last + 1] -= block.size
+    return list(accumulate(changes[:-1]))
+
+
+class Timeline:
+    """The blocks that TFLite Micro plans, with its count of steps, which runs through calls."""
+
+    def __init__(self, model: Model, orders: Orders | None = None) -> None:
+        self.orders: Orders = {graph: list(graph) for graph in model.graphs} | dict(orders or {})
+        self.tensors = {
+            value: Block(aligned(tensor_bytes(value, graph)))
+            for graph in model.graphs
+            for value in graph.values()
+        }
+        self.scratch: list[Block] = []
+        self._step = 0
+        self._entered: set[Graph] = set()
+        walks = [self._walk(model.main)]
+        while walks:
+            if called := next(walks[-1], None):
+                walks.append(self._walk(called))
+            else:
+                walks.pop()
+
+    @property
+    def blocks(self) -> list[Block]:
+        """In the order that the runtime lists them."""
+        return [block for block in (*self.tensors.values(), *self.scratch) if block.size]
+
+    def _walk(self, graph: Graph) -> Iterator[Graph]:
+        """Mark a graph's tensors, and yield each subgraph at the moment that it is called."""
+        if graph in self._entered:
+            self._use(value for value in graph.values() if self.tensors[value].last != NEVER)
+            return
+        self._entered.add(graph)
+        self._create(graph.inputs)
+        for node in self.orders[graph]:
+            start = self._step = self._step + 1
+            self._create(node.outputs)
+            for called in _called(node):
+                self._step += 1
+                yield called
+            self._use((*node.operands, *node.outputs))
+            self.scratch += [Block(aligned(n), start, self._step) for n in scratch_bytes(node)]
+        self._use(graph.outputs)
+
+    def _create(self, values: Iterable[Value]) -> None:
+        for block in map(self.tensors.__getitem__, values):
+            block.first = self._step if block.last == NEVER else block.first
+            block.last = self._step
+
+    def _use(self, values: Iterable[Value]) -> None:
+        for value in values:
+            self.tensors[value].last = self._step
+
+
+def _called(node: Node) -> list[Graph]:
+    if node.kind == "WHILE":
+        return sorted(node.subgraphs, key=lambda graph: graph is node.body_subgraph)
+    return node.subgraphs if node.kind in ("IF", "CALL_ONCE") else []
