@@ -104,7 +104,7 @@ class _Costs:
             if is_ready:
                 done[node] = None
             elif node not in done:
-                before = sorted(reversed(self.steps[node].after), key=depth.__getitem__)
+                before = sorted(self.steps[node].after, key=depth.__getitem__, reverse=True)[::-1]
                 pending += [(node, True), *((other, False) for other in before)]
         return list(done)
 
