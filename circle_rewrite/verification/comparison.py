@@ -23,6 +23,11 @@ class Difference(NamedTuple):
     detail: str
     is_exact_type: bool = False
 
+    def within(self, tolerance: float | None) -> bool:
+        if tolerance is None:
+            return self.error <= (0 if self.is_exact_type else FLOAT_TOLERANCE)
+        return self.error <= tolerance
+
 
 def difference(key: Any, expected: Runs, actual: Runs) -> Difference:
     """Compare one output over all calls."""

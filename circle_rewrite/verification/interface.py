@@ -6,10 +6,12 @@ from typing import Any
 from circle_rewrite.ir import Model, Value, same_quantization
 
 
-def interface_differences(original: Model, candidate: Model) -> Iterator[str]:
+def interface_differences(
+    original: Model, candidate: Model, sizes_fixed: bool = False
+) -> Iterator[str]:
     for side in ("inputs", "outputs"):
         was, now = (dict(enumerate(getattr(model.main, side))) for model in (original, candidate))
-        yield from _differences(side, was, now)
+        yield from _differences(side, was, now, sizes_fixed)
     signatures = {signature.key: signature for signature in candidate.signatures}
     for signature in original.signatures:
         if signature.key not in signatures:
@@ -17,10 +19,12 @@ def interface_differences(original: Model, candidate: Model) -> Iterator[str]:
             continue
         for side in ("inputs", "outputs"):
             was, now = (getattr(each, side) for each in (signature, signatures[signature.key]))
-            yield from _differences(f"{side} of signature {signature.key!r}", was, now)
+            yield from _differences(f"{side} of signature {signature.key!r}", was, now, sizes_fixed)
 
 
-def _differences(side: str, was: Mapping[Any, Value], now: Mapping[Any, Value]) -> Iterator[str]:
+def _differences(
+    side: str, was: Mapping[Any, Value], now: Mapping[Any, Value], sizes_fixed: bool
+) -> Iterator[str]:
     if was.keys() != now.keys():
         yield f"the {side} are {_names(now)} instead of {_names(was)}"
         return
@@ -30,7 +34,7 @@ def _differences(side: str, was: Mapping[Any, Value], now: Mapping[Any, Value]) 
             yield f"{old.name!r} is {new.dtype} instead of {old.dtype}"
         elif not same_quantization(old.quantization, new.quantization):
             yield f"{old.name!r} has another scale or zero point"
-        elif old.is_input and _sizes(old) != _sizes(new):
+        elif old.is_input and not _takes_same_sizes(old, new, sizes_fixed):
             yield f"{old.name!r} has shape {_sizes(new)} instead of {_sizes(old)}"
 
 
@@ -40,3 +44,10 @@ def _names(side: Mapping[Any, Value]) -> list[str]:
 
 def _sizes(value: Value) -> list[int]:
     return [dim if isinstance(dim, int) else -1 for dim in value.shape or ()]
+
+
+def _takes_same_sizes(old: Value, new: Value, sizes_fixed: bool) -> bool:
+    was, now = _sizes(old), _sizes(new)
+    return len(was) == len(now) and all(
+        a == b or (sizes_fixed and a == -1) for a, b in zip(was, now, strict=True)
+    )

@@ -55,15 +55,14 @@ class Reference:
 def find_reference(
     original: Subject, entry: Entry, seed: int, samples: Sequence[Series] = ()
 ) -> Reference:
-    """Run the user's samples, or else random inputs."""
+    """Run the user's samples and random inputs."""
     if unfed := [value for value in entry.inputs.values() if not _can_draw(value.dtype.name)]:
         return Reference(entry, problem=f"its input {unfed[0].name!r} is of type {unfed[0].dtype}")
     attempts = [Reference(entry), Reference(entry, delegate=True)]
     for reference in attempts:
-        if samples:
-            reference.attempt(original, samples)
-        else:
-            _explore(reference, original, seed)
+        if samples and not reference.attempt(original, samples):
+            continue
+        _explore(reference, original, seed)
         if reference.series:
             return reference
     return attempts[0]
@@ -82,7 +81,7 @@ def _explore(reference: Reference, original: Subject, seed: int) -> None:
     )
     styles = inputs.SIGNED_STYLES
     reference.attempt(original, [inputs.draw(entry, style, seed) for style in styles])
-    if len(reference.series) < len(styles) or reference.silent_outputs():
+    if reference.problem or reference.silent_outputs():
         reference.attempt(
             original, [inputs.draw(entry, style, seed) for style in inputs.GENTLER_STYLES]
         )

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from circle_rewrite.ir import Array
 from circle_rewrite.verification import worker
@@ -30,6 +30,7 @@ class Runner:
     """LiteRT in a process of its own, so that a crash or an endless loop is only a result."""
 
     timeout: float = DEFAULT_TIMEOUT
+    script: ClassVar[str] = worker.__file__
 
     def run(
         self,
@@ -39,7 +40,7 @@ class Runner:
         inner: Sequence[str] = (),
     ) -> list[Outcome]:
         request = pickle.dumps((model, [tuple(each) for each in series], delegate, list(inner)))
-        command = [sys.executable, worker.__file__]
+        command = [sys.executable, self.script, str(self.timeout)]
         try:
             done = subprocess.run(
                 command, input=request, capture_output=True, timeout=self.timeout, check=False
@@ -53,16 +54,3 @@ class Runner:
             raise InterpreterDied(f"exited with status {done.returncode} ({last_words})")
         outcomes: list[Outcome] = pickle.loads(done.stdout)
         return outcomes
-
-
-class InProcessRunner(Runner):
-    """Faster, for graphs that are known not to crash the interpreter."""
-
-    def run(
-        self,
-        model: str | bytes,
-        series: Sequence[Series],
-        delegate: bool = False,
-        inner: Sequence[str] = (),
-    ) -> list[Outcome]:
-        return worker.run(model, list(series), delegate, list(inner))

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.formats import to_bytes
-from circle_rewrite.ops import stored_constant
 from circle_rewrite.verification import sensitivity
-from circle_rewrite.verification.comparison import FLOAT_TOLERANCE, Difference, difference, varies
+from circle_rewrite.verification.comparison import Difference, difference
+from circle_rewrite.verification.inner import differences, last_telling_tensor
 from circle_rewrite.verification.inputs import entries
 from circle_rewrite.verification.interface import interface_differences
 from circle_rewrite.verification.reference import Reference, find_reference
@@ -17,8 +17,6 @@ from circle_rewrite.verification.runners import InterpreterDied, Tensors
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verdict import Verification
 from circle_rewrite.verification.worker import Series
-
-_INNER_TENSORS = 32
 
 
 class _Mismatch(Exception):
@@ -35,21 +33,29 @@ class Verifier:
     """For passes that change numerics: the share of its range that any output may move."""
     seed: int = 0
     samples: Sequence[Series] = ()
+    sizes_fixed: bool = False
+    """Whether the candidate was asked to take only one of the sizes that the original takes."""
     _remarks: list[str] = field(default_factory=list)
     _error: float = 0.0
     _calls: int = 0
 
     def verify(self) -> Verification:
-        if problem := next(interface_differences(self.original.model, self.candidate.model), None):
+        models = self.original.model, self.candidate.model
+        if problem := next(interface_differences(*models, self.sizes_fixed), None):
             return Verification("failed", f"the interfaces differ: {problem}")
+        if obstacle := self.original.obstacle or self.candidate.obstacle:
+            return Verification("unverified", obstacle)
         try:
             gaps = [gap for reference in self._references() if (gap := self._check(reference))]
         except _Mismatch as mismatch:
             return Verification("failed", str(mismatch), mismatch.error)
         except InterpreterDied as death:
-            return Verification("failed", str(death))
+            return Verification("failed", str(death), interpreter_died=True)
         if gaps:
             return Verification("unverified", "; ".join(gaps))
+        if self.samples:
+            count = sum(len(series.calls) for series in self.samples)
+            self._remarks.insert(0, f"{count} of them with the given samples")
         closeness = (
             f"within {self._error:.2g} of each output's range" if self._error else "bit-identical"
         )
@@ -59,6 +65,10 @@ class Verifier:
         )
 
     def _references(self) -> list[Reference]:
+        found = entries(self.original.model)
+        if self.sizes_fixed:
+            narrow = {entry.signature: entry.inputs for entry in entries(self.candidate.model)}
+            found = [e._replace(inputs=narrow.get(e.signature, e.inputs)) for e in found]
         return [
             find_reference(
                 self.original,
@@ -66,7 +76,7 @@ class Verifier:
                 self.seed,
                 [s for s in self.samples if s.signature == entry.signature],
             )
-            for entry in entries(self.original.model)
+            for entry in found
         ]
 
     def _check(self, reference: Reference) -> str | None:
@@ -83,7 +93,7 @@ class Verifier:
                 reference, key, difference(key, reference.outputs, actual), f"output {value.name!r}"
             )
         self._check_default_delegate(reference)
-        if entry.is_dynamic and not reference.has_second_size and not self.samples:
+        if entry.is_dynamic and not reference.has_second_size:
             self._remarks.append("the original runs at no second size")
         silent = reference.silent_outputs()
         if len(silent) < len(entry.outputs):
@@ -94,11 +104,9 @@ class Verifier:
             return None
         return f"every output of {entry.title} stays constant or NaN, which proves nothing"
 
-    def _run_candidate(
-        self, reference: Reference, inner: Sequence[str] = ()
-    ) -> list[list[Tensors]]:
+    def _run_candidate(self, reference: Reference) -> list[list[Tensors]]:
         runs = []
-        for outcome in self.candidate.run(reference.series, reference.delegate, inner):
+        for outcome in self.candidate.run(reference.series, reference.delegate):
             if isinstance(outcome, str):
                 raise _Mismatch(f"the original runs and the result does not: {outcome[:300]}")
             runs.append(outcome)
@@ -107,12 +115,9 @@ class Verifier:
         return runs
 
     def _judge(self, reference: Reference, key: Any, found: Difference, what: str) -> None:
-        allowed = 0.0 if found.is_exact_type else FLOAT_TOLERANCE
-        if self.tolerance is not None and allowed < found.error <= self.tolerance:
-            self._remarks.append(
-                f"numerics were changed on request, and {self.tolerance:g} is allowed"
-            )
-        elif found.error > allowed:
+        if found.within(self.tolerance) and not found.within(None):
+            self._remarks.append(f"numerics change on request, and {self.tolerance:g} is allowed")
+        elif not found.within(self.tolerance):
             own = self._sensitivity(reference, key, found.error)
             if found.error > sensitivity.MARGIN * own:
                 raise _Mismatch(f"{what} {found.detail}", found.error)
@@ -159,33 +164,20 @@ class Verifier:
             )
 
     def _inner_tensors_agree(self, reference: Reference) -> bool:
-        """Outputs that saturate show nothing, but the last tensors before them may."""
-        kept = {value.name for node in self.candidate.model.main for value in node.outputs}
-        computed = [
-            v for node in self.original.model.main for v in node.outputs if not stored_constant(v)
-        ]
-        names = [v.name for v in computed if v.name and v.name in kept and v.dtype.has_numpy][
-            -_INNER_TENSORS:
-        ]
-        outcomes = (
-            self.original.run(reference.series, reference.delegate, names) if names else ["none"]
-        )
-        expected = [outcome for outcome in outcomes if not isinstance(outcome, str)]
-        if len(expected) < len(outcomes):
-            return False
-        actual = self._run_candidate(reference, names)
-        telling = next(
-            (name for name in reversed(names) if varies(("inner", name), expected)), None
-        )
-        if telling is None:
-            return False
-        found = difference(("inner", telling), expected, actual)
-        if found.error > (self.tolerance or (0.0 if found.is_exact_type else FLOAT_TOLERANCE)):
-            return False
-        self._remarks.append(
-            f"the outputs never varied, so the last tensor that does was compared: {telling!r}"
-        )
-        return True
+        """Outputs that saturate show nothing, but the last tensor before them may."""
+        name = last_telling_tensor(self.original, self.candidate, reference, self.tolerance)
+        if name:
+            self._remarks.append(f"the outputs never varied, so tensor {name!r} was compared too")
+        return name is not None
+
+    def first_differing_tensor(self) -> str | None:
+        """The earliest tensor of the main graph that both models have, with other contents."""
+        for reference in self._references():
+            found = differences(self.original, self.candidate, reference)
+            for name, (_, gap) in found.items():
+                if not gap.within(self.tolerance):
+                    return name
+        return None
 
 
 def _try_delegate(subject: Subject, series: list[Series]) -> object:

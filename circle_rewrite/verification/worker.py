@@ -3,6 +3,7 @@
 It imports nothing of this package, so that it starts quickly.
 """
 
+import faulthandler
 import os
 import pickle
 import sys
@@ -20,7 +21,7 @@ class Series(NamedTuple):
 def run(model: str | bytes, series: list[Series], delegate: bool, inner: list[str]) -> list[Any]:
     """For each series, the outputs of each call, or the interpreter's error message.
 
-    `inner` names tensors of the main graph to return as well.
+    `inner` names tensors of the main graph to return as well, unnamed ones as "#index".
     """
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
@@ -60,16 +61,17 @@ def _call_main(interpreter: Any, inputs: dict[Any, Any], inner: list[str]) -> di
 
 
 def _inner(interpreter: Any, names: list[str]) -> dict[Any, Any]:
-    wanted = set(names)
-    tensors = interpreter.get_tensor_details() if wanted else ()
-    return {
-        ("inner", t["name"]): interpreter.get_tensor(t["index"])
-        for t in tensors
-        if t["name"] in wanted
-    }
+    wanted, found = set(names), {}
+    for tensor in interpreter.get_tensor_details() if wanted else ():
+        name = tensor["name"] or f"#{tensor['index']}"
+        if name in wanted and tensor["shape"].all():
+            found["inner", name] = interpreter.get_tensor(tensor["index"])
+    return found
 
 
 if __name__ == "__main__":
+    # The caller enforces the timeout. This is for when the caller is killed first.
+    faulthandler.dump_traceback_later(float(sys.argv[1]) + 5, exit=True)
     # Kernels may print, so the answer goes through a private copy of standard output.
     with os.fdopen(os.dup(1), "wb") as answers:
         os.dup2(2, 1)

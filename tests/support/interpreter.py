@@ -5,7 +5,6 @@ import pickle
 
 import ai_edge_litert.interpreter  # noqa: F401 - loaded once, not in every child.
 
-from circle_rewrite.formats import to_bytes
 from circle_rewrite.verification import worker
 from circle_rewrite.verification.runners import InterpreterDied, Runner
 from circle_rewrite.verification.subject import Subject
@@ -42,8 +41,8 @@ def compare(original, candidate, tolerance=None):
 
 def run(model, *arrays, delegate=False):
     """The main graph's outputs for these inputs. Raises RuntimeError if it does not run."""
-    (outcome,) = ForkRunner().run(
-        to_bytes(model), [Series(None, [dict(enumerate(arrays))])], delegate
+    (outcome,) = Subject.of(model, ForkRunner()).run(
+        [Series(None, [dict(enumerate(arrays))])], delegate
     )
     if isinstance(outcome, str):
         raise RuntimeError(outcome)

@@ -9,6 +9,12 @@ from circle_rewrite.verification.runners import DEFAULT_TIMEOUT
 @click.argument("original", metavar="A")
 @click.argument("candidate", metavar="B")
 @click.option(
+    "--verify-data",
+    "data",
+    metavar="PATH",
+    help="Also feed these samples (.npz, or a folder of .npy).",
+)
+@click.option(
     "--tolerance", type=click.FloatRange(0), help="Accept this share of each output's range."
 )
 @click.option(
@@ -17,12 +23,14 @@ from circle_rewrite.verification.runners import DEFAULT_TIMEOUT
     default=DEFAULT_TIMEOUT,
     help="Seconds for each run of the interpreter.",
 )
-def command(original: str, candidate: str, tolerance: float | None, timeout: float) -> None:
+def command(
+    original: str, candidate: str, data: str | None, tolerance: float | None, timeout: float
+) -> None:
     """Check that model B gives the results of model A.
 
     The exit status is 0 only if that was shown, so it is 1 for a model that cannot be run.
     """
-    verification = verify(original, candidate, tolerance=tolerance, timeout=timeout)
+    verification = verify(original, candidate, data=data, tolerance=tolerance, timeout=timeout)
     say(f"verification: {verification}")
     if not verification.passed:
         complain(f"{candidate}: {verification}")
