@@ -3,11 +3,14 @@
 What this module, `circle_rewrite.rewrite` and `circle_rewrite.rewrite.operators` export is public.
 """
 
+from circle_rewrite.batch import optimize_all
+from circle_rewrite.conversion import convert
 from circle_rewrite.errors import Error, ModelError, RewriteError, UsageError
-from circle_rewrite.formats import load, save
+from circle_rewrite.formats import load
 from circle_rewrite.ir import Model
 from circle_rewrite.overview import inspect
-from circle_rewrite.pipeline import explain, optimize, optimize_file
+from circle_rewrite.pipeline import explain, optimize, optimize_file, save
+from circle_rewrite.report import write_report
 from circle_rewrite.result import Result
 from circle_rewrite.rewrite import rule
 from circle_rewrite.verification import Verification, verify
@@ -15,6 +18,6 @@ from circle_rewrite.version import __version__
 
 __all__ = [
     "Error", "Model", "ModelError", "Result", "RewriteError", "UsageError", "Verification",
-    "__version__", "explain", "inspect", "load", "optimize", "optimize_file", "rule", "save",
-    "verify",
+    "__version__", "convert", "explain", "inspect", "load", "optimize", "optimize_all",
+    "optimize_file", "rule", "save", "verify", "write_report",
 ]  # fmt: skip

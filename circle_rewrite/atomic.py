@@ -3,12 +3,13 @@
 import os
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-PARTIAL_SUFFIX = ".partial"
+_PARTIAL_SUFFIX = ".partial"
 
 
 @contextmanager
@@ -18,7 +19,7 @@ def staging(path: Path) -> Iterator[Path]:
     if path.exists() and not path.is_file():
         raise OSError("it exists and is not a regular file")
     path.parent.mkdir(parents=True, exist_ok=True)
-    staged = path.with_name(f".{path.name[:48]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    staged = path.with_name(f"{_stem(path)}.{secrets.token_hex(4)}{_PARTIAL_SUFFIX}")
     try:
         yield staged
         if staged.exists():
@@ -41,3 +42,14 @@ def creating(path: Path) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     with staging(path) as staged, creating(staged) as file:
         file.write(text.encode("utf-8", "backslashreplace"))
+
+
+def remove_partials(path: Path) -> None:
+    """Delete what a killed run left while it was writing `path`."""
+    for partial in path.parent.glob(f"{_stem(path)}.????????{_PARTIAL_SUFFIX}"):
+        partial.unlink(missing_ok=True)
+
+
+def _stem(path: Path) -> str:
+    # The name itself may already be as long as names can be.
+    return f".{zlib.crc32(os.fsencode(path.name)):08x}"

@@ -1,10 +1,15 @@
-"""What to do to a model. The command line and the library fill in the same record."""
+"""What to do to one model. Flags, configuration files and the library fill in the same record."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from circle_rewrite.errors import UsageError
 from circle_rewrite.passes import select_passes
 from circle_rewrite.rewrite import Pass, Phase, Rule
+from circle_rewrite.targets import Target, load_target
+from circle_rewrite.user_rules import load_rules
 from circle_rewrite.verification.runners import DEFAULT_TIMEOUT
 
 USER_RULES = "user_rules"
@@ -16,21 +21,55 @@ class Options:
     """The passes to run in place of the default ones. Empty runs none."""
     enable: Sequence[str] = ()
     disable: Sequence[str] = ()
-    rules: Sequence[Rule] = ()
-    """The user's own rules. They are tried before the built-in ones."""
+    rules: Sequence[Rule | str | Path] = ()
+    """The user's own rules, or modules and .py files that define some. They are tried first."""
+    target: str | Path | None = None
+    """A built-in target's name, or a TOML file."""
+    allow_partial: bool = False
+    """Write the result even if the target cannot run all of it."""
+
     verify: bool = False
+    verify_data: str | Path | None = None
+    """Samples to verify with, besides random inputs. Giving them turns verification on."""
     tolerance: float | None = None
     """The share of an output's range that verification accepts, in place of what passes state."""
     timeout: float = DEFAULT_TIMEOUT
 
-    def selected_passes(self) -> list[Pass]:
+    max_bytes: int | None = None
+    max_arena: int | None = None
+    forbidden_operators: Sequence[str] = ()
+
+    def checked(self) -> "Options":
+        """Raise UsageError for what is wrong whatever the model, and make paths absolute."""
+        self.selected_passes(self.loaded_target())
+        if self.verify_data and not Path(self.verify_data).exists():
+            raise UsageError(f"{self.verify_data}: there is no such file or folder of samples")
+        if not 0 < self.timeout < 1e6:
+            raise UsageError(f"a timeout of {self.timeout:g} s is out of range")
+        return replace(
+            self,
+            rules=[each if isinstance(each, Rule) else _absolute(each) for each in self.rules],
+            target=self.target and _absolute(self.target),
+            verify_data=self.verify_data and os.path.abspath(self.verify_data),
+        )
+
+    def loaded_target(self) -> Target | None:
+        return load_target(self.target) if self.target else None
+
+    def selected_passes(self, target: Target | None) -> list[Pass]:
         """Raises UsageError for a name that no pass has."""
-        own = Pass(USER_RULES, "The user's own rules.", Phase.RESOLVE, rules=list(self.rules))
-        names = (_names(each) for each in (self.enable, self.disable))
-        return [own, *select_passes(None if self.passes is None else _names(self.passes), *names)]
+        rules = [rule for source in self.rules for rule in load_rules(source)]
+        own = Pass(USER_RULES, "The user's own rules.", Phase.RESOLVE, rules=rules)
+        chosen = None if self.passes is None else pass_names(self.passes)
+        enabled = [*pass_names(self.enable), *(target.passes if target else ())]
+        return [own, *select_passes(chosen, enabled, pass_names(self.disable))]
 
 
-def _names(given: Sequence[str]) -> list[str]:
+def pass_names(given: Sequence[str]) -> list[str]:
     """Names from a list, or from the command line's "a,b" and "none"."""
-    words = given.split(",") if isinstance(given, str) else given
+    words = ",".join([given] if isinstance(given, str) else given).split(",")
     return [name for word in words if (name := word.strip()) and name != "none"]
+
+
+def _absolute(name: str | Path) -> str:
+    return os.path.abspath(name) if Path(name).suffix and os.path.isfile(name) else str(name)

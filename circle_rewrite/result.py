@@ -13,13 +13,25 @@ from circle_rewrite.verification import Verification
 @dataclass(kw_only=True)
 class Result:
     operators_before: Counter[str]
-    operators_after: Counter[str]
+    operators_after: Counter[str] = field(default_factory=Counter)
+    live_bytes_before: list[int] = field(default_factory=list)
+    """The bytes of tensors that are live while each operator of the main graph runs."""
+    live_bytes_after: list[int] = field(default_factory=list)
+    arena_before: int | None = None
+    """The arena that the tensors need on TFLite Micro. Only measured for a target or a budget."""
+    arena_after: int | None = None
     rewrites: list[Rewrite] = field(default_factory=list)
     refusals: list[Miss] = field(default_factory=list)
+    source_names: list[str] = field(default_factory=list)
+    """The name of each operator of the input, which is what origins count."""
     notes: list[str] = field(default_factory=list)
-    """What was dropped or left, and every change of numerics or interface."""
+    """What was dropped or left, and every change of numerics, interface or size."""
     tolerance: float | None = None
     """Set if a pass changed numerics: the share of an output's range that it may cost."""
+    changes_interface: bool = False
+    """Whether a pass did, for example by fixing dynamic sizes."""
+    failures: list[str] = field(default_factory=list)
+    """Why the model must not be used: a failed verification, target or budget."""
     source: Path | None = None
     destination: Path | None = None
     """None if nothing was written."""
@@ -30,10 +42,3 @@ class Result:
     @property
     def rewrites_by_pass(self) -> Counter[str]:
         return Counter(rewrite.pass_name for rewrite in self.rewrites)
-
-    @property
-    def failure(self) -> str | None:
-        """Why the model must not be used, if there is a reason."""
-        if self.verification is not None and self.verification.failed:
-            return f"verification {self.verification}"
-        return None

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import signal
 from typing import Any
 
 import click
@@ -29,6 +30,9 @@ class _Commands(click.Group):
         except Error as error:
             complain(str(error))
             ctx.exit(EXIT_UNUSABLE)
+        except KeyboardInterrupt:
+            complain("interrupted; no model was left half written")
+            ctx.exit(128 + signal.SIGINT)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,6 +1,8 @@
 """Printing. Names come from files, so nothing printed may act as markup or as an escape code."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
 
 import click
 from rich import box
@@ -46,3 +48,30 @@ def show_table(
     if not console.is_terminal:
         console.width = _WIDTH_OFF_TERMINAL
     console.print(table)
+
+
+@contextmanager
+def progress(total: int) -> Iterator[Callable[[Sequence[str]], None]]:
+    """Gives a function to call with the lines of each finished item. A terminal also gets a bar."""
+    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    numbers = count(1)
+    if not console.is_terminal:
+
+        def print_plainly(lines: Sequence[str]) -> None:
+            for line in (f"[{next(numbers)}/{total}] {lines[0]}", *lines[1:]):
+                say(line)
+
+        yield print_plainly
+        return
+    from rich.progress import MofNCompleteColumn, Progress  # Slow to import, and seldom needed.
+
+    # No refresh thread, since worker processes are forked while the bar is up.
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
+        task = bar.add_task("optimizing", total=total)
+
+        def print_above_bar(lines: Sequence[str]) -> None:
+            console.print("\n".join(map(printable, lines)))
+            bar.update(task, advance=1, refresh=True)
+
+        yield print_above_bar

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import deque
 from collections.abc import Iterator
 
 
@@ -17,17 +19,21 @@ class Origin:
         self._parts = parts
 
     def __iter__(self) -> Iterator[int]:
+        return iter(self.numbers()[0])
+
+    def numbers(self, effort: float = math.inf) -> tuple[list[int], bool]:
+        """The numbers in order, and whether `effort` steps were enough to find them all."""
         numbers: set[int] = set()
         seen = {self}
-        pending = [self]
-        while pending:
-            for part in pending.pop()._parts:
+        pending = deque([self])
+        while pending and len(seen) - len(pending) < effort:
+            for part in pending.popleft()._parts:
                 if isinstance(part, int):
                     numbers.add(part)
                 elif part not in seen:
                     seen.add(part)
                     pending.append(part)
-        return iter(sorted(numbers))
+        return sorted(numbers), not pending
 
 
 NO_ORIGIN = Origin()

@@ -2,6 +2,7 @@
 
 from circle_rewrite.ops import (
     assembling,
+    circle,
     elementwise,
     matmul,
     reductions,
@@ -18,7 +19,7 @@ from circle_rewrite.ops.shapes import NotInferable, ShapeError
 
 __all__ = [
     "DESCRIBED", "Emitter", "GraphBuilder", "NotInferable", "ShapeError", "assembling",
-    "builtin_op", "constant", "custom_op", "declare", "elementwise", "evaluate", "infer_model",
-    "infer_node", "matmul", "op_by_spelling", "real_constant", "reductions", "reshaping", "slicing",
-    "spatial", "stateful", "stored_constant", "stored_shape",
+    "builtin_op", "circle", "constant", "custom_op", "declare", "elementwise", "evaluate",
+    "infer_model", "infer_node", "matmul", "op_by_spelling", "real_constant", "reductions",
+    "reshaping", "slicing", "spatial", "stateful", "stored_constant", "stored_shape",
 ]  # fmt: skip

@@ -21,6 +21,8 @@ _INCIDENTAL_OPTIONS = frozenset({
     "num_splits", "out_data_type", "out_type", "output_type", "pot_scale_int16",
     "quantized_bias_type", "validate_indices", "values_count",
 })  # fmt: skip
+# They sit in the middle of GELU, whose shape could otherwise not be proved.
+_SHAPE_KEEPING_CUSTOM = ("Erf", "Erfc", "FlexErf", "FlexErfc")
 _NEUTRAL_IS_ONE = frozenset({"beta", "stride_d", "stride_h", "stride_w"})
 
 
@@ -64,7 +66,10 @@ def builtin_op(name: str) -> Op:
     return DESCRIBED.get(name) or _opaque(name, False)
 
 
+@cache
 def custom_op(name: str) -> Op:
+    if name in _SHAPE_KEEPING_CUSTOM:
+        return Op(name, ("x",), required=1, is_custom=True, shape=lambda node: node.x.shape)
     return _opaque(name, True)
 
 

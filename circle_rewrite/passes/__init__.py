@@ -33,6 +33,7 @@ def select_passes(
         else _expanded(names)
     )
     chosen = (chosen | _expanded(enable)) - _expanded(disable)
+    chosen -= {undoing for name in chosen for undoing in passes[name].excludes}
     return [each for name, each in passes.items() if name in chosen]
 
 

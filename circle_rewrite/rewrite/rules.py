@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import pkgutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
@@ -70,6 +71,10 @@ class Rule:
                 f"the pattern of {self.name} does not bind {', '.join(sorted(unknown))}"
             )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # `@rule` leaves the rule, not its function, under the function's name.
+        return pkgutil.resolve_name, (f"{self.replacement.__module__}:{self.name}",)
+
     def matches(self, node: Node, patience: int = 0) -> Iterator[Match]:
         for root, wrappers in self.roots:
             if node.op not in root.ops:
@@ -131,6 +136,8 @@ class Pass:
     only_format: str | None = None
     includes: tuple[str, ...] = ()
     """Other passes that selecting this one selects too."""
+    excludes: tuple[str, ...] = ()
+    """Passes that would undo this one, and that are therefore off while it is on."""
     notes_refusals: bool = False
     """Whether the user is told of each node that it had to leave."""
     rules: list[Rule] = field(default_factory=list)

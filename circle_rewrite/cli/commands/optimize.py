@@ -1,28 +1,140 @@
+import os
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from circle_rewrite.cli.summary import show_result
-from circle_rewrite.cli.terminal import EXIT_FAILED, complain
-from circle_rewrite.options import Options
+from circle_rewrite.batch import make_jobs, run_jobs
+from circle_rewrite.cli import summary
+from circle_rewrite.cli.terminal import EXIT_FAILED, EXIT_UNUSABLE, progress
+from circle_rewrite.config import Config, Settings, find_config, load_config
+from circle_rewrite.errors import ModelError
 from circle_rewrite.pipeline import rewrite_file
+from circle_rewrite.report import Entry, check_report_name, entry_of, failed_entry, write_report
 
 
 @click.command()
-@click.argument("source", type=click.Path(path_type=Path))
-@click.option("-o", "--output", required=True, type=click.Path(path_type=Path))
-@click.option("--passes")
-@click.option("--enable", default="")
-@click.option("--disable", default="")
-@click.option("--verify", is_flag=True)
+@click.argument(
+    "sources",
+    metavar="IN...",
+    nargs=-1,
+    required=True,
+    type=click.Path(path_type=Path, readable=False),
+)
+@click.option(
+    "-o", "--output", metavar="OUT", required=True, help="A file, or a folder for several."
+)
+@click.option(
+    "--passes", multiple=True, metavar="A,B|none", help="Run these instead of the default passes."
+)
+@click.option("--enable", multiple=True, metavar="A,B", help="Also run these passes.")
+@click.option("--disable", multiple=True, metavar="A,B", help="Do not run these passes.")
+@click.option("--rules", multiple=True, metavar="FILE.py", help="Also apply your own rules.")
+@click.option(
+    "--target", metavar="T", help="Make it run on tflm, ethos-u, gpu, or your own FILE.toml."
+)
+@click.option(
+    "--allow-partial", is_flag=True, help="Write it even if the target cannot run all of it."
+)
+@click.option("--verify/--no-verify", help="Run both models, and write nothing if results differ.")
+@click.option(
+    "--verify-data",
+    metavar="PATH",
+    help="Verify with these samples too (.npz, or a folder of .npy).",
+)
+@click.option(
+    "--tolerance", type=click.FloatRange(0), help="Accept this share of each output's range."
+)
+@click.option("--timeout", type=float, metavar="SECONDS", help="For each run of the interpreter.")
+@click.option(
+    "--report", multiple=True, metavar="FILE", help="Write a .json or .html report. Repeatable."
+)
+@click.option(
+    "--jobs", "-j", type=click.IntRange(1), help="Processes for a batch. Default: all cores."
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Run a batch on this Dask cluster.")
+@click.option("--force", is_flag=True, help="Also redo the models of a batch that are up to date.")
+@click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    help="Default: circle-rewrite.toml or pyproject.toml here.",
+)
+@click.pass_context
 def command(
-    source: Path, output: Path, passes: str | None, enable: str, disable: str, verify: bool
+    context: click.Context,
+    /,
+    sources: tuple[Path, ...],
+    output: str,
+    force: bool,
+    config: Path | None,
+    **flags: Any,
 ) -> None:
-    """Rewrite a model."""
-    result = rewrite_file(
-        source, output, Options(passes=passes, enable=enable, disable=disable, verify=verify)
-    )
-    show_result(result)
-    if result.failure:
-        complain(f"{source}: {result.failure}")
-        raise SystemExit(EXIT_FAILED)
+    """Rewrite models: fewer operators, the same results.
+
+    With several inputs, a folder, or an OUT that ends in a slash, OUT is a folder.
+    """
+    given = {
+        k: v
+        for k, v in flags.items()
+        if context.get_parameter_source(k) is ParameterSource.COMMANDLINE
+    }
+    if given.get("verify") is False:
+        given["verify_data"] = None
+    settings = load_config(config) if config else find_config(Path())
+    run = settings.run | {
+        key: given.pop(key) for key in ("jobs", "scheduler", "report") if key in given
+    }
+    reports = run.get("report", ())
+    for report in reports:
+        check_report_name(report)
+
+    is_one_file = len(sources) == 1 and not sources[0].is_dir()
+    if is_one_file and not (output.endswith(("/", os.sep)) or Path(output).is_dir()):
+        entries = [_optimize_one(sources[0], Path(output), settings, given, detailed=bool(reports))]
+    else:
+        entries = _optimize_many(sources, Path(output), settings, given, run, force)
+    summary.show_errors(entries)
+    for report in reports:
+        write_report(entries, report)
+    if any(entry["status"] == "failed" for entry in entries):
+        context.exit(EXIT_UNUSABLE if is_one_file and "before" not in entries[0] else EXIT_FAILED)
+
+
+def _optimize_one(
+    source: Path, output: Path, config: Config, flags: Settings, detailed: bool
+) -> Entry:
+    options = config.options_for(source, Path(source.name), flags).checked()
+    try:
+        entry = entry_of(rewrite_file(source, output, options), detailed=detailed)
+    except ModelError as error:
+        return failed_entry(source, str(error))
+    summary.show_model(entry)
+    return entry
+
+
+def _optimize_many(
+    sources: Sequence[Path],
+    output: Path,
+    config: Config,
+    flags: Settings,
+    run: Settings,
+    force: bool,
+) -> list[Entry]:
+    jobs = make_jobs(sources, output, config, flags, force)
+    with _executor(run, len(jobs)) as executor, progress(len(jobs)) as advance:
+        entries = run_jobs(jobs, executor, lambda entry: advance(summary.model_lines(entry)))
+    summary.show_totals(entries)
+    return entries
+
+
+def _executor(run: Settings, job_count: int) -> AbstractContextManager[Executor | None]:
+    from circle_rewrite.batch import executors  # Importing multiprocessing slows one-file calls.
+
+    if "scheduler" in run:
+        return executors.dask_cluster(run["scheduler"])
+    workers = min(run.get("jobs") or executors.usable_cores(), job_count)
+    return executors.process_pool(workers) if workers > 1 else nullcontext()

@@ -1,0 +1,84 @@
+"""Records of finished work, so that a second run can skip it."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cache, partial
+from pathlib import Path
+
+from circle_rewrite.atomic import write_text
+from circle_rewrite.options import Options
+from circle_rewrite.report import Entry
+from circle_rewrite.rewrite import Rule
+from circle_rewrite.user_rules import file_of
+from circle_rewrite.verification.samples import sample_files
+
+FOLDER_NAME = ".circle-rewrite"
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """One that is missing, damaged or from another version only means that the work is redone."""
+
+    path: Path
+    recipe: str
+    """A hash of the options, of the files that they name, and of this program."""
+
+    @staticmethod
+    def of(output: Path, relative: Path, recipe: str) -> "Stamp":
+        return Stamp(output / FOLDER_NAME / f"{_digest(bytes(relative))[:24]}.stamp", recipe)
+
+    def finished_entry(self, source_digest: str, destination: Path, in_place: bool) -> Entry | None:
+        try:
+            stamp = json.loads(self.path.read_bytes())
+            is_same_input = source_digest == stamp["output" if in_place else "input"]
+            if (
+                stamp["recipe"] == self.recipe
+                and is_same_input
+                and stamp["output"] == file_digest(destination)
+            ):
+                return stamp["entry"]
+        except (OSError, ValueError, KeyError, TypeError):
+            pass
+        return None
+
+    def write(self, source_digest: str, destination: Path, entry: Entry) -> None:
+        stamp = {"recipe": self.recipe, "input": source_digest, "output": file_digest(destination)}
+        write_text(self.path, json.dumps(stamp | {"entry": entry}))
+
+
+def recipe_of(options: Options) -> str | None:
+    """None for rules that are given as objects, since nothing tells whether they changed."""
+    if any(isinstance(source, Rule) for source in options.rules):
+        return None
+    settings = {each.name: getattr(options, each.name) for each in fields(options)}
+    contents = [file_digest(path) for path in _named_files(options) if path.is_file()]
+    return _digest(json.dumps([settings, contents, _program_digest()], default=str).encode())
+
+
+def _named_files(options: Options) -> Iterator[Path]:
+    yield from (file_of(source) for source in options.rules if not isinstance(source, Rule))
+    if options.target:
+        yield Path(options.target)
+    if options.verify_data:
+        yield from sample_files(Path(options.verify_data))
+
+
+@cache
+def _program_digest() -> str:
+    """The version number is not enough, since an install from git keeps it between commits."""
+    files = sorted(Path(__file__).parent.parent.rglob("*"))
+    return _digest(b"".join(f.read_bytes() for f in files if f.suffix in (".py", ".json", ".toml")))
+
+
+def file_digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        for block in iter(partial(file.read, 1 << 20), b""):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

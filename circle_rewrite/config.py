@@ -1,0 +1,150 @@
+"""The configuration file, and how it combines with flags."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from fnmatch import fnmatch
+from pathlib import Path
+from types import UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
+
+from circle_rewrite.errors import UsageError
+from circle_rewrite.options import Options, pass_names
+from circle_rewrite.passes import select_passes
+from circle_rewrite.spelling import unknown
+from circle_rewrite.toml import read_toml
+
+Settings = dict[str, Any]
+
+FILE_NAME = "circle-rewrite.toml"
+_RUN_KEYS = {"jobs": int, "scheduler": str, "report": Sequence[str]}
+_PASS_KEYS = ("passes", "enable", "disable")
+
+
+@dataclass(frozen=True)
+class Config:
+    folder: Path = Path()
+    """What relative paths and globs start from."""
+    settings: Settings = field(default_factory=dict)
+    overrides: Sequence[tuple[Sequence[str], Settings]] = ()
+    run: Settings = field(default_factory=dict)
+    """What is said of the whole run and not of a model."""
+
+    def options_for(self, source: Path, relative: Path, flags: Settings) -> Options:
+        """The file's settings, then each override that matches, then the flags."""
+        names = [
+            relative.as_posix(),
+            source.name,
+            Path(os.path.relpath(source, self.folder)).as_posix(),
+        ]
+        layers = [own for globs, own in self.overrides if _matches(names, globs)]
+        merged: Settings = {}
+        for layer in (self.settings, *layers, flags):
+            merged = _merge(merged, layer)
+        return Options(**merged)
+
+
+def _matches(names: list[str], globs: Sequence[str]) -> bool:
+    forms = {form for glob in globs for form in (glob, glob.replace("**/", ""))}
+    return any(
+        fnmatch(name.lower(), form.removeprefix("./").lower()) for name in names for form in forms
+    )
+
+
+def _merge(base: Settings, layer: Settings) -> Settings:
+    """Later settings win. Passes are switched one by one, until `passes` starts afresh."""
+    merged = base | layer
+    earlier = {} if "passes" in layer else base
+    for key, opposite in (("enable", "disable"), ("disable", "enable")):
+        undone = pass_names(layer.get(opposite, ()))
+        kept = [name for name in earlier.get(key, ()) if name not in undone]
+        merged[key] = kept + pass_names(layer.get(key, ()))
+    return merged
+
+
+def find_config(folder: Path) -> Config:
+    """circle-rewrite.toml in this folder, or else its pyproject.toml, or else no settings."""
+    for name in (FILE_NAME, "pyproject.toml"):
+        if (folder / name).is_file():
+            return load_config(folder / name)
+    return Config()
+
+
+def load_config(path: Path) -> Config:
+    table = read_toml(path)
+    if path.name == "pyproject.toml" or "tool" in table:
+        table = table.get("tool", {}).get("circle-rewrite", {})
+    try:
+        return _config(_normalized(table), path.parent)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from error
+
+
+def _config(table: Settings, folder: Path) -> Config:
+    hints = get_type_hints(Options)
+    keys = {each.name: hints[each.name] for each in fields(Options)}
+    settings = _checked(table, keys | _RUN_KEYS | {"override": Sequence[Mapping[str, Any]]}, folder)
+    overrides = []
+    for override in settings.pop("override", ()):
+        own = _checked(_normalized(override), keys | {"match": Sequence[str]}, folder)
+        if "match" not in own:
+            raise UsageError("an [[override]] needs `match`, the glob that it applies to")
+        overrides.append((own.pop("match"), own))
+    run = {key: settings.pop(key) for key in _RUN_KEYS if key in settings}
+    if run.get("jobs", 1) < 1:
+        raise UsageError("jobs has to be at least 1")
+    return Config(folder, settings, overrides, run)
+
+
+def _normalized(table: Mapping[str, Any]) -> Settings:
+    return {key.replace("-", "_"): value for key, value in table.items()}
+
+
+def _checked(table: Settings, types: Mapping[str, Any], folder: Path) -> Settings:
+    settings = {}
+    for key, value in table.items():
+        if key not in types:
+            raise UsageError(unknown("key", key, types))
+        if not _is_a(value, types[key]) and _is_a([value], types[key]):
+            value = [value]
+        if not _is_a(value, types[key]):
+            raise UsageError(
+                f"{key} has to be {' or '.join(dict.fromkeys(_words(types[key])))}, not {value!r}"
+            )
+        if key in _PASS_KEYS:
+            select_passes(pass_names(value))
+        settings[key] = _located(key, value, folder)
+    return settings
+
+
+def _located(key: str, value: Any, folder: Path) -> Any:
+    """Paths in the file start from the file's folder."""
+    if isinstance(value, list):
+        return [_located(key, item, folder) for item in value]
+    endings = {"report": "", "verify_data": "", "rules": ".py", "target": ".toml"}
+    return str(folder / value) if key in endings and value.endswith(endings[key]) else value
+
+
+def _is_a(value: Any, kind: Any) -> bool:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        return any(_is_a(value, argument) for argument in arguments)
+    if origin is Sequence:
+        return isinstance(value, list) and all(_is_a(item, arguments[0]) for item in value)
+    if origin is Mapping:
+        return isinstance(value, dict) and all(_is_a(item, arguments[1]) for item in value.values())
+    return kind is Any or type(value) is kind or (kind is float and type(value) is int)
+
+
+def _words(kind: Any) -> Iterator[str]:
+    words = {
+        bool: "true or false",
+        int: "a whole number",
+        float: "a number",
+        str: "text",
+        Sequence: "a list",
+        Mapping: "a table",
+    }
+    for alternative in get_args(kind) if get_origin(kind) in (Union, UnionType) else [kind]:
+        if word := words.get(get_origin(alternative) or alternative):
+            yield word

@@ -1,0 +1,48 @@
+"""The main job: rewrite a model, verify it, write it."""
+
+from pathlib import Path
+from typing import Any
+
+from circle_rewrite import formats
+from circle_rewrite.conversion import convert, format_named_by
+from circle_rewrite.formats import StrPath
+from circle_rewrite.formats.files import naming
+from circle_rewrite.ir import Model
+from circle_rewrite.options import Options
+from circle_rewrite.passes import select_passes
+from circle_rewrite.pipeline.files import rewrite_file
+from circle_rewrite.pipeline.models import rewrite_model
+from circle_rewrite.result import Result
+from circle_rewrite.rewrite import Session
+from circle_rewrite.rewrite.driver import run_passes
+from circle_rewrite.rewrite.explain import near_misses
+from circle_rewrite.rewrite.trace import Miss
+
+__all__ = ["explain", "optimize", "optimize_file", "rewrite_file", "rewrite_model", "save"]
+
+
+def optimize(model: Model, **options: Any) -> Result:
+    """Rewrite a model in place. `docs/usage.md` lists the options."""
+    return rewrite_model(model, Options(**options))
+
+
+def optimize_file(source: StrPath, destination: StrPath, **options: Any) -> Result:
+    """Load, optimize and save. If the result has `failures`, nothing was written."""
+    return rewrite_file(Path(source), Path(destination), Options(**options))
+
+
+def save(model: Model, path: StrPath) -> None:
+    """Write a model, after converting it if the name ends in the other format's extension.
+
+    If that fails, whatever was at `path` is still there.
+    """
+    with naming(path):
+        convert(model, format_named_by(path) or model.format)
+    formats.save(model, path)
+
+
+def explain(model: Model, pass_name: str) -> list[Miss]:
+    """Optimize the model with this pass enabled, and return the places that the pass left."""
+    session = Session(model)
+    run_passes(session, select_passes(enable=[pass_name]))
+    return near_misses(session, select_passes([pass_name]))

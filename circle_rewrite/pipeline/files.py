@@ -1,0 +1,40 @@
+"""Rewriting one file into another."""
+
+from pathlib import Path
+
+from circle_rewrite.atomic import staging
+from circle_rewrite.conversion import format_named_by
+from circle_rewrite.errors import RewriteError, UsageError
+from circle_rewrite.formats import load
+from circle_rewrite.formats.files import naming, write_new
+from circle_rewrite.options import Options
+from circle_rewrite.pipeline.budgets import overruns
+from circle_rewrite.pipeline.checking import verify_rewrite
+from circle_rewrite.pipeline.models import rewrite_model
+from circle_rewrite.result import Result
+
+
+def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
+    """The destination is only replaced once the new file is whole and has passed every check."""
+    model = load(source)
+    wanted = format_named_by(destination)
+    format_name = None if wanted == format_named_by(source) else wanted
+    try:
+        with naming(source):
+            result = rewrite_model(model, options, format_name=format_name)
+    except (RewriteError, UsageError) as error:
+        raise type(error)(f"{source}: {error}") from error
+    result.source, result.bytes_before = source, model.source.size if model.source else None
+    with naming(destination), staging(destination) as staged:
+        write_new(model, staged)
+        result.bytes_after = staged.stat().st_size
+        result.failures += overruns(result, options)
+        if (options.verify or options.verify_data) and not result.failures:
+            result.verification = verify_rewrite(source, staged, model.format, options, result)
+            if result.verification.failed:
+                result.failures.append(f"verification {result.verification}")
+        if result.failures:
+            staged.unlink()
+        else:
+            result.destination = destination
+    return result

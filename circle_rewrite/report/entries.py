@@ -1,0 +1,111 @@
+"""What a report says of one model. `schema/report.schema.json` describes it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from circle_rewrite.result import Result
+from circle_rewrite.rewrite.trace import Rewrite, Sketch
+from circle_rewrite.verification import Verification
+
+Entry = dict[str, Any]
+
+_ORIGIN_EFFORT = 512
+_MOST_DRAWN_NODES = 16
+
+
+def failed_entry(source: Path, error: str) -> Entry:
+    return {"input": str(source), "output": None, "status": "failed", "errors": [error]}
+
+
+def entry_of(result: Result, *, detailed: bool = True) -> Entry:
+    """Without `detailed`, the lists that grow with the model are left out."""
+    entry = {
+        "input": str(result.source),
+        "output": result.destination and str(result.destination),
+        "status": "failed" if result.failures else "written",
+        "errors": [f"{result.source}: {failure}" for failure in result.failures],
+        "before": _side(
+            result.operators_before,
+            result.bytes_before,
+            result.arena_before,
+            result.live_bytes_before,
+        ),
+        "after": _side(
+            result.operators_after, result.bytes_after, result.arena_after, result.live_bytes_after
+        ),
+        "passes": dict(result.rewrites_by_pass.most_common()),
+        "verification": _verification(result.verification),
+        "notes": result.notes,
+    }
+    return entry | _details(result) if detailed else entry
+
+
+def _side(counts: Any, size: int | None, arena: int | None, live_bytes: list[int]) -> Entry:
+    return {
+        "operators": counts.total(),
+        "operators_by_type": dict(sorted(counts.items())),
+        "bytes": size,
+        "arena_bytes": arena,
+        "live_bytes": live_bytes,
+    }
+
+
+def _verification(verification: Verification | None) -> Entry | None:
+    if verification is None:
+        return None
+    error, fault = verification.error, verification.fault
+    return {
+        "status": verification.status,
+        "message": str(verification),
+        "error": error if error is not None and math.isfinite(error) else None,
+        "fault": fault and _renamed(asdict(fault)),
+    }
+
+
+def _details(result: Result) -> Entry:
+    examples: dict[tuple[str, str], Rewrite] = {}
+    for rewrite in result.rewrites:
+        if 0 < len(rewrite.before) + len(rewrite.after) <= 2 * _MOST_DRAWN_NODES:
+            examples.setdefault((rewrite.pass_name, rewrite.rule), rewrite)
+    return {
+        "rewrites": list(map(_rewrite, result.rewrites)),
+        "source_operators": result.source_names,
+        "examples": [
+            {
+                "pass": r.pass_name,
+                "rule": r.rule,
+                "before": _nodes(r.before),
+                "after": _nodes(r.after),
+            }
+            for r in examples.values()
+        ],
+        "refused": [_renamed(miss._asdict()) for miss in result.refusals],
+    }
+
+
+def _rewrite(rewrite: Rewrite) -> Entry:
+    origins, is_complete = rewrite.origin.numbers(_ORIGIN_EFFORT)
+    return {
+        "pass": rewrite.pass_name,
+        "rule": rewrite.rule,
+        "subgraph": rewrite.subgraph,
+        "node": rewrite.node,
+        "matched": [node.kind for node in rewrite.before],
+        "created": [node.kind for node in rewrite.after],
+        "origins": origins,
+        "origins_complete": is_complete,
+    }
+
+
+def _nodes(sketches: Sequence[Sketch]) -> list[Entry]:
+    return [
+        {"operator": s.kind, "inputs": list(s.inputs), "outputs": list(s.outputs)} for s in sketches
+    ]
+
+
+def _renamed(fields: Entry) -> Entry:
+    names = {"pass_name": "pass", "kind": "operator"}
+    return {names.get(name, name): value for name, value in fields.items()}
