@@ -132,13 +132,14 @@ def stored_shape(value: Value) -> Shape | None:
     return tuple(symbol(max(size, 1)) if min(size, mark) < 0 else size for size, mark in pairs)
 
 
-def infer_model(model: Model, *, strict: bool = False) -> None:
+def infer_model(model: Model, *, strict: bool = False, specialize: bool = False) -> None:
     """Infer every shape afresh from the shapes of the inputs of each graph.
 
     A node that does not fit its operands is pinned and keeps its stored shapes, since another
-    runtime may take it. With `strict` it raises ModelError instead.
+    runtime may take it. With `strict` it raises ModelError instead. With `specialize` a called
+    subgraph starts from what its callers pass, and not from the shapes that it declares.
     """
-    inference = _Inference(strict)
+    inference = _Inference(strict, specialize)
     called = {callee for node in model.nodes() for callee in node.subgraphs}
     entry_points = {model.main, *(signature.graph for signature in model.signatures)}
     for graph in model.graphs:
@@ -150,8 +151,9 @@ def infer_model(model: Model, *, strict: bool = False) -> None:
 
 
 class _Inference:
-    def __init__(self, strict: bool) -> None:
+    def __init__(self, strict: bool, specialize: bool) -> None:
         self.strict = strict
+        self.specialize = specialize
         self.visited: set[Graph] = set()
 
     def infer(self, graph: Graph) -> None:
@@ -205,7 +207,9 @@ class _Inference:
         expect(len(arguments) == len(graph.inputs), "a subgraph takes another number of operands")
         is_new = graph not in self.visited
         shapes = [value.shape for value in graph.inputs]
-        if is_new:
+        if is_new and self.specialize:
+            shapes = list(arguments)
+        elif is_new:
             # Old files do not mark scalars, and here the caller tells.
             shapes = [() if shape is None else shape for shape in shapes]
         widened = _meet_all(shapes, arguments)
