@@ -1,0 +1,81 @@
+"""The flags that edit a model's interface. Their parameters are named like the fields of Edits."""
+
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Any, TypeVar
+
+import click
+
+from circle_rewrite.edits import IO_TYPES
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _pairs(_: click.Context, option: click.Parameter, words: Iterable[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for word in words:
+        name, _equals, given = word.rpartition("=")  # Tensor names may hold "=" themselves.
+        if not name:
+            raise click.BadParameter(f"{word!r} is not of the form {option.metavar}")
+        if pairs.setdefault(name, given) != given:
+            raise click.BadParameter(f"{name!r} is given twice")
+    return pairs
+
+
+def _shapes(
+    context: click.Context, option: click.Parameter, words: Iterable[str]
+) -> dict[str, list[int]]:
+    return {
+        name: [click.INT(size, option, context) for size in sizes.split(",") if sizes]
+        for name, sizes in _pairs(context, option, words).items()
+    }
+
+
+_OPTIONS = (
+    click.option(
+        "--batch", type=click.IntRange(1), metavar="N", help="Set the inputs' batch size."
+    ),
+    click.option(
+        "--input-shape",
+        "input_shapes",
+        multiple=True,
+        callback=_shapes,
+        metavar="NAME=1,320,320,3",
+        help="Set an input's shape; -1 leaves a size to run time. Repeatable.",
+    ),
+    click.option(
+        "--inputs",
+        multiple=True,
+        metavar="NAME",
+        help="Start at this tensor. Repeatable, in order.",
+    ),
+    click.option(
+        "--outputs", multiple=True, metavar="NAME", help="End at this tensor. Repeatable, in order."
+    ),
+    click.option(
+        "--add-output",
+        "add_outputs",
+        multiple=True,
+        metavar="NAME",
+        help="Return this tensor too. Repeatable.",
+    ),
+    click.option(
+        "--rename",
+        multiple=True,
+        callback=_pairs,
+        metavar="OLD=NEW",
+        help="Rename a tensor, in signatures too. Repeatable.",
+    ),
+    click.option("--signature", metavar="KEY", help="Keep only this signature."),
+    click.option("--channels-last", is_flag=True, help="Make NCHW inputs and outputs NHWC."),
+    click.option(
+        "--io-type",
+        type=click.Choice(IO_TYPES),
+        help="The type of a quantized model's inputs and outputs.",
+    ),
+    click.option("--strip", is_flag=True, help="Drop inner names and debug data."),
+)
+
+
+def edit_options(command: Command) -> Command:
+    return reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), command)

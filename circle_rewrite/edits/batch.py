@@ -1,0 +1,263 @@
+"""Changing a batch size that operators have in their constants.
+
+Each tensor that depends on the batch has one axis along which it holds the examples, one block
+after the other. If every operator keeps those blocks apart, the graph computes each example as
+it did before, and only the sizes along that axis have to change.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from circle_rewrite.errors import ModelError
+from circle_rewrite.ir import Dim, Graph, Model, Node, Shape, Value, is_static, product
+from circle_rewrite.ops import Emitter, NotInferable, ShapeError, declare
+from circle_rewrite.ops.shapes import expect, normalize_axis, numbers, shape_of
+from circle_rewrite.ops.slicing import known_subscript, strided_slice_arguments
+from circle_rewrite.rewrite import Rewriter, Session, permutation
+from circle_rewrite.rewrite.safety import kernel_objection
+
+LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+_MIXES = "it mixes the examples of a batch"
+
+
+def spread_batch(
+    model: Model, graph: Graph, inputs: Sequence[Value], old: int, new: int
+) -> dict[Value, int]:
+    """Make the operators fit the new batch, and return each tensor's batch axis.
+
+    Shapes are those of the old batch, and are left so. Raises ModelError.
+    """
+    batch = _Batch(Rewriter(Session(model), graph, 0), old, new, dict.fromkeys(inputs, 0))
+    for node in graph:
+        if any(value in batch.axes for value in node.operands):
+            try:
+                follow = _rule_for(node)
+                if (axis := follow(batch, node)) is not None:
+                    batch.axes.update(dict.fromkeys(node.outputs, axis))
+            except (ShapeError, NotInferable) as error:
+                reason = str(error) or "a shape or an operand is only known at run time"
+                raise ModelError(
+                    f"the model cannot take a batch of {new}: {node}: {reason}"
+                ) from error
+    return batch.axes
+
+
+@dataclass
+class _Batch:
+    rewriter: Rewriter
+    old: int
+    new: int
+    axes: dict[Value, int] = field(default_factory=dict)
+
+    def scaled(self, shape: Shape, axis: int) -> list[Dim]:
+        return [dim // self.old * self.new if i == axis else dim for i, dim in enumerate(shape)]
+
+    def axis_of(self, node: Node, data: Value) -> int:
+        """For operators that take their examples from one operand only."""
+        others = (value for value in node.operands if value is not data)
+        expect(data in self.axes and not any(value in self.axes for value in others), _MIXES)
+        return self.axes[data]
+
+    def set_operand(self, node: Node, name: str, sizes: Any) -> None:
+        value = Value.constant(np.array(sizes, np.int32), name=self.rewriter.graph.fresh_name(name))
+        position = node.op.positions[name]
+        node.inputs += [None] * (position + 1 - len(node.inputs))
+        former = node.inputs[position]
+        self.rewriter.graph.set_input(node, position, value)
+        self.rewriter.graph.remove_dead([former.producer] if former else [])
+
+    def repeat(self, node: Node, position: int, axis: int) -> None:
+        """Give each example its own copy of an operand that does not depend on the batch."""
+        value = node.inputs[position]
+        expect(self.old == 1, "an operand is fixed to the old batch")
+        assert value
+        b = Emitter()
+        tiled = b.Tile(value, self.scaled((1,) * len(shape_of(value)), axis))
+        expect(not kernel_objection(tiled.producer), "an operand is fixed to the old batch")
+        self.rewriter.add(b.nodes, node, node.origin)
+        self.rewriter.graph.set_input(node, position, tiled)
+
+
+def _broadcasting(batch: _Batch, node: Node, operands: Sequence[Value]) -> int:
+    shape = shape_of(node.output)
+    (axis, *others) = {batch.axes[v] - len(shape_of(v)) for v in operands if v in batch.axes}
+    expect(not others, _MIXES)
+    for position, value in enumerate(operands):
+        size = shape_of(value)[axis] if len(shape_of(value)) >= -axis else 1
+        if value in batch.axes:
+            expect(size == shape[axis], _MIXES)
+        elif size != 1 or node.kind == "ADD_N":
+            batch.repeat(node, position, axis + len(shape_of(value)))
+    return axis + len(shape)
+
+
+def _elementwise(batch: _Batch, node: Node) -> int:
+    return _broadcasting(batch, node, node.operands)
+
+
+def _batch_matmul(batch: _Batch, node: Node) -> int:
+    rank, rows = len(shape_of(node.x)), -1 if node.adj_x else -2
+    if node.y not in batch.axes and batch.axes[node.x] == rank + rows:
+        return len(shape_of(node.output)) - 2
+    expect(all(batch.axes.get(v, -1) < len(shape_of(v)) - 2 for v in node.operands), _MIXES)
+    return _broadcasting(batch, node, node.operands)
+
+
+def _on_images(batch: _Batch, node: Node) -> int:
+    expect(batch.axis_of(node, node.x) == 0, _MIXES)
+    if node.kind == "TRANSPOSE_CONV":
+        batch.set_operand(node, "shape", batch.scaled(tuple(numbers(node.shape)), 0))
+    return 0
+
+
+def _on_last_axis(batch: _Batch, node: Node) -> int:
+    axis = batch.axis_of(node, node.x)
+    expect(axis < len(shape_of(node.x)) - 1, _MIXES)
+    return axis
+
+
+def _fully_connected(batch: _Batch, node: Node) -> int:
+    if node.keep_num_dims:
+        return _on_last_axis(batch, node)
+    axis = batch.axis_of(node, node.x)
+    expect(product(shape_of(node.x)[:axis]) == 1, _MIXES)
+    expect(shape_of(node.output)[0] % batch.old == 0, _MIXES)
+    return 0
+
+
+def _reshape(batch: _Batch, node: Node) -> int:
+    """The examples stay in blocks along the first axis that has as many elements before it."""
+    before, shape = product(shape_of(node.x)[: batch.axis_of(node, node.x)]), shape_of(node.output)
+    fitting = [
+        axis
+        for axis, size in enumerate(shape)
+        if product(shape[:axis]) == before and size % batch.old == 0
+    ]
+    expect(fitting, f"the shape {list(shape)} has no place for the batch")
+    sizes = [dim if isinstance(dim, int) else -1 for dim in batch.scaled(shape, fitting[0])]
+    expect(sizes.count(-1) <= 1, "")
+    reshape = Emitter().Reshape(node.x, [-1]).producer
+    node.op, node.options, node.options_table = reshape.op, reshape.options, reshape.options_table
+    batch.set_operand(node, "shape", sizes)
+    return fitting[0]
+
+
+def _transpose(batch: _Batch, node: Node) -> int:
+    return permutation(numbers(node.perm)).index(batch.axis_of(node, node.x))
+
+
+def _along_axes(batch: _Batch, node: Node) -> int:
+    """Reductions, splits and the like: they work along some axes, and may drop those."""
+    axis, rank = batch.axis_of(node, node.x), len(shape_of(node.x))
+    named = node.axes if "axes" in node.op.positions else node.axis
+    axes = {
+        normalize_axis(n, rank) for n in ([named] if isinstance(named, int) else numbers(named))
+    }
+    expect(axis not in axes, _MIXES)
+    return axis if node.output.rank == rank else axis - sum(other < axis for other in axes)
+
+
+def _joining(batch: _Batch, node: Node) -> int:
+    (axis, *others) = {batch.axes[value] for value in node.operands if value in batch.axes}
+    along = normalize_axis(node.axis, len(shape_of(node.output)))
+    expect(not others and (node.kind == "PACK" or along != axis), _MIXES)
+    for position, value in enumerate(node.operands):
+        if value not in batch.axes:
+            batch.repeat(node, position, axis)
+    return axis + (node.kind == "PACK" and along <= axis)
+
+
+def _whole_axis(batch: _Batch, node: Node) -> int:
+    """Pads, tiles and slices that leave the batch axis as it is."""
+    axis, shape = batch.axis_of(node, node.x), shape_of(node.output)
+    rank = len(shape_of(node.x))
+    expect(len(shape) == rank and shape[axis] == shape_of(node.x)[axis], _MIXES)
+    if node.kind == "SLICE":
+        sizes = numbers(node.size)
+        batch.set_operand(node, "begin", numbers(node.begin))
+        batch.set_operand(node, "size", [-1 if i == axis else n for i, n in enumerate(sizes)])
+    elif node.kind == "BROADCAST_TO":
+        batch.set_operand(node, "shape", batch.scaled(tuple(numbers(node.shape)), axis))
+    return axis
+
+
+def _strided_slice(batch: _Batch, node: Node) -> int:
+    axis, items = batch.axis_of(node, node.x), known_subscript(node)
+    place = [i for i, item in enumerate(items) if item is not None][axis]
+    part, size = items[place], shape_of(node.x)[axis]
+    expect(isinstance(part, slice) and isinstance(size, int), _MIXES)
+    assert isinstance(size, int)
+    expect(range(size)[part] == range(size), _MIXES)
+    items[place] = slice(None, None, 1)
+    arguments = strided_slice_arguments([slice(None) if i is None else i for i in items])
+    arguments["new_axis_mask"] = sum(1 << bit for bit, item in enumerate(items) if item is None)
+    for name in ("begin", "end", "strides"):
+        batch.set_operand(node, name, arguments.pop(name))
+    node.options = {**node.op.defaults, **arguments}
+    return sum(item is None or isinstance(item, slice) for item in items[:place])
+
+
+def _gather(batch: _Batch, node: Node) -> int:
+    along = normalize_axis(node.axis, len(shape_of(node.x)))
+    expect(not node.batch_dims, "its batch_dims are not followed")
+    if node.indices in batch.axes:
+        return along + batch.axis_of(node, node.indices)
+    axis = batch.axes[node.x]
+    expect(axis != along, _MIXES)
+    return axis if axis < along else axis + len(shape_of(node.indices)) - 1
+
+
+def _embedding_lookup(batch: _Batch, node: Node) -> int:
+    return batch.axis_of(node, node.operands[0])
+
+
+def _shape(batch: _Batch, node: Node) -> None:
+    """Each example goes on seeing the shape that it saw. Operators that need more are changed."""
+    expect(is_static(node.x.shape), "")
+    former = node.output
+    former.producer, former.declared = None, None
+    former.buffer = Value.constant(np.array(former.elements, former.dtype.numpy)).buffer
+    batch.rewriter.graph.remove(node)
+
+
+def _lstm(batch: _Batch, node: Node) -> int:
+    axis = batch.axis_of(node, node.x)
+    expect(axis == node.time_major, _MIXES)
+    for state in (value for value in node.operands if value.is_variable):
+        expect(len(state.uses) == 1 and state.rank == 2, "its state is fixed to the old batch")
+        state.shape, state.buffer = tuple(batch.scaled(shape_of(state), 0)), None
+        state.declared = declare(state)
+    return axis
+
+
+_Rule = Callable[[_Batch, Node], int | None]
+_KINDS: dict[_Rule, str] = {
+    _along_axes: "ARG_MAX ARG_MIN CUMSUM MEAN REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN "
+    "REDUCE_PROD REVERSE_V2 SPLIT SPLIT_V SUM UNPACK",
+    _batch_matmul: "BATCH_MATMUL",
+    _embedding_lookup: "EMBEDDING_LOOKUP",
+    _fully_connected: "FULLY_CONNECTED",
+    _gather: "GATHER",
+    _joining: "CONCATENATION PACK",
+    _lstm: LSTM,
+    _on_images: "AVERAGE_POOL_2D CONV_2D DEPTH_TO_SPACE DEPTHWISE_CONV_2D L2_POOL_2D MAX_POOL_2D "
+    "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR SPACE_TO_DEPTH TRANSPOSE_CONV",
+    _on_last_axis: "L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION LOG_SOFTMAX SOFTMAX TOPK_V2",
+    _reshape: "EXPAND_DIMS RESHAPE SQUEEZE",
+    _shape: "RANK SHAPE",
+    _strided_slice: "STRIDED_SLICE",
+    _transpose: "TRANSPOSE",
+    _whole_axis: "BROADCAST_TO MIRROR_PAD PAD PADV2 SLICE TILE",
+}
+_RULES = {kind: rule for rule, kinds in _KINDS.items() for kind in kinds.split()}
+
+
+def _rule_for(node: Node) -> _Rule:
+    rule = _elementwise if node.op.elementwise else _RULES.get(node.kind)
+    is_known = rule and not node.op.is_custom and (rule is _lstm or not node.pinned)
+    expect(is_known, "it is not known to keep the examples of a batch apart")
+    assert rule
+    return rule

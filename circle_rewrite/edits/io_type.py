@@ -1,0 +1,136 @@
+"""Stripping and adding QUANTIZE and DEQUANTIZE at the edges."""
+
+from circle_rewrite.edits.ports import Applied, all_outputs, entry_graphs, replace_port
+from circle_rewrite.errors import ModelError
+from circle_rewrite.ir import DType, Graph, Model, Node, Quantization, Value, same_quantization
+from circle_rewrite.ops import Emitter
+
+_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
+_QUANTIZED = (DType.INT8, DType.UINT8, DType.INT16)
+
+
+def set_io_type(model: Model, dtype: DType, applied: Applied) -> None:
+    """Indices, counts and text keep their types. Only real numbers are converted."""
+    obstacles, has_type = [], False
+    for graph in entry_graphs(model):
+        for side in ("inputs", "outputs"):
+            for port in graph.inputs if side == "inputs" else all_outputs(model, graph):
+                if not _holds_reals(port):
+                    continue
+                what = f"{side[:-1]} {port.name!r}"
+                if port.dtype is not dtype:
+                    core = _behind_input(port) if side == "inputs" else _behind_output(port)
+                    if dtype.is_integer and not core.quantization:
+                        core = port
+                    if obstacle := _obstacle(core, dtype):
+                        obstacles.append(f"{what} stays {port.dtype}: {obstacle}")
+                        continue
+                    convert = _convert_input if side == "inputs" else _convert_output
+                    port = convert(model, graph, port, core, dtype)
+                    applied.sources[port] = core
+                has_type = True
+                applied.notes.append(f"{what} is {_described(port)}")
+    if not has_type:
+        reason = obstacles[0] if obstacles else "none of them holds real numbers"
+        raise ModelError(f"no input or output can be {dtype}; {reason}")
+    applied.notes += obstacles
+
+
+def _holds_reals(value: Value) -> bool:
+    if quantization := value.quantization:
+        return quantization.per_tensor and quantization.scale > 0 and value.dtype in _QUANTIZED
+    return value.dtype is DType.FLOAT32
+
+
+def _is_conversion(node: Node | None) -> bool:
+    if not node or node.kind not in _CONVERSIONS or node.pinned:
+        return False
+    return _holds_reals(node.x) and _holds_reals(node.output)
+
+
+def _behind_input(port: Value) -> Value:
+    """What the input is converted to, if that is all that happens to it. Otherwise itself."""
+    users = port.users
+    if port.is_output or not users or not all(map(_is_conversion, users)):
+        return port
+    core = users[0].output
+    alike = all(
+        result.dtype is core.dtype
+        and same_quantization(result.quantization, core.quantization)
+        and not result.is_output
+        for result in (user.output for user in users)
+    )
+    return core if alike else port
+
+
+def _behind_output(port: Value) -> Value:
+    producer = port.producer
+    return producer.x if producer and _is_conversion(producer) else port
+
+
+def _obstacle(core: Value, dtype: DType) -> str | None:
+    if dtype.is_float:
+        return None
+    if not core.quantization:
+        return "the model computes it in floats, so it has no scale"
+    return f"{dtype} cannot hold its {core.dtype} numbers" if dtype.bits < core.dtype.bits else None
+
+
+def _like(core: Value, dtype: DType) -> Value:
+    """A tensor of this type that holds every number of `core` exactly."""
+    quantization = None
+    if core.quantization and dtype.is_integer:
+        zero = core.quantization.zero_point + 128 * (dtype is DType.UINT8)
+        zero -= 128 * (core.dtype is DType.UINT8)
+        quantization = Quantization.of(core.quantization.scale, 0 if dtype is DType.INT16 else zero)
+    value = Value("", dtype, core.shape, quantization)
+    value.declared = core.declared if core.shape is None else None
+    return value
+
+
+def _conversion(source: Value, result: Value) -> list[Node]:
+    b = Emitter()
+    if source.quantization and source.dtype.bits != result.dtype.bits:
+        source = b.Dequantize(source)  # Not every runtime requantizes between 8 and 16 bits.
+    if result.quantization:
+        b.Quantize(source, dtype=result.dtype, quantization=result.quantization)
+    elif not b.nodes:
+        b.Reshape(source, b.Shape(source))
+    b.nodes[-1].outputs.clear()
+    b.nodes[-1].add_output(result)
+    return b.nodes
+
+
+def _convert_input(model: Model, graph: Graph, port: Value, core: Value, dtype: DType) -> Value:
+    if core is not port:
+        for user in port.users:
+            graph.replace_uses(user.output, core)
+            graph.remove(user)
+        core.producer, core.shape, core.declared = None, port.shape, port.declared
+    if core.dtype is dtype:
+        new, nodes = core, []
+    else:
+        new = _like(core, dtype)
+        new.declared, nodes = port.declared, _conversion(new, core)
+    replace_port(model, graph, "inputs", port, new, nodes)
+    return new
+
+
+def _convert_output(model: Model, graph: Graph, port: Value, core: Value, dtype: DType) -> Value:
+    if core.dtype is dtype and core.producer and not core.is_output:
+        new, nodes = core, []
+    else:
+        new = _like(core, dtype)
+        nodes = _conversion(core, new)
+    new.declared = port.declared
+    replace_port(model, graph, "outputs", port, new, nodes)
+    graph.remove_dead([port.producer])
+    return new
+
+
+def _described(port: Value) -> str:
+    if not (quantization := port.quantization):
+        return str(port.dtype)
+    return (
+        f"{port.dtype} with scale {quantization.scale:.9g} and zero point {quantization.zero_point}"
+    )

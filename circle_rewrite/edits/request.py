@@ -1,0 +1,84 @@
+"""The edits that a user can ask for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from circle_rewrite.errors import UsageError
+from circle_rewrite.spelling import unknown
+
+IO_TYPES = ("int8", "uint8", "int16", "float32")
+_MAX_SIZE = 2**31 - 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Edits:
+    """Names and shapes are those of the model as it is given, before any of the edits."""
+
+    signature: str | None = None
+    """The one signature to keep."""
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    add_outputs: Sequence[str] = ()
+    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """-1 is a size that is chosen at run time."""
+    batch: int | None = None
+    io_type: str | None = None
+    channels_last: bool = False
+    rename: Mapping[str, str] = field(default_factory=dict)
+    strip: bool = False
+
+    def __post_init__(self) -> None:
+        """The values may come from a configuration file, so their types are checked too."""
+        for option in ("inputs", "outputs", "add_outputs"):
+            names = getattr(self, option)
+            _expect(
+                isinstance(names, list | tuple) and _are_names(names), option, "a list of names"
+            )
+        _expect(self.signature is None or isinstance(self.signature, str), "signature", "a key")
+        _expect(self.batch is None or _is_size(self.batch), "batch", f"from 1 to {_MAX_SIZE}")
+        _expect(
+            isinstance(self.input_shapes, Mapping)
+            and all(map(_is_shape, self.input_shapes.values())),
+            "input_shapes",
+            f"names with sizes from 1 to {_MAX_SIZE}, or -1",
+        )
+        _expect(
+            isinstance(self.rename, Mapping) and _are_names([*self.rename, *self.rename.values()]),
+            "rename",
+            "old names with new ones, none of them empty",
+        )
+        if self.io_type not in (None, *IO_TYPES):
+            raise UsageError(unknown("io_type", str(self.io_type), IO_TYPES))
+
+    @property
+    def changes_tensors(self) -> bool:
+        """Whether an app has to pass or expect other tensors, not only other names."""
+        return self.signature is not None or any(
+            (self.cuts, self.input_shapes, self.batch, self.io_type, self.channels_last)
+        )
+
+    @property
+    def changes_interface(self) -> bool:
+        return self.changes_tensors or bool(self.rename)
+
+    @property
+    def cuts(self) -> bool:
+        return bool(self.inputs or self.outputs or self.add_outputs)
+
+
+def _expect(holds: bool, option: str, what: str) -> None:
+    if not holds:
+        raise UsageError(f"{option} has to be {what}")
+
+
+def _are_names(names: Sequence[Any]) -> bool:
+    return all(isinstance(name, str) and name for name in names)
+
+
+def _is_size(size: Any) -> bool:
+    return type(size) is int and 0 < size <= _MAX_SIZE
+
+
+def _is_shape(sizes: Any) -> bool:
+    return isinstance(sizes, list | tuple) and all(size == -1 or _is_size(size) for size in sizes)

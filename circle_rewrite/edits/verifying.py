@@ -1,0 +1,249 @@
+"""Verification across an edit.
+
+The original's own operators give the answers. It runs on its own inputs, and exposes the tensors
+that the edited model starts and ends at. The edited model is fed the former, converted with NumPy
+as an app would, and has to reproduce the latter.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from circle_rewrite.edits.apply import apply_edits
+from circle_rewrite.edits.channels import TO_NCHW, TO_NHWC
+from circle_rewrite.edits.cutting import set_ends
+from circle_rewrite.edits.liveness import prune
+from circle_rewrite.edits.ports import Applied
+from circle_rewrite.edits.request import Edits
+from circle_rewrite.errors import UsageError
+from circle_rewrite.formats import StrPath, load
+from circle_rewrite.ir import Array, Graph, Model, Value
+from circle_rewrite.ops import declare
+from circle_rewrite.verification import Verification
+from circle_rewrite.verification.inputs import Entry, entries
+from circle_rewrite.verification.interface import interface_differences
+from circle_rewrite.verification.runners import Outcome, Runner, Tensors
+from circle_rewrite.verification.subject import Subject
+from circle_rewrite.verification.verifier import Verifier
+from circle_rewrite.verification.worker import Series
+
+_Run = Callable[[Any, Sequence[Series], bool, Sequence[str]], list[Outcome]]
+
+
+def verify_edited(
+    source: StrPath,
+    candidate: StrPath,
+    edits: Edits,
+    tolerance: float | None = None,
+    runner: Runner | None = None,
+    samples: Sequence[Series] = (),
+) -> Verification:
+    """Check that `candidate` is `source` with these edits. `samples` are inputs for `source`."""
+    runner = runner or Runner()
+    if not edits.changes_interface:
+        subjects = Subject.of(source, runner), Subject.of(candidate, runner)
+        return Verifier(*subjects, tolerance, samples=samples).verify()
+    expected = load(source)
+    numbers = {graph: number for number, graph in enumerate(expected.graphs)}
+    applied = apply_edits(expected, edits)
+    if problem := next(interface_differences(expected, load(candidate)), None):
+        return Verification("failed", f"the interface is not the one asked for: {problem}")
+    graphs = {signature.key: signature.graph for signature in expected.signatures}
+    verdicts = []
+    for entry in entries(expected):
+        graph = expected.main if entry.signature is None else graphs[entry.signature]
+        bridge = _Bridge(source, graph, numbers[graph], entry, edits, applied, runner)
+        verdicts.append(bridge.verify(Subject.of(candidate, runner), tolerance, samples))
+    worst = max(verdicts, key=lambda v: (v.failed, not v.passed, v.error or 0))
+    return replace(worst, message=f"{worst.message}; compared across the edit")
+
+
+@dataclass(frozen=True)
+class _Adapted(Runner):
+    adapt: _Run | None = None
+
+    def run(
+        self,
+        model: str | bytes,
+        series: Sequence[Series],
+        delegate: bool = False,
+        inner: Sequence[str] = (),
+    ) -> list[Outcome]:
+        assert self.adapt
+        return self.adapt(model, series, delegate, inner)
+
+
+@dataclass
+class _Bridge:
+    """One way into the edited model. `graph` is its edited graph, and `number` the original's."""
+
+    source: StrPath
+    graph: Graph
+    number: int
+    entry: Entry
+    edits: Edits
+    applied: Applied
+    runner: Runner
+
+    def verify(
+        self, candidate: Subject, tolerance: float | None, samples: Sequence[Series]
+    ) -> Verification:
+        original = self._original(list(self.entry.outputs.values()))
+        feeder = self._original(list(self.entry.inputs.values()))
+
+        def run_candidate(
+            content: Any, series: Sequence[Series], delegate: bool, inner: Sequence[str]
+        ) -> list[Outcome]:
+            fed = self._feed(feeder, series, delegate)
+            if isinstance(fed, str):
+                return [fed] * len(series)
+            return [
+                outcome if isinstance(outcome, str) else [self._back(c, original) for c in outcome]
+                for outcome in self.runner.run(content, fed, delegate, inner)
+            ]
+
+        # Seen through the adapter, the candidate has the interface of the original.
+        disguised, shown = candidate.model, original.model.main
+        disguised.main.inputs, disguised.main.outputs = shown.inputs, shown.outputs
+        disguised.signatures = []
+        adapted = replace(candidate, runner=_Adapted(adapt=run_candidate))
+        own = self._by_position(samples) if samples else []
+        return Verifier(original, adapted, tolerance, samples=own).verify()
+
+    def _exposing(self, ports: list[Value]) -> Model:
+        """The original, with the sources of these ports as its outputs."""
+        model, fed = load(self.source), self.applied.fed[self.graph]
+        graph = model.graphs[self.number]
+        model.set_graphs([graph, *(other for other in model.graphs if other is not graph)])
+        twins = {value.position: value for value in graph.values()}
+        starts = [twins[value.position] for value in fed]
+        is_resized = bool(self.edits.batch or self.edits.input_shapes)
+        # The operators before a cut are run too, unless they cannot be.
+        inputs = starts if is_resized or _follows_custom_operator(starts) else graph.inputs
+        set_ends(model, inputs, [twins[self.applied.source(port).position] for port in ports])
+        model.signatures = []
+        prune(model, graph, keep_state=inputs is not starts)
+        for start, value in zip(starts, fed, strict=True) if is_resized else ():
+            start.shape, start.declared = value.shape, value.declared or declare(value)
+        return model
+
+    def _original(self, ports: list[Value]) -> Subject:
+        subject = Subject.of(self._exposing(ports), self.runner)
+        if self.graph not in self.applied.former_batch:
+            return subject
+        fed, sources = self.applied.fed[self.graph], map(self.applied.source, ports)
+        axes = [[self.applied.batch_axes.get(v) for v in side] for side in (fed, sources)]
+        former = self.applied.former_batch[self.graph]
+        in_parts = _InParts(self.runner, former, self.edits.batch or former, *axes)
+        return replace(subject, runner=_Adapted(adapt=in_parts.run))
+
+    def _feed(
+        self, feeder: Subject, series: Sequence[Series], delegate: bool
+    ) -> list[Series] | str:
+        """The edited model's inputs, from the original's."""
+        graph = feeder.model.main
+        if all(value.is_input for value in graph.outputs):
+            places = [graph.inputs.index(value) for value in graph.outputs]
+            outcomes: list[Outcome] = [
+                [{i: call[place] for i, place in enumerate(places)} for call in each.calls]
+                for each in series
+            ]
+        else:
+            outcomes = feeder.run(series, delegate)
+        fed = []
+        for outcome in outcomes:
+            if isinstance(outcome, str):
+                return outcome
+            calls = [
+                {
+                    key: self._mapped(call[i], port, graph.outputs[i], port, TO_NHWC)
+                    for i, (key, port) in enumerate(self.entry.inputs.items())
+                }
+                for call in outcome
+            ]
+            fed.append(Series(self.entry.signature, calls))
+        return fed
+
+    def _back(self, call: Tensors, original: Subject) -> Tensors:
+        sources = original.model.main.outputs
+        return call | {
+            i: self._mapped(call[key], port, port, sources[i], TO_NCHW)
+            for i, (key, port) in enumerate(self.entry.outputs.items())
+        }
+
+    def _mapped(
+        self, array: Array, port: Value, given: Value, wanted: Value, perm: Sequence[int]
+    ) -> Array:
+        if port in self.applied.transposed and array.ndim == len(perm):
+            array = np.ascontiguousarray(array.transpose(perm))
+        if given.dtype is wanted.dtype:
+            return array
+        reals = given.quantization.dequantize(array) if given.quantization else array
+        return wanted.quantization.quantize(reals, wanted.dtype) if wanted.quantization else reals
+
+    def _by_position(self, samples: Sequence[Series]) -> list[Series]:
+        ways = {entry.signature: entry for entry in entries(load(self.source))}
+        inputs, found = self._exposing([]).main.inputs, []
+        for signature, calls in (s for s in samples if s.signature == self.entry.signature):
+            keys = {value.position: key for key, value in ways[signature].inputs.items()}
+            order = [keys.get(value.position) for value in inputs]
+            if None in order:
+                raise UsageError("the samples do not hold the tensors that the model is cut at")
+            found.append(Series(None, [dict(enumerate(map(c.get, order))) for c in calls]))
+        return found
+
+
+def _follows_custom_operator(values: Sequence[Value]) -> bool:
+    seen, pending = set(), [value.producer for value in values]
+    while pending:
+        if (node := pending.pop()) and node not in seen:
+            seen.add(node)
+            pending += [value.producer for value in node.operands]
+    return any(node.op.is_custom for node in seen)
+
+
+@dataclass
+class _InParts:
+    """Runs a batch of `new` on a model for batches of `old`, each part with its own state."""
+
+    runner: Runner
+    old: int
+    new: int
+    input_axes: list[int | None]
+    output_axes: list[int | None]
+
+    def run(
+        self, content: Any, series: Sequence[Series], delegate: bool, inner: Sequence[str]
+    ) -> list[Outcome]:
+        starts = range(0, self.new, self.old)
+        parts = [
+            Series(None, [self._part(call, start) for call in each.calls])
+            for each in series
+            for start in starts
+        ]
+        outcomes = iter(self.runner.run(content, parts, delegate, inner))
+        joined: list[Outcome] = []
+        for _ in series:
+            own: list[Any] = [next(outcomes) for _ in starts]
+            failure = next((outcome for outcome in own if isinstance(outcome, str)), None)
+            joined.append(failure or [self._joined(calls) for calls in zip(*own, strict=True)])
+        return joined
+
+    def _part(self, call: Tensors, start: int) -> Tensors:
+        rows = range(start, start + self.old)
+        return {
+            i: array if self.input_axes[i] is None else array.take(rows, 0, mode="wrap")
+            for i, array in call.items()
+        }
+
+    def _joined(self, calls: Sequence[Tensors]) -> Tensors:
+        joined = dict(calls[0])
+        for i, axis in enumerate(self.output_axes):
+            if axis is not None:
+                count = joined[i].shape[axis] // self.old * self.new
+                joined[i] = np.concatenate([call[i] for call in calls], axis).take(
+                    range(count), axis
+                )
+        return joined

@@ -1,0 +1,25 @@
+import pytest
+
+from circle_rewrite import load, optimize, save
+from circle_rewrite.edits import Edits, apply_edits, finish_edits, verify_edited
+from circle_rewrite.ir import Model
+from tests.support.interpreter import ForkRunner
+
+
+@pytest.fixture
+def edit(tmp_path):
+    """Edits a model or file, verifies that, and gives the result as read back, and the notes."""
+
+    def edited(source, passes=(), **request):
+        if isinstance(source, Model):
+            save(source, source := tmp_path / f"source.{source.format}")
+        model, edits = load(source), Edits(**request)
+        notes = apply_edits(model, edits).notes
+        optimize(model, passes=passes)
+        finish_edits(model, edits)
+        save(model, result := tmp_path / f"edited.{model.format}")
+        verification = verify_edited(source, result, edits, runner=ForkRunner())
+        assert verification.passed, verification
+        return load(result), notes
+
+    return edited

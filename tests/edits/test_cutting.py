@@ -1,0 +1,167 @@
+import numpy as np
+import pytest
+
+from circle_rewrite import ModelError, UsageError, load
+from circle_rewrite.edits import Edits, apply_edits
+from circle_rewrite.ir import DType, Model, Signature, Value
+from circle_rewrite.ops import builtin_op
+from tests.support import GraphBuilder, copy, custom, kinds, run, signed
+
+
+def named(value, name):
+    value.name = name
+    return value
+
+
+def interface(model):
+    (signature,) = model.signatures
+    sides = [[value.name for value in side] for side in (model.main.inputs, model.main.outputs)]
+    assert sides == [
+        [v.name for v in side.values()] for side in (signature.inputs, signature.outputs)
+    ]
+    return sides
+
+
+def chain():
+    g = GraphBuilder()
+    a, b = g.input([None, 4], name="a"), g.input([None, 4], name="b")
+    left, right = g.Split(1, named(g.Tanh(a), "t;1,x"), num_splits=2)
+    total = named(g.Add(named(left, "left"), named(right, "right")), "total")
+    return g.model(named(g.Neg(total), "y"), named(g.Abs(b), "z"))
+
+
+@pytest.mark.parametrize(
+    ("request_", "inputs", "outputs", "operators"),
+    [
+        ({"outputs": ["t;1,x"]}, ["a"], ["t;1,x"], 1),
+        ({"outputs": ["z", "y"], "inputs": ["b", "a"]}, ["b", "a"], ["z", "y"], 5),
+        ({"inputs": ["total", "b"]}, ["total", "b"], ["y", "z"], 2),
+        ({"inputs": ["a", "left"], "outputs": ["total"]}, ["a", "left"], ["total"], 3),
+        ({"add_outputs": ["right", "y"]}, ["a", "b"], ["y", "z", "right"], 5),
+        ({"inputs": ["total"], "outputs": ["y"], "batch": 3}, ["total"], ["y"], 1),
+    ],
+)
+def test_cuts(edit, request_, inputs, outputs, operators):
+    model, _ = edit(chain(), **request_)
+    assert (interface(model), len(model.main)) == ([inputs, outputs], operators)
+
+
+def test_a_dropped_input_is_reported(edit):
+    assert edit(chain(), outputs=["y"])[1] == ["no output needs the input 'b', dropped"]
+
+
+@pytest.mark.parametrize(
+    ("request_", "message"),
+    [
+        ({"outputs": ["totl"]}, "unknown tensor 'totl'; did you mean 'total'"),
+        ({"inputs": ["total"]}, "also depend on 'b'"),
+        ({"outputs": ["y", "y"]}, "'y' is listed twice"),
+        ({"outputs": "y"}, "a list of names"),
+        ({"signature": "serving"}, "did you mean 'serving_default'"),
+    ],
+)
+def test_wrong_requests(edit, request_, message):
+    with pytest.raises(UsageError, match=message):
+        edit(chain(), **request_)
+
+
+def test_a_shared_name_is_told_apart_by_index(edit):
+    g = GraphBuilder()
+    original = g.model(g.Neg(named(g.Abs(named(g.Tanh(g.input([3])), "t")), "t")))
+    with pytest.raises(UsageError, match="choose one of '#1', '#2'"):
+        edit(original, outputs=["t"])
+    assert kinds(edit(original, outputs=["#1"])[0]) == ["TANH"]
+
+
+@pytest.mark.parametrize(
+    ("request_", "left"), [({"outputs": ["t"]}, "TANH"), ({"inputs": ["c"]}, "NEG")]
+)
+def test_a_custom_operator_is_cut_off(edit, request_, left):
+    g = GraphBuilder()
+    y = g.Neg(named(custom(g, "Decoder", named(g.Tanh(g.input([3])), "t")), "c"))
+    assert kinds(edit(g.model(y), **request_)[0]) == [left]
+
+
+def test_state_stays_only_where_it_is_read(edit):
+    def handle(g, name):
+        value = Value("", DType.RESOURCE, ())
+        g.opaque(builtin_op("VAR_HANDLE"), results=[value], shared_name=name)
+        return value
+
+    init, g = GraphBuilder("init"), GraphBuilder()
+    for name in "pq":
+        init.opaque(
+            builtin_op("ASSIGN_VARIABLE"), handle(init, name), init.constant(signed(3)), results=[]
+        )
+    initializer = init.graph()
+    g.opaque(builtin_op("CALL_ONCE"), results=[], init_subgraph=initializer)
+    y = named(g.Tanh(g.input([3])), "stateless")
+    for name in "pq":
+        state = Value("", DType.FLOAT32, (3,))
+        g.opaque(builtin_op("READ_VARIABLE"), handle(g, name), results=[state])
+        y = named(g.Add(y, state), name)
+        g.opaque(builtin_op("ASSIGN_VARIABLE"), handle(g, name), y, results=[])
+    original = g.model(y, subgraphs=[initializer])
+    model, _ = edit(original, outputs=["p"])
+    assert [node.kind for node in model.main].count("ASSIGN_VARIABLE") == 1
+    assert kinds(edit(original, outputs=["stateless"])[0]) == ["TANH"]
+
+
+def two_signatures():
+    signatures = []
+    for key, spelling in (("encode", "Tanh"), ("decode", "Neg")):
+        g = GraphBuilder(key)
+        graph = g.graph(g.Abs(named(getattr(g, spelling)(g.input([1, 3])), f"{key}/inner")))
+        signatures.append(Signature(key, graph, {"x": graph.inputs[0]}, {"y": graph.outputs[0]}))
+    return Model([signature.graph for signature in signatures], signatures=signatures)
+
+
+def test_one_signature_is_kept(edit):
+    model, _ = edit(two_signatures(), signature="decode", add_outputs=["decode/inner"])
+    (signature,) = model.signatures
+    assert kinds(model) == ["NEG", "ABS"]
+    assert (list(signature.inputs), list(signature.outputs)) == (["x"], ["y", "decode/inner"])
+
+
+def test_every_signature_takes_the_batch(edit):
+    model, _ = edit(two_signatures(), batch=2)
+    assert [signature.outputs["y"].shape for signature in model.signatures] == [(2, 3)] * 2
+
+
+def test_a_tensor_of_another_signature_says_which(edit):
+    with pytest.raises(UsageError, match="belongs to signature 'decode'"):
+        edit(two_signatures(), outputs=["decode/inner"])
+
+
+def test_metadata_of_the_former_interface_is_pointed_out(edit):
+    original = chain()
+    original.set_metadata("TFLITE_METADATA", b"described")
+    assert "TFLITE_METADATA" in edit(original, outputs=["z", "y"])[1][0]
+    assert not edit(original, outputs=["y", "z"])[1]
+
+
+def test_a_sealed_model_refuses():
+    g = GraphBuilder()
+    model = copy(g.model(custom(g, "edgetpu-custom-op", g.input([3]))))
+    with pytest.raises(ModelError, match="cannot be edited, because it is compiled"):
+        apply_edits(model, Edits(strip=True))
+
+
+def test_resnet8_chains_at_every_boundary(corpus):
+    path = corpus("mlperf_resnet8")
+    nodes = list(load(path).main)
+    boundaries = []
+    for position, node in enumerate(nodes[:-1], start=1):
+        later = nodes[position:]
+        crossing = {
+            v for n in later for v in n.operands if not v.is_constant and v.producer not in later
+        }
+        boundaries += [node.name] * (len(crossing) == 1)
+    assert len(boundaries) == 7
+    x = 100 * signed(2, 32, 32, 3)
+    for name in boundaries:
+        head, tail = load(path), load(path)
+        apply_edits(head, Edits(outputs=[name]))
+        apply_edits(tail, Edits(inputs=[name]))
+        assert len(head.main) + len(tail.main) == len(nodes)
+        np.testing.assert_array_equal(run(tail, *run(head, x)), run(load(path), x))
