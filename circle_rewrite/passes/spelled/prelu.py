@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from circle_rewrite.ir import Activation, Array, DType, Node, Value
+from circle_rewrite.ir import Activation, Array, Node, Value
+from circle_rewrite.passes.spelled.spellings import negated, require_float
 from circle_rewrite.rewrite import (
     Builder,
     Const,
+    Number,
     Pass,
     Phase,
     Var,
@@ -21,13 +23,19 @@ fuse_prelu = Pass(
     "fuse_prelu", "relu(x) plus a multiple of x's negative part becomes PRELU.", Phase.RECOGNIZE
 )
 
+_PRELU_RANKS = range(1, 5)
+
 x, c, factor = Var("x"), Const("c"), Const("factor")
 
-_relu_of_minus_x = Relu(-x | x * -1) | Mul(x, -1, activation=Activation.RELU)
+_relu_of_minus_x = (
+    Relu(negated(x))
+    | Mul(x, Number(-1, tolerance=1e-7), activation=Activation.RELU)
+    | Sub(0, x, activation=Activation.RELU)
+)
 # Each alternative is `times` * min(x, 0).
 _negative_part = (
     _relu_of_minus_x.giving(times=-1)
-    | (-_relu_of_minus_x).giving(times=1)
+    | negated(_relu_of_minus_x).giving(times=1)
     | Minimum(x, 0).giving(times=1)
     | (x - Abs(x)).giving(times=2)
     | (Abs(x) - x).giving(times=-2)
@@ -37,11 +45,14 @@ _positive_part = Relu(x) | Maximum(x, 0)
 PRELU_PATTERN = (Add | Sub)(_positive_part, _scaled).node("combine")
 
 
-def prelu_slope(x: Value, combine: Node, times: int, c: Array, factor: Array | None) -> Array:
-    """The slope that a match of PRELU_PATTERN stands for, in the shape that delegates take."""
-    slope = np.asarray(
-        c * (1 if factor is None else factor) * (-times if combine.kind == "SUB" else times)
-    )
+def prelu_slope(combine: Node, times: int, c: Array, factor: Array | None) -> Array:
+    """The slope that a match of PRELU_PATTERN stands for."""
+    sign = -1 if combine.kind == "SUB" else 1
+    return np.asarray(c * (1 if factor is None else factor) * (sign * times))
+
+
+def portable_slope(x: Value, slope: Array) -> Array:
+    """The slope in the shape that delegates take."""
     require(broadcasts_to(slope, x), "the slope would enlarge the input")
     require(known_shape(x), "the input is a scalar")
     slope, channels = without_leading_ones(slope), known_shape(x)[-1]
@@ -55,5 +66,8 @@ def spelled_out_prelu(
     b: Builder, x: Value, combine: Node, times: int, c: Array, factor: Array | None
 ) -> Value:
     """relu(x) ± c * n → prelu(x), where n is relu(-x), -relu(-x), min(x, 0) or ±(x - |x|)"""
-    require(x.dtype is DType.FLOAT32, f"it is {x.dtype}")
-    return b.PRelu(x, prelu_slope(x, combine, times, c, factor))
+    require_float(x)
+    slope = prelu_slope(combine, times, c, factor)
+    if slope.size == 1 and x.rank not in _PRELU_RANKS:
+        return b.LeakyRelu(x, alpha=slope.item())
+    return b.PRelu(x, portable_slope(x, slope))

@@ -1,0 +1,105 @@
+"""The attributes of TensorFlow operators that a file holds as custom operators.
+
+A plain custom operator has them in a FlexBuffer map. A Flex operator has a FlexBuffer vector of
+its name and a NodeDef, which is a protocol buffer.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+from flatbuffers import flexbuffers
+
+from circle_rewrite.ir import Node
+
+_MOST_BYTES = 1 << 16
+_MOST_ELEMENTS = 64
+
+_VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
+_NODE_ATTRIBUTE, _KEY, _VALUE = 5, 1, 2
+_LIST, _TEXT, _INTEGER, _FLOAT, _BOOL, _TYPE = range(1, 7)
+
+
+def tensorflow_attributes(node: Node) -> dict[str, Any] | None:
+    """Numbers, truth values, text and lists of integers by name, with None for anything else.
+
+    The whole is None if the options are damaged or in another format.
+    """
+    if not node.custom_options or not node.custom_options.size:
+        return {}
+    if node.custom_options.size > _MOST_BYTES:
+        return None
+    try:
+        root = flexbuffers.GetRoot(bytes(node.custom_options))
+        if node.kind.startswith("Flex"):
+            return _node_attributes(bytes(root.AsVector[1].AsStringBytes))
+        entries = root.AsMap
+        return {key.AsKey: _flexible(entries.Values[i]) for i, key in _few(entries.Keys)}
+    except (ValueError, LookupError, TypeError, OverflowError, struct.error):
+        return None
+
+
+def _few(vector: Any) -> Iterator[tuple[int, Any]]:
+    if len(vector) > _MOST_ELEMENTS:
+        raise ValueError("too many elements")
+    return ((index, vector[index]) for index in range(len(vector)))
+
+
+def _flexible(item: Any) -> Any:
+    if item.IsTypedVector or (item.IsVector and not item.IsMap):
+        vector = item.AsTypedVector if item.IsTypedVector else item.AsVector
+        return [each.AsInt for _, each in _few(vector)]
+    return item.Value if item.IsNumeric or item.IsBool or item.IsString else None
+
+
+def _node_attributes(node_def: bytes) -> dict[str, Any]:
+    entries = (dict(_fields(data)) for field, data in _fields(node_def) if field == _NODE_ATTRIBUTE)
+    return {entry[_KEY].decode(): _attribute(entry.get(_VALUE, b"")) for entry in entries}
+
+
+def _attribute(message: bytes) -> Any:
+    for field, data in _fields(message):
+        if field == _LIST:
+            return [n for kind, run in _fields(data) if kind == _INTEGER for n in _integers(run)]
+        if field == _TEXT:
+            return data.decode(errors="replace")
+        if field == _FLOAT:
+            return struct.unpack("<f", data)[0]
+        if field in (_INTEGER, _BOOL, _TYPE):
+            (number,) = _integers(data)
+            return bool(number) if field == _BOOL else number
+    return None
+
+
+def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
+    """The number and the undecoded bytes of each field."""
+    end = 0
+    while end < len(message):
+        tag, start = _varint(message, end)
+        if tag & 7 == _VARINT:
+            _, end = _varint(message, start)
+        elif tag & 7 == _SIZED:
+            size, start = _varint(message, start)
+            end = start + size
+        else:
+            end = start + {_FIXED32: 4, _FIXED64: 8}[tag & 7]
+        if end > len(message):
+            raise ValueError("a field is cut off")
+        yield tag >> 3, message[start:end]
+
+
+def _integers(packed: bytes) -> Iterator[int]:
+    position = 0
+    while position < len(packed):
+        number, position = _varint(packed, position)
+        yield number - (number >> 63 << 64)
+
+
+def _varint(data: bytes, start: int) -> tuple[int, int]:
+    """The number and where it ends."""
+    number = 0
+    for count, byte in enumerate(data[start : start + 10]):
+        number |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return number & (2**64 - 1), start + count + 1
+    raise ValueError("a number does not end")

@@ -1,0 +1,1 @@
+"""Flex and custom operators that have a builtin equal."""

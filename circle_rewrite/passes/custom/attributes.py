@@ -1,0 +1,40 @@
+"""A custom operator's attributes, once it is clear that they are all understood."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from circle_rewrite.formats.custom_options import tensorflow_attributes
+from circle_rewrite.ir import Node
+from circle_rewrite.rewrite import Custom, Operator, refuse, require
+
+_SAID_BY_THE_TENSORS = frozenset({
+    "DstT", "Index", "N", "SrcT", "T", "Targmax", "Taxis", "Tdim", "Tidx", "Tindices", "Tlen",
+    "Tmultiples", "Tpaddings", "Tparams", "Tperm", "Tshape", "index_type", "num", "num_split",
+    "out_type", "output_type",
+})  # fmt: skip
+_HINTS = frozenset({"grad_a", "grad_b", "grad_x", "grad_y", "validate_indices"})
+
+
+def tensorflow(*names: str) -> Operator:
+    """TensorFlow's operators of these names, as Flex or as plain custom operators."""
+    return Custom(*names, *("Flex" + name for name in names))
+
+
+def attributes(node: Node, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes that `defaults` names. Refuses the rewrite if others could matter.
+
+    That also keeps rules away from somebody's own operator that happens to have the same name.
+    """
+    found = tensorflow_attributes(node)
+    if found is None:
+        refuse("its options cannot be read")
+    for name, value in found.items():
+        if name in defaults:
+            kinds = (bool, int) if isinstance(defaults[name], int) else type(defaults[name])
+            require(isinstance(value, kinds), f"its attribute {name!r} is of the wrong type")
+            fits = not isinstance(value, int) or -(2**31) <= value < 2**31
+            require(fits, f"its attribute {name!r} is too large")
+        else:
+            is_idle = name in _SAID_BY_THE_TENSORS or name in _HINTS or name.startswith("_")
+            require(is_idle, f"it has the unknown attribute {name!r}")
+    return {name: found.get(name, default) for name, default in defaults.items()}

@@ -1,0 +1,115 @@
+"""TensorFlow operators, and the builtin operators that compute the same."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from circle_rewrite.ir import DType, Node, Op, Value
+from circle_rewrite.ops import op_by_spelling
+from circle_rewrite.ops.registry import ANY_DATA, FLOAT, INTEGERS
+from circle_rewrite.ops.shapes import numbers
+from circle_rewrite.rewrite import Builder, known_shape, require
+
+# Builtin arithmetic takes narrower integers for quantized numbers, and TensorFlow does not.
+_PLAIN = FLOAT | INTEGERS | {DType.BOOL}
+
+
+@dataclass(frozen=True)
+class Equal:
+    """By default the builtin takes the same operands, and options named like the attributes."""
+
+    spelling: str
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """The attributes that matter, as they are when a file leaves them out."""
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    """Attributes that the builtin has no option for, and what they must be."""
+    types: frozenset[DType] | None = None
+    build: Callable[..., Any] | None = None
+    """`build(b, node, **options)`, where the operands differ."""
+
+    @property
+    def op(self) -> Op:
+        return op_by_spelling(self.spelling)
+
+    def takes(self, dtype: DType) -> bool:
+        return dtype in (self.types or (ANY_DATA if self.op.moves_data else _PLAIN))
+
+
+def _reciprocal(b: Builder, node: Node) -> Value:
+    require(len(node.inputs) == 1, "it does not have one operand")
+    return b.Div(1, *node.inputs)
+
+
+def _concatenation(b: Builder, node: Node) -> Value:
+    *values, axis = node.operands
+    require(values and len(axes := numbers(axis)) == 1, "it does not have one axis")
+    return b.Concatenation(*values, axis=axes[0])
+
+
+def _gather(b: Builder, node: Node, batch_dims: int) -> Value:
+    require(len(node.operands) == 3, "it does not have three operands")
+    x, indices, axis = node.operands
+    require(indices.dtype in INTEGERS, f"its indices are {indices.dtype}")
+    require(len(axes := numbers(axis)) == 1, "it does not have one axis")
+    return b.Gather(x, indices, axis=axes[0], batch_dims=batch_dims)
+
+
+def _matmul(b: Builder, node: Node, transpose_a: bool, transpose_b: bool) -> Value:
+    require([v.rank for v in node.operands] == [2, 2], "it does not multiply two matrices")
+    x, y = node.operands
+    if transpose_a or not y.is_constant or (weights := y.array) is None:
+        return b.BatchMatMul(x, y, adj_x=transpose_a, adj_y=transpose_b)
+    # FULLY_CONNECTED would make rows of any length fit.
+    require(known_shape(x)[1] == weights.shape[bool(transpose_b)], "its sizes may not agree")
+    if not transpose_b and len(y.uses) > 1:
+        return b.BatchMatMul(x, y)
+    return b.FullyConnected(x, y if transpose_b else weights.T, None)
+
+
+def _same(names: str, **traits: Any) -> dict[str, Equal]:
+    return {name: Equal(name, **traits) for name in names.split()}
+
+
+def _reduction(spelling: str, types: frozenset[DType] | None = None) -> Equal:
+    return Equal(spelling, {"keep_dims": False}, types=types)
+
+
+_MASKS = [f"{kind}_mask" for kind in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")]
+_BATCH_MATMUL = Equal("BatchMatMul", {"adj_x": False, "adj_y": False})
+
+EQUALS: dict[str, Equal] = {
+    **_same("Add Sub Mul Div FloorDiv FloorMod Pow Atan2 Maximum Minimum SquaredDifference"),
+    **_same("Abs Neg Sign Square Sqrt Rsqrt Exp Log Sin Cos Floor Ceil Round ZerosLike"),
+    **_same("Relu Relu6 Elu Tanh Softmax LogSoftmax"),
+    **_same("Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot"),
+    **_same("Equal NotEqual", fixed={"incompatible_shape_error": True}),
+    **_same("Select SelectV2", types=FLOAT | {DType.INT32, DType.BOOL}),
+    **_same("Reshape ExpandDims Transpose Slice Tile Pad ReverseV2 BroadcastTo Split SplitV"),
+    "AddV2": Equal("Add"),
+    "BiasAdd": Equal("Add", fixed={"data_format": "NHWC"}),
+    "Reciprocal": Equal("Div", types=FLOAT, build=_reciprocal),
+    "Sigmoid": Equal("Logistic"),
+    "LeakyRelu": Equal("LeakyRelu", {"alpha": 0.2}),
+    "Gelu": Equal("Gelu", {"approximate": False}),
+    "Cast": Equal("Cast", fixed={"Truncate": False}),
+    "Shape": Equal("Shape", types=ANY_DATA | {DType.STRING}),
+    "Sum": _reduction("Sum"),
+    "Mean": _reduction("Mean", FLOAT),
+    "Prod": _reduction("ReduceProd"),
+    "Max": _reduction("ReduceMax"),
+    "Min": _reduction("ReduceMin"),
+    "Any": _reduction("ReduceAny"),
+    "All": _reduction("ReduceAll"),
+    "ArgMax": Equal("ArgMax"),
+    "ArgMin": Equal("ArgMin"),
+    "Cumsum": Equal("Cumsum", {"exclusive": False, "reverse": False}, types=FLOAT | INTEGERS),
+    "StridedSlice": Equal("StridedSlice", dict.fromkeys(_MASKS, 0)),
+    "Pack": Equal("Pack", {"axis": 0}),
+    "ConcatV2": Equal("Concatenation", types=_PLAIN, build=_concatenation),
+    "GatherV2": Equal("Gather", {"batch_dims": 0}, fixed={"bad_indices_policy": ""}, build=_gather),
+    "BatchMatMul": _BATCH_MATMUL,
+    "BatchMatMulV2": _BATCH_MATMUL,
+    "MatMul": Equal(
+        "BatchMatMul", {"transpose_a": False, "transpose_b": False}, types=FLOAT, build=_matmul
+    ),
+}

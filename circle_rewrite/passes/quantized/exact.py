@@ -1,0 +1,69 @@
+"""Conversions that provably change no number."""
+
+import math
+
+import numpy as np
+
+from circle_rewrite.ir import DType, Value
+from circle_rewrite.passes.quantized.steps import one_scale, quantized_like, stored_alike
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Var, require
+from circle_rewrite.rewrite.operators import Dequantize, Quantize
+
+remove_lossless_quantize = Pass(
+    "remove_lossless_quantize", "QUANTIZE and DEQUANTIZE go where they provably round nothing."
+)
+
+x = Var("x")
+
+
+def _is_same_grid(a: Value, b: Value) -> bool:
+    """Whether both hold the same real numbers, as int8 and uint8 do with zero points 128 apart."""
+    grids = [
+        (q.scale, value.dtype.bits, q.zero_point - np.iinfo(value.dtype.numpy).min)
+        for value in (a, b)
+        for q in [one_scale(value)]
+    ]
+    return grids[0] == grids[1]
+
+
+def _is_finer_grid(fine: Value, coarse: Value) -> bool:
+    """Whether `fine` holds every real number that `coarse` does, by a shift of the bits."""
+    source, target = one_scale(coarse), one_scale(fine)
+    ratio = source.scale / target.scale
+    have, room = np.iinfo(coarse.dtype.numpy), np.iinfo(fine.dtype.numpy)
+    ends = [(end - source.zero_point) * ratio + target.zero_point for end in (have.min, have.max)]
+    return ratio >= 1 and math.frexp(ratio)[0] == 0.5 and room.min <= ends[0] < ends[1] <= room.max
+
+
+@remove_lossless_quantize.rule(Quantize(x), quantized=ANY_SCALE)
+def quantize_to_the_same(b: Builder, x: Value) -> Value:
+    """quantize(x) → x, if type, scale and zero point stay"""
+    one_scale(x)
+    require(stored_alike(x, b.result), "it changes the type, the scale or the zero point")
+    return x
+
+
+@remove_lossless_quantize.rule(Quantize(Dequantize(x).kept()), quantized=ANY_SCALE)
+def quantize_back(b: Builder, x: Value) -> Value:
+    """quantize(dequantize(x)) → x or quantize(x), if both types hold the same real numbers"""
+    require(_is_same_grid(x, b.result), "it rounds to another scale or zero point")
+    return quantized_like(b, x, b.result)
+
+
+@remove_lossless_quantize.rule(
+    (Quantize | Dequantize)(Quantize(x).kept().named("between")), quantized=ANY_SCALE
+)
+def skip_lossless_step(b: Builder, x: Value, between: Value) -> Value:
+    """quantize(quantize(x)) → x and dequantize(quantize(x)) → dequantize(x), if the inner step
+    loses nothing; a change between int8 and uint8 joins the step before it"""
+    result = b.result
+    if x.dtype is DType.FLOAT32:
+        require(
+            result.quantization and _is_same_grid(between, result), "the inner step rounds the data"
+        )
+        require(len(between.uses) == 1 and not between.is_output, f"{between.name!r} is needed")
+    else:
+        require(_is_finer_grid(between, x), "the inner step rounds or clips the data")
+        is_exact = result.dtype is DType.FLOAT32 or _is_same_grid(x, result)
+        require(is_exact, "the kernels for other types may round differently")
+    return quantized_like(b, x, result)

@@ -1,0 +1,45 @@
+"""A quantized, spelled-out PReLU, which rounds four or five times where PRELU does once."""
+
+import numpy as np
+
+from circle_rewrite.ir import Array, DType, Node, Quantization, Value
+from circle_rewrite.ops import real_constant
+from circle_rewrite.passes.quantized.steps import one_scale
+from circle_rewrite.passes.spelled.prelu import PRELU_PATTERN, portable_slope, prelu_slope
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, refuse, require
+
+fuse_quantized_prelu = Pass(
+    "fuse_quantized_prelu",
+    "A quantized, spelled-out PReLU becomes PRELU or LEAKY_RELU, and is rounded only once.",
+    Phase.RECOGNIZE,
+    default=False,
+    tolerance=0.1,
+)
+
+
+@fuse_quantized_prelu.rule(PRELU_PATTERN, quantized=ANY_SCALE)
+def quantized_prelu(b: Builder, x: Value, combine: Node, times: int) -> Value:
+    """relu(x) ± c * n → leaky_relu(x) for one slope, or prelu(x) for several, as in fuse_prelu"""
+    for value in (x, b.result):
+        is_symmetric = not one_scale(value).zero_point
+        require(value.dtype is not DType.INT16 or is_symmetric, "its zero point is not 0")
+    factor = b.match.bindings.get("factor")
+    slope = prelu_slope(combine, times, _real(b.value("c")), factor and _real(factor))
+    require(slope.size and np.isfinite(slope).all(), "the slope is not finite")
+    if (slope == slope.flat[0]).all():
+        return b.LeakyRelu(x, alpha=float(slope.flat[0]))
+    slope = portable_slope(x, slope)
+    quantization = _covering(slope, x.dtype)
+    return b.PRelu(x, b.constant(quantization.quantize(slope, x.dtype), x.dtype, quantization))
+
+
+def _real(value: Value) -> Array:
+    if (numbers := real_constant(value)) is None:
+        refuse(f"the constant {value.name!r} cannot be read")
+    return numbers
+
+
+def _covering(numbers: Array, dtype: DType) -> Quantization:
+    low, high, limits = min(numbers.min(), 0), max(numbers.max(), 0), np.iinfo(dtype.numpy)
+    scale = float(high - low) / (limits.max - limits.min)
+    return Quantization.of(scale, round(limits.min - low / scale))

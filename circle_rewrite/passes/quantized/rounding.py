@@ -1,0 +1,62 @@
+"""Passes that drop a rounding step, and with it any clipping that the step did."""
+
+from circle_rewrite.ir import Value
+from circle_rewrite.passes.quantized.steps import quantized_like
+from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Custom, Pass, Var, require
+from circle_rewrite.rewrite.operators import Dequantize, FakeQuant, Quantize
+
+_A_FEW_STEPS = 0.05
+"""Of an 8-bit output: a changed step mid-way grows a little in the layers behind it."""
+
+
+def _dropping(name: str, summary: str) -> Pass:
+    return Pass(name, summary, default=False, tolerance=_A_FEW_STEPS)
+
+
+remove_redundant_quantize = _dropping(
+    "remove_redundant_quantize", "A chain of QUANTIZE operators becomes the last one."
+)
+remove_quantdequant = _dropping("remove_quantdequant", "QUANTIZE followed by DEQUANTIZE goes.")
+remove_qdq_for_mpo = _dropping(
+    "remove_qdq_for_mpo", "Of two QUANTIZE/DEQUANTIZE pairs in a row, the first goes."
+)
+remove_fakequant = _dropping("remove_fakequant", "FAKE_QUANT goes.")
+
+x = Var("x")
+
+
+@remove_redundant_quantize.rule(
+    Quantize((Quantize | Dequantize)(x).kept() | x), quantized=ANY_SCALE
+)
+def quantize_once(b: Builder, x: Value) -> Value:
+    """quantize(quantize(x)) or quantize(dequantize(x)) → quantize(x), or x if that is no change"""
+    once = quantized_like(b, x, b.result)
+    require(once is x or x is not b.root.x, "it is a single step")
+    return once
+
+
+@remove_quantdequant.rule(Dequantize(Quantize(x).kept()), quantized=ANY_SCALE)
+def stay_real(b: Builder, x: Value) -> Value:
+    """dequantize(quantize(x)) → x, or dequantize(x) if x is quantized"""
+    return quantized_like(b, x, b.result)
+
+
+@remove_qdq_for_mpo.rule(
+    Dequantize(Quantize(Dequantize(Quantize(x).kept()).kept()).named("last")), quantized=ANY_SCALE
+)
+def keep_last_pair(b: Builder, x: Value, last: Value) -> Value:
+    """dequantize(quantize(dequantize(quantize(x)))) → dequantize(quantize(x)), at the last scale"""
+    return b.Dequantize(quantized_like(b, x, last))
+
+
+_TENSORFLOW_NAMES = [
+    f"{prefix}FakeQuantWithMinMax{suffix}"
+    for prefix in ("", "Flex")
+    for suffix in ("Args", "Vars", "VarsPerChannel")
+]
+
+
+@remove_fakequant.rule(FakeQuant(x, options=ANY) | Custom(*_TENSORFLOW_NAMES)(x, ...))
+def skip_fake_quant(b: Builder, x: Value) -> Value:
+    """fake_quant(x) → x"""
+    return x

@@ -1,0 +1,109 @@
+"""MINIMUM and MAXIMUM with constants as RELU, RELU6, RELU_N1_TO_1 or RELU_0_TO_1."""
+
+import math
+
+import numpy as np
+
+from circle_rewrite.ir import Activation, DType, Node, Value
+from circle_rewrite.ops import builtin_op
+from circle_rewrite.ops.elementwise import CLAMPS
+from circle_rewrite.passes.spelled.spellings import require_float, scalar
+from circle_rewrite.rewrite import (
+    SAME_SCALE,
+    Builder,
+    Pass,
+    Pattern,
+    Phase,
+    Var,
+    Weights,
+    refuse,
+    require,
+)
+from circle_rewrite.rewrite.operators import Maximum, Minimum, Relu, Relu0To1, Relu6, ReluN1To1
+
+transform_min_max_to_relu6 = Pass(
+    "transform_min_max_to_relu6",
+    "MINIMUM and MAXIMUM become RELU6, or another clamp that has their bounds.",
+    Phase.RECOGNIZE,
+)
+transform_min_relu_to_relu6 = Pass(
+    "transform_min_relu_to_relu6",
+    "MINIMUM and RELU become RELU6, or another clamp that has their bounds.",
+    Phase.RECOGNIZE,
+)
+transform_max_to_relu = Pass(
+    "transform_max_to_relu", "A single MAXIMUM or MINIMUM becomes a clamp.", Phase.RECOGNIZE
+)
+
+Bounds = tuple[float, float]
+_UNBOUNDED = (-math.inf, math.inf)
+_APPLY_ACTIVATION = ("ADD", "SUB", "MUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+_FUSED = {each.value: CLAMPS[each.name] for each in Activation if each.name in CLAMPS}
+
+x = Var("x")
+
+
+def _bound(operand: Pattern, label: str) -> Pattern:
+    return (Minimum | Maximum)(operand, Weights(label + "_limit")).node(label)
+
+
+def _clamp(operand: Pattern, label: str) -> Pattern:
+    return (Relu | Relu6 | ReluN1To1 | Relu0To1)(operand).node(label)
+
+
+@transform_min_max_to_relu6.rule(_bound(_bound(x, "inner"), "outer"), quantized=SAME_SCALE)
+@transform_min_relu_to_relu6.rule(
+    _bound(_clamp(x, "inner"), "outer") | _clamp(_bound(x, "inner"), "outer"), quantized=SAME_SCALE
+)
+def two_bounds(
+    b: Builder,
+    x: Value,
+    inner: Node,
+    outer: Node,
+    inner_limit: Value | None,
+    outer_limit: Value | None,
+) -> Value:
+    """min(max(x, 0), 6) or min(relu(x), 6), in either order → relu6(x); likewise -1..1 and 0..1"""
+    return _clamped(b, x, _both(_bounds(inner, inner_limit), _bounds(outer, outer_limit)))
+
+
+@transform_max_to_relu.rule(_bound(x, "outer"), quantized=SAME_SCALE)
+def one_bound(b: Builder, x: Value, outer: Node, outer_limit: Value) -> Value:
+    """max(x, 0) → relu(x), min(x, 6) → relu6(x) behind a fused RELU, and max(x, -∞) → x"""
+    known = _UNBOUNDED
+    if x.producer and x.producer.kind in _APPLY_ACTIVATION and x.dtype is DType.FLOAT32:
+        known = _FUSED.get(x.producer.activation, _UNBOUNDED)
+    bounds = _both(known, _bounds(outer, outer_limit))
+    return x if bounds == _UNBOUNDED else _clamped(b, x, bounds)
+
+
+def _bounds(node: Node, limit: Value | None) -> Bounds:
+    if limit is None:
+        return CLAMPS[node.kind]
+    if (number := scalar(limit)) is None:
+        refuse(f"{limit.name!r} is not one real number")
+    return (number, math.inf) if node.kind == "MAXIMUM" else (-math.inf, number)
+
+
+def _both(first: Bounds, second: Bounds) -> Bounds:
+    low, high = max(first[0], second[0]), min(first[1], second[1])
+    require(low < high, "the bounds leave only one value")
+    return low, high
+
+
+def _clamped(b: Builder, x: Value, bounds: Bounds) -> Value:
+    for name, candidate in CLAMPS.items():
+        if _as_stored(x, candidate) == _as_stored(x, bounds):
+            return b.emit(builtin_op(name), x)
+    return refuse(f"no operator clamps to {bounds[0]:g}..{bounds[1]:g}")
+
+
+def _as_stored(x: Value, bounds: Bounds) -> list[float]:
+    """Quantized, two bounds do the same if they round to the same integer."""
+    if not (quantization := x.quantization):
+        require_float(x)
+        return list(bounds)
+    is_plain = quantization.per_tensor and 1e-8 < quantization.scale < math.inf
+    require(is_plain and x.dtype.is_integer, f"{x.name!r} does not have one scale")
+    require(x.dtype.bits == 8 or not quantization.zero_point, "its zero point is not 0")
+    return quantization.quantize(np.clip(bounds, -1e20, 1e20), x.dtype).tolist()

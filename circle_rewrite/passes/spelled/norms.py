@@ -1,0 +1,142 @@
+"""Layer, instance, group and RMS norm in their shortest form.
+
+    d = x - mean(x)                          (RMS norm starts from d)
+    y = d * rsqrt(mean(d²) + epsilon)
+
+A scale and a shift follow as operators of their own, where a linear operator can take them in.
+"""
+
+from circle_rewrite.ir import Activation, Node, Value
+from circle_rewrite.passes.spelled.spellings import (
+    long_axes,
+    negated,
+    reduced,
+    require_float,
+    require_lined_up,
+    reshaped,
+    scalar,
+    squared,
+)
+from circle_rewrite.rewrite import (
+    Builder,
+    Pass,
+    Pattern,
+    Phase,
+    Var,
+    Weights,
+    broadcasts_to,
+    require,
+)
+from circle_rewrite.rewrite.operators import (
+    Add,
+    Div,
+    Mean,
+    Mul,
+    Rsqrt,
+    Sqrt,
+    SquaredDifference,
+    Sub,
+)
+
+shorten_norms = Pass(
+    "shorten_norms", "Layer, instance and RMS norms take their shortest form.", Phase.RECOGNIZE
+)
+
+x, epsilon, gamma, beta = Var("x"), Weights("epsilon"), Var("gamma"), Var("beta")
+activation = Var("activation")
+
+
+def _padded_variance(squares: Pattern) -> Pattern:
+    return reshaped(reshaped(reduced(Mean, squares, "variance")) + epsilon)
+
+
+def _divided(d: Pattern, variance: Pattern) -> Pattern:
+    return Mul(d, reshaped(Rsqrt(variance)).named("scale"), activation=activation) | Div(
+        d, reshaped(Sqrt(variance)).named("scale"), activation=activation
+    )
+
+
+def _centered_norm() -> Pattern:
+    mean = reduced(Mean, x, "mean")
+    first, second = (reshaped(mean).named(label) for label in ("first_mean", "second_mean"))
+    variance = _padded_variance(SquaredDifference(x, first) | squared(x - first))
+    inverse = Rsqrt(variance)
+    scale = reshaped(inverse).named("scale")
+
+    # PyTorch distributes the scale, on statistics that have lost their axes.
+    moved = reshaped(inverse) * reshaped(mean)
+    distributed = Add(
+        x * scale, reshaped(negated(moved)).named("second_mean"), activation=activation
+    ) | Sub(x * scale, reshaped(moved).named("second_mean"), activation=activation)
+
+    # TensorFlow does too, with gamma and beta mixed in.
+    scaled = scale * gamma
+    gain = (scaled | scale).named("gain")
+    mixed = (
+        Add(x * gain, negated(second * gain) | beta - second * gain, activation=activation)
+        | Sub(x * gain, second * gain, activation=activation)
+        | Mul(x - second, scaled.named("gain"), activation=activation)
+    )
+    return _divided(x - second, variance) | distributed | mixed
+
+
+@shorten_norms.rule(_centered_norm())
+def centered_norm(
+    b: Builder,
+    x: Value,
+    mean: Node,
+    variance: Node,
+    epsilon: Value,
+    gamma: Value | None,
+    beta: Value | None,
+    gain: Value | None,
+    activation: Activation,
+) -> Value:
+    """x * s + (beta - mean(x) * s), with s = gamma * rsqrt(var(x) + ε), and its relatives →
+    d * rsqrt(mean(d²) + ε) * gamma + beta, with d = x - mean(x)"""
+    require_float(x)
+    require(variance.x.shape == x.shape, "the squares do not have the shape of the input")
+    require(long_axes(mean) == long_axes(variance), "mean and variance are over different axes")
+    require_lined_up(mean, *map(b.value, ("first_mean", "second_mean", "scale")))
+
+    d = b.Sub(x, _mean(b, x, mean))
+    inverse = _inverse_deviation(b, b.Square(d), mean, epsilon)
+    if gamma and broadcasts_to(gamma, inverse):
+        inverse, gamma = b.Mul(inverse, gamma), None
+    y = b.Mul(d, inverse)
+    y = b.Mul(y, gamma) if gamma else y
+    y = b.Add(y, beta) if beta else y
+
+    old, new = b.match.nodes, b.nodes
+    passes_before, passes_after = (
+        sum(node.output.shape in (x.shape, y.shape) for node in nodes) for nodes in (old, new)
+    )
+    require(passes_after <= passes_before, "the shorter form would go over the data once more")
+    repeats_work = any(node.kind == "SQUARED_DIFFERENCE" for node in old)
+    frees_gamma = gamma and gain
+    require(len(new) < len(old) or repeats_work or frees_gamma, "it is in its shortest form")
+    return b.like(new[-1], activation=activation)
+
+
+@shorten_norms.rule(_divided(x, _padded_variance(squared(x).named("squares"))))
+def rms_norm(
+    b: Builder, x: Value, squares: Value, variance: Node, epsilon: Value, activation: Activation
+) -> Value:
+    """x * rsqrt(mean(x²) + ε) with reshapes in between → the same without them"""
+    require_float(x)
+    require(squares.shape == x.shape, "the exponent enlarges the input")
+    require_lined_up(variance, b.value("scale"))
+    y = b.Mul(x, _inverse_deviation(b, squares, variance, epsilon), activation=activation)
+    require(len(b.nodes) + 1 < len(b.match.nodes), "it is in its shortest form")
+    return y
+
+
+def _mean(b: Builder, x: Value, like: Node) -> Value:
+    return b.Mean(x, long_axes(like) or like.axes, keep_dims=True)
+
+
+def _inverse_deviation(b: Builder, squares: Value, like: Node, epsilon: Value) -> Value:
+    require(scalar(epsilon) is not None, "its epsilon is not one number")
+    # One that is stored with more axes has the shape of the old statistics.
+    small = epsilon if epsilon.shape in ((), (1,)) else scalar(epsilon)
+    return b.Rsqrt(b.Add(_mean(b, squares, like), small))

@@ -1,0 +1,93 @@
+"""Roots, squares and the logistic function."""
+
+from circle_rewrite.ir import Activation, Array, Value
+from circle_rewrite.passes.spelled.spellings import negated, require_float, scalar, squared
+from circle_rewrite.rewrite import Builder, Const, Pass, Phase, Var, Weights, refuse, require
+from circle_rewrite.rewrite.operators import Div, Exp, Pow, Sqrt, Tanh
+
+fuse_rsqrt = Pass("fuse_rsqrt", "A constant over SQRT becomes RSQRT.", Phase.RECOGNIZE)
+transform_sqrt_div_to_rsqrt_mul = Pass(
+    "transform_sqrt_div_to_rsqrt_mul", "x / sqrt(y) becomes x * rsqrt(y).", Phase.RECOGNIZE
+)
+simplify_powers = Pass(
+    "simplify_powers",
+    "POW becomes a cheaper operator, and a square undoes a root.",
+    Phase.RECOGNIZE,
+)
+fuse_squared_difference = Pass(
+    "fuse_squared_difference", "(x - y)² becomes SQUARED_DIFFERENCE.", Phase.RECOGNIZE
+)
+fuse_logistic = Pass("fuse_logistic", "1 / (1 + exp(-x)) becomes LOGISTIC.", Phase.RECOGNIZE)
+
+_NEVER_NEGATIVE = ("SQUARE", "SQUARED_DIFFERENCE", "ABS", "EXP", "RELU", "RELU6", "LOGISTIC")
+_KEEP_THE_SIGN = ("ADD", "MUL", "SUM", "MEAN", "RESHAPE", "TRANSPOSE")
+
+x, y, c, activation = Var("x"), Var("y"), Const("c"), Var("activation")
+
+
+def _times(b: Builder, factor: Value | None, value: Value, activation: int = 0) -> Value:
+    is_one = factor is None or (scalar(factor) == 1 and value.shape == b.result.shape)
+    return value if is_one and not activation else b.Mul(factor, value, activation=activation)
+
+
+@fuse_rsqrt.rule(Div(Weights("x"), Sqrt(y), activation=activation))
+@transform_sqrt_div_to_rsqrt_mul.rule(Div(x, Sqrt(y), activation=activation))
+def divide_by_root(b: Builder, x: Value, y: Value, activation: Activation) -> Value:
+    """x / sqrt(y) → x * rsqrt(y), and 1 / sqrt(y) → rsqrt(y)"""
+    return _times(b, x, b.Rsqrt(y), activation)
+
+
+@simplify_powers.rule(Pow(x, Weights("y")))
+def constant_power(b: Builder, x: Value, y: Value) -> Value:
+    """x¹ → x, x² → square(x), x^½ → sqrt(x), x^-½ → rsqrt(x), x⁻¹ → 1 / x"""
+    require_float(x)
+    match scalar(y):
+        case 1:
+            return x
+        case 2:
+            return b.Square(x)
+        case 0.5:
+            return b.Sqrt(x)
+        case -0.5:
+            return b.Rsqrt(x)
+        case -1:
+            return b.Div(1, x)
+        case _:
+            refuse("no operator has that exponent")
+
+
+@simplify_powers.rule(squared(Sqrt(x).kept()))
+def square_of_root(b: Builder, x: Value) -> Value:
+    """sqrt(x)² → x, if x is never negative"""
+    require(_is_never_negative(x), f"{x.name!r} could be negative")
+    return x
+
+
+def _is_never_negative(value: Value, depth: int = 4) -> bool:
+    if (number := scalar(value)) is not None:
+        return number >= 0
+    if not (node := value.producer) or node.op.is_custom or not depth:
+        return False
+    if node.kind in _NEVER_NEGATIVE or (node.kind == "MUL" and node.x is node.y):
+        return True
+    return node.kind in _KEEP_THE_SIGN and all(_is_never_negative(v, depth - 1) for v in node.data)
+
+
+@fuse_squared_difference.rule(squared(x - y) | squared(x + c))
+def square_of_difference(b: Builder, x: Value, y: Value | None, c: Array) -> Value:
+    """(x - y)² → squared_difference(x, y), and (x + c)² → squared_difference(x, -c)"""
+    require_float(x)
+    return b.SquaredDifference(x, y or -c)
+
+
+_exp, _tanh = Exp(x), Tanh(x * 0.5)
+
+
+@fuse_logistic.rule(
+    y / (1 + Exp(negated(x) | x * c)) | _exp / (1 + _exp) | _tanh * 0.5 + 0.5 | (_tanh + 1) * 0.5
+)
+def spelled_out_logistic(b: Builder, x: Value, y: Value | None, c: Array | None) -> Value:
+    """y / (1 + exp(-x)) → y * logistic(x); exp(x) / (1 + exp(x)) and (1 + tanh(x/2)) / 2 →
+    logistic(x)"""
+    require_float(x)
+    return _times(b, y, b.Logistic(x if c is None else b.Mul(x, -c)))
