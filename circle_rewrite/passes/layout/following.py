@@ -1,0 +1,120 @@
+"""What an operator has to do for one of its tensors to have another layout."""
+
+from collections.abc import Iterator
+from itertools import permutations
+
+from circle_rewrite.ir import Node, Perm, Shape, product
+from circle_rewrite.ops import NotInferable, ShapeError, stored_constant
+from circle_rewrite.passes.layout.absorbing import (
+    adjoint_plan,
+    convolution_plan,
+    fully_connected_plan,
+)
+from circle_rewrite.passes.layout.index_map import IndexMap
+from circle_rewrite.passes.layout.plan import Plan, raised, result_slots, tensor_shapes
+from circle_rewrite.passes.layout.regrouping import regrouped
+
+_PORTABLE_RANK = 4
+_MAX_SEARCHED_RANK = 5
+_ABSORBING = {
+    "BATCH_MATMUL": adjoint_plan,
+    "CONV_2D": convolution_plan,
+    "FULLY_CONNECTED": fully_connected_plan,
+}
+
+
+def follow(node: Node, slot: int, wanted: IndexMap, transposing: bool = False) -> Plan | None:
+    """A plan that gives the tensor at `slot` the wanted element order, and its shape if it can.
+
+    A map that only moves axes of size 1 is both a transpose and a reshape, and the two mean
+    different things for the node's other tensors. `transposing` says which to prefer.
+    """
+    if node.has_effects or not (node.op.permute or node.kind in _ABSORBING):
+        return None
+    try:
+        for plan in _plans(node, slot, wanted, transposing):
+            if plan and _is_portable(plan):
+                layouts = _as_broadcast(node, plan.layouts) if node.op.elementwise else plan.layouts
+                changed = {s: layout for s, layout in layouts.items() if not layout.is_identity}
+                if changed:
+                    return Plan(changed, plan.changes)
+    except (NotInferable, ShapeError):
+        pass  # An axis or a size is only known at run time.
+    return None
+
+
+def _plans(node: Node, slot: int, wanted: IndexMap, transposing: bool) -> Iterator[Plan | None]:
+    if node.kind in _ABSORBING:
+        yield _ABSORBING[node.kind](node, slot, wanted)
+    shapes = tensor_shapes(node) if node.op.permute else None
+    if not shapes or slot not in shapes or all(map(stored_constant, node.data)):
+        return
+    perm = wanted.permutation()
+    is_transpose = perm is not None and IndexMap.transposing(wanted.source, perm) == wanted
+    if not wanted.order and not (transposing and is_transpose):
+        yield regrouped(node, shapes, slot, wanted.target)
+    if node.op.elementwise and wanted.order and not is_transpose:
+        yield _uniform(node, shapes, wanted)
+    if perm is not None and (wanted.order or is_transpose):
+        yield _transposed(node, shapes, slot, perm)
+
+
+def _uniform(node: Node, shapes: dict[int, Shape], wanted: IndexMap) -> Plan | None:
+    """Where nothing but single numbers is broadcast, any layout will do."""
+    layouts = {}
+    for slot, shape in shapes.items():
+        if product(shape) == 1:
+            layouts[slot] = IndexMap(shape, raised((), len(wanted.target)))
+        elif shape == wanted.source:
+            layouts[slot] = wanted
+        else:
+            return None
+    return Plan(layouts, {})
+
+
+def _transposed(node: Node, shapes: dict[int, Shape], slot: int, perm: Perm) -> Plan | None:
+    assert node.op.permute
+    results = result_slots(node)
+    rank = max(len(shape) for s, shape in shapes.items() if s not in results)
+    if slot not in results or len(perm) == rank:
+        extra = rank - len(perm)
+        candidates = [(*range(extra), *(axis + extra for axis in perm))]
+    else:
+        candidates = list(permutations(range(rank))) if 0 < rank <= _MAX_SEARCHED_RANK else []
+    for candidate in candidates:
+        found = node.op.permute(node, candidate)
+        if found and (slot not in results or found.result == perm):
+            layouts = {
+                s: IndexMap.transposing(shape, found.result)
+                if s in results
+                else IndexMap.transposing(raised(shape, rank), candidate)._replace(source=shape)
+                for s, shape in shapes.items()
+            }
+            return Plan(layouts, found.changes)
+    return None
+
+
+def _is_portable(plan: Plan) -> bool:
+    """Many kernels stop at rank 4, and some take no scalars."""
+    limit = max(_PORTABLE_RANK, *(len(layout.source) for layout in plan.layouts.values()))
+    return all(
+        layout.is_identity or 0 < len(layout.target) <= limit for layout in plan.layouts.values()
+    )
+
+
+def _as_broadcast(node: Node, layouts: dict[int, IndexMap]) -> dict[int, IndexMap]:
+    """Only one operand needs the full rank. The others can do without leading axes of size 1."""
+    operands = range(len(node.inputs))
+    computed = [slot for slot in operands if not stored_constant(node.inputs[slot])]
+    widest = max(computed, key=lambda slot: len(layouts[slot].source))
+    layouts = dict(layouts)
+    for slot in operands if not node.op.variadic else ():
+        source, target, order = layouts[slot]
+        if slot == widest or (node.kind == "PRELU" and slot == 0):
+            continue
+        if not order and raised(source, len(target)) == target:
+            layouts[slot] = IndexMap(source, source)
+        elif slot not in computed:
+            first = next((axis for axis, size in enumerate(target) if size != 1), -1)
+            layouts[slot] = IndexMap(source, target[first:], order)
+    return layouts

@@ -1,0 +1,159 @@
+"""Reshapes and transposes as index maps, and back: the cheapest operators for a map."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from circle_rewrite.ir import Node, Perm, Quantization, Shape, Value, product, same_quantization
+from circle_rewrite.ops import Emitter, stored_constant
+from circle_rewrite.ops.shapes import inverse
+from circle_rewrite.passes.layout.index_map import IndexMap, permuted
+from circle_rewrite.rewrite import permutation, refuse, require
+from circle_rewrite.rewrite.refusal import Refusal
+
+MOVES = frozenset({"EXPAND_DIMS", "RESHAPE", "SQUEEZE", "TRANSPOSE"})
+_MAX_NEW_RANK = 5
+"""A transpose of higher rank needs a recent runtime."""
+_OPERATOR_OVERHEAD = 4096
+"""Copying this many elements takes about as long as starting an operator."""
+
+
+class Cost(NamedTuple):
+    transposed: int = 0
+    operators: int = 0
+    copied: int = 0
+    """Elements that reshapes pass on. A runtime may have to copy them."""
+
+    @staticmethod
+    def of(nodes: Iterable[Node]) -> Cost:
+        transposed = operators = copied = 0
+        for node in nodes:
+            operators += 1
+            if mapping := index_map_of(node):
+                transposed += mapping.elements if mapping.order else 0
+                copied += 0 if mapping.order else mapping.elements
+        return Cost(transposed, operators, copied)
+
+    def by_elements(self) -> int:
+        """One number, in which transposed elements count before all else."""
+        return (self.transposed << 64) + self.operators * _OPERATOR_OVERHEAD + self.copied
+
+    def by_operators(self) -> int:
+        return (self.operators << 64) + self.transposed
+
+    def improves_on(self, other: Cost) -> bool:
+        return self.operators <= other.operators and self.by_elements() < other.by_elements()
+
+
+class Step(NamedTuple):
+    """A TRANSPOSE, or a RESHAPE if there is no `perm`."""
+
+    shape: Shape
+    perm: Perm | None = None
+
+
+def index_map_of(node: Node | None) -> IndexMap | None:
+    """What the node does, if that is provably no more than to rearrange its operand."""
+    if node is None or node.kind not in MOVES or node.pinned:
+        return None
+    x, result = node.x, node.output
+    if x.shape is None or result.shape is None or 0 in x.shape or x.dtype is not result.dtype:
+        return None
+    if node.kind != "TRANSPOSE":
+        mapping = IndexMap(x.shape, result.shape)
+        if product(x.shape) != product(result.shape):
+            return None
+    elif (perm := node.perm.array) is not None:
+        mapping = IndexMap.transposing(x.shape, permutation(perm))
+    else:
+        return None
+    try:
+        carried = quantization_after(x.quantization, mapping)
+    except Refusal:
+        return None
+    return mapping if same_quantization(carried, result.quantization) else None
+
+
+@lru_cache(maxsize=4096)
+def route(mapping: IndexMap) -> tuple[Step, ...] | None:
+    """The fewest operators for a map, at the lowest rank. None if its sizes are too dynamic."""
+    source, target, order = mapping
+    if mapping.is_identity:
+        return ()
+    last = Step(target)
+    if not order and _is_writable(last):
+        return (last,)
+    routes: list[tuple[Step, ...]] = []
+    if (perm := mapping.permutation()) is not None:
+        if permuted(source, perm) == target:
+            return (Step(target, perm),)
+        routes.append((Step(permuted(source, perm), perm), last))
+    if (back := mapping.inverse.permutation()) is not None:
+        routes.append((Step(permuted(target, back)), Step(target, inverse(back))))
+    routes.append((Step(order.factors), Step(order.inverse.factors, order.perm), last))
+    return min(
+        (steps for steps in routes if all(map(_is_writable, steps))),
+        key=lambda steps: (len(steps), sum(len(step.perm or ()) for step in steps)),
+        default=None,
+    )
+
+
+def _is_writable(step: Step) -> bool:
+    if step.perm is not None:
+        return len(step.perm) <= _MAX_NEW_RANK
+    return sum(not isinstance(dim, int) for dim in step.shape) <= 1
+
+
+def cost_of(mapping: IndexMap | None) -> Cost | None:
+    if mapping is None or (steps := route(mapping)) is None:
+        return None
+    elements, transposes = mapping.elements, bool(mapping.order)
+    return Cost(elements * transposes, len(steps), elements * (len(steps) - transposes))
+
+
+def moved(b: Emitter, x: Value, mapping: IndexMap | None) -> Value:
+    """Emit the operators that rearrange `x`."""
+    if mapping is None or (steps := route(mapping)) is None:
+        refuse(f"no single transpose with constant shapes rearranges {x.name!r} so")
+    source = mapping.source
+    for shape, perm in steps:
+        if perm is None:
+            quantization = quantization_after(x.quantization, IndexMap(source, shape))
+            sizes = [dim if isinstance(dim, int) else -1 for dim in shape]
+            x = b.Reshape(x, sizes, quantization=quantization)
+        else:
+            quantization = quantization_after(x.quantization, IndexMap.transposing(source, perm))
+            x = b.Transpose(x, perm, quantization=quantization)
+        require(x.shape == shape, "a size that is only known at run time would be lost")
+        source = shape
+    return x
+
+
+def moved_constant(b: Emitter, value: Value, mapping: IndexMap) -> Value:
+    """A rearranged constant, stored as the original is. A mere reshape shares its bytes."""
+    stored = stored_constant(value)
+    if not stored or stored.sparsity or stored.extras.get("compression_type"):
+        refuse(f"the constant {value.name!r} is sparse or compressed")
+    quantization = quantization_after(stored.quantization, mapping)
+    if not mapping.order:
+        result = Value("", stored.dtype, mapping.target, quantization, stored.buffer)
+    elif stored.dtype.bits >= 8 and (array := stored.array) is not None:
+        result = Value.constant(mapping.apply(array), quantization)
+    else:
+        refuse(f"the elements of the constant {value.name!r} cannot be reordered")
+    return b.like(value.producer, result) if value.producer else result
+
+
+def quantization_after(quantization: Quantization | None, mapping: IndexMap) -> Quantization | None:
+    if quantization is None or mapping.is_identity:
+        return quantization
+    if quantization.per_tensor:
+        return replace(quantization, axis=0) if quantization.axis else quantization
+    is_plain = not quantization.scheme and 0 <= quantization.axis < len(mapping.source)
+    axis = mapping.axis_after(quantization.axis) if is_plain else None
+    if axis is None:
+        refuse("the axis of a per-channel quantization would be lost")
+    return quantization.along(axis)

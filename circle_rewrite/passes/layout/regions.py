@@ -1,0 +1,211 @@
+"""Choosing layouts for whole regions.
+
+A layout that some reshape or transpose suggests is spread as far as operators can follow it.
+Each of those operators can then stay or switch, and a minimum cut finds the cheapest combination.
+"""
+
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+
+from circle_rewrite.ir import Node, Value
+from circle_rewrite.ops import stored_constant
+from circle_rewrite.passes.layout.following import follow
+from circle_rewrite.passes.layout.index_map import IndexMap
+from circle_rewrite.passes.layout.min_cut import NO, Choices
+from circle_rewrite.passes.layout.moves import MOVES, Cost, cost_of
+from circle_rewrite.passes.layout.plan import Plan, value_at
+from circle_rewrite.passes.layout.relayout import Relayout
+from circle_rewrite.passes.layout.survey import Family, Survey
+from circle_rewrite.rewrite import Pass, Phase, Rewriter
+
+choose_layouts = Pass(
+    "choose_layouts",
+    "Whole regions take the layout that needs the fewest transposes and reshapes.",
+    Phase.LAYOUT,
+)
+
+_IMPOSSIBLE = 1 << 256
+_ATTEMPTS = 4
+Weigh = Callable[[Cost], int]
+
+
+@choose_layouts.graph_step
+def switch_regions(rewriter: Rewriter) -> None:
+    """move(f(move(x))) → f'(x), for any region f whose operators can work in the other layout"""
+    if not any(node.kind in MOVES for node in rewriter.graph):
+        return
+    survey = Survey(rewriter.graph)
+    for family, layout, transposing in _seeds(survey):
+        if family.visits_left > 0 and layout not in family.tried:
+            region = _Region(survey, transposing)
+            region.spread(family, layout)
+            _improve(rewriter, region)
+
+
+def _seeds(survey: Survey) -> Iterator[tuple[Family, IndexMap, bool]]:
+    """Each layout in which a tensor exists, those of transposed tensors first."""
+    families = [f for f in dict.fromkeys(survey.families.values()) if len(f.members) > 1]
+    for transposing in (True, False):
+        for family in families:
+            if any(layout.order for layout in family.members.values()) == transposing:
+                read = {value for _, _, value in family.readers}
+                for value, layout in family.members.items():
+                    if value is family.root or value in read or value.is_output:
+                        yield family, layout, transposing
+
+
+def _improve(rewriter: Rewriter, region: "_Region") -> None:
+    weigh: Weigh = Cost.by_elements
+    for _ in range(_ATTEMPTS):
+        if not (plans := region.cheapest(weigh)):
+            return
+        edit = Relayout(rewriter, region.survey, plans)
+        if edit.refusals:
+            for node, reason in edit.refusals.items():
+                rewriter.session.refused(node, reason)
+                del region.plans[node]
+        elif edit.pays_off():
+            edit.commit()
+            return
+        elif weigh is Cost.by_elements:
+            weigh = Cost.by_operators
+        else:
+            return
+
+
+@dataclass
+class _Demand:
+    """Who needs a tensor in one form: choices that do if they stay, and if they switch."""
+
+    layout: IndexMap
+    staying: dict[int, None] = field(default_factory=dict)
+    switching: dict[int, None] = field(default_factory=dict)
+
+
+class _Region:
+    def __init__(self, survey: Survey, transposing: bool) -> None:
+        self.survey = survey
+        self.transposing = transposing
+        self.plans: dict[Node, Plan] = {}
+        self._families: dict[Family, None] = {}
+        self._proposals: deque[tuple[Node, int, IndexMap]] = deque()
+
+    def spread(self, family: Family, layout: IndexMap) -> None:
+        self._offer(family, layout)
+        while self._proposals:
+            node, slot, wanted = self._proposals.popleft()
+            if node in self.plans or node.graph is None or node not in self.survey.positions:
+                continue
+            plan = follow(node, slot, wanted, self.transposing)
+            if plan and (offers := self._consequences(node, plan)) is not None:
+                self.plans[node] = plan
+                for offer in offers:
+                    self._offer(*offer)
+
+    def _consequences(self, node: Node, plan: Plan) -> list[tuple[Family, IndexMap]] | None:
+        offers = []
+        for slot, layout in plan.layouts.items():
+            value = value_at(node, slot)
+            if stored_constant(value):
+                continue
+            family = self.survey.families.get(value)
+            if not family or (family not in self._families and family.visits_left <= 0):
+                return None
+            if (from_root := family.members[value].then(layout)) is None:
+                return None
+            offers.append((family, from_root))
+        return offers
+
+    def _offer(self, family: Family, layout: IndexMap) -> None:
+        """Ask all that write or read the tensor to do so in this layout."""
+        if family in self._families:
+            return
+        self._families[family] = None
+        family.tried.add(layout)
+        family.visits_left -= 1
+        if producer := family.root.producer:
+            slot = len(producer.inputs) + producer.outputs.index(family.root)
+            self._propose(producer, slot, layout)
+        for node, slot, value in family.readers:
+            self._propose(node, slot, family.members[value].inverse.then(layout))
+
+    def _propose(self, node: Node, slot: int, wanted: IndexMap | None) -> None:
+        # A new order says more about the node's other tensors than a new shape does.
+        if wanted and wanted.order:
+            self._proposals.appendleft((node, slot, wanted))
+        elif wanted and not wanted.is_identity:
+            self._proposals.append((node, slot, wanted))
+
+    def cheapest(self, weigh: Weigh) -> dict[Node, Plan]:
+        """The fewest plans that give the lowest cost."""
+        if not self.plans:
+            return {}
+        choices = Choices()
+        switches = {node: choices.new() for node in self.plans}
+        for family in self._families:
+            writer, written = NO, family.members[family.root]
+            if (producer := family.root.producer) and producer in self.plans:
+                slot = len(producer.inputs) + producer.outputs.index(family.root)
+                writer = switches[producer]
+                written = self.plans[producer].layouts.get(slot, written)
+            for is_order, demand in self._demands(family, switches):
+                layouts = demand.layout, written.inverse.then(demand.layout)
+                stay, switch = (_price(layout, is_order, weigh) for layout in layouts)
+                _charge(choices, demand, writer, stay, switch)
+        chosen = choices.solve()
+        return {node: plan for node, plan in self.plans.items() if switches[node] in chosen}
+
+    def _demands(self, family: Family, switches: dict[Node, int]) -> list[tuple[bool, _Demand]]:
+        """Readers of one element order share a transpose, and those of one shape all the rest."""
+        demands: dict[tuple[bool, Hashable], _Demand] = {}
+
+        def of(layout: IndexMap) -> Iterator[_Demand]:
+            for key in (True, layout.order), (False, layout):
+                yield demands.get(key) or demands.setdefault(key, _Demand(layout))
+
+        def need(value: Value, choice: int, change: IndexMap | None) -> None:
+            for demand in of(family.members[value]):
+                demand.staying[choice] = None
+            if change and (layout := family.members[value].then(change)):
+                for demand in of(layout):
+                    demand.switching[choice] = None
+
+        for value in family.members:
+            if value.is_output:
+                need(value, NO, None)
+        for node, slot, value in family.readers:
+            change = self.plans[node].layouts.get(slot) if node in self.plans else None
+            need(value, switches[node] if change else NO, change)
+        return [(is_order, demand) for (is_order, _), demand in demands.items()]
+
+
+def _price(layout: IndexMap | None, is_order: bool, weigh: Weigh) -> int:
+    if is_order:
+        return weigh(Cost(layout.elements)) if layout and layout.order else 0
+    cost = cost_of(layout)
+    return _IMPOSSIBLE if cost is None else weigh(cost._replace(transposed=0))
+
+
+def _charge(choices: Choices, demand: _Demand, writer: int, stay: int, switch: int) -> None:
+    """One form of a tensor costs `stay` or `switch`, as its writer does, if anyone needs it.
+
+    A cut cannot reward two choices for differing. Such a term is rounded up, in a way that leaves
+    the cost of changing nothing exact, so the cheapest cut is never worse than that.
+    """
+    if NO in demand.staying or not demand.staying.keys().isdisjoint(demand.switching):
+        choices.charge(stay, if_no=writer)
+        choices.charge(switch, if_yes=writer)
+        return
+    if demand.staying:
+        all_switch = choices.new() if len(demand.staying) > 1 else next(iter(demand.staying))
+        for reader in demand.staying:
+            choices.charge(_IMPOSSIBLE, if_no=reader, if_yes=all_switch)
+        choices.charge(stay, if_no=all_switch)
+        choices.charge(switch - stay, if_no=all_switch, if_yes=writer)
+    if demand.switching:
+        any_switch = choices.new() if len(demand.switching) > 1 else next(iter(demand.switching))
+        for reader in demand.switching:
+            choices.charge(_IMPOSSIBLE, if_no=any_switch, if_yes=reader)
+        choices.charge(switch, if_yes=any_switch)
+        choices.charge(stay - switch, if_no=writer, if_yes=any_switch)
