@@ -1,10 +1,15 @@
 """Moving a model between the two formats."""
 
+from collections import Counter
 from pathlib import Path
 
 from circle_rewrite.errors import ModelError, UsageError
 from circle_rewrite.formats import FORMATS, Capacity, StrPath
-from circle_rewrite.ir import Model
+from circle_rewrite.ir import Model, Node
+from circle_rewrite.ops import NotInferable, ShapeError
+from circle_rewrite.passes.circle.decomposition import Decomposer
+from circle_rewrite.rewrite import Rewriter, Session
+from circle_rewrite.rewrite.refusal import Refusal
 from circle_rewrite.spelling import unknown
 
 _LOSSES_SHOWN = 3
@@ -25,14 +30,44 @@ def convert(model: Model, format_name: str) -> list[str]:
         raise UsageError(unknown("format", format_name, FORMATS))
     if format_name == model.format:
         return []
+    decomposer = Decomposer()
+    replacements = _plan(model, format_name, decomposer)
+    session = Session(model)
+    for number, graph in enumerate(model.graphs):
+        rewriter = Rewriter(session, graph, number)
+        for node in graph:
+            if nodes := replacements.get(node):
+                rewriter.add(nodes, node, node.origin)
+                graph.remove(node)
+                graph.redefine(node.output, nodes[-1].output)
+            elif format_name == "tflite" and node.kind == "BROADCAST_TO":
+                # Circle's runtimes ignore versions, and LiteRT has no version 1 of this one.
+                node.version = max(node.version, node.op.version(node))
+    model.format = format_name
+    model.extras = {name: value for name, value in model.extras.items() if name != "version"}
+    counts = Counter(node.kind for node in replacements)
+    return [
+        *(f"{count} {kind} rewritten in TFLite's terms" for kind, count in counts.items()),
+        *decomposer.notes,
+    ]
+
+
+def _plan(model: Model, format_name: str, decomposer: Decomposer) -> dict[Node, list[Node]]:
+    """What replaces each node that the format cannot hold. Raises if anything would be lost."""
     capacity = Capacity(model, format_name)
-    losses = list(capacity.lost_outside_operators())
+    losses, replacements = list(capacity.lost_outside_operators()), {}
     for node in model.nodes():
-        losses += capacity.lost_of_operator(node)
+        if not (lost := next(capacity.lost_of_operator(node), None)):
+            continue
+        if not decomposer.knows(node):
+            losses.append(lost)
+            continue
+        try:
+            replacements[node] = decomposer.nodes_for(node)
+        except (Refusal, ShapeError, NotInferable) as refusal:
+            losses.append(f"{lost}, which cannot be rewritten: {refusal}")
     if losses:
         more = f"; and {len(losses) - _LOSSES_SHOWN} more" if losses[_LOSSES_SHOWN:] else ""
         shown = "; ".join(losses[:_LOSSES_SHOWN])
         raise ModelError(f"a .{format_name} file cannot hold {shown}{more}")
-    model.format = format_name
-    model.extras = {name: value for name, value in model.extras.items() if name != "version"}
-    return []
+    return replacements

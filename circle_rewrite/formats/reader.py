@@ -222,6 +222,7 @@ class _Reader:
             or any(mutated or ())
             or (foreign_options and not op.is_opaque)
             or any(map(_is_packed, node.operands))
+            or bool(node.options.get("weights_format"))
         )
         node.origin = Origin(len(self._source_names))
         self._source_names.append(node.name)

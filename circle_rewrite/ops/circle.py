@@ -11,7 +11,6 @@ from circle_rewrite.ops.shapes import NotInferable, expect, same_as_input, shape
 
 SHUFFLED_16X1 = 127
 """FULLY_CONNECTED's weights format in which each 16 rows are stored column by column."""
-SHUFFLED_ROWS = 16
 
 
 class RopeMode(IntEnum):

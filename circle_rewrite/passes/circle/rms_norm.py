@@ -1,0 +1,57 @@
+"""RMS_NORM, which is also the second half of a layer normalization."""
+
+from circle_rewrite.ir import Array, Node, Value
+from circle_rewrite.passes.circle.layouts import on_rows, require_along
+from circle_rewrite.passes.circle.moments import (
+    average,
+    averaged_axes,
+    deviation,
+    inverse_deviation,
+    reshaped,
+    single_number,
+    squared,
+)
+from circle_rewrite.rewrite import ANY, Builder, Const, Pass, Phase, Var, known_shape, require
+from circle_rewrite.rewrite.operators import RmsNorm, SquaredDifference
+
+fuse_rmsnorm = Pass(
+    "fuse_rmsnorm",
+    "A spelled-out RMS normalization over the last axis becomes RMS_NORM.",
+    Phase.FINISH,
+    only_format="circle",
+)
+fuse_mul_with_rmsnorm = Pass(
+    "fuse_mul_with_rmsnorm",
+    "A constant factor after RMS_NORM goes into its gamma.",
+    Phase.FINISH,
+    only_format="circle",
+)
+
+x, u, v = Var("x"), Var("u"), Var("v")
+
+_mean_square = average(squared(x), "variance")
+_difference = (u - v).kept().named("x")
+_variance = average(SquaredDifference(u, v), "variance")
+
+
+@fuse_rmsnorm.rule(x * inverse_deviation(_mean_square) | x / deviation(_mean_square))
+@fuse_rmsnorm.rule(_difference * inverse_deviation(_variance) | _difference / deviation(_variance))
+def spelled_out_rms_norm(b: Builder, x: Value, spread: Value) -> Value:
+    """x / sqrt(mean(x²) + ε) → rms_norm(x)"""
+    shape, epsilon = known_shape(x), single_number(b, "epsilon")
+    axes = averaged_axes(b, "variance", x, spread)
+    require(axes == {len(shape) - 1}, f"the mean goes over the axes {sorted(axes)}, not the last")
+    return on_rows(b, x, (3, 4), lambda rows: b.RmsNorm(rows, [1], epsilon=epsilon))
+
+
+@fuse_mul_with_rmsnorm.rule(
+    reshaped(RmsNorm(x, Const("gamma"), epsilon=ANY).node("norm")).named("y") * Const("factor")
+)
+def scale_into_rms_norm(b: Builder, norm: Node, y: Value, gamma: Array, factor: Array) -> Value:
+    """rms_norm(x, g) * c → rms_norm(x, g * c)"""
+    shape, rows = known_shape(y), known_shape(norm.x)
+    require(shape and shape[-1:] == rows[-1:], "the last axis is reshaped in between")
+    require(gamma.ndim == 1, "gamma is not a vector")
+    require_along(b.value("factor"), shape, -1, "varies along more than the last axis")
+    scaled = b.like(norm, gamma=gamma * factor.ravel())
+    return scaled if shape == rows else b.reshape(scaled, shape)
