@@ -4,14 +4,17 @@ import math
 
 import numpy as np
 
-from circle_rewrite.ir import DType, Value
+from circle_rewrite.ir import DType, Node, Value, is_static
 from circle_rewrite.passes.quantized.steps import one_scale, quantized_like, stored_alike
-from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Var, require
-from circle_rewrite.rewrite.operators import Dequantize, Quantize
+from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Pass, Var, require
+from circle_rewrite.rewrite.operators import Concatenation, Dequantize, Quantize
 
 remove_lossless_quantize = Pass(
     "remove_lossless_quantize", "QUANTIZE and DEQUANTIZE go where they provably round nothing."
 )
+
+_LANES = 8
+"""QUANTIZE multiplies this many elements at once by the inverse scale, and divides the rest."""
 
 x = Var("x")
 
@@ -67,3 +70,27 @@ def skip_lossless_step(b: Builder, x: Value, between: Value) -> Value:
         is_exact = result.dtype is DType.FLOAT32 or _is_same_grid(x, result)
         require(is_exact, "the kernels for other types may round differently")
     return quantized_like(b, x, result)
+
+
+@remove_lossless_quantize.rule(
+    Quantize(Concatenation(..., axis=ANY).node("concatenation")), quantized=ANY_SCALE
+)
+def concatenate_quantized(b: Builder, concatenation: Node) -> Value:
+    """quantize(concat(a, dequantize(q))) → concat(quantize(a), q), if q is stored like the
+    result"""
+    parts, result = concatenation.operands, b.result
+    stored = {part: q for part in parts if (q := _dequantized(part)) and stored_alike(q, result)}
+    real = [part for part in dict.fromkeys(parts) if part not in stored]
+    freed = [p for p in stored if not p.is_output and all(u is concatenation for u, _ in p.uses)]
+    require(parts[0].dtype is DType.FLOAT32 and stored, "no part was quantized like the result")
+    require(len(real) <= len(freed), "it would need more QUANTIZE operators than it saves")
+    for value in (*real, result) if real else ():
+        fills_vectors = is_static(value.shape) and math.prod(value.shape) % _LANES == 0
+        require(fills_vectors, "QUANTIZE could round the last few elements differently")
+    stored |= {part: quantized_like(b, part, result) for part in real}
+    return b.Concatenation(*(stored[part] for part in parts), axis=concatenation.axis)
+
+
+def _dequantized(value: Value) -> Value | None:
+    node = value.producer
+    return node.x if node and Dequantize.matches(node) and not node.x.sparsity else None

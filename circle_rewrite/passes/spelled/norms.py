@@ -100,7 +100,7 @@ def centered_norm(
     require_lined_up(mean, *map(b.value, ("first_mean", "second_mean", "scale")))
 
     d = b.Sub(x, _mean(b, x, mean))
-    inverse = _inverse_deviation(b, b.Square(d), mean, epsilon)
+    inverse = _inverse_deviation(b, b.Mul(d, d), mean, epsilon)
     if gamma and broadcasts_to(gamma, inverse):
         inverse, gamma = b.Mul(inverse, gamma), None
     y = b.Mul(d, inverse)
@@ -108,11 +108,12 @@ def centered_norm(
     y = b.Add(y, beta) if beta else y
 
     old, new = b.match.nodes, b.nodes
-    passes_before, passes_after = (
+    before, after = (
         sum(node.output.shape in (x.shape, y.shape) for node in nodes) for nodes in (old, new)
     )
-    require(passes_after <= passes_before, "the shorter form would go over the data once more")
+    # Its kernel takes as long as the SUB and the MUL that stand in for it.
     repeats_work = any(node.kind == "SQUARED_DIFFERENCE" for node in old)
+    require(after <= before + repeats_work, "the shorter form would go over the data once more")
     frees_gamma = gamma and gain
     require(len(new) < len(old) or repeats_work or frees_gamma, "it is in its shortest form")
     return b.like(new[-1], activation=activation)

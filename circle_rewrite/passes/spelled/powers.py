@@ -1,9 +1,9 @@
 """Roots, squares and the logistic function."""
 
-from circle_rewrite.ir import Activation, Array, Value
+from circle_rewrite.ir import Activation, Array, Node, Value
 from circle_rewrite.passes.spelled.spellings import negated, require_float, scalar, squared
 from circle_rewrite.rewrite import Builder, Const, Pass, Phase, Var, Weights, refuse, require
-from circle_rewrite.rewrite.operators import Div, Exp, Pow, Sqrt, Tanh
+from circle_rewrite.rewrite.operators import Div, Exp, Pow, Reshape, Sqrt, Tanh, Transpose
 
 fuse_rsqrt = Pass("fuse_rsqrt", "A constant over SQRT becomes RSQRT.", Phase.RECOGNIZE)
 transform_sqrt_div_to_rsqrt_mul = Pass(
@@ -39,28 +39,30 @@ def divide_by_root(b: Builder, x: Value, y: Value, activation: Activation) -> Va
 
 @simplify_powers.rule(Pow(x, Weights("y")))
 def constant_power(b: Builder, x: Value, y: Value) -> Value:
-    """x¹ → x, x² → square(x), x^½ → sqrt(x), x^-½ → rsqrt(x), x⁻¹ → 1 / x"""
+    """x¹ → x, x² → x * x, x^½ → sqrt(x), x^-½ → rsqrt(x), x⁻¹ → 1 / x"""
     require_float(x)
     match scalar(y):
         case 1:
             return x
         case 2:
-            return b.Square(x)
+            return b.Mul(x, x)
         case 0.5:
             return b.Sqrt(x)
         case -0.5:
             return b.Rsqrt(x)
         case -1:
             return b.Div(1, x)
-        case _:
-            refuse("no operator has that exponent")
+    return refuse("no operator has that exponent")
 
 
-@simplify_powers.rule(squared(Sqrt(x).kept()))
-def square_of_root(b: Builder, x: Value) -> Value:
-    """sqrt(x)² → x, if x is never negative"""
+_root = Sqrt(x).kept()
+
+
+@simplify_powers.rule(squared(_root) | squared((Transpose | Reshape)(_root, ...).node("move")))
+def square_of_root(b: Builder, x: Value, move: Node | None) -> Value:
+    """sqrt(x)² → x, if x is never negative, also across a transpose or a reshape"""
     require(_is_never_negative(x), f"{x.name!r} could be negative")
-    return x
+    return b.like(move, x) if move else x
 
 
 def _is_never_negative(value: Value, depth: int = 4) -> bool:

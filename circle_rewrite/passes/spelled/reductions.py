@@ -2,7 +2,7 @@
 
 import math
 
-from circle_rewrite.ir import Node, Value, product
+from circle_rewrite.ir import Node, Value, hint, product
 from circle_rewrite.passes.spelled.spellings import (
     long_axes,
     reduced,
@@ -54,6 +54,7 @@ approximate_l2_normalization = Pass(
 _KERNEL_EPSILON = 1e-6
 """L2_NORMALIZATION divides by at least this."""
 _LARGEST_EPSILON = 1e-3
+_MOST_WITHOUT_XNNPACK = 1 << 14
 
 x, c = Var("x"), Weights("c")
 
@@ -73,6 +74,13 @@ def sum_over_count(b: Builder, x: Value, total: Node, sums: Value, c: Value, pow
     return b.like(sums.producer, mean) if sums.producer and sums is not total.output else mean
 
 
+def _require_small(x: Value) -> None:
+    """XNNPACK lacks LOG_SOFTMAX and L2_NORMALIZATION, and runs their parts faster than LiteRT's
+    own kernels run the whole."""
+    size = hint(product(known_shape(x)))
+    require(size <= _MOST_WITHOUT_XNNPACK, f"on {size:,} elements XNNPACK runs the parts faster")
+
+
 _exp = Exp(x)
 _sum_of_exp = reduced(Sum, _exp, "total")
 _divisor = reshaped(_sum_of_exp).named("statistic")
@@ -90,6 +98,7 @@ def spelled_out_softmax(b: Builder, x: Value, total: Node, statistic: Value) -> 
 def spelled_out_log_softmax(b: Builder, x: Value, total: Node, statistic: Value) -> Value:
     """x - log(sum(exp(x))) over the last axis → log_softmax(x)"""
     require_last_axis(total, statistic)
+    _require_small(x)
     return b.LogSoftmax(x)
 
 
@@ -138,6 +147,7 @@ def spelled_out_l2_normalization(
         not is_added and math.isclose(_epsilon(c, power), _KERNEL_EPSILON, rel_tol=1e-5),
         "its epsilon is not the kernel's; approximate_l2_normalization accepts that",
     )
+    _require_small(x)
     return _normalized(b, x, total, statistic)
 
 
