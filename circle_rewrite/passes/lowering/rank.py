@@ -1,0 +1,213 @@
+"""Operators of a rank that the target lacks, as operators of rank 4 between reshapes.
+
+The reshapes between two such operators merge, so only those at the interface keep the old rank.
+"""
+
+import math
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from circle_rewrite.ir import Node, Value
+from circle_rewrite.ops import DESCRIBED
+from circle_rewrite.ops.shapes import axes_of, normalize_axis, numbers
+from circle_rewrite.ops.slicing import known_subscript, split_axis, split_sizes
+from circle_rewrite.passes.lowering import require_objection
+from circle_rewrite.passes.lowering.views import (
+    RANK,
+    accepted,
+    along_axes,
+    around,
+    axis_groups,
+    reshaped,
+    sliced,
+    tiled,
+    transposed,
+    view,
+)
+from circle_rewrite.rewrite import (
+    ANY_SCALE,
+    Builder,
+    Operator,
+    Pass,
+    Phase,
+    permutation,
+    require,
+    static_shape,
+)
+from circle_rewrite.rewrite import operators as op
+
+reduce_rank = Pass(
+    "reduce_rank",
+    "An operator that the target lacks at its rank runs at rank 4, between reshapes.",
+    Phase.LOWER,
+    default=False,
+)
+
+
+def _rule(operator: Operator) -> Callable[[Any], Any]:
+    return reduce_rank.rule(operator.any("node"), quantized=ANY_SCALE)
+
+
+def _broadcast_shapes(values: list[Value], rank: int) -> list[tuple[int, ...]]:
+    return [(1,) * (rank - len(shape)) + shape for shape in map(static_shape, values)]
+
+
+def _broadcast_roles(shapes: list[tuple[int, ...]]) -> list[tuple[bool, ...] | None]:
+    """Axes merge if the same operands are repeated along them."""
+    repeated = [tuple(size == 1 for size in sizes) for sizes in zip(*shapes, strict=True)]
+    return [None if all(flags) else flags for flags in repeated]
+
+
+@_rule(Operator(frozenset(each for each in DESCRIBED.values() if each.elementwise)))
+def elementwise_at_rank_4(b: Builder, node: Node) -> list[Value]:
+    """f(x, y) → reshape(f(reshape(x), reshape(y)))"""
+    require_objection(b)
+    result = static_shape(node.output)
+    shapes = _broadcast_shapes(node.operands, len(result))
+    groups = axis_groups(result, _broadcast_roles(shapes))
+    views = [view(b, x, shape, groups) for x, shape in zip(node.operands, shapes, strict=True)]
+    return accepted(b, b.like(node, *views))
+
+
+@_rule(op.BatchMatMul)
+def matmul_at_rank_4(b: Builder, node: Node) -> list[Value]:
+    """batch_matmul(x, y) → the same with its batch axes merged"""
+    require_objection(b)
+    result = static_shape(node.output)
+    shapes = _broadcast_shapes(node.operands, len(result))
+    groups = axis_groups(result, [*_broadcast_roles([s[:-2] for s in shapes]), "rows", "columns"])
+    views = [view(b, x, shape, groups) for x, shape in zip(node.operands, shapes, strict=True)]
+    return accepted(b, b.like(node, *views))
+
+
+@_rule(op.Softmax | op.LogSoftmax | op.L2Normalization | op.FullyConnected)
+def last_axis_at_rank_4(b: Builder, node: Node) -> list[Value]:
+    """f(x) along the last axis → the same with the other axes merged"""
+    require_objection(b)
+    shape = static_shape(node.x)
+    require(shape, "the input is a scalar")
+    return accepted(b, b.like(node, view(b, node.x, shape, around(shape, len(shape) - 1))))
+
+
+@_rule(op.Transpose)
+def transpose_at_rank_4(b: Builder, node: Node) -> list[Value]:
+    """transpose(x) → one transpose of merged axes, or several that each move one axis"""
+    require_objection(b)
+    perm = permutation(numbers(node.perm))
+    return accepted(b, transposed(b, node.x, static_shape(node.x), perm))
+
+
+@_rule(op.Slice | op.StridedSlice)
+def slice_at_rank_4(b: Builder, node: Node) -> list[Value]:
+    """x[a, b, ...] → slices of views, with no mask that adds or drops an axis"""
+    require_objection(b)
+    if node.kind == "SLICE":
+        bounds = zip(numbers(node.begin), static_shape(node.output), strict=True)
+        items = [slice(begin, begin + size) for begin, size in bounds]
+    else:
+        items = [item for item in known_subscript(node) if item is not None]
+    spans = [
+        range(size)[item if isinstance(item, slice) else slice(item, item + 1 or None)]
+        for size, item in zip(static_shape(node.x), items, strict=True)
+    ]
+    return accepted(b, sliced(b, node.x, dict(enumerate(spans))))
+
+
+@_rule(op.Pad | op.PadV2 | op.MirrorPad)
+def pad_at_rank_4(b: Builder, node: Node) -> list[Value]:
+    """pad(x) → pads of views"""
+    require_objection(b)
+    amounts = dict(enumerate(np.reshape(numbers(node.paddings), (-1, 2)).tolist()))
+    return accepted(b, along_axes(b, node.x, amounts, [0, 0], lambda x, a: b.like(node, x, a)))
+
+
+@_rule(op.Tile)
+def tile_at_rank_4(b: Builder, node: Node) -> list[Value]:
+    """tile(x) → tiles of views"""
+    require_objection(b)
+    return accepted(b, tiled(b, node.x, numbers(node.multiples)))
+
+
+@_rule(op.ReverseV2)
+def reverse_at_rank_4(b: Builder, node: Node) -> list[Value]:
+    """reverse(x) → reversals of views"""
+    require_objection(b)
+    x, axes = _with_runs_merged(b, node)
+    for axis in axes:
+        shape = static_shape(x)
+        x = along_axes(b, x, {axis: True}, False, lambda v, on: b.ReverseV2(v, np.flatnonzero(on)))
+        x = reshaped(b, x, shape)
+    return accepted(b, x)
+
+
+@_rule(op.Mean | op.Sum | op.ReduceProd | op.ReduceMax | op.ReduceMin | op.ReduceAll | op.ReduceAny)
+def reduction_at_rank_4(b: Builder, node: Node) -> list[Value]:
+    """reduce(x, axes) → reductions of views. Quantized sums only if one step does it."""
+    require_objection(b)
+    x, axes = _with_runs_merged(b, node)
+    require(axes, "it reduces no axis")
+    if x.quantization or not x.dtype.is_float:
+        # Rank 4 has kernels of its own, and every step rounds.
+        is_one_step = len(around(static_shape(x), *axes)) == RANK and node.x.rank != RANK
+        require(is_one_step or node.kind not in ("MEAN", "SUM", "REDUCE_PROD"), "it would round")
+
+    def reduce(part: Value, chosen: list[bool]) -> Value:
+        return b.like(node, part, np.flatnonzero(chosen), keep_dims=True)
+
+    return accepted(b, along_axes(b, x, dict.fromkeys(axes, True), False, reduce))
+
+
+def _with_runs_merged(b: Builder, node: Node) -> tuple[Value, list[int]]:
+    """The input with neighbours among the node's axes as one axis, and the axes in it."""
+    shape = static_shape(node.x)
+    axes = axes_of(node.axes, len(shape))
+    runs = [list(run) for _, run in groupby(range(len(shape)), lambda a: a in axes or (a,))]
+    x = reshaped(b, node.x, [math.prod(shape[axis] for axis in run) for run in runs])
+    return x, [position for position, run in enumerate(runs) if run[0] in axes]
+
+
+@_rule(op.Concatenation | op.Pack)
+def join_at_rank_4(b: Builder, node: Node) -> list[Value]:
+    """concatenation(xs) or pack(xs) → a concatenation of views"""
+    require_objection(b)
+    result = static_shape(node.output)
+    axis = normalize_axis(node.axis, len(result))
+    groups, views = around(result, axis), []
+    for x in node.values:
+        size = 1 if node.kind == "PACK" else static_shape(x)[axis]
+        views.append(view(b, x, (*result[:axis], size, *result[axis + 1 :]), groups))
+    activation = node.options.get("activation", 0)
+    joined = b.Concatenation(
+        *views, axis=groups.index([axis]), activation=activation, quantization=b.result.quantization
+    )
+    return accepted(b, joined)
+
+
+@_rule(op.Split | op.SplitV | op.Unpack)
+def split_at_rank_4(b: Builder, node: Node) -> list[Value]:
+    """split(x) or unpack(x) → a split of a view"""
+    require_objection(b)
+    shape = static_shape(node.x)
+    axis = normalize_axis(node.axis, len(shape)) if node.kind == "UNPACK" else split_axis(node)
+    groups = around(shape, axis)
+    x, position = view(b, node.x, shape, groups), groups.index([axis])
+    if node.kind == "SPLIT_V":
+        return accepted(b, *b.SplitV(x, split_sizes(node), position))
+    return accepted(b, *b.Split(position, x, num_splits=len(node.outputs)))
+
+
+@_rule(op.Cumsum | op.ArgMax | op.ArgMin | op.Gather)
+def one_axis_at_rank_4(b: Builder, node: Node) -> list[Value]:
+    """f(x, axis) → the same on a view. The indices of a gather become a vector."""
+    require_objection(b)
+    shape, changes = static_shape(node.x), {}
+    if node.kind == "GATHER":
+        require(not node.batch_dims, "it has batch dimensions")
+        changes["indices"] = reshaped(b, node.indices, [math.prod(static_shape(node.indices))])
+    axis = normalize_axis(node.axis if changes else numbers(node.axis)[0], len(shape))
+    groups = around(shape, axis)
+    x = view(b, node.x, shape, groups)
+    return accepted(b, b.like(node, x, axis=groups.index([axis]), **changes))

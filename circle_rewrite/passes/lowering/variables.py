@@ -1,0 +1,165 @@
+"""The state of a streaming model in one variable, so that an NPU is interrupted once a call.
+
+Only the CPU can touch a variable. Models that keep a ring buffer for each layer therefore fall
+apart into as many pieces as they have buffers.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from circle_rewrite.ir import DType, Graph, Model, Node, Origin, Quantization, Value, is_static
+from circle_rewrite.rewrite import Builder, Pass, Phase, Rewriter, Session
+from circle_rewrite.rewrite.match import Match
+from circle_rewrite.rewrite.trace import Sketch
+
+merge_variables = Pass(
+    "merge_variables",
+    "Int8 variables that each call reads once and then writes once become one variable, if the "
+    "target cannot touch variables.",
+    Phase.LOWER,
+    default=False,
+)
+
+
+@dataclass
+class _Variable:
+    start: Node
+    """The assignment of its first contents, which runs once."""
+    read: Node
+    write: Node
+
+    @property
+    def shape(self) -> Any:
+        return self.read.output.shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def quantization(self) -> Any:
+        return self.read.output.quantization
+
+
+@merge_variables.model_step
+def merge_streaming_state(session: Session) -> None:
+    """read(a), read(b), ... write(a), write(b) → split(read(ab)), ... write(ab, concatenation)"""
+    by_zero_point = defaultdict(list)
+    for variable in _ring_buffers(session.model):
+        if session.objection and session.objection(variable.read):
+            by_zero_point[variable.quantization.zero_point].append(variable)
+    for variables in by_zero_point.values():
+        if len(variables) > 1:
+            _merge(session, variables)
+
+
+def _ring_buffers(model: Model) -> Iterator[_Variable]:
+    """In the order of their reads. The initializer has to be the main graph's first effect."""
+    main = model.main
+    first = next((node for node in main if node.has_effects and node.kind != "VAR_HANDLE"), None)
+    if not first or first.kind != "CALL_ONCE":
+        return
+    handles = defaultdict(list)
+    for node in model.nodes():
+        if node.kind == "VAR_HANDLE":
+            handles[node.container or "", node.shared_name or ""].append(node)
+    callers = [node for node in model.nodes() if {main, first.init_subgraph} & {*node.subgraphs}]
+    if callers != [first]:
+        return
+    position = {node: index for index, node in enumerate(main)}
+    found = []
+    for nodes in handles.values():
+        users = [user for node in nodes for user in node.output.users]
+        if any(node.pinned or node.output.is_output for node in nodes):
+            continue
+        users.sort(key=lambda user: position.get(user, -1))
+        if [(user.kind, user.graph, user.pinned) for user in users] == [
+            ("ASSIGN_VARIABLE", first.init_subgraph, False),
+            ("READ_VARIABLE", main, False),
+            ("ASSIGN_VARIABLE", main, False),
+        ] and _is_plain_int8(variable := _Variable(*users)):
+            found.append(variable)
+    yield from sorted(found, key=lambda variable: position[variable.read])
+
+
+def _is_plain_int8(variable: _Variable) -> bool:
+    quantization = variable.quantization
+    return (
+        is_static(variable.shape)
+        and variable.size > 0
+        and variable.start.value.array is not None
+        and bool(quantization and quantization.per_tensor and 1e-12 < quantization.scale < 1e12)
+        and variable.write.value.quantization == quantization
+        and all(
+            value.dtype is DType.INT8 and value.shape == variable.shape
+            for value in (variable.start.value, variable.read.output, variable.write.value)
+        )
+    )
+
+
+def _merge(session: Session, variables: list[_Variable]) -> None:
+    """The first variable takes in the others. Reads move up to its read, and writes to the end."""
+    model, host = session.model, variables[0]
+    common, sizes = host.quantization, [variable.size for variable in variables]
+    reading, writing = (Builder(host.read, Match({}, ()), None) for _ in range(2))
+
+    state = Value("", DType.INT8, (1, 1, 1, sum(sizes)), common)
+    read = Node(host.read.op, host.read.inputs, host.read.options)
+    read.add_output(state)
+    parts = [
+        _relabelled(reading, reading.reshape(part, variable.shape), variable.quantization)
+        for variable, part in zip(variables, reading.SplitV(state, sizes, 3), strict=True)
+    ]
+    written = [
+        writing.reshape(
+            _relabelled(writing, variable.write.value, common), (1, 1, 1, variable.size)
+        )
+        for variable in variables
+    ]
+    joined = writing.Concatenation(*written, axis=3)
+    assert session.objection
+    if any(map(session.objection, (*reading.nodes, *writing.nodes))):
+        return
+
+    old = [node for variable in variables for node in (variable.read, variable.write)]
+    before, origin = Sketch.of(old), Origin(*(node.origin for node in old))
+    main, rewriter = model.main, Rewriter(session, model.main, 0)
+    rewriter.add([read, *reading.nodes], host.read, origin)
+    rewriter.add(writing.nodes, None, origin)
+    main.set_input(host.write, 1, joined)
+    main.move(host.write)
+    for variable, part in zip(variables, parts, strict=True):
+        main.redefine(variable.read.output, part)
+    contents = np.concatenate([variable.start.value.array.ravel() for variable in variables])
+    initializer = host.start.graph
+    assert initializer
+    start = Value.constant(contents.reshape(1, 1, 1, -1), common, initializer.fresh_name("state"))
+    initializer.set_input(host.start, 1, start)
+    _remove(main, host.read)
+    for variable in variables[1:]:
+        _remove(initializer, variable.start)
+        _remove(main, variable.read)
+        _remove(main, variable.write)
+    rewriter.record(host.write.handle.name, before, [read, *reading.nodes, *writing.nodes], origin)
+
+
+def _relabelled(b: Builder, x: Value, quantization: Quantization) -> Value:
+    """The same integers under another scale: a product with 1 whose scales cancel."""
+    assert x.quantization
+    if x.quantization == quantization:
+        return x
+    one = b.constant([1], DType.INT8, Quantization.of(quantization.scale / x.quantization.scale))
+    return b.Mul(x, one, quantization=quantization)
+
+
+def _remove(graph: Graph, node: Node) -> None:
+    """Remove a read or a write, and its handle after the last of them."""
+    handle = node.handle
+    graph.remove(node)
+    if not handle.uses:
+        graph.remove(handle.producer)
