@@ -1,0 +1,164 @@
+"""A seeded mutator for the reader and everything behind it.
+
+`python -m tests.formats.fuzz FIRST COUNT [FOLDER...]` runs a long series under a cap on memory and
+on each input's time. Models under 64 kB in the folders join the seeds.
+"""
+
+import random
+import resource
+import signal
+import struct
+import sys
+import traceback
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from circle_rewrite import ModelError, convert, inspect, optimize
+from circle_rewrite.formats import from_bytes, to_bytes
+from circle_rewrite.ir import model_text
+from tests.random_graphs.generator import random_model
+from tests.support.files import TESTDATA, packed
+
+_NUMBERS = [0, 1, 2, 3, 4, 5, 7, 9, 17, 127, 255, -1, -2, -5, 2**15, 2**30, 2**31 - 1, -(2**31)]
+_CPU_SECONDS_EACH = 10
+_MEMORY_BYTES = 3 << 30
+
+
+@cache
+def seed_files(folders):
+    paths = sorted(path for folder in (TESTDATA, *folders) for path in Path(folder).iterdir())
+    files = [
+        p.read_bytes()
+        for p in paths
+        if p.suffix in (".tflite", ".circle") and p.stat().st_size < 64_000
+    ]
+    for seed in range(40 * (1 + 5 * len(folders))):
+        model = random_model(seed)
+        if seed % 8 == 0:
+            convert(model, "circle")
+        files.append(to_bytes(model))
+    return files
+
+
+def mutate_bytes(data, chance):
+    data = bytearray(data)
+    for _ in range(chance.choice([1, 1, 1, 2, 4, 16])):
+        at = chance.randrange(len(data) - 8)
+        kind = chance.random()
+        if kind < 0.5:
+            struct.pack_into("<i", data, at & ~3, chance.choice(_NUMBERS))
+        elif kind < 0.8:
+            data[at] = chance.choice([data[at] ^ 1 << chance.randrange(8), (data[at] + 1) % 256])
+        else:
+            source = chance.randrange(len(data) - 8) & ~3
+            data[at & ~3 : (at & ~3) + 4] = data[source : source + 4]
+    return bytes(data[: chance.randrange(len(data))] if chance.random() < 0.03 else data)
+
+
+def mutate_meaning(data, chance):
+    """A well-formed flatbuffer that says something odd, which gets past the reader more often."""
+    model = schema.ModelT.InitFromPackedBuf(data, 0)
+    graph = chance.choice(model.subgraphs)
+    for _ in range(chance.choice([1, 1, 2, 3])):
+        operator, tensor = (
+            chance.choice(graph.operators or graph.tensors),
+            chance.choice(graph.tensors),
+        )
+        item = chance.choice([operator, operator, getattr(operator, "builtinOptions", None), tensor, tensor,
+                              tensor.quantization, model.buffers[tensor.buffer % len(model.buffers)],
+                              chance.choice(model.operatorCodes)]) or tensor  # fmt: skip
+        if fields := [
+            name
+            for name, value in vars(item).items()
+            if isinstance(value, int | float | np.ndarray)
+        ]:
+            name = chance.choice(fields)
+            setattr(item, name, _changed(getattr(item, name), chance))
+    return packed(model)
+
+
+def _changed(value, chance):
+    if isinstance(value, bool):
+        return not value
+    if not isinstance(value, np.ndarray):
+        return chance.choice([0, 1, 2, 3, 9, chance.randrange(100)])
+    value = value.copy()
+    if value.dtype == np.uint8 and value.size % 4 == 0 and value.size:
+        words = value.view(np.int32)
+        words[chance.randrange(words.size)] = chance.choice([*_NUMBERS, 0x7F800000])
+    elif not value.size or chance.random() < 0.4:
+        return chance.choice(
+            [value[:-1], value[1:], value[:0], np.append(value, value[:1]), value[::-1].copy()]
+        )
+    else:
+        value[chance.randrange(value.size)] = np.array(chance.choice(_NUMBERS)).astype(value.dtype)
+    return value
+
+
+def mutant(seed, folders=()):
+    chance = random.Random(seed)
+    data = chance.choice(seed_files(folders))
+    by_meaning = data[4:8] == b"TFL3" and chance.random() < 0.4
+    return (mutate_meaning if by_meaning else mutate_bytes)(data, chance)
+
+
+def process(data, target=None):
+    try:
+        model = from_bytes(data)
+        inspect(model), model_text(model)
+        optimize(model, target=target)
+        written = to_bytes(model)
+    except ModelError:
+        return "refused"
+    from_bytes(written)
+    return "written"
+
+
+def fuzz(first, count, folders=(), before_each=lambda: None):
+    """How the inputs ended, and the first seed and traceback of each distinct fault."""
+    outcomes, faults = Counter(), {}
+    for seed in range(first, first + count):
+        data = mutant(seed, folders)
+        before_each()
+        try:
+            outcomes[
+                process(data, ("tflm", "gpu", "ethos-u")[seed // 8 % 3] if seed % 8 == 0 else None)
+            ] += 1
+        except Exception as error:
+            outcomes["fault"] += 1
+            frames = [
+                frame
+                for frame in traceback.extract_tb(error.__traceback__)
+                if "circle_rewrite" in frame.filename
+            ]
+            place = " < ".join(f"{Path(f.filename).name}:{f.lineno}" for f in reversed(frames[-3:]))
+            faults.setdefault(place, f"seed {seed}: {error!r:.150}")
+    return outcomes, faults
+
+
+def main(first, count, *folders):
+    def out_of_time(*_):
+        raise RuntimeError("out of time")
+
+    resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
+    signal.signal(signal.SIGPROF, out_of_time)
+    outcomes, faults = fuzz(
+        int(first),
+        int(count),
+        folders,
+        lambda: signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_EACH),
+    )
+    print(
+        dict(outcomes),
+        *(f"{place}\n    {fault}" for place, fault in sorted(faults.items())),
+        sep="\n",
+    )
+    return bool(faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,75 @@
+import flatbuffers
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+from circle_rewrite import ModelError
+from circle_rewrite.formats import from_bytes, to_bytes
+from tests.formats.fuzz import fuzz
+from tests.support.files import append_zip, packed, saved, small_model, unpacked
+
+
+def tensor(objects, index):
+    return objects.subgraphs[0].tensors[index]
+
+
+def operator(objects, index):
+    return objects.subgraphs[0].operators[index]
+
+
+def call_itself(objects):
+    options = schema.CallOnceOptionsT(0)
+    code = schema.BuiltinOptions.CallOnceOptions
+    objects.subgraphs[0].operators.append(
+        schema.OperatorT(0, builtinOptionsType=code, builtinOptions=options)
+    )
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda m: setattr(m, "version", 4), "schema version 4"),
+        (lambda m: setattr(m, "subgraphs", []), "no subgraph"),
+        (lambda m: setattr(tensor(m, 0), "buffer", 99), "buffer 99"),
+        (lambda m: setattr(tensor(m, 0), "type", 99), "type 99"),
+        (lambda m: setattr(tensor(m, 0), "shape", [1] * 33), "past the limit"),
+        (lambda m: setattr(m.buffers[1], "data", [0] * 4), "needs 12 bytes"),
+        (lambda m: setattr(m.buffers[1], "data", [0] * 400), "needs 12 bytes"),
+        (lambda m: setattr(m.buffers[1], "offset", 1 << 40), "truncated"),
+        (lambda m: setattr(operator(m, 0), "opcodeIndex", 99), "operator code 99"),
+        (lambda m: setattr(operator(m, 0), "inputs", [-2]), "tensor -2"),
+        (lambda m: setattr(operator(m, 0), "inputs", operator(m, 5).outputs), "cycle"),
+        (lambda m: setattr(operator(m, 0), "outputs", operator(m, 1).outputs), "two operators"),
+        (lambda m: setattr(m.signatureDefs[0], "subgraphIndex", 5), "subgraph 5"),
+        (call_itself, "call each other in a cycle"),
+    ],
+)
+def test_damage_is_named(damage, message):
+    objects = unpacked(small_model())
+    damage(objects)
+    with pytest.raises(ModelError, match=message):
+        from_bytes(packed(objects))
+
+
+def test_a_field_of_a_newer_schema_is_refused_by_name():
+    builder = flatbuffers.Builder()
+    builder.StartObject(15)
+    builder.PrependUint32Slot(14, 1, 0)
+    builder.Finish(builder.EndObject(), b"TFL3")
+    with pytest.raises(ModelError, match="Model has a field in slot 14"):
+        from_bytes(bytes(builder.Output()))
+
+
+def test_every_truncation_is_noticed(tmp_path):
+    path = saved(small_model(), tmp_path / "model.tflite")
+    flatbuffer = len(to_bytes(small_model()))
+    append_zip(path, {"labels.txt": "cat"})
+    data = path.read_bytes()
+    for size in (*range(1, flatbuffer), *range(flatbuffer + 4, len(data))):
+        with pytest.raises(ModelError, match="truncated"):
+            from_bytes(data[:size])
+
+
+def test_mutated_files_end_in_a_model_or_a_message():
+    outcomes, faults = fuzz(first=0, count=1500)
+    assert not faults
+    assert min(outcomes["refused"], outcomes["written"]) > 100

@@ -1,0 +1,83 @@
+import pytest
+
+from circle_rewrite import ModelError
+from circle_rewrite.ir import Declared, DType, Value, symbol
+from circle_rewrite.ops import builtin_op, infer_model
+from tests.support import GraphBuilder, assert_same_results, copy, custom, kinds, optimized, signed
+
+
+def test_a_batch_is_followed_through_shape_arithmetic():
+    g = GraphBuilder()
+    x = g.input([None, 4, 6])
+    batch = g.StridedSlice(g.Shape(x), [0], [1], [1], shrink_axis_mask=1)
+    graph = copy(g.model(g.Reshape(x, g.Pack(batch, -1, 3)))).main
+    assert graph.outputs[0].shape == (graph.inputs[0].shape[0], 8, 3)
+
+
+def test_the_stored_one_of_a_dynamic_size_is_no_fact():
+    g = GraphBuilder()
+    graph = copy(g.model(g.Add(g.input([None, 3]), g.input([None, 3])))).main
+    assert len({value.shape[0] for value in (*graph.inputs, *graph.outputs)} | {1}) == 4
+
+
+@pytest.mark.parametrize(("has_rank", "shape"), [(True, ()), (False, None)])
+def test_an_empty_shape_is_a_scalar_only_with_has_rank(has_rank, shape):
+    g = GraphBuilder()
+    x = g.input([])
+    x.declared = Declared((), None, has_rank)
+    assert copy(g.model(g.Tanh(x))).main.outputs[0].shape == shape
+
+
+def test_a_stored_shape_is_not_believed_where_it_depends_on_data():
+    g = GraphBuilder()
+    y = g.Reshape(g.input([6]), g.input([2], DType.INT32))
+    y.declared = Declared((2, 3), None, True)
+    assert not {2, 3} & set(copy(g.model(y)).main.outputs[0].shape)
+
+
+def test_an_opaque_operator_keeps_its_stored_shape():
+    g = GraphBuilder()
+    y = g.Tanh(custom(g, "Mystery", g.input([2, 3]), shape=[7]))
+    assert copy(g.model(y)).main.outputs[0].shape == (7,)
+
+
+def test_a_node_that_does_not_fit_is_pinned_or_named():
+    g = GraphBuilder()
+    x = g.input([2, 3])
+    model = g.model(g.Add(x, signed(3)))
+    x.shape, x.declared = (2, 4), None
+    assert next(copy(model).nodes()).pinned
+    with pytest.raises(ModelError, match=r"ADD 'output_0': shapes \[2, 4\] and \[3\]"):
+        infer_model(model, strict=True)
+
+
+def loop(step):
+    """Three rounds of `step` on a [1, 3] tensor, which the subgraphs declare as such."""
+    condition, body, g = GraphBuilder("condition"), GraphBuilder("body"), GraphBuilder()
+    (i, _), (j, x) = (
+        (each.input([], DType.INT32), each.input([1, 3])) for each in (condition, body)
+    )
+    graphs = condition.graph(condition.Less(i, 3)), body.graph(body.Add(j, 1), step(body, x))
+    results = [Value("", DType.INT32, ()), Value("", DType.FLOAT32, (symbol(), 3))]
+    g.opaque(builtin_op("WHILE"), g.constant(0), g.input([1, 3]), results=results,
+             cond_subgraph=graphs[0], body_subgraph=graphs[1])  # fmt: skip
+    return copy(g.model(results[1], subgraphs=graphs))
+
+
+def test_a_loop_keeps_a_shape_that_its_body_keeps():
+    assert loop(lambda body, x: body.Tanh(x)).main.outputs[0].shape == (1, 3)
+
+
+def test_a_size_that_grows_in_a_loop_is_unknown_inside_it():
+    model = loop(lambda body, x: body.Concatenation(x, body.Slice(x, [0, 0], [1, 3]), axis=0))
+    assert not isinstance(model.graphs[2].inputs[1].shape[0], int)
+    rewritten, _ = optimized(model)
+    assert "SLICE" in kinds(rewritten)
+    assert_same_results(model, rewritten)
+
+
+def test_rules_run_in_subgraphs():
+    model = loop(lambda body, x: body.Tanh(body.Sub(x, signed(3))))
+    rewritten, result = optimized(model, passes=["replace_sub_with_add"])
+    assert [rewrite.subgraph for rewrite in result.rewrites] == [2]
+    assert_same_results(model, rewritten)
