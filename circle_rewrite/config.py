@@ -9,7 +9,7 @@ from types import UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from circle_rewrite.errors import UsageError
-from circle_rewrite.options import Options, pass_names
+from circle_rewrite.options import C_EXTENSIONS, Options, pass_names
 from circle_rewrite.passes import select_passes
 from circle_rewrite.spelling import unknown
 from circle_rewrite.toml import read_toml
@@ -121,6 +121,8 @@ def _located(key: str, value: Any, folder: Path) -> Any:
     """Paths in the file start from the file's folder."""
     if isinstance(value, list):
         return [_located(key, item, folder) for item in value]
+    if key == "c_array" and value not in C_EXTENSIONS:
+        return str(folder / value)
     endings = {"report": "", "verify_data": "", "rules": ".py", "target": ".toml"}
     return str(folder / value) if key in endings and value.endswith(endings[key]) else value
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from circle_rewrite.edits import Edits
 from circle_rewrite.errors import UsageError
 from circle_rewrite.passes import select_passes
 from circle_rewrite.rewrite import Pass, Phase, Rule
@@ -13,10 +14,11 @@ from circle_rewrite.user_rules import load_rules
 from circle_rewrite.verification.runners import DEFAULT_TIMEOUT
 
 USER_RULES = "user_rules"
+C_EXTENSIONS = (".c", ".cc", ".cpp")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Edits):
     passes: Sequence[str] | None = None
     """The passes to run in place of the default ones. Empty runs none."""
     enable: Sequence[str] = ()
@@ -27,6 +29,8 @@ class Options:
     """A built-in target's name, or a TOML file."""
     allow_partial: bool = False
     """Write the result even if the target cannot run all of it."""
+    c_array: str | Path | None = None
+    """A C or C++ file to write as well, or just its extension to put it beside the model."""
 
     verify: bool = False
     verify_data: str | Path | None = None
@@ -44,6 +48,8 @@ class Options:
         self.selected_passes(self.loaded_target())
         if self.verify_data and not Path(self.verify_data).exists():
             raise UsageError(f"{self.verify_data}: there is no such file or folder of samples")
+        if self.c_array and not str(self.c_array).endswith(C_EXTENSIONS):
+            raise UsageError(f"{self.c_array}: a C array's name has to end in .c, .cc or .cpp")
         if not 0 < self.timeout < 1e6:
             raise UsageError(f"a timeout of {self.timeout:g} s is out of range")
         return replace(
@@ -52,6 +58,11 @@ class Options:
             target=self.target and _absolute(self.target),
             verify_data=self.verify_data and os.path.abspath(self.verify_data),
         )
+
+    def c_array_for(self, destination: Path) -> Path | None:
+        if self.c_array in C_EXTENSIONS:
+            return destination.with_suffix(str(self.c_array))
+        return Path(self.c_array) if self.c_array else None
 
     def loaded_target(self) -> Target | None:
         return load_target(self.target) if self.target else None

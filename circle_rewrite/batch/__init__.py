@@ -10,7 +10,9 @@ from circle_rewrite.batch.jobs import Job
 from circle_rewrite.batch.planning import plan
 from circle_rewrite.batch.stamps import Stamp, recipe_of
 from circle_rewrite.config import Config, Settings, load_config
+from circle_rewrite.errors import UsageError
 from circle_rewrite.formats import StrPath
+from circle_rewrite.options import C_EXTENSIONS
 from circle_rewrite.report import Entry, failed_entry
 
 
@@ -39,8 +41,11 @@ def make_jobs(
     """Raises UsageError before any work is done if the call is wrong."""
     jobs = []
     recipes: dict[str, str | None] = {}
-    for relative, source in plan(inputs, output).items():
+    sources = plan(inputs, output)
+    for relative, source in sources.items():
         options = config.options_for(source, relative, flags).checked()
+        if options.c_array not in (None, *C_EXTENSIONS) and len(sources) > 1:
+            raise UsageError(f"{options.c_array}: for several models, give only the extension")
         if (key := repr(options)) not in recipes:
             recipes[key] = recipe_of(options)
         stamp = Stamp.of(output.absolute(), relative, recipe) if (recipe := recipes[key]) else None

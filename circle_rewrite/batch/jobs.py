@@ -37,11 +37,10 @@ class Job:
         with naming(source):
             digest = file_digest(source)
         in_place = source.resolve() == destination.resolve()
-        if (
-            stamp
-            and not self.force
-            and (entry := stamp.finished_entry(digest, destination, in_place))
-        ):
+        c_array = self.options.c_array_for(destination)
+        lacks_c_files = c_array and not (c_array.exists() and c_array.with_suffix(".h").exists())
+        may_skip = not self.force and not lacks_c_files
+        if stamp and may_skip and (entry := stamp.finished_entry(digest, destination, in_place)):
             return entry | {"input": str(source), "output": str(destination), "status": "unchanged"}
         remove_partials(destination)
         entry = entry_of(rewrite_file(source, destination, self.options))

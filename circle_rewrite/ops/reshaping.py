@@ -15,6 +15,7 @@ from circle_rewrite.ops.shapes import (
     axes_of,
     broadcast,
     entries,
+    exact_quotient,
     expect,
     inverse,
     known_elements,
@@ -145,7 +146,7 @@ describe(
 
 def _space_to_depth_shape(node: Node) -> Inferred:
     (batch, height, width, depth), block = shape_of(node.x, 4), node.block_size
-    return batch, height // block, width // block, depth * block * block
+    return batch, exact_quotient(height, block), exact_quotient(width, block), depth * block * block
 
 
 def _space_to_depth(node: Node, x: Array) -> Array:
@@ -156,7 +157,7 @@ def _space_to_depth(node: Node, x: Array) -> Array:
 
 def _depth_to_space_shape(node: Node) -> Inferred:
     (batch, height, width, depth), block = shape_of(node.x, 4), node.block_size
-    return batch, height * block, width * block, depth // (block * block)
+    return batch, height * block, width * block, exact_quotient(depth, block * block)
 
 
 def _depth_to_space(node: Node, x: Array) -> Array:
@@ -196,9 +197,15 @@ def _space_batch_shape(node: Node) -> Inferred:
             spatial.append(None)
         else:
             margin = before + after
-            spatial.append((size + margin) // block if to_batch else size * block - margin)
+            spatial.append(
+                exact_quotient(size + margin, block) if to_batch else size * block - margin
+            )
     count = math.prod(blocks)
-    return batch * count if to_batch else batch // count, *spatial, *rest[len(blocks) :]
+    return (
+        batch * count if to_batch else exact_quotient(batch, count),
+        *spatial,
+        *rest[len(blocks) :],
+    )
 
 
 _SPACE_BATCH_VERSION = versions({I16: 4, lambda node: node.x.rank != 4: 3, I8: 2})
@@ -221,7 +228,13 @@ describe(
 
 
 def _broadcast_to_shape(node: Node) -> Inferred:
-    return tuple(entries(node.shape))
+    sizes = entries(node.shape)
+    own = node.x.shape or () if node.kind == "BROADCAST_TO" else ()
+    expect(len(own) <= len(sizes), "it would lower the rank")
+    for dim, size in zip(own[::-1], sizes[::-1], strict=False):
+        if dim != 1 and size is not None:
+            agreed([dim, size])
+    return tuple(sizes)
 
 
 describe(

@@ -91,6 +91,12 @@ def agreed(dims: Iterable[Dim]) -> Dim:
     return sizes.pop() if sizes else dims[0]
 
 
+def exact_quotient(dim: Dim, divisor: int) -> Dim:
+    expect(divisor > 0, f"cannot make parts of {divisor}")
+    expect(not isinstance(dim, int) or dim % divisor == 0, f"{dim} is no multiple of {divisor}")
+    return dim // divisor
+
+
 def with_dim(shape: Shape, axis: int, dim: Dim | None) -> tuple[Dim | None, ...]:
     return (*shape[:axis], dim, *shape[axis + 1 :])
 

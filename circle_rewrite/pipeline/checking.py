@@ -1,11 +1,12 @@
 """Verifying a rewrite, and finding the rule at fault when it fails."""
 
 from bisect import bisect_left
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from circle_rewrite.formats import load
-from circle_rewrite.ir import Model
+from circle_rewrite.edits import verify_edited
+from circle_rewrite.formats import load, save
 from circle_rewrite.options import Options
 from circle_rewrite.pipeline.models import rewrite_model
 from circle_rewrite.result import Result
@@ -16,31 +17,62 @@ from circle_rewrite.verification.verdict import Fault, Verification
 from circle_rewrite.verification.verifier import Verifier
 
 
-def verify_rewrite(
-    source: Path, written: Path, format_name: str, options: Options, result: Result
-) -> Verification:
-    runner = Runner(options.timeout)
-    original = Subject.of(source, runner)
-    tolerance = result.tolerance if options.tolerance is None else options.tolerance
-    data = options.verify_data
-    samples = load_samples(Path(data), original.model) if data else ()
+@dataclass
+class RewriteCheck:
+    """Holds what `options` made of `source` to the source itself."""
 
-    def verifier(candidate: Path | Model) -> Verifier:
-        subject, fixed = Subject.of(candidate, runner), result.changes_interface
-        return Verifier(original, subject, tolerance, samples=samples, sizes_fixed=fixed)
+    source: Path
+    format_name: str
+    options: Options
+    result: Result
 
-    def after(rewrites: int) -> Verifier:
-        model = load(source)
-        rewrite_model(model, options, format_name=format_name, limit=rewrites)
-        return verifier(model)
+    def __post_init__(self) -> None:
+        options = self.options
+        self._runner = Runner(options.timeout)
+        self._original = Subject.of(self.source, self._runner)
+        self._tolerance = self.result.tolerance if options.tolerance is None else options.tolerance
+        data = options.verify_data
+        self._samples = load_samples(Path(data), self._original.model) if data else ()
 
-    verification = verifier(written).verify()
-    if not verification.failed or verification.interpreter_died:
+    def verify(self, written: Path) -> Verification:
+        verification = self._on_litert(written)
+        if verification.failed and not verification.interpreter_died:
+            with TemporaryDirectory() as folder:
+                return replace(verification, fault=self._bisect(Path(folder, "model")))
         return verification
-    # Rewriting is deterministic, so any prefix of it can be replayed.
-    count = bisect_left(range(len(result.rewrites)), True, key=lambda n: after(n).verify().failed)
-    if count == 0:
-        return verification
-    rewrite = result.rewrites[count - 1]
-    tensor = after(count).first_differing_tensor()
-    return replace(verification, fault=Fault(rewrite.pass_name, rewrite.rule, rewrite.node, tensor))
+
+    def _on_litert(self, candidate: Path) -> Verification:
+        if not self.options.changes_interface:
+            return self._verifier(candidate).verify()
+        return verify_edited(
+            self.source, candidate, self.options, self._tolerance, self._runner, self._samples
+        )
+
+    def _verifier(self, candidate: Path) -> Verifier:
+        return Verifier(
+            self._original,
+            Subject.of(candidate, self._runner),
+            self._tolerance,
+            samples=self._samples,
+            sizes_fixed=self.result.changes_interface,
+        )
+
+    def _bisect(self, scratch: Path) -> Fault | None:
+        """Rewriting is deterministic, so it can be replayed up to any point."""
+
+        def replayed(rewrites: int) -> Path:
+            model, named = load(self.source), replace(self.options, strip=False)
+            rewrite_model(model, named, format_name=self.format_name, limit=rewrites)
+            save(model, scratch)
+            return scratch
+
+        rewrites = self.result.rewrites
+        count = bisect_left(
+            range(len(rewrites)), True, key=lambda n: self._on_litert(replayed(n)).failed
+        )
+        if count == 0:
+            return None
+        culprit, tensor = rewrites[count - 1], None
+        if not self.options.changes_interface:
+            tensor = self._verifier(replayed(count)).first_differing_tensor()
+        return Fault(culprit.pass_name, culprit.rule, culprit.node, tensor)

@@ -9,9 +9,10 @@ from circle_rewrite.formats import load
 from circle_rewrite.formats.files import naming, write_new
 from circle_rewrite.options import Options
 from circle_rewrite.pipeline.budgets import overruns
-from circle_rewrite.pipeline.checking import verify_rewrite
+from circle_rewrite.pipeline.checking import RewriteCheck
 from circle_rewrite.pipeline.models import rewrite_model
 from circle_rewrite.result import Result
+from circle_rewrite.targets.c_source import write_c_source
 
 
 def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
@@ -30,11 +31,13 @@ def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
         result.bytes_after = staged.stat().st_size
         result.failures += overruns(result, options)
         if (options.verify or options.verify_data) and not result.failures:
-            result.verification = verify_rewrite(source, staged, model.format, options, result)
+            result.verification = RewriteCheck(source, model.format, options, result).verify(staged)
             if result.verification.failed:
                 result.failures.append(f"verification {result.verification}")
         if result.failures:
             staged.unlink()
         else:
+            if c_array := options.c_array_for(destination):
+                result.notes += write_c_source(staged, c_array)
             result.destination = destination
     return result

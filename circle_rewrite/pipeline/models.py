@@ -1,6 +1,7 @@
 """Rewriting a model in memory."""
 
 from circle_rewrite.conversion import convert
+from circle_rewrite.edits import apply_edits, finish_edits
 from circle_rewrite.errors import RewriteError
 from circle_rewrite.formats import stale_entries
 from circle_rewrite.formats.files import collector_paused
@@ -20,6 +21,7 @@ def rewrite_model(
     target = options.loaded_target()
     result = Result(operators_before=model.operator_counts(), source_names=model.source_names)
     result.live_bytes_before, result.arena_before = _memory(model, options)
+    result.notes += apply_edits(model, options).notes
     if format_name:
         result.notes += convert(model, format_name)
     passes = [p for p in options.selected_passes(target) if p.only_format in (None, model.format)]
@@ -31,6 +33,7 @@ def rewrite_model(
     else:
         with collector_paused():
             run_passes(session, passes)
+    finish_edits(model, options)
     if session.rewrites and (problem := next(problems(model), None)):
         raise RewriteError(f"rewriting broke the graph: {problem}")
     result.operators_after, result.refusals = model.operator_counts(), session.misses()

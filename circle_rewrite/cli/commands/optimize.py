@@ -10,6 +10,7 @@ from click.core import ParameterSource
 
 from circle_rewrite.batch import make_jobs, run_jobs
 from circle_rewrite.cli import summary
+from circle_rewrite.cli.edit_options import edit_options
 from circle_rewrite.cli.terminal import EXIT_FAILED, EXIT_UNUSABLE, progress
 from circle_rewrite.config import Config, Settings, find_config, load_config
 from circle_rewrite.errors import ModelError
@@ -40,6 +41,7 @@ from circle_rewrite.report import Entry, check_report_name, entry_of, failed_ent
 @click.option(
     "--allow-partial", is_flag=True, help="Write it even if the target cannot run all of it."
 )
+@click.option("--c-array", metavar="FILE.cc", help="Also write it as a C array, with a header.")
 @click.option("--verify/--no-verify", help="Run both models, and write nothing if results differ.")
 @click.option(
     "--verify-data",
@@ -63,6 +65,7 @@ from circle_rewrite.report import Entry, check_report_name, entry_of, failed_ent
     type=click.Path(path_type=Path),
     help="Default: circle-rewrite.toml or pyproject.toml here.",
 )
+@edit_options
 @click.pass_context
 def command(
     context: click.Context,
