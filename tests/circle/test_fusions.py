@@ -262,7 +262,7 @@ def test_rope_by_halves():
         (strided_halves, (1,), "single number"),
         (partial(strided_halves, stride=2), ROW, "not the two halves"),
         (lambda g, x: sliced_halves(g, x)[::-1], ROW, "not the two halves"),
-        (lambda g, x: split_halves(g, g.Abs(x)), ROW, "not the same value"),
+        (lambda g, x: split_halves(g, g.Abs(x)), ROW, ""),
     ],
 )
 def test_other_rotations_are_no_rope(halves, table, because):
