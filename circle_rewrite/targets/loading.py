@@ -152,6 +152,7 @@ def _checked(table: Any, keys: Mapping[str, type], place: str) -> Table:
         raise UsageError(f"{place} has to be a table")
     for key, value in table.items():
         wanted = keys[_known("key", key, keys)]
-        if type(value) is not wanted or (wanted is list and {*map(type, value)} - {str}):
+        items = value if isinstance(value, list) else []
+        if type(value) is not wanted or not all(isinstance(item, str) for item in items):
             raise UsageError(f"{key!r} of {place} has to be {_TOML_NAMES[wanted]}")
     return table

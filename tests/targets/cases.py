@@ -1,0 +1,328 @@
+"""One-operator graphs in every element type, to hold a target's table against its runtime."""
+
+import math
+
+import numpy as np
+
+from circle_rewrite.ir import Activation, DType, Padding, Quantization
+from circle_rewrite.ops import GraphBuilder
+from tests.support import copy, signed
+
+F32, I8, U8, I16, I32, I64, BOOL = (
+    DType[name] for name in ("FLOAT32", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL")
+)
+TYPES = (F32, I8, U8, I16, I32, I64, BOOL)
+ZERO_POINTS = {I8: -3, U8: 125, I16: 0}
+
+
+class Case(GraphBuilder):
+    """A graph whose tensors have one type. Narrow integers are quantized, up to about ±`reach`."""
+
+    def __init__(self, dtype):
+        super().__init__()
+        self.dtype = dtype
+        self.feeds = []
+
+    def scaled(self, reach=4.0, dtype=None):
+        dtype = dtype or self.dtype
+        if dtype not in ZERO_POINTS:
+            return None
+        return Quantization.of(reach / 2 ** (dtype.bits - 1), ZERO_POINTS[dtype])
+
+    def unit(self, low):
+        """The quantization that kernels prescribe for results from `low` to 1."""
+        if self.dtype is I16:
+            return Quantization.of(2**-15)
+        zero_point = (0 if low else -128) + 128 * (self.dtype is U8)
+        return self.scaled() and Quantization.of((1 - low) / 256, zero_point)
+
+    def stored(self, shape, quantization, positive=False):
+        numbers = signed(*shape, seed=len(self.feeds) + len(self.nodes)) * 1.5
+        numbers = np.abs(numbers) + 0.5 if positive else numbers
+        if quantization:
+            return quantization.quantize(numbers, self.dtype)
+        if self.dtype is BOOL:
+            return np.asarray(numbers > 0)
+        return np.asarray(numbers * (1 if self.dtype is F32 else 5), self.dtype.numpy)
+
+    def x(self, *shape, positive=False, reach=4.0):
+        return self.fed(self.stored(shape, self.scaled(reach), positive), self.scaled(reach))
+
+    def fed(self, array, quantization=None):
+        self.feeds.append(np.asarray(array))
+        return self.input(np.shape(array), DType.of(self.feeds[-1]), quantization)
+
+    def index(self, numbers):
+        return self.fed(np.asarray(numbers, np.int32))
+
+    def mask(self, *shape):
+        return self.fed(signed(*shape, seed=9) > 0)
+
+    def const(self, *shape):
+        return self.constant(self.stored(shape, self.scaled()), self.dtype, self.scaled())
+
+    def long(self, numbers):
+        return self.constant(numbers, I64)
+
+    def weighted(self, spelling, x, shape, *, axis=0, bias=True, channels=False, **options):
+        """A linear operator with a filter of this shape, and the bias that belongs to it."""
+        count = shape[axis]
+        numbers, offsets = signed(*shape) / math.sqrt(math.prod(shape) / count), signed(count)
+        bias_type = options.pop("bias_type", None) or (I64 if self.dtype is I16 else I32)
+        if x.quantization:
+            dtype = U8 if self.dtype is U8 else I8
+            scales = np.linspace(0.01, 0.02, count if channels else 1)
+            zero_point = options.pop("zero_point", 0) + 128 * (dtype is U8)
+            scheme = Quantization.of(scales, zero_point, axis)
+            kernel = self.constant(scheme.quantize(numbers, dtype).clip(-127), dtype, scheme)
+            product = Quantization.of(scales * x.quantization.scale)
+            offsets = self.constant(product.quantize(offsets, I32), bias_type, product)
+        else:
+            options.pop("zero_point", None)
+            kernel, offsets = (self.constant(each, self.dtype) for each in (numbers, offsets))
+        return getattr(self, spelling)(
+            **{"x": x, "filter": kernel, "bias": offsets if bias else None},
+            **{**options.pop("operands", {}), **options},
+            quantization=self.scaled(6),
+        )
+
+
+def _shape(rank):
+    return (2, 3, 2, 3, 2, 2, 3)[:rank]
+
+
+def _unary(name, reach=4.0, positive=False, **options):
+    return lambda g, shape=(2, 3, 4): getattr(g, name)(
+        g.x(*shape, positive=positive), quantization=g.scaled(reach), **options
+    )
+
+
+def _binary(name, left, right, **options):
+    def build(g):
+        is_extreme = name in ("Maximum", "Minimum")
+        x, y = g.x(*left), g.x(*right, positive="Div" in name or "Mod" in name)
+        result = getattr(g, name)(x, y, **options)
+        if result.dtype is not BOOL:
+            result.quantization = g.scaled(4 if is_extreme else 9)
+        return result
+
+    return build
+
+
+def _elementwise():
+    for name in "Abs Neg Sign Square Exp Sin Cos Floor Ceil Round ZerosLike LogicalNot".split():
+        yield name, _unary(name, 5)
+    for name in "Relu Relu6 ReluN1To1 Relu0To1 Elu HardSwish Gelu".split():
+        yield name, _unary(name)
+        yield f"{name} rescaling", _unary(name, 7)
+    for name in ("Sqrt", "Rsqrt", "Log"):
+        yield name, _unary(name, positive=True)
+    yield "LeakyRelu", _unary("LeakyRelu", 5, alpha=0.2)
+    yield "Logistic", lambda g: g.Logistic(g.x(2, 9), quantization=g.unit(0))
+    yield "Tanh", lambda g: g.Tanh(g.x(2, 9), quantization=g.unit(-1))
+    arithmetic = ["Add", "Sub", "Mul", "Div"]
+    others = "FloorDiv FloorMod SquaredDifference Maximum Minimum Equal NotEqual Less LessEqual"
+    for name in (*arithmetic, *others.split(), "Greater", "GreaterEqual", "LogicalAnd", "LogicalOr"):
+        yield name, _binary(name, (4, 5), (4, 5))
+        yield f"{name} rank 6", _binary(name, _shape(6), _shape(6))
+        for rank in (4, 5, 6, 7):
+            other = (*_shape(rank)[:-2], 1, _shape(rank)[-1])
+            yield f"{name} broadcasting {rank}", _binary(name, _shape(rank), other)
+    for name in arithmetic:
+        yield f"{name} clamped", _binary(name, (4, 5), (5,), activation=Activation.RELU_N1_TO_1)
+    for name in ("Maximum", "Minimum"):
+        yield f"{name} rescaling", lambda g, name=name: getattr(g, name)(
+            g.x(9), g.x(9, reach=7), quantization=g.scaled()
+        )
+    yield "Pow", lambda g: g.Pow(g.x(9, positive=True), g.x(9, positive=True))
+    yield "AddN", lambda g: g.AddN(g.x(9), g.x(9), g.x(9), quantization=g.scaled(9))
+    for rank in (2, 4, 5):
+        yield f"PRelu {rank}", lambda g, s=_shape(rank): g.PRelu(
+            g.x(*s), g.const(s[-1]), quantization=g.scaled(6)
+        )
+    for name, mask, x, y in (
+        ("Select", (3, 4), (3, 4), (3, 4)),
+        ("SelectV2", (3, 4), (3, 4), (3, 4)),
+        ("SelectV2", (3, 1), (3, 4), ()),
+        ("SelectV2", (2,), _shape(5), ()),
+        ("SelectV2", (2,), _shape(6), ()),
+    ):
+        yield f"{name} {mask} {len(x)}", lambda g, n=name, m=mask, x=x, y=y: getattr(g, n)(
+            g.mask(*m), g.x(*x), g.x(*y), quantization=g.scaled()
+        )
+    for to in (*TYPES, DType.UINT32):
+        yield f"Cast to {to}", lambda g, to=to: g.Cast(
+            g.fed(np.arange(9).astype(g.dtype.numpy)), dtype=to
+        )
+    for to in (I8, U8, I16, I32):
+        yield f"Quantize to {to}", lambda g, to=to: g.Quantize(
+            g.x(40), dtype=to, quantization=g.scaled(5, to) or Quantization.of(0.01)
+        )
+    yield "Dequantize", lambda g: g.Dequantize(g.x(9))
+
+
+def _reductions():
+    for name in "Mean Sum ReduceMax ReduceMin ReduceProd ReduceAny ReduceAll".split():
+        for label, shape, axes, keep, reach in (
+            ("last", (3, 4), [-1], False, 4),
+            ("spatial", (2, 3, 3, 4), [1, 2], True, 4),
+            ("rescaling", (2, 3, 4), [1], False, 9),
+            ("three axes", _shape(5), [0, 2, 4], False, 4),
+            ("five axes", _shape(6), [0, 1, 2, 4, 5], False, 4),
+            ("rank 6", _shape(6), [3], True, 4),
+        ):
+            yield f"{name} {label}", lambda g, n=name, s=shape, a=axes, k=keep, r=reach: getattr(
+                g, n
+            )(g.x(*s), a, keep_dims=k, quantization=g.scaled(r))
+    for name in ("ArgMax", "ArgMin"):
+        for to in (I32, I64):
+            yield f"{name} {to}", lambda g, n=name, to=to: getattr(g, n)(g.x(3, 5, 2), 1, dtype=to)
+        yield f"{name} long", lambda g, n=name: getattr(g, n)(g.x(3, 5), g.long(-1), dtype=I32)
+    yield "Cumsum", lambda g: g.Cumsum(g.x(3, 4), 1, reverse=True, quantization=g.scaled(9))
+    for rank in (1, 2, 5):
+        yield f"Softmax {rank}", lambda g, s=_shape(rank): g.Softmax(
+            g.x(*s), beta=0.5, quantization=g.unit(0)
+        )
+        yield f"LogSoftmax {rank}", lambda g, s=_shape(rank): g.LogSoftmax(
+            g.x(*s), quantization=g.scaled() and Quantization.of(1 / 16, 127 + 128 * (g.dtype is U8))
+        )
+        yield f"L2Normalization {rank}", lambda g, s=_shape(rank): g.L2Normalization(
+            g.x(*s), quantization=g.unit(-1)
+        )
+    yield "Softmax to int16", lambda g: g.Softmax(
+        g.x(2, 9), dtype=I16, quantization=Quantization.of(2**-16, -32768)
+    )
+
+
+def _movement():
+    for rank in (1, 4, 5, 6, 7):
+        s, zeros, ones = _shape(rank), [0] * rank, [1] * rank
+        for name, build in {
+            "Reshape": lambda g, s=s: g.Reshape(g.x(*s), [-1, 2]),
+            "Transpose": lambda g, s=s: g.Transpose(g.x(*s), np.roll(range(len(s)), 1)),
+            "Slice": lambda g, s=s, o=ones: g.Slice(g.x(*s), o, [-1] * len(s)),
+            "StridedSlice": lambda g, s=s, z=zeros: g.StridedSlice(g.x(*s), z, s, [2] * len(s)),
+            "Concatenation": lambda g, s=s: g.Concatenation(g.x(*s), g.x(*s), axis=-1),
+            "Pack": lambda g, s=s: g.Pack(g.x(*s), g.x(*s), axis=1),
+            "Unpack": lambda g, s=s: g.Unpack(g.x(*s), axis=0, num=2),
+            "Split": lambda g, s=s: g.Split(0, g.x(*s), num_splits=2),
+            "SplitV": lambda g, s=s: g.SplitV(g.x(*s), [1, -1], 0, num_splits=2),
+            "Pad": lambda g, s=s: g.Pad(g.x(*s), [[1, 0]] * len(s)),
+            "PadV2": lambda g, s=s: g.PadV2(g.x(*s), [[1, 0]] * len(s), g.const()),
+            "MirrorPad": lambda g, s=s: g.MirrorPad(g.x(*s), [[1, 0]] * len(s)),
+            "ReverseV2": lambda g, s=s: g.ReverseV2(g.x(*s), [-1]),
+            "BroadcastTo": lambda g, s=s: g.BroadcastTo(g.x(1, *s[1:]), s),
+            "ExpandDims": lambda g, s=s: g.ExpandDims(g.x(*s), -1),
+            "Squeeze": lambda g, s=s: g.Squeeze(g.x(*s[1:], 1)),
+            "Gather": lambda g, s=s: g.Gather(g.x(*s), g.index([1, 0, 1]), axis=-1),
+            "GatherNd": lambda g, s=s: g.GatherNd(g.x(*s), g.index([[1], [0]])),
+            "DynamicUpdateSlice": lambda g, s=s, o=ones: g.DynamicUpdateSlice(
+                g.x(*s), g.x(*o), g.index(o)
+            ),
+        }.items():
+            yield f"{name} {rank}", build
+    yield from {
+        "Concatenation of 11": lambda g: g.Concatenation(*(g.x(2) for _ in range(11))),
+        "Concatenation of 10": lambda g: g.Concatenation(*(g.x(2) for _ in range(10))),
+        "Concatenation rescaling": lambda g: g.Concatenation(g.x(4), g.x(4, reach=2)),
+        "Pack of 20": lambda g: g.Pack(*(g.x(2) for _ in range(20))),
+        "Reshape computed": lambda g: _sized(g.Reshape(g.x(6), g.index([2, 3])), 2, 3),
+        "Transpose negative": lambda g: g.Transpose(g.x(2, 3, 4), [-1, 0, 1]),
+        "Slice long": lambda g: g.Slice(g.x(4, 3), g.long([1, 1]), g.long([2, 2])),
+        "Slice computed": lambda g: g.Slice(g.x(4, 3), g.index([1, 1]), [2, 2]),
+        "StridedSlice backward": lambda g: g.StridedSlice(g.x(5), [3], [0], [-1], end_mask=1),
+        "StridedSlice shrinking": lambda g: g.StridedSlice(
+            g.x(4, 3), [-1, 0], [0, 3], [1, 1], shrink_axis_mask=1
+        ),
+        "StridedSlice ellipsis": lambda g: g.StridedSlice(
+            g.x(2, 3, 4), [0, 1], [0, 3], [1, 1], ellipsis_mask=1
+        ),
+        "StridedSlice new axis": lambda g: g.StridedSlice(
+            g.x(3, 4), [0, 1, 1], [0, 3, 3], [1, 1, 1], new_axis_mask=1
+        ),
+        "StridedSlice short": lambda g: g.StridedSlice(g.x(3, 4), [1], [3], [1]),
+        "StridedSlice offset": lambda g: g.StridedSlice(g.x(9), [2], [3], [1], offset=True),
+        "StridedSlice computed": lambda g: _sized(
+            g.StridedSlice(g.x(9), g.index([2]), g.index([5]), [1]), 3
+        ),
+        "Pad long": lambda g: g.Pad(g.x(2, 3), g.long([[1, 0], [0, 2]])),
+        "MirrorPad long": lambda g: g.MirrorPad(g.x(2, 3), g.long([[1, 0], [0, 2]]), mode=1),
+        "ReverseV2 two axes": lambda g: g.ReverseV2(g.x(2, 3, 4), [1, 2]),
+        "Gather long": lambda g: g.Gather(g.x(4, 3), g.long([3, 0])),
+        "Gather batched": lambda g: g.Gather(g.x(2, 3), g.index([[2], [1]]), axis=1, batch_dims=1),
+        "GatherNd long": lambda g: g.GatherNd(g.x(4, 3), g.long([[3, 0]])),
+        "EmbeddingLookup": lambda g: g.EmbeddingLookup(g.index([3, 0]), g.const(4, 3)),
+        "Fill": lambda g: g.Fill([2, 3], g.x(), quantization=g.scaled()),
+        "Shape": lambda g: g.Shape(g.x(2, 3), dtype=I32),
+        "Shape long": lambda g: g.Shape(g.x(2, 3), dtype=I64),
+        "Tile": lambda g: g.Tile(g.x(2, 3), [2, 2]),
+        "SpaceToDepth": lambda g: g.SpaceToDepth(g.x(1, 4, 2, 3), block_size=2),
+        "DepthToSpace": lambda g: g.DepthToSpace(g.x(1, 3, 2, 8), block_size=2),
+        "SpaceToBatchNd": lambda g: g.SpaceToBatchNd(g.x(1, 3, 4, 2), [2, 2], [[1, 0], [0, 2]]),
+        "SpaceToBatchNd 3": lambda g: g.SpaceToBatchNd(g.x(1, 3, 2), [2], [[1, 0]]),
+        "BatchToSpaceNd": lambda g: g.BatchToSpaceNd(g.x(4, 3, 2, 2), [2, 2], [[1, 0], [0, 2]]),
+        "BatchToSpaceNd 3": lambda g: g.BatchToSpaceNd(g.x(2, 3, 2), [2], [[1, 0]]),
+    }.items()
+
+
+def _sized(value, *shape):
+    value.shape = shape
+    return value
+
+
+def _spatial():
+    for name in ("MaxPool2D", "AveragePool2D", "L2Pool2D"):
+        for label, extra in (("", {}), (" clamped", {"activation": Activation.RELU6})):
+            yield name + label, lambda g, n=name, extra=extra: getattr(g, n)(
+                g.x(2, 5, 4, 3), filter_height=3, filter_width=2, stride_h=2,
+                quantization=g.scaled(), **extra,
+            )  # fmt: skip
+    for name in ("ResizeBilinear", "ResizeNearestNeighbor"):
+        for options in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
+            yield f"{name} {list(options)}", lambda g, n=name, options=options: getattr(g, n)(
+                g.x(1, 3, 4, 2), [7, 6], quantization=g.scaled(), **options
+            )
+    upsampled = {"operands": {"shape": [1, 8, 8, 6]}, "stride_h": 2, "stride_w": 2}
+    for name, x, shape, common in (
+        ("Conv2D", (2, 5, 4, 4), (6, 3, 2, 4), {}),
+        ("DepthwiseConv2D", (2, 5, 4, 3), (1, 3, 2, 6), {"axis": 3}),
+        ("TransposeConv", (1, 4, 4, 3), (6, 3, 3, 3), upsampled),
+        ("FullyConnected", (3, 8), (6, 8), {}),
+    ):
+        for label, options in {
+            "plain": {},
+            "per channel": {"channels": True},
+            "without bias": {"bias": False},
+            "clamped": {"activation": Activation.RELU6},
+            "int32 bias": {"bias_type": I32},
+            "filter zero point": {"zero_point": 9},
+        }.items():
+            yield f"{name} {label}", lambda g, n=name, x=x, s=shape, o=common | options: g.weighted(
+                n, g.x(*x), s, **o
+            )
+    dilated = {"dilation_h_factor": 2, "padding": Padding.VALID}
+    yield "Conv2D dilated", lambda g: g.weighted("Conv2D", g.x(1, 6, 4, 2), (3, 2, 2, 2), **dilated)
+    yield "Conv2D grouped", lambda g: g.weighted("Conv2D", g.x(1, 4, 4, 4), (6, 2, 2, 2))
+    yield "FullyConnected 5", lambda g: g.weighted(
+        "FullyConnected", g.x(2, 1, 2, 3, 8), (6, 8), keep_num_dims=True
+    )
+    yield "FullyConnected flattening", lambda g: g.weighted("FullyConnected", g.x(2, 4, 4), (6, 8))
+    for label, x, y, options in (
+        ("plain", (2, 3, 4), (2, 4, 5), {}),
+        ("adjoint", (2, 4, 3), (5, 4), {"adj_x": True, "adj_y": True}),
+        ("5", (2, 1, 2, 3, 4), (3, 1, 4, 5), {}),
+        ("6", (2, 1, 2, 1, 3, 4), (4, 5), {}),
+    ):
+        yield f"BatchMatmul {label}", lambda g, x=x, y=y, o=options: g.BatchMatmul(
+            g.x(*x), g.x(*y), quantization=g.scaled(20), **o
+        )
+
+
+CASES = dict([*_elementwise(), *_reductions(), *_movement(), *_spatial()])
+
+
+def build(name, dtype):
+    """The model of a case, and inputs for it."""
+    g = Case(dtype)
+    results = CASES[name](g)
+    return copy(g.model(*(results if isinstance(results, list) else [results]))), g.feeds
