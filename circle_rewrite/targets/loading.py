@@ -1,7 +1,6 @@
 """Reading a target's TOML file."""
 
 import os
-import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,11 +15,7 @@ from circle_rewrite.spelling import unknown
 from circle_rewrite.targets.checks import all_checks
 from circle_rewrite.targets.kernel import Kernel, TypeRule, Types
 from circle_rewrite.targets.target import Target
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from circle_rewrite.toml import read_toml
 
 Table = dict[str, Any]
 
@@ -28,7 +23,7 @@ _DATA = Path(__file__).parent / "data"
 _TYPES = {dtype.short_name: dtype for dtype in DType}
 _FILE_KEYS: Mapping[str, type] = {
     "name": str, "summary": str, "extends": str, "runtime": str, "falls_back": bool,
-    "passes": list, "model_checks": list, "only": list, "without": list,
+    "passes": list, "model_checks": list, "only": list, "without": list, "custom": list,
     "every_operator": dict, "operators": dict,
 }  # fmt: skip
 _KERNEL_KEYS: Mapping[str, type] = {
@@ -51,30 +46,30 @@ def load_target(name_or_path: StrPath) -> Target:
     if given not in builtin_targets() and not (given.endswith(".toml") or os.path.isfile(given)):
         problem = unknown("target", given, builtin_targets())
         raise UsageError(f"{problem} (give {', '.join(builtin_targets())} or a .toml file)")
+    path = _DATA / f"{given}.toml" if given in builtin_targets() else Path(given)
+    table = read_toml(path)
     try:
-        return _target(
-            _read(_DATA / f"{given}.toml" if given in builtin_targets() else Path(given))
-        )
-    except OSError as error:
-        raise UsageError(f"{given}: {error.strerror}") from error
-    except (UsageError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        return _target({"name": path.stem} | _extended(table))
+    except UsageError as error:
         raise UsageError(f"{given}: {error}") from error
 
 
-def _read(path: Path) -> Table:
-    """The file's table, laid over that of the target that it extends."""
-    own = _checked(tomllib.loads(path.read_text("utf-8")), _FILE_KEYS, "the file")
+def _extended(table: Table) -> Table:
+    """A file's table, laid over that of the target that it extends."""
+    own = _checked(table, _FILE_KEYS, "the file")
     base: Table = {}
     if "extends" in own:
-        base = _read(_DATA / f"{_known('target', own['extends'], builtin_targets())}.toml")
-    operators = dict(base.get("operators", {}))
+        name = _known("target", own["extends"], builtin_targets())
+        base = _extended(read_toml(_DATA / f"{name}.toml"))
+    custom = own.get("custom", ())
+    operators: Table = {kind: {} for kind in custom} | base.get("operators", {})
     for kind, entry in own.get("operators", {}).items():
         if kind.isupper() and kind not in operators:
             _known("operator", kind, schema_of("tflite").codes["BuiltinOperator"])
         operators[kind] = operators.get(kind, {}) | _checked(entry, _KERNEL_KEYS, kind)
     for kind in (*own.get("only", ()), *own.get("without", ())):
         _known("operator", kind, operators)
-    kept = set(own.get("only", operators)) - set(own.get("without", ()))
+    kept = {*own.get("only", operators), *custom} - set(own.get("without", ()))
     if not kept:
         raise UsageError("the target has no operators")
     common = _checked(own.get("every_operator", {}), _KERNEL_KEYS, "every_operator")
@@ -83,7 +78,7 @@ def _read(path: Path) -> Table:
         "every_operator": _overlaid(base.get("every_operator", {}), common),
         "passes": [*base.get("passes", ()), *own.get("passes", ())],
     }
-    return base | {"name": path.stem} | own | merged
+    return base | own | merged
 
 
 def _overlaid(common: Table, own: Table) -> Table:

@@ -3,6 +3,7 @@
 It imports nothing of this package, so that it starts quickly.
 """
 
+import faulthandler
 import os
 import pickle
 import re
@@ -19,23 +20,30 @@ ARENA_BYTES = 1 << 30
 """Only the pages that a model touches become memory."""
 
 
-def run(model: str | bytes, series: list[Any], outputs: int) -> tuple[list[Any], int | None]:
-    """For each series the outputs of each call or an error message, and the arena's used bytes."""
-    from tflite_micro.python.tflite_micro.runtime import Interpreter
+def run(model: str | bytes, series: list[Any]) -> list[Any]:
+    """For each series, the outputs of each call, or the runtime's error message.
+
+    A series without calls gives the bytes of the arena that the runtime used.
+    """
+    from tflite_micro.python.tflite_micro import runtime
 
     content = Path(model).read_bytes() if isinstance(model, str) else model
+    outputs = runtime.schema_fb.Model.GetRootAs(content).Subgraphs(0).OutputsLength()
     outcomes: list[Any] = []
-    arena = None
     for _, calls in series:
         with _captured_log() as log:
             try:
-                interpreter = Interpreter.from_bytes(content, arena_size=ARENA_BYTES)
-                outcomes.append([_call(interpreter, inputs, outputs) for inputs in calls])
-                interpreter.print_allocations()
-                arena = int(re.findall(r"Arena allocation total (\d+)", _text(log))[0])
+                interpreter = runtime.Interpreter.from_bytes(content, arena_size=ARENA_BYTES)
+                results = [_call(interpreter, inputs, outputs) for inputs in calls]
+                outcomes.append(results or _used_arena(interpreter, log))
             except (RuntimeError, ValueError, MemoryError) as error:
                 outcomes.append(_text(log) or str(error))
-    return outcomes, arena
+    return outcomes
+
+
+def _used_arena(interpreter: Any, log: IO[bytes]) -> int:
+    interpreter.print_allocations()
+    return int(re.findall(r"Arena allocation total (\d+)", _text(log))[0])
 
 
 def _call(interpreter: Any, inputs: dict[int, Any], outputs: int) -> dict[int, Any]:
@@ -62,6 +70,7 @@ def _text(log: IO[bytes]) -> str:
 
 
 if __name__ == "__main__":
+    faulthandler.dump_traceback_later(float(sys.argv[1]) + 5, exit=True)
     with os.fdopen(os.dup(1), "wb") as answers:
         os.dup2(2, 1)
-        pickle.dump(run(*pickle.load(sys.stdin.buffer)), answers)
+        pickle.dump(run(*pickle.load(sys.stdin.buffer)[:2]), answers)

@@ -37,6 +37,7 @@ class Blocker(NamedTuple):
     kind: str
     node: str
     reason: str
+    culprit: Node | None = None
 
     def __str__(self) -> str:
         place = f"subgraph {self.subgraph}: " if self.subgraph else ""
@@ -55,5 +56,5 @@ def blockers(model: Model, target: Target) -> list[Blocker]:
     for number, graph in enumerate(model.graphs):
         for node in graph:
             if objection := target.objection(node) or blamed.get(node):
-                found.append(Blocker(number, node.kind, node.name, objection))
+                found.append(Blocker(number, node.kind, node.name, objection, node))
     return found

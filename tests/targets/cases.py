@@ -12,6 +12,7 @@ F32, I8, U8, I16, I32, I64, BOOL = (
     DType[name] for name in ("FLOAT32", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL")
 )
 TYPES = (F32, I8, U8, I16, I32, I64, BOOL)
+SHAPES = [(2, 3, 2, 3, 2, 2, 3)[:rank] for rank in range(8)]
 ZERO_POINTS = {I8: -3, U8: 125, I16: 0}
 
 
@@ -81,14 +82,12 @@ class Case(GraphBuilder):
             options.pop("zero_point", None)
             kernel, offsets = (self.constant(each, self.dtype) for each in (numbers, offsets))
         return getattr(self, spelling)(
-            **{"x": x, "filter": kernel, "bias": offsets if bias else None},
+            x=x,
+            filter=kernel,
+            bias=offsets if bias else None,
             **{**options.pop("operands", {}), **options},
             quantization=self.scaled(6),
         )
-
-
-def _shape(rank):
-    return (2, 3, 2, 3, 2, 2, 3)[:rank]
 
 
 def _unary(name, reach=4.0, positive=False, **options):
@@ -110,9 +109,22 @@ def _binary(name, left, right, **options):
 
 
 def _elementwise():
-    for name in "Abs Neg Sign Square Exp Sin Cos Floor Ceil Round ZerosLike LogicalNot".split():
+    for name in [
+        "Abs",
+        "Neg",
+        "Sign",
+        "Square",
+        "Exp",
+        "Sin",
+        "Cos",
+        "Floor",
+        "Ceil",
+        "Round",
+        "ZerosLike",
+        "LogicalNot",
+    ]:
         yield name, _unary(name, 5)
-    for name in "Relu Relu6 ReluN1To1 Relu0To1 Elu HardSwish Gelu".split():
+    for name in ["Relu", "Relu6", "ReluN1To1", "Relu0To1", "Elu", "HardSwish", "Gelu"]:
         yield name, _unary(name)
         yield f"{name} rescaling", _unary(name, 7)
     for name in ("Sqrt", "Rsqrt", "Log"):
@@ -122,81 +134,107 @@ def _elementwise():
     yield "Tanh", lambda g: g.Tanh(g.x(2, 9), quantization=g.unit(-1))
     arithmetic = ["Add", "Sub", "Mul", "Div"]
     others = "FloorDiv FloorMod SquaredDifference Maximum Minimum Equal NotEqual Less LessEqual"
-    for name in (*arithmetic, *others.split(), "Greater", "GreaterEqual", "LogicalAnd", "LogicalOr"):
+    for name in (
+        *arithmetic,
+        *others.split(),
+        "Greater",
+        "GreaterEqual",
+        "LogicalAnd",
+        "LogicalOr",
+    ):
         yield name, _binary(name, (4, 5), (4, 5))
-        yield f"{name} rank 6", _binary(name, _shape(6), _shape(6))
+        yield f"{name} rank 6", _binary(name, SHAPES[6], SHAPES[6])
         for rank in (4, 5, 6, 7):
-            other = (*_shape(rank)[:-2], 1, _shape(rank)[-1])
-            yield f"{name} broadcasting {rank}", _binary(name, _shape(rank), other)
+            other = (*SHAPES[rank][:-2], 1, SHAPES[rank][-1])
+            yield f"{name} broadcasting {rank}", _binary(name, SHAPES[rank], other)
     for name in arithmetic:
         yield f"{name} clamped", _binary(name, (4, 5), (5,), activation=Activation.RELU_N1_TO_1)
     for name in ("Maximum", "Minimum"):
-        yield f"{name} rescaling", lambda g, name=name: getattr(g, name)(
-            g.x(9), g.x(9, reach=7), quantization=g.scaled()
+        yield (
+            f"{name} rescaling",
+            lambda g, name=name: getattr(g, name)(g.x(9), g.x(9, reach=7), quantization=g.scaled()),
         )
     yield "Pow", lambda g: g.Pow(g.x(9, positive=True), g.x(9, positive=True))
     yield "AddN", lambda g: g.AddN(g.x(9), g.x(9), g.x(9), quantization=g.scaled(9))
     for rank in (2, 4, 5):
-        yield f"PRelu {rank}", lambda g, s=_shape(rank): g.PRelu(
-            g.x(*s), g.const(s[-1]), quantization=g.scaled(6)
+        yield (
+            f"PRelu {rank}",
+            lambda g, s=SHAPES[rank]: g.PRelu(g.x(*s), g.const(s[-1]), quantization=g.scaled(6)),
         )
     for name, mask, x, y in (
         ("Select", (3, 4), (3, 4), (3, 4)),
         ("SelectV2", (3, 4), (3, 4), (3, 4)),
         ("SelectV2", (3, 1), (3, 4), ()),
-        ("SelectV2", (2,), _shape(5), ()),
-        ("SelectV2", (2,), _shape(6), ()),
+        ("SelectV2", (2,), SHAPES[5], ()),
+        ("SelectV2", (2,), SHAPES[6], ()),
     ):
-        yield f"{name} {mask} {len(x)}", lambda g, n=name, m=mask, x=x, y=y: getattr(g, n)(
-            g.mask(*m), g.x(*x), g.x(*y), quantization=g.scaled()
+        yield (
+            f"{name} {mask} {len(x)}",
+            lambda g, n=name, m=mask, x=x, y=y: getattr(g, n)(
+                g.mask(*m), g.x(*x), g.x(*y), quantization=g.scaled()
+            ),
         )
     for to in (*TYPES, DType.UINT32):
-        yield f"Cast to {to}", lambda g, to=to: g.Cast(
-            g.fed(np.arange(9).astype(g.dtype.numpy)), dtype=to
+        yield (
+            f"Cast to {to}",
+            lambda g, to=to: g.Cast(g.fed(np.arange(9).astype(g.dtype.numpy)), dtype=to),
         )
     for to in (I8, U8, I16, I32):
-        yield f"Quantize to {to}", lambda g, to=to: g.Quantize(
-            g.x(40), dtype=to, quantization=g.scaled(5, to) or Quantization.of(0.01)
+        yield (
+            f"Quantize to {to}",
+            lambda g, to=to: g.Quantize(
+                g.x(40), dtype=to, quantization=g.scaled(5, to) or Quantization.of(0.01)
+            ),
         )
     yield "Dequantize", lambda g: g.Dequantize(g.x(9))
 
 
 def _reductions():
-    for name in "Mean Sum ReduceMax ReduceMin ReduceProd ReduceAny ReduceAll".split():
+    for name in ["Mean", "Sum", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceAny", "ReduceAll"]:
         for label, shape, axes, keep, reach in (
             ("last", (3, 4), [-1], False, 4),
             ("spatial", (2, 3, 3, 4), [1, 2], True, 4),
             ("rescaling", (2, 3, 4), [1], False, 9),
-            ("three axes", _shape(5), [0, 2, 4], False, 4),
-            ("five axes", _shape(6), [0, 1, 2, 4, 5], False, 4),
-            ("rank 6", _shape(6), [3], True, 4),
+            ("three axes", SHAPES[5], [0, 2, 4], False, 4),
+            ("five axes", SHAPES[6], [0, 1, 2, 4, 5], False, 4),
+            ("rank 6", SHAPES[6], [3], True, 4),
         ):
-            yield f"{name} {label}", lambda g, n=name, s=shape, a=axes, k=keep, r=reach: getattr(
-                g, n
-            )(g.x(*s), a, keep_dims=k, quantization=g.scaled(r))
+            yield (
+                f"{name} {label}",
+                lambda g, n=name, s=shape, a=axes, k=keep, r=reach: getattr(g, n)(
+                    g.x(*s), a, keep_dims=k, quantization=g.scaled(r)
+                ),
+            )
     for name in ("ArgMax", "ArgMin"):
         for to in (I32, I64):
             yield f"{name} {to}", lambda g, n=name, to=to: getattr(g, n)(g.x(3, 5, 2), 1, dtype=to)
         yield f"{name} long", lambda g, n=name: getattr(g, n)(g.x(3, 5), g.long(-1), dtype=I32)
     yield "Cumsum", lambda g: g.Cumsum(g.x(3, 4), 1, reverse=True, quantization=g.scaled(9))
     for rank in (1, 2, 5):
-        yield f"Softmax {rank}", lambda g, s=_shape(rank): g.Softmax(
-            g.x(*s), beta=0.5, quantization=g.unit(0)
+        yield (
+            f"Softmax {rank}",
+            lambda g, s=SHAPES[rank]: g.Softmax(g.x(*s), beta=0.5, quantization=g.unit(0)),
         )
-        yield f"LogSoftmax {rank}", lambda g, s=_shape(rank): g.LogSoftmax(
-            g.x(*s), quantization=g.scaled() and Quantization.of(1 / 16, 127 + 128 * (g.dtype is U8))
+        yield (
+            f"LogSoftmax {rank}",
+            lambda g, s=SHAPES[rank]: g.LogSoftmax(
+                g.x(*s),
+                quantization=g.scaled() and Quantization.of(1 / 16, 127 + 128 * (g.dtype is U8)),
+            ),
         )
-        yield f"L2Normalization {rank}", lambda g, s=_shape(rank): g.L2Normalization(
-            g.x(*s), quantization=g.unit(-1)
+        yield (
+            f"L2Normalization {rank}",
+            lambda g, s=SHAPES[rank]: g.L2Normalization(g.x(*s), quantization=g.unit(-1)),
         )
-    yield "Softmax to int16", lambda g: g.Softmax(
-        g.x(2, 9), dtype=I16, quantization=Quantization.of(2**-16, -32768)
+    yield (
+        "Softmax to int16",
+        lambda g: g.Softmax(g.x(2, 9), dtype=I16, quantization=Quantization.of(2**-16, -32768)),
     )
 
 
 def _movement():
     for rank in (1, 4, 5, 6, 7):
-        s, zeros, ones = _shape(rank), [0] * rank, [1] * rank
+        s, zeros, ones = SHAPES[rank], [0] * rank, [1] * rank
         for name, build in {
             "Reshape": lambda g, s=s: g.Reshape(g.x(*s), [-1, 2]),
             "Transpose": lambda g, s=s: g.Transpose(g.x(*s), np.roll(range(len(s)), 1)),
@@ -279,8 +317,11 @@ def _spatial():
             )  # fmt: skip
     for name in ("ResizeBilinear", "ResizeNearestNeighbor"):
         for options in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
-            yield f"{name} {list(options)}", lambda g, n=name, options=options: getattr(g, n)(
-                g.x(1, 3, 4, 2), [7, 6], quantization=g.scaled(), **options
+            yield (
+                f"{name} {list(options)}",
+                lambda g, n=name, options=options: getattr(g, n)(
+                    g.x(1, 3, 4, 2), [7, 6], quantization=g.scaled(), **options
+                ),
             )
     upsampled = {"operands": {"shape": [1, 8, 8, 6]}, "stride_h": 2, "stride_w": 2}
     for name, x, shape, common in (
@@ -297,14 +338,16 @@ def _spatial():
             "int32 bias": {"bias_type": I32},
             "filter zero point": {"zero_point": 9},
         }.items():
-            yield f"{name} {label}", lambda g, n=name, x=x, s=shape, o=common | options: g.weighted(
-                n, g.x(*x), s, **o
+            yield (
+                f"{name} {label}",
+                lambda g, n=name, x=x, s=shape, o=common | options: g.weighted(n, g.x(*x), s, **o),
             )
     dilated = {"dilation_h_factor": 2, "padding": Padding.VALID}
     yield "Conv2D dilated", lambda g: g.weighted("Conv2D", g.x(1, 6, 4, 2), (3, 2, 2, 2), **dilated)
     yield "Conv2D grouped", lambda g: g.weighted("Conv2D", g.x(1, 4, 4, 4), (6, 2, 2, 2))
-    yield "FullyConnected 5", lambda g: g.weighted(
-        "FullyConnected", g.x(2, 1, 2, 3, 8), (6, 8), keep_num_dims=True
+    yield (
+        "FullyConnected 5",
+        lambda g: g.weighted("FullyConnected", g.x(2, 1, 2, 3, 8), (6, 8), keep_num_dims=True),
     )
     yield "FullyConnected flattening", lambda g: g.weighted("FullyConnected", g.x(2, 4, 4), (6, 8))
     for label, x, y, options in (
@@ -313,8 +356,11 @@ def _spatial():
         ("5", (2, 1, 2, 3, 4), (3, 1, 4, 5), {}),
         ("6", (2, 1, 2, 1, 3, 4), (4, 5), {}),
     ):
-        yield f"BatchMatmul {label}", lambda g, x=x, y=y, o=options: g.BatchMatmul(
-            g.x(*x), g.x(*y), quantization=g.scaled(20), **o
+        yield (
+            f"BatchMatmul {label}",
+            lambda g, x=x, y=y, o=options: g.BatchMatmul(
+                g.x(*x), g.x(*y), quantization=g.scaled(20), **o
+            ),
         )
 
 

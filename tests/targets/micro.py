@@ -40,8 +40,8 @@ def _series(feeds):
 
 def on_micro(model, feeds):
     """The outputs, or why there are none."""
-    content, outputs = to_bytes(model), len(model.main.outputs)
-    return _forked(lambda: micro_worker.run(content, _series(feeds), outputs)[0])
+    content = to_bytes(model)
+    return _forked(lambda: micro_worker.run(content, _series(feeds)))
 
 
 def on_litert(model, feeds):
@@ -56,7 +56,9 @@ def disagreement(model, expected, actual, steps=1):
     for value, wanted, got in zip(model.main.outputs, expected, actual, strict=True):
         if (wanted.shape, wanted.dtype) != (got.shape, got.dtype):
             return f"{got.dtype}{got.shape} instead of {wanted.dtype}{wanted.shape}"
-        slack = 1e-4 * (1 + np.abs(wanted[np.isfinite(wanted)]).max(initial=0)) * value.dtype.is_float
+        slack = (
+            1e-4 * (1 + np.abs(wanted[np.isfinite(wanted)]).max(initial=0)) * value.dtype.is_float
+        )
         if value.quantization:
             slack = steps * (1 if value.dtype.bits == 8 else 16)
         if not np.allclose(got.astype(float), wanted.astype(float), 0, slack, equal_nan=True):

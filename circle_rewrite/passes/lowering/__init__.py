@@ -1,8 +1,41 @@
 """Passes that turn what a target lacks into what it has. A target's data file names them."""
 
-from circle_rewrite.rewrite import Builder, require
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from circle_rewrite.ops import DESCRIBED
+from circle_rewrite.rewrite import Builder, Operator, Pass, Pattern, Phase, require
+from circle_rewrite.rewrite.rules import NEVER, Function, Quantized
+
+ANY_PURE = Operator(frozenset(op for op in DESCRIBED.values() if op.pure))
+
+decompose_operators = Pass(
+    "decompose_operators",
+    "An operator that the target lacks becomes simpler ones that it has.",
+    Phase.LOWER,
+    default=False,
+    grows_file=True,
+)
 
 
 def require_objection(b: Builder) -> None:
     """Lowering never pays for itself, so a node that the target runs is left alone."""
     require(b.objection(b.root), "there is no target that lacks it")
+
+
+def lowering(
+    pattern: Pattern, *, into: Pass = decompose_operators, quantized: Quantized = NEVER
+) -> Callable[[Function], Function]:
+    """Add a rule that applies only where the target objects to the root."""
+
+    def add(function: Function) -> Function:
+        @wraps(function)
+        def if_lacking(b: Builder, **labels: Any) -> Any:
+            require_objection(b)
+            return function(b, **labels)
+
+        into.rule(pattern, quantized=quantized)(if_lacking)
+        return function
+
+    return add

@@ -1,0 +1,209 @@
+"""Arithmetic that a target lacks, in terms of simpler arithmetic.
+
+Where several rules fit, the first whose operators the target has is taken.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from circle_rewrite.ir import Activation, Array, DType, Node, Value
+from circle_rewrite.ops.elementwise import CLAMPS
+from circle_rewrite.passes.lowering import lowering
+from circle_rewrite.rewrite import (
+    ANY,
+    SAME_SCALE,
+    Builder,
+    Const,
+    Pass,
+    Phase,
+    Var,
+    known_shape,
+    require,
+    static_shape,
+)
+from circle_rewrite.rewrite import operators as op
+
+approximate_gelu = Pass(
+    "approximate_gelu",
+    "A GELU that the target lacks becomes x * logistic(polynomial), within 3e-5 of each value.",
+    Phase.LOWER,
+    default=False,
+    tolerance=1e-3,
+    grows_file=True,
+)
+
+_TANH_GELU = (math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715)
+_EXACT_GELU = (1.59501577, 0.0740112932, -0.000703033749)
+"""The minimax fit of x * logistic(x * polynomial(x²)) to x * Φ(x)."""
+_GELU_SATURATES = 50.0
+"""Beyond this x², the logistic is 0 or 1 and the fitted polynomial would turn around."""
+_LARGEST_MULTIPLIED_POWER = 64
+
+x, y, condition = Var("x"), Var("y"), Var("condition")
+
+
+@lowering(op.Gelu(x, approximate=Var("is_tanh")), into=approximate_gelu)
+def gelu_by_logistic(b: Builder, x: Value, is_tanh: bool) -> Value:
+    """gelu(x) → x * logistic(x * polynomial(x²))"""
+    square = b.Mul(x, x) if is_tanh else b.Minimum(b.Mul(x, x), _GELU_SATURATES)
+    *lower, highest = _TANH_GELU if is_tanh else _EXACT_GELU
+    polynomial: Any = highest
+    for coefficient in reversed(lower):
+        polynomial = b.Add(b.Mul(square, polynomial), coefficient)
+    return b.Mul(x, b.Logistic(b.Mul(x, polynomial)))
+
+
+def _clamped(b: Builder, x: Value, name: str) -> Value:
+    low, high = CLAMPS[name]
+    raised = b.Maximum(x, low)
+    return raised if high == math.inf else b.Minimum(raised, high)
+
+
+@lowering((op.Relu | op.Relu6 | op.ReluN1To1 | op.Relu0To1)(x).node("relu"))
+def clamp_by_extremes(b: Builder, relu: Node, x: Value) -> Value:
+    """relu6(x) → min(max(x, 0), 6), and likewise for the other bounds"""
+    return _clamped(b, x, relu.kind)
+
+
+@lowering(op.Add(x, y, activation=ANY).node("add"))
+def unfuse_activation(b: Builder, add: Node, x: Value, y: Value) -> Value:
+    """add(x, y, activation) → activation(x + y)"""
+    require(Activation.NONE < add.activation <= Activation.RELU6, "it has no fused activation")
+    return _clamped(b, b.Add(x, y), Activation(add.activation).name)
+
+
+@lowering(op.PRelu(x, Var("alpha")) | op.LeakyRelu(x, alpha=Var("alpha")))
+def leak_by_extremes(b: Builder, x: Value, alpha: Value | float) -> Value:
+    """prelu(x, alpha) → max(x, 0) + min(x, 0) * alpha"""
+    return b.Add(b.Maximum(x, 0), b.Mul(b.Minimum(x, 0), alpha))
+
+
+@lowering(op.HardSwish(x))
+def hard_swish_by_product(b: Builder, x: Value) -> Value:
+    """hard_swish(x) → x * relu6(x + 3) / 6"""
+    return b.Mul(b.Mul(x, b.Add(x, 3, activation=Activation.RELU6)), 1 / 6)
+
+
+@lowering(-x)
+def negate_by_product(b: Builder, x: Value) -> Value:
+    """-x → x * -1"""
+    return b.Mul(x, -1)
+
+
+@lowering(op.Abs(x))
+def abs_by_maximum(b: Builder, x: Value) -> Value:
+    """|x| → max(x, x * -1)"""
+    return b.Maximum(x, b.Mul(x, -1))
+
+
+@lowering(op.Square(x) | op.SquaredDifference(x, y))
+def square_by_product(b: Builder, x: Value, y: Value | None) -> Value:
+    """x² → x * x, and (x - y)² likewise"""
+    base = b.Sub(x, y) if y else x
+    return b.Mul(base, base)
+
+
+@lowering(op.Sign(x))
+def sign_by_comparison(b: Builder, x: Value) -> Value:
+    """sign(x) → (x > 0) - (x < 0)"""
+    return b.Sub(b.Cast(b.Greater(x, 0), dtype=x.dtype), b.Cast(b.Less(x, 0), dtype=x.dtype))
+
+
+@lowering(op.Pow(x, Const("exponent")))
+def power_by_products(b: Builder, x: Value, exponent: Array) -> Value:
+    """x ^ n → products of x for a whole n, and exp(n * log(x)) otherwise"""
+    require(exponent.size and (exponent == exponent.flat[0]).all(), "the exponents differ")
+    n = float(exponent.flat[0])
+    require(math.isfinite(n) and n and (n > 0 or x.dtype.is_float), f"the exponent is {n:g}")
+    if not n.is_integer():
+        return b.Sqrt(x) if n == 0.5 else b.Exp(b.Mul(b.Log(x), n))
+    require(abs(n) <= _LARGEST_MULTIPLIED_POWER, f"the exponent is {n:g}")
+    power = x
+    for bit in f"{abs(int(n)):b}"[1:]:
+        power = b.Mul(power, power)
+        power = b.Mul(power, x) if bit == "1" else power
+    return power if n > 0 else b.Div(1, power)
+
+
+@lowering(op.Pow(Const("base"), y))
+def power_by_exp(b: Builder, base: Array, y: Value) -> Value:
+    """c ^ y → exp(y * log(c)), for c > 0"""
+    require(y.dtype.is_float and (base > 0).all(), "the base is not a positive float")
+    return b.Exp(b.Mul(y, np.log(base)))
+
+
+@lowering((op.FloorDiv | op.FloorMod)(x, y).node("node"))
+def floor_by_truncation(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    """x // y → x / y, less 1 where the remainder and y differ in sign. x % y likewise"""
+    require(x.dtype is DType.INT32, f"it is {x.dtype}")
+    quotient = b.Div(x, y)
+    remainder = b.Sub(x, b.Mul(quotient, y))
+    sign = b.Maximum(b.Minimum(y, 1), -1)
+    overshot = b.Cast(b.Less(b.Mul(remainder, sign), 0), dtype=DType.INT32)
+    if node.kind == "FLOOR_DIV":
+        return b.Sub(quotient, overshot)
+    return b.Add(remainder, b.Mul(overshot, y))
+
+
+@lowering((op.Select | op.SelectV2)(condition, x, y).node("node"), quantized=SAME_SCALE)
+def select_by_broadcasting(b: Builder, node: Node, condition: Value, x: Value, y: Value) -> Value:
+    """SELECT → SELECT_V2, or c * x + (1 - c) * y on int32, or logic on booleans"""
+    rank = len(known_shape(x))
+    if node.kind == "SELECT" and condition.rank == 1 and rank > 1:  # It chooses whole rows.
+        condition = b.reshape(condition, (*known_shape(condition), *[1] * (rank - 1)))
+    if x.dtype is DType.BOOL:
+        return b.LogicalOr(b.LogicalAnd(condition, x), b.LogicalAnd(b.LogicalNot(condition), y))
+    if x.dtype is DType.INT32:
+        chosen = b.Cast(condition, dtype=DType.INT32)
+        return b.Add(b.Mul(chosen, x), b.Mul(b.Sub(1, chosen), y))
+    require(node.kind == "SELECT", f"it selects {x.dtype}")
+    return b.SelectV2(condition, x, y, quantization=x.quantization)
+
+
+@lowering(op.OneHot(Var("indices"), Const("depth"), x, y, axis=Var("axis")))
+def one_hot_by_comparison(
+    b: Builder, indices: Value, depth: Array, x: Value, y: Value, axis: int
+) -> Value:
+    """one_hot(i, n, on, off) → select(i == [0, 1, ... n - 1], on, off)"""
+    shape, count = known_shape(indices), int(depth.flat[0])
+    axis %= len(shape) + 1
+    classes = np.arange(count).reshape(count, *[1] * (len(shape) - axis))
+    is_hot = b.Equal(b.reshape(indices, (*shape[:axis], 1, *shape[axis:])), classes)
+    if x.array is not None and x.array == 1 and y.array is not None and y.array == 0:
+        return b.Cast(is_hot, dtype=x.dtype)
+    return b.SelectV2(is_hot, x, y)
+
+
+_COMBINERS = {
+    "REDUCE_PROD": "Mul", "SUM": "Add", "REDUCE_MAX": "Maximum", "REDUCE_MIN": "Minimum",
+    "REDUCE_ANY": "LogicalOr", "REDUCE_ALL": "LogicalAnd",
+}  # fmt: skip
+_Reduction = op.ReduceProd | op.Sum | op.ReduceMax | op.ReduceMin | op.ReduceAny | op.ReduceAll
+
+
+@lowering(_Reduction(x, Const("axes"), keep_dims=ANY).node("node"))
+def reduce_by_halves(b: Builder, node: Node, x: Value, axes: Array) -> Value:
+    """prod(x) → prod(first half * second half), down to one element. Other reductions likewise"""
+    shape = list(static_shape(x))
+    require(shape and 0 not in shape, "it is a scalar or empty")
+    for axis in sorted({int(axis) % len(shape) for axis in axes.ravel()}):
+        x = b.reshape(x, (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])))
+        x = _reduce_middle(b, x, getattr(b, _COMBINERS[node.kind]))
+        shape[axis] = 1
+    return b.reshape(x, static_shape(node.output))
+
+
+def _reduce_middle(b: Builder, x: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    def part(start: int, size: int) -> Value:
+        return b.Slice(x, [0, start, 0], [-1, size, -1])
+
+    odd_ones = []
+    while (length := static_shape(x)[1]) > 1:
+        if length % 2:
+            odd_ones.append(part(length - 1, 1))
+        x = combine(part(0, length // 2), part(length // 2, length // 2))
+    return functools.reduce(combine, odd_ones, x)

@@ -1,0 +1,132 @@
+"""Ways of moving data that a target lacks, in terms of plainer ones."""
+
+import math
+
+import numpy as np
+
+from circle_rewrite.ir import Array, DType, Node, Value
+from circle_rewrite.ops import constant
+from circle_rewrite.ops.slicing import known_subscript, strided_slice_arguments
+from circle_rewrite.passes.lowering import ANY_PURE, lowering
+from circle_rewrite.rewrite import (
+    ANY,
+    ANY_SCALE,
+    SAME_SCALE,
+    Builder,
+    Const,
+    Var,
+    known_shape,
+    permutation,
+    require,
+    static_shape,
+)
+from circle_rewrite.rewrite import operators as op
+
+_MOST_CONCATENATED = 10
+
+x = Var("x")
+
+
+@lowering(ANY_PURE.any("node"), quantized=ANY_SCALE)
+def narrow_indices(b: Builder, node: Node) -> Value | list[Value]:
+    """op(x, int64 indices) → op(x, int32 indices), for constants, casts and ARG_MAX results"""
+    positions = {0} if node.kind == "CAST" else node.op.index_positions
+    operands = [
+        _narrowed(b, value) if value and i in positions and value.dtype is DType.INT64 else value
+        for i, value in enumerate(node.inputs)
+    ]
+    require(operands != node.inputs, "it has no int64 indices")
+    return b.like(node, *operands)
+
+
+def _narrowed(b: Builder, value: Value) -> Value:
+    if (numbers := constant(value)) is not None:
+        require(np.array_equal(numbers.astype(np.int32), numbers), "an index exceeds 32 bits")
+        return b.constant(numbers, DType.INT32)
+    source = value.producer
+    if source and source.kind == "CAST" and source.x.dtype is DType.INT32:
+        return source.x
+    require(source and source.kind in ("ARG_MAX", "ARG_MIN", "SHAPE"), "it may exceed 32 bits")
+    assert source
+    operands = [_narrowed(b, v) if v.dtype is DType.INT64 else v for v in source.operands[1:]]
+    return b.emit(source.op, source.x, *operands, dtype=DType.INT32)
+
+
+@lowering((op.Squeeze | op.ExpandDims).any("node"), quantized=SAME_SCALE)
+def reshape_instead(b: Builder, node: Node) -> Value:
+    """squeeze(x), expand_dims(x) → reshape(x)"""
+    return b.reshape(node.x, known_shape(node.output))
+
+
+@lowering(op.Transpose(x, Const("perm")), quantized=SAME_SCALE)
+def count_axes_forward(b: Builder, x: Value, perm: Array) -> Value:
+    """transpose(x, [-1, 0]) → transpose(x, [1, 0])"""
+    require((perm < 0).any(), "no axis is negative")
+    return b.Transpose(x, permutation(perm))
+
+
+@lowering(op.Tile(x, Const("multiples")), quantized=SAME_SCALE)
+def tile_by_broadcast(b: Builder, x: Value, multiples: Array) -> Value:
+    """tile(x, n) → reshape(broadcast_to([outer, 1, inner] → [outer, n, inner])), for each axis"""
+    shape = list(static_shape(x))
+    for axis, count in reversed(list(enumerate(multiples.tolist()))):
+        if count != 1:
+            outer, inner = math.prod(shape[:axis]), math.prod(shape[axis:])
+            x = b.BroadcastTo(b.reshape(x, (outer, 1, inner)), (outer, count, inner))
+            shape[axis] *= count
+    return b.reshape(x, shape)
+
+
+@lowering(op.StridedSlice.any("node"), quantized=SAME_SCALE)
+def spell_out_subscript(b: Builder, node: Node) -> Value:
+    """x[..., None, a:b] → reshape(x[:, :, a:b]), with plain bounds for each axis"""
+    options = node.ellipsis_mask or node.new_axis_mask or node.offset
+    is_plain = node.begin.shape == (node.x.rank,) and not options
+    require(not is_plain, "its subscript is already plain")
+    items = [item for item in known_subscript(node) if item is not None]
+    sliced = b.StridedSlice(node.x, **strided_slice_arguments(items))
+    return b.reshape(sliced, known_shape(node.output)) if node.new_axis_mask else sliced
+
+
+@lowering((op.StridedSlice | op.Slice).any("node"), quantized=SAME_SCALE)
+def slice_axis_by_axis(b: Builder, node: Node) -> Value:
+    """A slice of too high a rank → a slice of [outer, axis, inner] for each axis that it cuts"""
+    x, shape = node.x, list(static_shape(node.x))
+    require(len(shape) > 3, "its rank is not the obstacle")
+    for axis, part in enumerate(_parts(node)):
+        if (kept := range(shape[axis])[part]) != range(shape[axis]):
+            x = b.reshape(x, (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])))
+            x = b.StridedSlice(x, **strided_slice_arguments([slice(None), part, slice(None)]))
+            shape[axis] = len(kept)
+    return b.reshape(x, static_shape(node.output))
+
+
+def _parts(node: Node) -> list[slice]:
+    if node.kind == "STRIDED_SLICE":
+        items = [item for item in known_subscript(node) if item is not None]
+        return [i if isinstance(i, slice) else slice(i, i + 1 or None) for i in items]
+    begin = constant(node.begin)
+    require(begin is not None, "where it begins is only known at run time")
+    starts = np.ravel(begin).tolist()  # type: ignore[arg-type]
+    return [slice(i, i + n) for i, n in zip(starts, static_shape(node.output), strict=True)]
+
+
+@lowering(op.Concatenation(..., axis=ANY).node("join"), quantized=SAME_SCALE)
+def concatenate_in_groups(b: Builder, join: Node) -> Value:
+    """A concatenation of more than ten → a tree of concatenations of at most ten"""
+    parts = join.operands
+    require(len(parts) > _MOST_CONCATENATED, "it has few operands")
+    while len(parts) > 1:
+        starts = range(0, len(parts), _MOST_CONCATENATED)
+        groups = [parts[start : start + _MOST_CONCATENATED] for start in starts]
+        parts = [b.like(join, *group) if len(group) > 1 else group[0] for group in groups]
+    return parts[0]
+
+
+@lowering(op.SpaceToBatchNd(x, Var("block"), Const("paddings")), quantized=SAME_SCALE)
+def pad_before_batching(b: Builder, x: Value, block: Value, paddings: Array) -> Value:
+    """space_to_batch(x, paddings) → space_to_batch(pad(x, paddings))"""
+    require(paddings.any(), "it does not pad")
+    unpadded = len(known_shape(x)) - 1 - len(paddings)
+    padded = b.Pad(x, np.pad(paddings, ((1, unpadded), (0, 0))))
+    return b.SpaceToBatchNd(padded, block, np.zeros_like(paddings))

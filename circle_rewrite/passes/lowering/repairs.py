@@ -1,0 +1,87 @@
+"""Faults that one runtime forgives and another does not. No number changes."""
+
+from dataclasses import replace
+
+from flatbuffers import flexbuffers
+
+from circle_rewrite.ir import Node, Value
+from circle_rewrite.ops import declare
+from circle_rewrite.passes.lowering import require_objection
+from circle_rewrite.rewrite import (
+    ANY_SCALE,
+    Builder,
+    Pass,
+    Phase,
+    Rewriter,
+    Session,
+    known_shape,
+    require,
+)
+from circle_rewrite.rewrite.operators import DepthwiseConv2D
+
+repair_model = Pass(
+    "repair_model",
+    "Corrects what only some runtimes forgive: a bias's quantized axis, a wrong depth multiplier,"
+    " missing result sizes, weights outside the flatbuffer.",
+    Phase.RESOLVE,
+    default=False,
+)
+
+DETECTION = "TFLite_Detection_PostProcess"
+_MOST_DETECTIONS = 1 << 24
+
+
+@repair_model.graph_step
+def repair_quantized_axis(rewriter: Rewriter) -> None:
+    """A vector with a scale for each element is quantized along axis 0, whatever the file says."""
+    for node in rewriter.graph:
+        for value in node.operands:
+            quantization = value.quantization
+            if quantization and quantization.axis and value.shape == (len(quantization.scales),):
+                value.quantization = replace(quantization, axis=0)
+                rewriter.graph.touch()
+                rewriter.record(value.name, (), (), node.origin)
+
+
+@repair_model.rule(DepthwiseConv2D.any("conv"), quantized=ANY_SCALE)
+def repair_depth_multiplier(b: Builder, conv: Node) -> Value:
+    """depth_multiplier → the filter's channels / the input's channels"""
+    require_objection(b)
+    channels = known_shape(conv.x)[-1] * conv.depth_multiplier
+    require(isinstance(channels, int), "the number of channels is not known")
+    require(channels != known_shape(conv.filter)[-1], "the depth multiplier is right")
+    return b.like(conv)
+
+
+@repair_model.graph_step
+def size_detections(rewriter: Rewriter) -> None:
+    """The results of TFLite_Detection_PostProcess get the sizes that its options imply."""
+    for node in rewriter.graph:
+        if node.kind != DETECTION or len(node.outputs) != 4 or all(v.shape for v in node.outputs):
+            continue
+        if count := _detection_count(node):
+            shapes = (1, count, 4), (1, count), (1, count), (1,)
+            for value, shape in zip(node.outputs, shapes, strict=True):
+                value.shape = shape
+                value.declared = declare(value)
+            rewriter.graph.touch()
+            rewriter.record(node.name, (), (), node.origin)
+
+
+def _detection_count(node: Node) -> int | None:
+    try:
+        options = flexbuffers.Loads(bytes(node.custom_options or b""))
+        count = int(options["max_detections"]) * int(options["max_classes_per_detection"])
+    except (ValueError, LookupError, TypeError):
+        return None  # The node stays a blocker.
+    return count if 0 < count <= _MOST_DETECTIONS else None
+
+
+@repair_model.model_step
+def store_weights_inline(session: Session) -> None:
+    """Weights that lie behind the flatbuffer move into it."""
+    model = session.model
+    if model.offset_buffers:
+        model.offset_buffers = False
+        model.main.touch()
+        session.record(model.main.name)

@@ -1,0 +1,100 @@
+"""Static shapes, for runtimes that allocate everything before the first call."""
+
+from circle_rewrite.ir import Model, Node, Value, is_static
+from circle_rewrite.ops import constant, declare, infer_model
+from circle_rewrite.rewrite import (
+    SAME_SCALE,
+    Builder,
+    Const,
+    Pass,
+    Phase,
+    Session,
+    Var,
+    known_shape,
+    require,
+)
+from circle_rewrite.rewrite.operators import Concatenation, Reshape, Slice
+
+fix_dynamic_shapes = Pass(
+    "fix_dynamic_shapes",
+    "Dynamic dimensions get the sizes that the file stores, so that the shape arithmetic folds.",
+    Phase.RESOLVE,
+    default=False,
+    changes_interface=True,
+    includes=("fold_shape",),
+)
+
+
+def fix_sizes(model: Model) -> None:
+    """Take the file's word for the inputs and for what has no shape rule, and infer the rest."""
+    called = {callee for node in model.nodes() for callee in node.subgraphs}
+    given = [value for graph in model.graphs if graph not in called for value in graph.inputs]
+    for node in model.nodes():
+        given += [value for value in node.operands if value.is_variable]
+        if node.op.is_opaque or not (node.op.pure or node.subgraphs):
+            given += node.outputs
+    for value in given:
+        if not is_static(value.shape):
+            sizes = (value.declared or declare(value)).sizes or ()
+            value.shape = tuple(1 if size < 0 else size for size in sizes)
+        value.declared = declare(value)
+    infer_model(model, specialize=True)
+
+
+@fix_dynamic_shapes.model_step
+def use_stored_sizes(session: Session) -> None:
+    """Each -1 of an input becomes its stored size, and every shape is inferred from that."""
+    model = session.model
+    values = [value for graph in model.graphs for value in graph.values()]
+    if not any(_is_stale(value) or not is_static(value.shape) for value in values):
+        return
+    dynamic_inputs = [value for value in model.main.inputs if not is_static(value.shape or ())]
+    unknown = [value for value in values if not is_static(value.shape) and value.shape is not None]
+    stale = [value for value in values if _is_stale(value)]
+    pinned = {node for node in model.nodes() if node.pinned}
+    fix_sizes(model)
+    for node in model.nodes():
+        if node.pinned and node not in pinned:
+            session.note(f"{node} does not fit its operands at the stored sizes")
+    changed = [v for v in (*unknown, *stale, *filter(_is_stale, values)) if is_static(v.shape)]
+    if not changed:
+        return
+    for value in changed:
+        value.declared = declare(value)
+    for graph in model.graphs:
+        graph.touch()
+    for value in dynamic_inputs:
+        session.note(f"input {value.name!r} now has the fixed shape {list(value.shape or ())}")
+    session.record(changed[0].name)
+
+
+def _is_stale(value: Value) -> bool:
+    """Whether the file would state another shape than the static one that is known."""
+    is_inner = value.producer and value.producer.graph and value.producer.graph.revision
+    if not (value.declared and is_static(value.shape)) or (is_inner and not value.is_output):
+        return False
+    return (value.declared.sizes or ()) != value.shape or -1 in (value.declared.signature or ())
+
+
+items, item, index = Var("items"), Var("item"), Var("index")
+_before = Slice(items, 0, Concatenation(Reshape(index, ...).kept(), -1).kept())
+_next = Reshape((index + 1).kept(), ...).kept()
+_after = Slice(items, Concatenation(_next, Const("zeros")).kept(), -1)
+
+
+@fix_dynamic_shapes.rule(Concatenation(_before, item, _after).node("join"), quantized=SAME_SCALE)
+def update_list_in_place(b: Builder, join: Node, items: Value, item: Value, index: Value) -> Value:
+    """concat(items[:i], item, items[i + 1:]) → DYNAMIC_UPDATE_SLICE(items, item, [i, 0, ...])
+
+    This is how the converter writes a TensorList in a loop. Both slices change size on each turn.
+    """
+    shape = known_shape(items)
+    require(index.shape in ((), (1,)), "the index is not one number")
+    require(known_shape(item) == (1, *shape[1:]), "the item is not one row of the list")
+    zeros = constant(b.value("zeros"))
+    require(zeros is not None and not zeros.any(), "the second slice does not take whole rows")
+    begin = b.Concatenation(b.Reshape(index, [1]), b.value("zeros"))
+    updated: Value = b.DynamicUpdateSlice(items, item, begin)
+    # Inference sees i + 1 + (n - i - 1) as a new size.
+    updated.shape = join.output.shape
+    return updated

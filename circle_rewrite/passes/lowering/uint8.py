@@ -1,0 +1,142 @@
+"""The uint8 quantization of TensorFlow 1 becomes int8. Inputs and outputs stay uint8.
+
+Each operator is converted on its own, between two QUANTIZE operators that only shift by 128.
+The next one reads past the shift, so that shifts remain only at the rim of the graph.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from circle_rewrite.ir import Array, DType, Node, Quantization, Value, same_quantization
+from circle_rewrite.ops import Emitter, constant
+from circle_rewrite.passes.lowering import ANY_PURE
+from circle_rewrite.passes.lowering.repairs import DETECTION
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, Rewriter, refuse, require
+from circle_rewrite.rewrite.trace import Sketch
+
+uint8_to_int8 = Pass(
+    "uint8_to_int8",
+    "Operators on uint8 work on int8. Convolution filters are rounded again, to a symmetric scale"
+    " for each channel.",
+    Phase.RESOLVE,
+    default=False,
+    tolerance=0.1,
+    grows_file=True,
+)
+
+_SHIFT = 128
+_CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "TRANSPOSE_CONV": 0}
+_SCALES_TO_TRY = np.linspace(1, 1.25, 24)
+
+
+@uint8_to_int8.rule(ANY_PURE.any("node"), quantized=ANY_SCALE)
+def shift_to_int8(b: Builder, node: Node) -> list[Value]:
+    """op(uint8 x, ...) → op(x - 128, ...) + 128, with zero points to match"""
+    unsigned = [value for value in (*node.data, *node.outputs) if value.dtype is DType.UINT8]
+    require(unsigned and node.kind != "CAST", "it does not compute on quantized uint8")
+    require(not _is_shift(node), "it is the conversion itself")
+    follows_shift = any(_is_shift(value.producer) for value in unsigned)
+    require(follows_shift or b.objection(node), "there is no target that lacks it")
+    scheme = node.output.quantization
+    operands = [_signed(b, v) if v in unsigned else v for v in node.inputs]
+    changes: dict[str, Any] = {}
+    if node.output in unsigned:
+        changes = {"dtype": DType.INT8, "quantization": (scheme := _shifted(node.output))}
+    if node.kind in _CHANNEL_AXES:
+        changes |= _symmetric_weights(node)
+    if node.kind == "CONCATENATION":  # The uint8 kernel rescales, and the int8 one does not.
+        operands = [_rescaled(b, value, scheme) for value in operands if value]
+    results = b.like(node, *operands, **changes)
+    pairs = zip(node.outputs, results if isinstance(results, list) else [results], strict=True)
+    return [
+        b.Quantize(new, dtype=old.dtype, quantization=old.quantization) if old in unsigned else new
+        for old, new in pairs
+    ]
+
+
+@uint8_to_int8.graph_step
+def dequantize_detection_inputs(rewriter: Rewriter) -> None:
+    """TFLite_Detection_PostProcess(uint8 x, ...) → the same of DEQUANTIZE(x), ..."""
+    objection = rewriter.session.objection
+    for node in rewriter.graph:
+        if node.kind != DETECTION or not (objection and objection(node)):
+            continue
+        before, emitter = Sketch.of([node]), Emitter()
+        reals = {
+            i: emitter.Dequantize(v) for i, v in enumerate(node.inputs) if v and v.quantization
+        }
+        if reals:
+            rewriter.add(emitter.nodes, node, node.origin)
+            for position, value in reals.items():
+                rewriter.graph.set_input(node, position, value)
+            rewriter.record(node.name, before, [*emitter.nodes, node], node.origin)
+
+
+def _shifted(value: Value) -> Quantization:
+    quantization = value.quantization
+    if not (quantization and quantization.per_tensor and quantization.scale > 0):
+        refuse(f"{value.name!r} does not have one scale")
+    return Quantization.of(quantization.scale, quantization.zero_point - _SHIFT)
+
+
+def _is_shift(node: Node | None) -> bool:
+    if node is None or node.kind != "QUANTIZE" or node.pinned:
+        return False
+    by_type = {value.dtype: value for value in (node.x, node.output)}
+    return by_type.keys() == {DType.INT8, DType.UINT8} and same_quantization(
+        by_type[DType.INT8].quantization, _shifted(by_type[DType.UINT8])
+    )
+
+
+def _signed(b: Builder, value: Value) -> Value:
+    if (stored := constant(value)) is not None:
+        return b.constant(stored.astype(np.int16) - _SHIFT, DType.INT8, _shifted(value))
+    if value.producer and _is_shift(value.producer):
+        return value.producer.x
+    return b.Quantize(value, dtype=DType.INT8, quantization=_shifted(value))
+
+
+def _rescaled(b: Builder, value: Value, scheme: Quantization | None) -> Value:
+    if same_quantization(value.quantization, scheme):
+        return value
+    return b.Quantize(value, dtype=DType.INT8, quantization=scheme)
+
+
+def _symmetric_weights(conv: Node) -> dict[str, Value]:
+    """Int8 convolutions have no zero point for the filter, but a scale for each channel."""
+    stored, axis = constant(conv.filter), _CHANNEL_AXES[conv.kind]
+    if stored is None or not stored.size:
+        refuse("the filter is not a constant")
+    scheme = _shifted(conv.filter)
+    steps = np.moveaxis(stored.astype(np.float32) - (scheme.zero_point + _SHIFT), axis, 0)
+    rounded, factors = _round_rows(steps.reshape(len(steps), -1))
+    numbers = np.moveaxis(rounded.reshape(steps.shape), 0, axis).astype(np.int8)
+    scales = scheme.scale * factors
+    weights = {"filter": Value.constant(numbers, Quantization.of(scales, 0, axis))}
+    if conv.bias:
+        if (bias := constant(conv.bias)) is None:
+            refuse("the bias is not a constant")
+        product = Quantization.of(scales * _shifted(conv.x).scale)
+        weights["bias"] = Value.constant(np.rint(bias / factors).astype(np.int32), product)
+    return weights
+
+
+def _round_rows(rows: Array) -> tuple[Array, Array]:
+    """Integers within ±127 and a factor for each row. Rows that already fit stay exact."""
+    least = np.maximum(np.abs(rows).max(axis=1, keepdims=True) / 127, 1)
+    # A depthwise row is short enough for a slightly coarser scale to fit it much better.
+    errors = [
+        np.square(np.rint(rows / (least * trial)) * (least * trial) - rows).sum(axis=1)
+        for trial in _SCALES_TO_TRY
+    ]
+    factors = least * _SCALES_TO_TRY[np.argmin(errors, axis=0), None]
+    exact = rows / factors
+    rounded = np.rint(exact)
+    # Activations are mostly of one sign, so errors that do not sum to 0 would shift the result.
+    # Round the other way those that were closest to a tie.
+    excess = np.rint((rounded - exact).sum(axis=1, keepdims=True))
+    direction = np.sign(excess)
+    ranks = np.argsort(np.argsort((exact - rounded) * direction, axis=1, kind="stable"), axis=1)
+    rounded -= direction * (ranks < np.abs(excess))
+    return rounded.clip(-127, 127), factors.ravel()

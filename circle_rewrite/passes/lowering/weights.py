@@ -1,0 +1,151 @@
+"""Compressed weights become the plain ones that a small runtime can read."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from circle_rewrite.ir import Array, DType, Node, Scheme, Value, is_static
+from circle_rewrite.limits import MAX_FOLDED_BYTES
+from circle_rewrite.ops import constant, evaluate
+from circle_rewrite.ops.evaluation import densify
+from circle_rewrite.passes.lowering import ANY_PURE, require_objection
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, Rewriter, refuse, require
+from circle_rewrite.rewrite.refusal import Refusal
+from circle_rewrite.rewrite.trace import Sketch
+
+expand_weights = Pass(
+    "expand_weights",
+    "Float16, int4 and sparse constants that the target cannot read are stored plainly.",
+    Phase.RESOLVE,
+    default=False,
+    grows_file=True,
+)
+expand_hybrid_weights = Pass(
+    "expand_hybrid_weights",
+    "Quantized weights of float operators become float32. LiteRT rounds the input of such an"
+    " operator to 8 bits on every call, and the float operator does not.",
+    Phase.RESOLVE,
+    default=False,
+    tolerance=0.1,
+    grows_file=True,
+)
+
+_HYBRID = frozenset({
+    "BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", "SVDF",
+    "TRANSPOSE_CONV", "UNIDIRECTIONAL_SEQUENCE_LSTM",
+})  # fmt: skip
+
+
+@expand_weights.rule(ANY_PURE.any("node"), quantized=ANY_SCALE)
+def store_result(b: Builder, node: Node) -> list[Value]:
+    """An operator that the target lacks, of constants only → its result, whatever the size"""
+    require(all(value.is_constant for value in node.operands), "an operand is computed")
+    require_objection(b)
+    for value in node.outputs:
+        fits = is_static(value.shape) and 4 * math.prod(value.shape) <= MAX_FOLDED_BYTES
+        require(fits, "the result is too large, or its size is not known")
+    if node.kind == "DEQUANTIZE":
+        return [Value.constant(_real_numbers(node.x))]
+    is_exact = node.op.moves_data or not any(v.quantization for v in (*node.data, *node.outputs))
+    require(is_exact, "it is quantized")
+    arrays = [_stored_numbers(value) if value else None for value in node.inputs]
+    results = arrays if node.kind == "DENSIFY" else evaluate(node, arrays)
+    require(results is not None, "its result cannot be computed")
+    pairs = zip(results or (), node.outputs, strict=True)
+    return [Value.constant(np.asarray(array), value.quantization) for array, value in pairs]
+
+
+@expand_weights.graph_step
+def unpack_operands(rewriter: Rewriter) -> None:
+    """Sparse → dense, int2 and int4 → int8, and float16 weights of float32 operators → float32"""
+    _swap_constants(rewriter, _unpacked)
+
+
+@expand_hybrid_weights.graph_step
+def dequantize_operands(rewriter: Rewriter) -> None:
+    """op(float x, quantized weights) → op(x, the real numbers that the weights stand for)"""
+    _swap_constants(rewriter, _dequantized)
+
+
+def _unpacked(node: Node, value: Value) -> Value | None:
+    if node.op.moves_data:
+        return None  # Its result would change type too.
+    if value.dtype is DType.FLOAT16 and _is_float_layer(node):
+        return Value.constant(_real_numbers(value))
+    is_packed = value.dtype.bits < 8 and node.kind in _HYBRID and not _is_float_layer(node)
+    if value.sparsity or is_packed:
+        return Value.constant(_stored_numbers(value), value.quantization)
+    return None
+
+
+def _dequantized(node: Node, value: Value) -> Value | None:
+    is_hybrid = value.quantization and value in node.data and _is_float_layer(node)
+    return Value.constant(_real_numbers(value)) if is_hybrid else None
+
+
+def _is_float_layer(node: Node) -> bool:
+    return node.kind in _HYBRID and node.output.dtype is DType.FLOAT32
+
+
+def _swap_constants(rewriter: Rewriter, plain: Callable[[Node, Value], Value | None]) -> None:
+    """In place, which also reaches the operators with state that no rule may match."""
+    session, graph = rewriter.session, rewriter.graph
+    for node in graph:
+        if node.op.is_opaque or not (session.objection and session.objection(node)):
+            continue
+        try:
+            swaps = {
+                position: new
+                for position, value in enumerate(node.inputs)
+                if value and value.is_constant and (new := plain(node, value))
+            }
+        except Refusal as refusal:
+            session.refused(node, str(refusal))
+            continue
+        if not swaps:
+            continue
+        before = Sketch.of([node])
+        for position, new in swaps.items():
+            new.name = graph.fresh_name("weights")
+            graph.set_input(node, position, new)
+        node.version = node.op.version(node)
+        rewriter.record(node.name, before, [node], node.origin)
+
+
+def _stored_numbers(value: Value) -> Array:
+    numbers = densify(value) if value.sparsity else value.array
+    if numbers is None:
+        refuse(f"the constant {value.name!r} cannot be read")
+    return numbers
+
+
+def _real_numbers(value: Value) -> Array:
+    stored, quantization = _stored_numbers(value), value.quantization
+    if quantization is None:
+        require(value.dtype.is_float, f"{value.name!r} has no scale")
+        return stored.astype(np.float32)
+    if quantization.scheme:
+        return _blockwise(stored, quantization.scheme)
+    require(quantization.fits(stored.shape), f"the scales of {value.name!r} do not fit its shape")
+    return quantization.dequantize(stored)
+
+
+def _blockwise(stored: Array, scheme: Scheme) -> Array:
+    """Each run of `block_size` numbers along the last axis has its own scale."""
+    fields = scheme.fields
+    is_known = scheme.table == "BlockwiseQuantization" and not fields.get("block_shape")
+    require(is_known and stored.ndim, f"this kind of {scheme.table} cannot be decoded")
+    size = fields["block_size"]
+    require(size > 0 and stored.shape[-1] % size == 0, "the blocks do not fit the weights")
+    blocks = stored.reshape(-1, size).astype(np.float32)
+
+    def per_block(name: str) -> Array:
+        numbers = constant(fields[name]) if isinstance(fields[name], Value) else None
+        if numbers is None or numbers.size != len(blocks):
+            refuse(f"the {name} do not fit the blocks")
+        return numbers.reshape(-1, 1).astype(np.float32)
+
+    if isinstance(fields["zero_points"], Value):
+        blocks -= per_block("zero_points")
+    return (blocks * per_block("scales")).reshape(stored.shape)

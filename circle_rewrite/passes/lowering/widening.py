@@ -1,0 +1,115 @@
+"""Operators that a target has, but not for this type, work in another type."""
+
+from collections.abc import Callable
+from typing import Any
+
+from circle_rewrite.ir import DType, Node, Quantization, Value
+from circle_rewrite.ops import real_constant
+from circle_rewrite.passes.lowering import ANY_PURE, decompose_operators, lowering
+from circle_rewrite.passes.lowering.arithmetic import approximate_gelu
+from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Pass, Phase, Var, require
+from circle_rewrite.rewrite.operators import Cast
+
+widen_types = Pass(
+    "widen_types",
+    "Data of a type that the target's kernel cannot move goes through it as float32, unchanged.",
+    Phase.LOWER,
+    default=False,
+    grows_file=True,
+)
+compute_in_float = Pass(
+    "compute_in_float",
+    "A quantized operator that the target lacks runs in float32. A result can move by a step.",
+    Phase.LOWER,
+    default=False,
+    tolerance=0.02,
+    grows_file=True,
+)
+
+_HALF_WORD = 1 << 16
+_EXACT_IN_FLOAT = (DType.BOOL, DType.INT8, DType.INT16)
+
+
+@lowering(Cast(Var("x"), options=ANY).node("cast"), into=widen_types, quantized=ANY_SCALE)
+def cast_by_dequantize(b: Builder, cast: Node, x: Value) -> Value:
+    """cast(uint8 x) → dequantize(x), with a scale of 1"""
+    require(x.dtype is DType.UINT8, f"it is {x.dtype}")
+    plain = Quantization.of(1)
+    if x.quantization != plain:
+        x = b.identity(x)
+        x.quantization = plain
+    real: Value = b.Dequantize(x)
+    return real if cast.output.dtype is DType.FLOAT32 else b.like(cast, real)
+
+
+@lowering(ANY_PURE.any("node"), into=widen_types, quantized=ANY_SCALE)
+def move_as_float(b: Builder, node: Node) -> list[Value]:
+    """move(x) → cast(move(cast(x))). An int32 is too long for that, and goes in two halves"""
+    require(node.op.moves_data, "it computes")
+    dtype = node.output.dtype
+    if node.output.quantization:
+        return _through_float(b, node)
+
+    def moved(part: Callable[[Value], Value]) -> list[Value]:
+        results = _in_float(b, node, lambda value: b.Cast(part(value), dtype=DType.FLOAT32))
+        return [b.Cast(result, dtype=dtype) for result in results]
+
+    if dtype in _EXACT_IN_FLOAT:
+        return moved(lambda value: value)
+    require(dtype is DType.INT32, f"it is {dtype}")
+    highs = {value: b.Div(value, _HALF_WORD) for value in node.data}
+    lows = moved(lambda value: b.Sub(value, b.Mul(highs[value], _HALF_WORD)))
+    pairs = zip(moved(highs.__getitem__), lows, strict=True)
+    return [b.Add(b.Mul(high, _HALF_WORD), low) for high, low in pairs]
+
+
+@lowering(ANY_PURE.any("node"), into=compute_in_float, quantized=ANY_SCALE)
+def dequantize_around(b: Builder, node: Node) -> list[Value]:
+    """op(quantized x) → quantize(op(dequantize(x)))"""
+    require(
+        not node.op.moves_data and "QUANT" not in node.kind and node.kind != "CAST", "it converts"
+    )
+    numbers = [value for value in node.data if value.dtype is not DType.BOOL]
+    require(numbers and all(value.quantization for value in numbers), "it is not quantized")
+    return _through_float(b, node)
+
+
+def _through_float(b: Builder, node: Node) -> list[Value]:
+    def real(value: Value) -> Value:
+        if value.dtype is DType.BOOL:
+            return value
+        if value.is_constant and (numbers := real_constant(value)) is not None:
+            return Value.constant(numbers)
+        return b.Dequantize(value)
+
+    return [
+        b.Quantize(new, dtype=old.dtype, quantization=old.quantization) if old.quantization else new
+        for old, new in zip(node.outputs, _in_float(b, node, real), strict=True)
+    ]
+
+
+def _in_float(b: Builder, node: Node, convert: Callable[[Value], Value]) -> list[Value]:
+    """A copy of the node on converted data, if that gets the target any further."""
+    data = node.data
+    operands = [
+        convert(value) if value in data and i not in node.op.index_positions else value
+        for i, value in enumerate(node.inputs)
+    ]
+    changes: dict[str, Any] = {"dtype": DType.FLOAT32} if node.output.quantization else {}
+    if "quantized_bias_type" in node.options:
+        changes["quantized_bias_type"] = 0
+    b.like(node, *operands, quantization=None, **changes)
+    twin = b.nodes[-1]
+    twin.version = 1
+    objection = b.objection(twin)
+    require(not objection or _is_decomposed(twin), f"in float32 too, {objection}")
+    return twin.outputs
+
+
+def _is_decomposed(node: Node) -> bool:
+    rules = (*decompose_operators.rules, *approximate_gelu.rules)
+    return any(
+        root.ops != ANY_PURE.ops and node.op in root.ops and next(rule.matches(node), None)
+        for rule in rules
+        for root, _ in rule.roots
+    )

@@ -1,0 +1,47 @@
+"""What TFLite Micro needs of a file as a whole."""
+
+from collections.abc import Iterator
+
+from circle_rewrite.formats import from_bytes, to_bytes
+from circle_rewrite.ir import Model, Node, Value, is_static
+from circle_rewrite.passes.lowering.shapes import fix_sizes
+from circle_rewrite.targets.checks import model_check
+
+Findings = Iterator[tuple[Node | None, str]]
+
+
+@model_check
+def tflite_format(model: Model) -> Findings:
+    if model.format != "tflite":
+        yield None, f"it is a .{model.format} file: convert it to .tflite first"
+
+
+@model_check
+def inline_buffers(model: Model) -> Findings:
+    if model.offset_buffers:
+        yield None, "the weights are stored behind the flatbuffer, where the runtime does not look"
+    if model.extras.get("external_buffers"):
+        yield None, "some weights are in another file"
+
+
+@model_check
+def stored_shapes(model: Model) -> Findings:
+    """The runtime infers no shapes: each stored one must be right for the stored inputs."""
+    if all(is_static(value.shape) for graph in model.graphs for value in graph.values()):
+        # An edited graph is written with its inferred shapes.
+        pairs = ((node, node) for graph in model.graphs if not graph.revision for node in graph)
+    else:
+        fixed = from_bytes(to_bytes(model))
+        fix_sizes(fixed)
+        pairs = (pair for pair in zip(model.nodes(), fixed.nodes(), strict=True))
+    for node, twin in pairs:
+        if problem := next(filter(None, map(_shape_problem, twin.outputs)), None):
+            yield node, problem
+
+
+def _shape_problem(value: Value) -> str | None:
+    if not is_static(value.shape):
+        return "the size of its result is only known at run time"
+    if value.declared and (stored := value.declared.sizes or ()) != value.shape:
+        return f"the file gives its result the shape {list(stored)}, not {list(value.shape)}"
+    return None
