@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from circle_rewrite.rewrite.trace import Miss, Rewrite
+from circle_rewrite.targets import Blocker
 from circle_rewrite.verification import Verification
 
 
@@ -30,6 +31,8 @@ class Result:
     """Set if a pass changed numerics: the share of an output's range that it may cost."""
     changes_interface: bool = False
     """Whether a pass did, for example by fixing dynamic sizes."""
+    blockers: list[Blocker] = field(default_factory=list)
+    """What the target cannot run."""
     failures: list[str] = field(default_factory=list)
     """Why the model must not be used: a failed verification, target or budget."""
     source: Path | None = None
@@ -38,6 +41,8 @@ class Result:
     bytes_before: int | None = None
     bytes_after: int | None = None
     verification: Verification | None = None
+    target_verification: Verification | None = None
+    """The run on the target's own runtime, where that is installed."""
 
     @property
     def rewrites_by_pass(self) -> Counter[str]:

@@ -68,6 +68,8 @@ def _remarks(entry: Entry) -> list[str]:
     remarks = [f"note: {note}" for note in entry["notes"]]
     if entry["verification"]:
         remarks.append(f"verification: {entry['verification']['message']}")
+    if entry["target_verification"]:
+        remarks.append(f"on the target: {entry['target_verification']['message']}")
     return remarks
 
 

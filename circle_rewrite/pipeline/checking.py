@@ -10,6 +10,7 @@ from circle_rewrite.formats import load, save
 from circle_rewrite.options import Options
 from circle_rewrite.pipeline.models import rewrite_model
 from circle_rewrite.result import Result
+from circle_rewrite.targets import run_on_target
 from circle_rewrite.verification.runners import Runner
 from circle_rewrite.verification.samples import load_samples
 from circle_rewrite.verification.subject import Subject
@@ -40,6 +41,16 @@ class RewriteCheck:
             with TemporaryDirectory() as folder:
                 return replace(verification, fault=self._bisect(Path(folder, "model")))
         return verification
+
+    def verify_on_target(self, written: Path) -> Verification | None:
+        """None without a target whose runtime is installed."""
+        if not (target := self.options.loaded_target()):
+            return None
+        # Across an edit, LiteRT has just vouched for the written model, which can then stand in.
+        expected = (
+            Subject.of(written, self._runner) if self.options.changes_interface else self._original
+        )
+        return run_on_target(target, expected, written, self._tolerance)
 
     def _on_litert(self, candidate: Path) -> Verification:
         if not self.options.changes_interface:

@@ -31,9 +31,7 @@ def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
         result.bytes_after = staged.stat().st_size
         result.failures += overruns(result, options)
         if (options.verify or options.verify_data) and not result.failures:
-            result.verification = RewriteCheck(source, model.format, options, result).verify(staged)
-            if result.verification.failed:
-                result.failures.append(f"verification {result.verification}")
+            _verify(RewriteCheck(source, model.format, options, result), staged, result)
         if result.failures:
             staged.unlink()
         else:
@@ -41,3 +39,13 @@ def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
                 result.notes += write_c_source(staged, c_array)
             result.destination = destination
     return result
+
+
+def _verify(check: RewriteCheck, written: Path, result: Result) -> None:
+    result.verification = last = check.verify(written)
+    # A partial result is not expected to run on the target.
+    if not last.failed and not result.blockers:
+        result.target_verification = check.verify_on_target(written)
+        last = last if result.target_verification is None else result.target_verification
+    if last.failed:
+        result.failures.append(f"verification {last}")

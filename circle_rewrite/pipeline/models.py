@@ -50,7 +50,8 @@ def _memory(model: Model, options: Options) -> tuple[list[int], int | None]:
 
 
 def _hold_to_target(result: Result, model: Model, target: Target, allow_partial: bool) -> None:
-    for blocker in blockers(model, target):
+    result.blockers = blockers(model, target)
+    for blocker in result.blockers:
         if target.falls_back:
             result.notes.append(f"stays on the CPU: {blocker}")
         else:

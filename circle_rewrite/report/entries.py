@@ -38,6 +38,7 @@ def entry_of(result: Result, *, detailed: bool = True) -> Entry:
         ),
         "passes": dict(result.rewrites_by_pass.most_common()),
         "verification": _verification(result.verification),
+        "target_verification": _verification(result.target_verification),
         "notes": result.notes,
     }
     return entry | _details(result) if detailed else entry

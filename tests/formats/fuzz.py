@@ -68,9 +68,12 @@ def mutate_meaning(data, chance):
             chance.choice(graph.operators or graph.tensors),
             chance.choice(graph.tensors),
         )
-        item = chance.choice([operator, operator, getattr(operator, "builtinOptions", None), tensor, tensor,
-                              tensor.quantization, model.buffers[tensor.buffer % len(model.buffers)],
-                              chance.choice(model.operatorCodes)]) or tensor  # fmt: skip
+        parts = [getattr(operator, "builtinOptions", None), tensor.quantization]
+        shared = [
+            model.buffers[tensor.buffer % len(model.buffers)],
+            chance.choice(model.operatorCodes),
+        ]
+        item = chance.choice([operator, operator, tensor, tensor, *filter(None, parts), *shared])
         if fields := [
             name
             for name, value in vars(item).items()

@@ -100,8 +100,11 @@ def test_tensor_indices_follow_a_rewrite():
     quantization = schema.QuantizationParametersT(
         detailsType=2, details=schema.BlockwiseQuantizationT(count, -1, 2)
     )
-    graph.tensors += [schema.TensorT([1], name="scales"), schema.TensorT([2], 17, name="w", quantization=quantization),
-                      schema.TensorT([0], name="between")]  # fmt: skip
+    graph.tensors += [
+        schema.TensorT([1], name="scales"),
+        schema.TensorT([2], 17, name="w", quantization=quantization),
+        schema.TensorT([0], name="between"),
+    ]
     graph.operators.append(
         schema.OperatorT(len(objects.operatorCodes), [count + 1, -1], intermediates=[count + 2])
     )

@@ -45,9 +45,23 @@ class _Generator:
         rank = self.pick(2, 3, 4, 4, 4, 4, 5)
         shape = [1 if self.chance(0.4 if axis == 0 else 0.1) else self.size for axis in range(rank)]
         self.values = [self.g.input(shape) for _ in range(self.pick(1, 1, 2))]
-        themes = [self.arithmetic, self.unary, self.transpose, self.reshape, self.linear, self.pool,
-                  self.pad, self.slice, self.join, self.split, self.reduce, self.spelled, self.matmul,
-                  self.sandwich, self.repeat]  # fmt: skip
+        themes = [
+            self.arithmetic,
+            self.unary,
+            self.transpose,
+            self.reshape,
+            self.linear,
+            self.pool,
+            self.pad,
+            self.slice,
+            self.join,
+            self.split,
+            self.reduce,
+            self.spelled,
+            self.matmul,
+            self.sandwich,
+            self.repeat,
+        ]
         # A few themes a graph make long chains of related operators likely.
         steps = [
             *self.random.sample(themes, 4),
@@ -119,8 +133,18 @@ class _Generator:
 
     def unary(self, x):
         g = self.g
-        choices = [g.Relu, g.Relu, g.Relu6, g.ReluN1To1, g.Abs, g.Tanh, g.Logistic, g.HardSwish, g.Softmax,
-                   lambda x: g.LeakyRelu(x, alpha=0.25)]  # fmt: skip
+        choices = [
+            g.Relu,
+            g.Relu,
+            g.Relu6,
+            g.ReluN1To1,
+            g.Abs,
+            g.Tanh,
+            g.Logistic,
+            g.HardSwish,
+            g.Softmax,
+            lambda x: g.LeakyRelu(x, alpha=0.25),
+        ]
         if self.flavour != "int8":
             choices += [
                 g.Neg,

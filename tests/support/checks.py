@@ -10,6 +10,7 @@ from circle_rewrite.passes import all_passes
 from circle_rewrite.rewrite import Session
 from circle_rewrite.rewrite.driver import run_passes
 from circle_rewrite.rewrite.explain import near_misses
+from circle_rewrite.targets import load_target
 from tests.support.graphs import copy, kinds
 from tests.support.interpreter import compare
 from tests.support.variants import variants
@@ -27,8 +28,8 @@ def optimized(model, **options):
     return copy(model), result
 
 
-def assert_same_results(original, candidate, tolerance=None):
-    verification = compare(original, candidate, tolerance)
+def assert_same_results(original, candidate, tolerance=None, sizes_fixed=False):
+    verification = compare(original, candidate, tolerance, sizes_fixed)
     assert verification.passed, f"{verification}\n{model_text(original)}\n{model_text(candidate)}"
 
 
@@ -45,27 +46,27 @@ def passes_with(rule):
     return names
 
 
-def check_rule(rule, example, leaves=None, *, passes=None, twin=None):
+def check_rule(rule, example, leaves=None, *, passes=None, twin=None, target=None):
     """The rule fires on the example, leaves these operators, keeps the results and settles.
 
     Every variant of the example is then refused or keeps its results too. Only the rule's own
     passes run, unless `passes` names others. `twin` stands in for an example that cannot run.
     """
     passes = passes or passes_with(rule)
-    model, result = optimized(example, passes=passes)
+    model, result = optimized(example, passes=passes, target=target)
     refusals = [miss.reason for miss in result.refusals]
     assert rule in {r.rule for r in result.rewrites}, (
         f"{rule} did not fire: {refusals}\n{model_text(model)}"
     )
     assert leaves is None or kinds(model) == leaves, model_text(model)
-    assert_same_results(twin or example, model, result.tolerance)
-    assert to_bytes(optimized(model, passes=passes)[0]) == to_bytes(model), (
+    assert_same_results(twin or example, model, result.tolerance, result.changes_interface)
+    assert to_bytes(optimized(model, passes=passes, target=target)[0]) == to_bytes(model), (
         "a second run changed it"
     )
     for description, variant in () if twin else variants(copy(example)):
-        rewritten, result = optimized(variant, passes=passes)
+        rewritten, result = optimized(variant, passes=passes, target=target)
         if result.rewrites:
-            verification = compare(variant, rewritten, result.tolerance)
+            verification = compare(variant, rewritten, result.tolerance, result.changes_interface)
             is_valid = "on the original" not in verification.message
             texts = f"{model_text(variant)}\n{model_text(rewritten)}"
             assert not (verification.failed and is_valid), (
@@ -74,9 +75,9 @@ def check_rule(rule, example, leaves=None, *, passes=None, twin=None):
     return model
 
 
-def check_refused(rule, example, because="", *, passes=None):
+def check_refused(rule, example, because="", *, passes=None, target=None):
     """The rule does not fire, and `explain` gives a reason that contains `because`."""
-    session = Session(copy(example))
+    session = Session(copy(example), target and load_target(target).objection)
     selected = [
         each for name, each in all_passes().items() if name in (passes or passes_with(rule))
     ]

@@ -33,10 +33,15 @@ class ForkRunner(Runner):
         return pickle.loads(answer)
 
 
-def compare(original, candidate, tolerance=None):
+def compare(original, candidate, tolerance=None, sizes_fixed=False):
     """The product's verification of two models or files."""
     runner = ForkRunner()
-    return Verifier(Subject.of(original, runner), Subject.of(candidate, runner), tolerance).verify()
+    return Verifier(
+        Subject.of(original, runner),
+        Subject.of(candidate, runner),
+        tolerance,
+        sizes_fixed=sizes_fixed,
+    ).verify()
 
 
 def run(model, *arrays, delegate=False):
