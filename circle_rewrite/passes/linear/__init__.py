@@ -1,0 +1,1 @@
+"""Rules that move neighbours into convolutions and fully connected layers, "layers" for short."""

@@ -1,0 +1,76 @@
+"""Scales and shifts behind the parts of a layer's result, as the gates of recurrent cells have."""
+
+from functools import partial
+
+import numpy as np
+
+from circle_rewrite.ir import Node, Value
+from circle_rewrite.ops import stored_constant
+from circle_rewrite.ops.shapes import numbers
+from circle_rewrite.passes.linear.activations import activated
+from circle_rewrite.passes.linear.affine import (
+    CROSSED_BY_BOTH,
+    CROSSED_BY_SHIFT,
+    SCALING,
+    SHIFTING,
+    Affine,
+    affine_of,
+)
+from circle_rewrite.passes.linear.behind import absorbed
+from circle_rewrite.passes.linear.joint import JointRewrite
+from circle_rewrite.passes.linear.upstream import Upstream
+from circle_rewrite.passes.linear.weights import LAYER
+from circle_rewrite.rewrite import Pass, Phase, Rewriter, known_shape, refuse, require
+from circle_rewrite.rewrite.match import Match
+from circle_rewrite.rewrite.operators import Split, SplitV
+
+fuse_affine_across_split = Pass(
+    "fuse_affine_across_split",
+    "Scales and shifts behind the parts of a split layer go into its weights.",
+    Phase.FUSE,
+)
+
+
+@fuse_affine_across_split.graph_step
+def affine_behind_split(rewriter: Rewriter) -> None:
+    """split(layer(x, w, bias))[i] * a + c → split(layer(x, w', bias'))[i], along the channels"""
+    for node in rewriter.graph:
+        if node.graph and (Split | SplitV).matches(node) and any(map(_step_behind, node.outputs)):
+            JointRewrite(rewriter).attempt(node, partial(_hoist, split=node))
+
+
+def _step_behind(part: Value) -> Node | None:
+    """The scale or shift that is all that reads this part."""
+    if part.is_output or len(part.uses) != 1:
+        return None
+    (user,) = part.users
+    is_step = (SCALING | SHIFTING).matches(user) and any(map(stored_constant, user.operands))
+    return user if is_step else None
+
+
+def _hoist(rewrite: JointRewrite, split: Node) -> None:
+    last = len(known_shape(split.x)) - 1
+    require(numbers(split.axis) in ([-1], [last]), f"{split} does not divide the channels")
+    steps = {part: step for part in split.outputs if (step := _step_behind(part))}
+    tables = []
+    for part in split.outputs:
+        count = known_shape(part)[-1]
+        if not isinstance(count, int):
+            refuse(f"the channels of {part.name!r} are not known before run time")
+        affine = affine_of(steps[part])[1] if part in steps else Affine.of()
+        tables.append(affine.per_channel(count))
+    whole = Affine.of(*np.concatenate(tables, axis=1))
+
+    source = Upstream(LAYER, CROSSED_BY_BOTH if whole.scales else CROSSED_BY_SHIFT)
+    for match in source.match(split.x, Match({})):
+        if all(len(node.output.uses) == 1 and not node.output.is_output for node in match.nodes):
+            break
+    else:
+        refuse(f"{split.x.name!r} does not come from a layer that nothing else reads")
+    b = rewrite.builder(split, *match.nodes, *steps.values())
+    parts = b.like(split, x=absorbed(b, split.x, whole))
+    for old, new in zip(split.outputs, parts, strict=True):
+        if step := steps.get(old):
+            rewrite.replace(step.output, activated(b, new, step.activation))
+        else:
+            rewrite.replace(old, new)

@@ -1,0 +1,109 @@
+"""Crops and paddings around TRANSPOSE_CONV, which exporters use where SAME and VALID do not fit."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from circle_rewrite.ir import Array, Node, Padding, Value, same_quantization
+from circle_rewrite.ops.shapes import numbers
+from circle_rewrite.ops.slicing import known_subscript
+from circle_rewrite.ops.spatial import same_padding, window_count
+from circle_rewrite.passes.linear.padding import PADDED, padding_for, require_zero_fill
+from circle_rewrite.passes.linear.weights import (
+    dense_storage,
+    own_numbers,
+    require_plain_float,
+    stored_like,
+)
+from circle_rewrite.rewrite import (
+    ANY,
+    ANY_SCALE,
+    Builder,
+    Pass,
+    Phase,
+    Var,
+    refuse,
+    require,
+    static_shape,
+)
+from circle_rewrite.rewrite.operators import Slice, StridedSlice, TransposeConv
+
+fuse_slice_with_tconv = Pass(
+    "fuse_slice_with_tconv",
+    "A crop behind TRANSPOSE_CONV, and a PAD in front of it, go into its padding.",
+    Phase.FUSE,
+)
+
+_tconv = TransposeConv(
+    Var("shape"), Var("filter"), PADDED.kept() | Var("x"), ..., options=ANY, activation=ANY
+).node("tconv")
+
+
+@fuse_slice_with_tconv.rule(
+    (Slice | StridedSlice)(_tconv, ..., options=ANY).node("crop"), quantized=ANY_SCALE
+)
+def crop_behind_transpose_conv(
+    b: Builder, crop: Node, tconv: Node, x: Value, pad: Node | None, paddings: Array | None
+) -> Value:
+    """slice(tconv(pad(x))) → tconv(x), if SAME or VALID crops like that, or else slice(tconv(x))"""
+    require(same_quantization(crop.x.quantization, crop.output.quantization), "the scale changes")
+    batch, *sizes, channels = _ranges(crop)
+    require(len(batch) == static_shape(crop.x)[0], f"{crop} takes a part of the batch")
+    kernel, strides = static_shape(tconv.filter)[1:3], np.array([tconv.stride_h, tconv.stride_w])
+    starts = np.array([size.start for size in sizes]) + _own_crop(tconv)
+    if pad and paddings is not None:
+        require_zero_fill(pad)
+        is_spatial = not paddings[[0, 3]].any() and paddings.min() >= 0
+        require(is_spatial, f"{pad} pads more than the height and the width")
+        starts -= paddings[1:3, 0] * strides
+
+    # TRANSPOSE_CONV is the gradient of a convolution from its result to x, and pads as that does.
+    counts, wanted = static_shape(x)[1:3], [len(size) for size in sizes]
+    padding = padding_for(tconv, wanted, kernel, starts.tolist(), counts)
+    if padding is not None:
+        weights = _output_channels(b, tconv, channels)
+        return b.like(tconv, static_shape(crop.output), x=x, padding=padding, **weights)
+
+    require(pad, "neither SAME nor VALID crops like that")
+    full = (np.array(counts) - 1) * strides + kernel
+    require(starts.min() >= 0 and all(starts + wanted <= full), "it keeps some of the padding")
+    shape = [len(batch), *full, static_shape(crop.x)[3]]
+    whole = b.like(tconv, shape, x=x, padding=Padding.VALID)
+    return b.Slice(whole, [0, *starts, channels.start], static_shape(crop.output))
+
+
+def _ranges(crop: Node) -> list[range]:
+    """The positions that a slice keeps along each of four axes."""
+    shape, sizes = static_shape(crop.x), static_shape(crop.output)
+    require(0 not in sizes, f"{crop} is empty")
+    if crop.kind == "SLICE":
+        return [range(i, i + size) for i, size in zip(numbers(crop.begin), sizes, strict=True)]
+    parts = known_subscript(crop)
+    require(all(isinstance(p, slice) and p.step == 1 for p in parts), f"{crop} is no plain crop")
+    return [range(size)[part] for size, part in zip(shape, parts, strict=True)]
+
+
+def _own_crop(tconv: Node) -> Sequence[int]:
+    """What the operator itself leaves out above and to the left of the full result."""
+    sizes, counts = static_shape(tconv.output)[1:3], static_shape(tconv.x)[1:3]
+    kernel, strides = static_shape(tconv.filter)[1:3], (tconv.stride_h, tconv.stride_w)
+    crops = []
+    for size, count, span, stride in zip(sizes, counts, kernel, strides, strict=True):
+        if count != window_count(size, span, stride, tconv.padding):
+            refuse(f"kernels disagree on the shape of {tconv}")
+        crops.append(same_padding(size, span, stride)[0] if tconv.padding == Padding.SAME else 0)
+    return crops
+
+
+def _output_channels(b: Builder, tconv: Node, channels: range) -> dict[str, Value]:
+    """The filter and the bias that compute only these channels."""
+    if len(channels) == static_shape(tconv.filter)[0]:
+        return {}
+    require_plain_float(tconv)
+    operands = {name: value for name in ("filter", "bias") if (value := getattr(tconv, name))}
+    return {name: _rows(b, value, channels) for name, value in operands.items()}
+
+
+def _rows(b: Builder, value: Value, rows: range) -> Value:
+    require(not dense_storage(value).quantization, f"{value.name!r} is quantized")
+    return stored_like(b, value, own_numbers(value)[rows.start : rows.stop])
