@@ -4,10 +4,10 @@ from circle_rewrite.edits.channels import to_channels_last
 from circle_rewrite.edits.cutting import cut, keep_signature
 from circle_rewrite.edits.io_type import set_io_type
 from circle_rewrite.edits.naming import rename, strip
-from circle_rewrite.edits.ports import Applied, entry_graphs
+from circle_rewrite.edits.ports import Applied, entry_graphs, refuse_sealed
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.edits.sizes import resize
-from circle_rewrite.errors import ModelError, RewriteError
+from circle_rewrite.errors import RewriteError
 from circle_rewrite.ir import DType, Model, problems
 
 _INTERFACE_METADATA = "TFLITE_METADATA"
@@ -16,8 +16,8 @@ _INTERFACE_METADATA = "TFLITE_METADATA"
 def apply_edits(model: Model, edits: Edits) -> Applied:
     """Edit a model in place. After a UsageError or ModelError it may be half edited."""
     applied = Applied()
-    if model.sealed and (edits.changes_interface or edits.strip):
-        raise ModelError(f"the model cannot be edited, because {model.sealed}")
+    if edits.changes_interface or edits.strip:
+        refuse_sealed(model)
     if not edits.changes_interface:
         return applied
     before = _interface(model)

@@ -11,15 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from circle_rewrite.edits.ports import stand_in
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import Dim, Graph, Model, Node, Shape, Value, is_static, product
-from circle_rewrite.ops import Emitter, NotInferable, ShapeError, declare
+from circle_rewrite.ops import Emitter, NotInferable, ShapeError, builtin_op, declare
 from circle_rewrite.ops.shapes import expect, normalize_axis, numbers, shape_of
 from circle_rewrite.ops.slicing import known_subscript, strided_slice_arguments
 from circle_rewrite.rewrite import Rewriter, Session, permutation
 from circle_rewrite.rewrite.safety import kernel_objection
 
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+_REDUCTIONS = "MEAN REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD SUM"
 _MIXES = "it mixes the examples of a batch"
 
 
@@ -80,22 +82,33 @@ class _Batch:
         self.rewriter.add(b.nodes, node, node.origin)
         self.rewriter.graph.set_input(node, position, tiled)
 
+    def realign(self, node: Node, position: int, axis: int) -> None:
+        """Reshape an operand so that its examples lie along this axis, counted from the end."""
+        value = node.operands[position]
+        shape = (1,) * (-axis - len(shape_of(value))) + shape_of(value)
+        own = self.axes[value] - len(shape_of(value))
+        expect(self.old == 1 == product(shape[axis:own]) and is_static(shape), _MIXES)
+        b = Emitter()
+        reshaped = b.Reshape(value, shape)
+        self.rewriter.add(b.nodes, node, node.origin)
+        self.set_operand(reshaped.producer, "shape", self.scaled(shape, axis + len(shape)))
+        self.rewriter.graph.set_input(node, position, reshaped)
+        self.axes[reshaped] = axis + len(shape)
 
-def _broadcasting(batch: _Batch, node: Node, operands: Sequence[Value]) -> int:
+
+def _broadcasting(batch: _Batch, node: Node) -> int:
     shape = shape_of(node.output)
-    (axis, *others) = {batch.axes[v] - len(shape_of(v)) for v in operands if v in batch.axes}
-    expect(not others, _MIXES)
-    for position, value in enumerate(operands):
-        size = shape_of(value)[axis] if len(shape_of(value)) >= -axis else 1
+    axis = min(batch.axes[v] - len(shape_of(v)) for v in node.operands if v in batch.axes)
+    for position, value in enumerate(node.operands):
+        rank = len(shape_of(value))
+        size = shape_of(value)[axis] if rank >= -axis else 1
         if value in batch.axes:
             expect(size == shape[axis], _MIXES)
+            if batch.axes[value] - rank != axis:
+                batch.realign(node, position, axis)
         elif size != 1 or node.kind == "ADD_N":
-            batch.repeat(node, position, axis + len(shape_of(value)))
+            batch.repeat(node, position, axis + rank)
     return axis + len(shape)
-
-
-def _elementwise(batch: _Batch, node: Node) -> int:
-    return _broadcasting(batch, node, node.operands)
 
 
 def _batch_matmul(batch: _Batch, node: Node) -> int:
@@ -103,7 +116,7 @@ def _batch_matmul(batch: _Batch, node: Node) -> int:
     if node.y not in batch.axes and batch.axes[node.x] == rank + rows:
         return len(shape_of(node.output)) - 2
     expect(all(batch.axes.get(v, -1) < len(shape_of(v)) - 2 for v in node.operands), _MIXES)
-    return _broadcasting(batch, node, node.operands)
+    return _broadcasting(batch, node)
 
 
 def _on_images(batch: _Batch, node: Node) -> int:
@@ -139,8 +152,8 @@ def _reshape(batch: _Batch, node: Node) -> int:
     expect(fitting, f"the shape {list(shape)} has no place for the batch")
     sizes = [dim if isinstance(dim, int) else -1 for dim in batch.scaled(shape, fitting[0])]
     expect(sizes.count(-1) <= 1, "")
-    reshape = Emitter().Reshape(node.x, [-1]).producer
-    node.op, node.options, node.options_table = reshape.op, reshape.options, reshape.options_table
+    node.op = builtin_op("RESHAPE")
+    node.options, node.options_table, node.version = node.op.defaults, node.op.options_table, 1
     batch.set_operand(node, "shape", sizes)
     return fitting[0]
 
@@ -156,8 +169,31 @@ def _along_axes(batch: _Batch, node: Node) -> int:
     axes = {
         normalize_axis(n, rank) for n in ([named] if isinstance(named, int) else numbers(named))
     }
+    if axis in axes and node.kind in _REDUCTIONS.split() and shape_of(node.x)[axis] == 1:
+        return _reduce_within_examples(batch, node, axis, axes - {axis})
     expect(axis not in axes, _MIXES)
     return axis if node.output.rank == rank else axis - sum(other < axis for other in axes)
+
+
+def _reduce_within_examples(batch: _Batch, node: Node, axis: int, others: set[int]) -> int:
+    """Exporters also reduce over a batch of 1, as PyTorch's layer norm does."""
+    expect(others, _MIXES)
+    batch.set_operand(node, "axes", sorted(others))
+    if node.keep_dims:
+        return axis
+    # The batch axis is no longer dropped, so it is merged into the next one.
+    result, place = node.output, axis - sum(other < axis for other in others)
+    shape = shape_of(result)
+    expect(place < len(shape) and is_static(shape), _MIXES)
+    b = Emitter()
+    b.Reshape(stand_in(result), [-1])
+    (reshape,) = b.nodes
+    reshape.outputs.clear()
+    reshape.add_output(result)
+    batch.rewriter.add(b.nodes, node.next, node.origin)
+    batch.set_operand(reshape, "shape", batch.scaled(shape, place))
+    batch.axes[result] = place
+    return place
 
 
 def _joining(batch: _Batch, node: Node) -> int:
@@ -235,8 +271,7 @@ def _lstm(batch: _Batch, node: Node) -> int:
 
 _Rule = Callable[[_Batch, Node], int | None]
 _KINDS: dict[_Rule, str] = {
-    _along_axes: "ARG_MAX ARG_MIN CUMSUM MEAN REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN "
-    "REDUCE_PROD REVERSE_V2 SPLIT SPLIT_V SUM UNPACK",
+    _along_axes: f"ARG_MAX ARG_MIN CUMSUM REVERSE_V2 SPLIT SPLIT_V UNPACK {_REDUCTIONS}",
     _batch_matmul: "BATCH_MATMUL",
     _embedding_lookup: "EMBEDDING_LOOKUP",
     _fully_connected: "FULLY_CONNECTED",
@@ -256,7 +291,7 @@ _RULES = {kind: rule for rule, kinds in _KINDS.items() for kind in kinds.split()
 
 
 def _rule_for(node: Node) -> _Rule:
-    rule = _elementwise if node.op.elementwise else _RULES.get(node.kind)
+    rule = _broadcasting if node.op.elementwise else _RULES.get(node.kind)
     is_known = rule and not node.op.is_custom and (rule is _lstm or not node.pinned)
     expect(is_known, "it is not known to keep the examples of a batch apart")
     assert rule

@@ -2,21 +2,24 @@
 
 from collections.abc import Iterable
 
-from circle_rewrite.edits.ports import Applied, all_outputs, entry_graphs, replace_port
+from circle_rewrite.edits.ports import (
+    Applied,
+    all_outputs,
+    entry_graphs,
+    refuse_sealed,
+    replace_port,
+)
 from circle_rewrite.ir import Model, Node, Value
 from circle_rewrite.ops import Emitter, ShapeError, stored_shape
+from circle_rewrite.passes.nchw import ON_NHWC, TO_NCHW, TO_NHWC
 
-TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
-_ON_NHWC = frozenset({
-    "AVERAGE_POOL_2D", "CONV_2D", "DEPTH_TO_SPACE", "DEPTHWISE_CONV_2D", "L2_POOL_2D",
-    "MAX_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SPACE_TO_DEPTH", "TRANSPOSE_CONV",
-})  # fmt: skip
 _KEEP_AXES = frozenset({"CONCATENATION", "MIRROR_PAD", "PAD", "PADV2", "SLICE", "SOFTMAX"})
 
 
 def to_channels_last(
     model: Model, applied: Applied, sides: Iterable[str] = ("inputs", "outputs")
 ) -> None:
+    refuse_sealed(model)
     notes_before = len(applied.notes)
     for graph in entry_graphs(model):
         for side in sides:
@@ -60,7 +63,7 @@ def _nhwc_neighbour(port: Value, forwards: bool) -> Node | None:
     while pending:
         value = pending.pop()
         for node in value.users if forwards else filter(None, [value.producer]):
-            if node.kind in _ON_NHWC and (not forwards or node.x is value):
+            if node.kind in ON_NHWC and (not forwards or node.x is value):
                 return node
             if node.op.elementwise or node.kind in _KEEP_AXES:
                 further = {

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from circle_rewrite.errors import UsageError
+from circle_rewrite.errors import ModelError, UsageError
 from circle_rewrite.ir import Graph, Model, Node, Signature, Value
 from circle_rewrite.rewrite import Rewriter, Session
 from circle_rewrite.spelling import unknown
@@ -27,6 +27,11 @@ class Applied:
 
     def source(self, port: Value) -> Value:
         return self.sources.get(port, port)
+
+
+def refuse_sealed(model: Model) -> None:
+    if model.sealed:
+        raise ModelError(f"the model cannot be edited, because {model.sealed}")
 
 
 def entry_graphs(model: Model) -> list[Graph]:

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.edits.apply import apply_edits
-from circle_rewrite.edits.channels import TO_NCHW, TO_NHWC
 from circle_rewrite.edits.cutting import set_ends
 from circle_rewrite.edits.liveness import prune
 from circle_rewrite.edits.ports import Applied
@@ -21,6 +20,7 @@ from circle_rewrite.errors import UsageError
 from circle_rewrite.formats import StrPath, load
 from circle_rewrite.ir import Array, Graph, Model, Value
 from circle_rewrite.ops import declare
+from circle_rewrite.passes.nchw import TO_NCHW, TO_NHWC
 from circle_rewrite.verification import Verification
 from circle_rewrite.verification.inputs import Entry, entries
 from circle_rewrite.verification.interface import interface_differences

@@ -53,6 +53,8 @@ KEEP_EXAMPLES_APART = {
     "heads": lambda g, x: g.Mul(g.Reshape(x, [2, 12]), signed(2, 1)),
     "unpack": lambda g, x: g.Pack(*g.Unpack(x, axis=1, num=4), axis=0),
     "gather": lambda g, x: g.Gather(x, [[0, 2]], axis=1),
+    "layer norm": lambda g, x: g.Sub(x, g.Reshape(g.Mean(x, [0, 2]), [1, 4, 1])),
+    "residual": lambda g, x: g.Add(x, g.FullyConnected(x, signed(6, 6))),
     "pad": lambda g, x: g.Pad(x, [[0, 0], [1, 1], [0, 0]]),
     "upsample": lambda g, x: g.TransposeConv(
         [1, 4, 4, 2], signed(2, 2, 2, 6), g.Reshape(x, [1, 2, 2, 6]), stride_h=2, stride_w=2
@@ -70,7 +72,7 @@ def test_each_example_gets_its_former_result(edit, name):
 @pytest.mark.parametrize(
     ("culprit", "build"),
     [
-        ("MEAN", lambda g, x: g.Mean(x, [0, 1])),
+        ("MEAN", lambda g, x: g.Mean(x, [0, 1, 2])),
         ("CONCATENATION", lambda g, x: g.Concatenation(x, x, axis=0)),
         ("RESHAPE", lambda g, x: g.Reshape(g.Transpose(x, [1, 0, 2]), [24])),
         ("SOFTMAX", lambda g, x: g.Softmax(g.Reshape(x, [24]))),
@@ -161,7 +163,7 @@ def test_batch_1_leaves_no_shape_in_ultraface(edit, corpus):
     assert "SHAPE" not in kinds(model)
 
 
-@pytest.mark.parametrize("name", ["mnist_lstm", "torch_shufflenet", "mobilenet_v1"])
+@pytest.mark.parametrize("name", ["mnist_lstm", "torch_vit", "mobilenet_v1"])
 def test_real_models_take_a_batch(edit, corpus, name):
     model, _ = edit(corpus(name), batch=2)
     assert [value.shape[0] for value in model.main.outputs] == [2] * len(model.main.outputs)

@@ -1,0 +1,118 @@
+"""Making the operators of an NCHW model work in NHWC, whether or not that saves transposes."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from circle_rewrite.ir import Graph, Node, Permuted, Value
+from circle_rewrite.ops import NotInferable, ShapeError, stored_constant
+from circle_rewrite.ops.shapes import inverse
+from circle_rewrite.rewrite import (
+    Builder,
+    Pass,
+    Phase,
+    Rewriter,
+    Session,
+    is_identity,
+    known_shape,
+    permutation,
+    require,
+)
+from circle_rewrite.rewrite.driver import rewritable_graphs
+
+TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+ON_NHWC = frozenset({
+    "AVERAGE_POOL_2D", "CONV_2D", "DEPTH_TO_SPACE", "DEPTHWISE_CONV_2D", "INSTANCE_NORM",
+    "L2_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SPACE_TO_DEPTH",
+    "TRANSPOSE_CONV",
+})  # fmt: skip
+"""Operators that take and give images in no other layout."""
+
+convert_nchw_to_nhwc = Pass(
+    "convert_nchw_to_nhwc",
+    "Rank-4 operators become NHWC, unless their neighbours show that they already are.",
+    Phase.RESOLVE,
+    default=False,
+    grows_file=True,
+    includes=("remove_redundant_transpose",),
+)
+
+
+@convert_nchw_to_nhwc.model_step
+def work_in_nhwc(session: Session) -> None:
+    """f(x) → to_nchw(f'(to_nhwc(x))), for each operator f that can follow a transpose"""
+    # Later passes may move the transposes that show a tensor's layout, so this runs only once.
+    if convert_nchw_to_nhwc.name in (rewrite.pass_name for rewrite in session.rewrites):
+        return
+    for number, graph in rewritable_graphs(session.model):
+        rewriter, nhwc = Rewriter(session, graph, number), _known_nhwc(graph)
+        for node in graph:
+            images = _images(node)
+            if images and nhwc.isdisjoint(images) and (permuted := _permuted(node)):
+                rewriter.rewrite(node, partial(_between_transposes, node, permuted))
+
+
+def _images(node: Node) -> list[Value]:
+    """The computed rank-4 tensors of an operator that keeps axes where they are."""
+    values = (*node.data, *node.outputs) if node.op.permute and not node.has_effects else ()
+    return [value for value in values if value.rank == 4 and not stored_constant(value)]
+
+
+def _known_nhwc(graph: Graph) -> set[Value]:
+    found, visited, pending = set(), set(), list(_witnessed(graph))
+    while pending:
+        if (value := pending.pop()) not in found and not stored_constant(value):
+            found.add(value)
+            for node in (value.producer, *value.users):
+                if node and node not in visited:
+                    visited.add(node)
+                    pending += _images(node)
+    return found
+
+
+def _witnessed(graph: Graph) -> Iterator[Value]:
+    for node in graph:
+        if node.kind in ON_NHWC:
+            yield from (value for value in (*node.operands, *node.outputs) if value.rank == 4)
+        elif node.kind == "TRANSPOSE" and not node.pinned and node.perm.array is not None:
+            perm = permutation(node.perm.array)
+            if perm in (TO_NHWC, TO_NCHW):
+                yield node.output if perm == TO_NHWC else node.x
+
+
+def _permuted(node: Node) -> Permuted | None:
+    assert node.op.permute
+    ranks = [value.rank for value in (*node.data, *node.outputs)]
+    if node.data[0].rank != 4 and not node.op.elementwise:
+        return None
+    try:
+        return node.op.permute(node, TO_NHWC) if set(ranks) <= {0, 1, 2, 3, 4} else None
+    except (NotInferable, ShapeError):
+        return None
+
+
+def _between_transposes(node: Node, permuted: Permuted, b: Builder) -> list[Value]:
+    data = {value: _in_nhwc(b, value) for value in dict.fromkeys(node.data)}
+    operands = [
+        value if not value or position in node.op.index_positions else data[value]
+        for position, value in enumerate(node.inputs)
+    ]
+    results = b.like(node, *operands, **permuted.changes)
+    back = inverse(permuted.result)
+    return [
+        result if is_identity(back) else b.Transpose(result, back)
+        for result in (results if isinstance(results, list) else [results])
+    ]
+
+
+def _in_nhwc(b: Builder, value: Value) -> Value:
+    shape = known_shape(value)
+    if len(shape) < 4 and set(shape) <= {1}:
+        return value
+    require(not value.quantization or value.quantization.per_tensor, "it is quantized by channel")
+    raised = (1,) * (4 - len(shape)) + shape
+    if (array := value.array) is not None and value.dtype.bits >= 8:
+        moved = np.expand_dims(array, tuple(range(4 - array.ndim))).transpose(TO_NHWC)
+        return b.constant(moved, value.dtype, value.quantization)
+    return b.Transpose(value if len(shape) == 4 else b.reshape(value, raised), TO_NHWC)
