@@ -113,7 +113,7 @@ def test_the_batch_stays_dynamic():
     [
         ("blazeface_back", "RELU", 0),
         ("dilated_conv", "SPACE_TO_BATCH_ND", 0),
-        ("mobilenet_v2", "PAD", 4),
+        ("mobilenet_v2", "PAD", 5),  # Those in front of the five layers of stride 2.
         ("ultraface", "SPACE_TO_BATCH_ND", 0),
     ],
 )

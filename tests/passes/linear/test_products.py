@@ -1,5 +1,3 @@
-import math
-
 import numpy as np
 import pytest
 
@@ -114,7 +112,7 @@ def test_layers_that_stay_apart(first, second, reason):
     check_refused("consecutive_layers", chain(first, second), reason)
 
 
-def gelu_between_layers(factor=math.sqrt(0.5), spelled_out=True):
+def gelu_between_layers(factor=0.5**0.5, spelled_out=True):
     g = GraphBuilder()
     x, v, bias = source(g, [2, C]), signed(C, C), signed(C)
     y = g.FullyConnected(x, v, bias)
