@@ -5,7 +5,7 @@ import numpy as np
 from circle_rewrite.ir import Array, Node, Value, product
 from circle_rewrite.ops.shapes import axes_of, normalize_axis
 from circle_rewrite.ops.slicing import subscript
-from circle_rewrite.passes.cleanup.common import AnyReshape, reshaped
+from circle_rewrite.passes.cleanup.common import AnyReduction, AnyReshape, reshaped
 from circle_rewrite.rewrite import (
     ANY,
     SAME_SCALE,
@@ -23,16 +23,10 @@ from circle_rewrite.rewrite.operators import (
     DepthToSpace,
     ExpandDims,
     Gather,
-    Mean,
     MirrorPad,
     Pack,
     Pad,
     PadV2,
-    ReduceAll,
-    ReduceAny,
-    ReduceMax,
-    ReduceMin,
-    ReduceProd,
     Reshape,
     ReverseV2,
     Slice,
@@ -41,7 +35,6 @@ from circle_rewrite.rewrite.operators import (
     SplitV,
     Squeeze,
     StridedSlice,
-    Sum,
     Tile,
     Transpose,
     Unpack,
@@ -77,7 +70,6 @@ substitute_copy_to_reshape = Pass(
 
 x = Var("x")
 
-_Reduction = Mean | Sum | ReduceMax | ReduceMin | ReduceProd | ReduceAny | ReduceAll
 _Enlarging = Pad | PadV2 | MirrorPad | Tile | BroadcastTo
 
 
@@ -117,11 +109,12 @@ def always_a_reshape(b: Builder, x: Value) -> Value:
 
 
 @substitute_copy_to_reshape.rule(
-    (_Reduction | _Enlarging | Unpack)(x, ..., options=ANY), quantized=SAME_SCALE
+    (AnyReduction | _Enlarging | Unpack)(x, ..., options=ANY), quantized=SAME_SCALE
 )
 def same_count(b: Builder, x: Value) -> Value:
     """A reduction, pad, tile, broadcast or unpack that keeps the element count → reshape(x)"""
     require(len(b.root.outputs) == 1, "it has several results")
+    require(not (x.quantization and b.root.kind == "REDUCE_PROD"), "its quantized kernel rounds")
     _require_same_count(b, x)
     return reshaped(b, x)
 

@@ -111,7 +111,7 @@ def add_custom_constants(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _computed(b: Builder, node: Node) -> list[Value]:
-    results = _results(node, [value and _numbers(value) for value in node.inputs])
+    results = _results(node, [_numbers(value) if value else None for value in node.inputs])
     pairs = zip(results, node.outputs, strict=True)
     return [b.constant(numbers, old.dtype, old.quantization) for numbers, old in pairs]
 
@@ -135,7 +135,7 @@ def _rearranges(node: Node, stored: Value) -> bool:
 
 def _rearranged_while_packed(b: Builder, node: Node, stored: Value) -> list[Value]:
     _require_room(node, stored.dtype)
-    arrays = [v and _numbers(stored if v is node.data[0] else v) for v in node.inputs]
+    arrays = [_numbers(stored if v is node.data[0] else v) if v else None for v in node.inputs]
     (numbers,) = _results(node, arrays)
     return [b.Dequantize(b.constant(numbers, stored.dtype, stored.quantization))]
 

@@ -1,0 +1,112 @@
+"""Concatenations and packs: nested ones, and those that put back what was taken apart."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from circle_rewrite.ir import Node, Value, same_quantization
+from circle_rewrite.passes.cleanup.common import DELEGATED_TYPES, is_tiny, sole_user
+from circle_rewrite.passes.cleanup.parts import MOST_PARTS, Part, join_axis, part_of, take
+from circle_rewrite.rewrite import ANY, SAME_SCALE, Builder, Pass, known_shape, require
+from circle_rewrite.rewrite.operators import Concatenation, Pack, Reshape
+
+fuse_concatenations = Pass(
+    "fuse_concatenations",
+    "Nested concatenations become one, and a join of neighbouring slices becomes a slice.",
+)
+
+_MOST_DELEGATED_OPERANDS = 5  # XNNPACK's limit.
+_MOST_OPERANDS = 10  # TFLite Micro's.
+
+_concatenation = Concatenation(..., axis=ANY).node("join")
+_join = (Concatenation | Pack)(..., axis=ANY).node("join")
+
+
+@fuse_concatenations.rule(_concatenation, quantized=SAME_SCALE)
+def flatten_concatenations(b: Builder, join: Node) -> Value:
+    """concat(concat(x, y), z) → concat(x, y, z), up to as many operands as kernels take"""
+    axis, operands, count = join_axis(join), [], len(join.values)
+    for value in join.values:
+        inner = value.producer
+        is_nested = inner and sole_user(value) and _is_plain_concatenation(inner, axis)
+        if inner and is_nested and count + len(inner.values) - 1 <= _operand_limit(join, inner):
+            operands += inner.values
+            count += len(inner.values) - 1
+        else:
+            operands.append(value)
+    require(operands != join.values, "it holds no concatenation along its axis that would fit")
+    return b.like(join, *operands)
+
+
+def _is_plain_concatenation(node: Node, axis: int) -> bool:
+    if not Concatenation.matches(node) or node.activation or node.output.shape is None:
+        return False
+    same = (same_quantization(v.quantization, node.output.quantization) for v in node.values)
+    return join_axis(node) == axis and all(same)
+
+
+def _operand_limit(outer: Node, inner: Node) -> int:
+    fit = all(len(node.values) <= _MOST_DELEGATED_OPERANDS for node in (outer, inner))
+    is_delegated = fit and outer.output.dtype in DELEGATED_TYPES
+    return _MOST_DELEGATED_OPERANDS if is_delegated else _MOST_OPERANDS
+
+
+@fuse_concatenations.rule(_concatenation, quantized=SAME_SCALE)
+def drop_empty_operands(b: Builder, join: Node) -> Value:
+    """concat(x, empty, y) → concat(x, y)"""
+    axis = join_axis(join)
+    operands = [value for value in join.values if known_shape(value)[axis] != 0]
+    require(0 < len(operands) < len(join.values), "no operand is empty")
+    return b.like(join, *operands) if operands[1:] else operands[0]
+
+
+@fuse_concatenations.rule(_join, quantized=SAME_SCALE)
+def join_neighbouring_parts(b: Builder, join: Node) -> Value:
+    """concat(x[a:b], x[b:c]) → x[a:c], or x. Likewise for the parts of a split, and for pack."""
+    require(1 < len(join.values) <= MOST_PARTS, "it has one operand, or too many")
+    first, *others = parts = [part_of(value) for value in join.values]
+    require(all(part.source is first.source for part in others), "they have several sources")
+    same = same_quantization(first.source.quantization, b.result.quantization)
+    require(same, "they were quantized differently")
+    axis = _differing_axis(parts)
+    spans = [part.along(axis) for part in parts]
+    meet = all(left.stop == right.start for left, right in pairwise(spans))
+    require(meet and all(span.step == 1 for span in spans), "the parts are not neighbours in order")
+    joined = first.with_span(axis, range(spans[0].start, spans[-1].stop))
+    # The join has to interleave the parts as the source does: as many blocks, each as long.
+    shape = known_shape(b.result)
+    outer = [size for size in shape[: join_axis(join)] if size != 1]
+    in_order = outer == [size for size in joined.shape[:axis] if size != 1]
+    require(in_order, "it joins them along another axis than they were cut")
+    return take(b, joined, shape)
+
+
+def _differing_axis(parts: list[Part]) -> int:
+    columns = enumerate(zip(*(part.spans for part in parts), strict=True))
+    axes = [axis for axis, spans in columns if len(set(spans)) > 1]
+    require(len(axes) == 1, "the parts do not differ along exactly one axis")
+    return axes[0]
+
+
+@fuse_concatenations.rule(_concatenation, quantized=SAME_SCALE)
+def concatenation_to_pack(b: Builder, join: Node) -> Value:
+    """concat(expand_dims(x), expand_dims(y)) → pack(x, y), where XNNPACK does not run either"""
+    require(join.output.dtype not in DELEGATED_TYPES, "XNNPACK does not run PACK")
+    axis, shape = join_axis(join), known_shape(b.result)
+    each = shape[:axis] + shape[axis + 1 :]
+    operands, saved = [], 0
+    for value in join.values:
+        inner = value.producer
+        if value.array is not None and is_tiny(value):
+            require(value.array.shape[axis] <= _MOST_OPERANDS, "a constant is long")
+            rows = np.moveaxis(value.array, axis, 0)
+            operands += [b.constant(row, value.dtype, value.quantization) for row in rows]
+        else:
+            is_lifted = inner and Reshape.matches(inner) and inner.x.shape == each
+            require(is_lifted and known_shape(value)[axis] == 1, "an operand has no new axis there")
+            assert inner
+            require(same_quantization(inner.x.quantization, value.quantization), "it requantizes")
+            operands.append(inner.x)
+            saved += sole_user(value) is join
+    require(saved, "no reshape would go")
+    return b.Pack(*operands, axis=axis)

@@ -1,0 +1,156 @@
+"""One view of the operators that take a regular part of a tensor."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from circle_rewrite.ir import Dim, Node, Shape, Value
+from circle_rewrite.ops import NotInferable
+from circle_rewrite.ops.shapes import normalize_axis, numbers
+from circle_rewrite.ops.slicing import known_subscript, split_axis, strided_slice_arguments
+from circle_rewrite.passes.cleanup.common import DELEGATED_TYPES, reshaped
+from circle_rewrite.rewrite import Builder, known_shape, refuse, require
+from circle_rewrite.rewrite.operators import Gather, Slice, Split, SplitV, StridedSlice, Unpack
+
+AnySlice = Slice | StridedSlice | Gather
+AnySplit = Split | SplitV | Unpack
+
+Span = range | None
+"""The indices that are taken along one axis, in rising order. None is all of them."""
+
+MOST_PARTS = 1024
+"""Rules that look at every part of a split or a join stop here, to stay near-linear."""
+_STRIDED_RANK_LIMIT = 4  # TFLite Micro's.
+
+
+class Part(NamedTuple):
+    source: Value
+    spans: tuple[Span, ...]
+
+    @property
+    def shape(self) -> Shape:
+        """With every axis of the source. The operator's result may differ by axes of size 1."""
+        pairs = zip(known_shape(self.source), self.spans, strict=True)
+        return tuple(size if span is None else len(span) for size, span in pairs)
+
+    @property
+    def cut_axes(self) -> list[int]:
+        return [axis for axis, span in enumerate(self.spans) if span is not None]
+
+    def along(self, axis: int) -> range:
+        span, size = self.spans[axis], known_shape(self.source)[axis]
+        return _all_of(size) if span is None else span
+
+    def with_span(self, axis: int, span: range) -> Part:
+        normal = _normal(span, known_shape(self.source)[axis])
+        return Part(self.source, (*self.spans[:axis], normal, *self.spans[axis + 1 :]))
+
+
+def whole(value: Value) -> Part:
+    return Part(value, (None,) * len(known_shape(value)))
+
+
+def _all_of(size: Dim) -> range:
+    if not isinstance(size, int):
+        refuse("it cuts an axis whose size is only known at run time")
+    return range(size)
+
+
+def _normal(span: range, size: Dim) -> Span:
+    require(span, "it takes nothing")
+    require(span.step > 0 or len(span) == 1, "it reverses an axis")
+    require(min(span[0], span[-1]) >= 0 and span[-1] < len(_all_of(size)), "it is out of range")
+    return None if len(span) == size else range(span[0], span[-1] + 1, span.step if span[1:] else 1)
+
+
+def part_of(value: Value) -> Part:
+    """What a value holds of its producer's operand. Refuses if that is no regular part."""
+    node = value.producer
+    if not (node and (AnySlice | AnySplit).matches(node)):
+        refuse(f"{value.name!r} is not a slice")
+    try:
+        subscript = _subscript(node, value)
+    except NotInferable:
+        refuse("its bounds are only known at run time")
+    part = whole(node.x)
+    for axis, item in subscript.items():
+        if item not in (slice(None, None, 1), slice(0, None, 1)):
+            indices = _all_of(known_shape(node.x)[axis])[item]
+            part = part.with_span(axis, indices)
+    return part
+
+
+def _subscript(node: Node, value: Value) -> dict[int, slice]:
+    shape = known_shape(node.x)
+    if node.kind == "SLICE":
+        bounds = enumerate(zip(numbers(node.begin), numbers(node.size), strict=True))
+        return {
+            axis: slice(at, None if size == -1 else at + size, 1) for axis, (at, size) in bounds
+        }
+    if node.kind == "STRIDED_SLICE":
+        items = enumerate(item for item in known_subscript(node) if item is not None)
+        return {axis: i if isinstance(i, slice) else slice(i, i + 1 or None) for axis, i in items}
+    if node.kind == "GATHER":
+        return _gathered(node)
+    require(len(node.outputs) <= MOST_PARTS, "it has too many parts")
+    index = node.outputs.index(value)
+    if node.kind == "UNPACK":
+        return {normalize_axis(node.axis, len(shape)): slice(index, index + 1)}
+    axis = split_axis(node)
+    sizes = [len(_all_of(known_shape(part)[axis])) for part in node.outputs[: index + 1]]
+    return {axis: slice(sum(sizes[:-1]), sum(sizes))}
+
+
+def _gathered(node: Node) -> dict[int, slice]:
+    shape, indices = known_shape(node.x), node.indices.array
+    if node.batch_dims or indices is None or indices.ndim > 1 or not indices.size:
+        raise NotInferable
+    axis, first = normalize_axis(node.axis, len(shape)), int(indices.flat[0])
+    is_run = np.array_equal(indices.ravel(), np.arange(first, first + indices.size))
+    fits = first >= 0 and first + indices.size <= len(_all_of(shape[axis]))
+    require(is_run and fits, "its indices are not one run")
+    return {axis: slice(first, first + indices.size)}
+
+
+def dropped_axes(full: Shape, shape: Shape) -> list[int] | None:
+    """The axes of size 1 to drop from `full` to get `shape`, if there are such."""
+    dropped, position = [], 0
+    for axis, size in enumerate(full):
+        if position < len(shape) and shape[position] == size:
+            position += 1
+        elif size == 1:
+            dropped.append(axis)
+        else:
+            return None
+    return dropped if position == len(shape) else None
+
+
+def take(b: Builder, part: Part, shape: Shape) -> Value:
+    """The part in this shape, by one operator at most."""
+    source, spans = part
+    if not part.cut_axes:
+        return reshaped(b, source, shape)
+    if part.shape == shape and all(span is None or span.step == 1 for span in spans):
+        begin = [span.start if span else 0 for span in spans]
+        return b.Slice(source, begin, [size if isinstance(size, int) else -1 for size in shape])
+    dropped = dropped_axes(part.shape, shape)
+    if dropped is None:
+        refuse("one slice cannot give that shape")
+    require(len(spans) <= _STRIDED_RANK_LIMIT, "STRIDED_SLICE is not relied on above rank 4")
+    items: list[Any] = [slice(s.start, s.stop, s.step) if s else slice(None) for s in spans]
+    for axis in dropped:
+        items[axis] = items[axis].start or 0
+    return b.StridedSlice(source, **strided_slice_arguments(items))
+
+
+def is_delegated(node: Node, part: Part) -> bool:
+    """Whether XNNPACK runs this slice."""
+    is_plain = part.shape == node.output.shape and all(not s or s.step == 1 for s in part.spans)
+    return node.kind != "GATHER" and is_plain and node.x.dtype in DELEGATED_TYPES
+
+
+def join_axis(join: Node) -> int:
+    """The axis of a CONCATENATION or PACK, counted in its result."""
+    return normalize_axis(join.axis, len(known_shape(join.output)))

@@ -1,0 +1,63 @@
+"""Reductions in a row, and the reshape that puts their axes back."""
+
+from circle_rewrite.ir import DType, Node, Value
+from circle_rewrite.ops.shapes import axes_of
+from circle_rewrite.passes.cleanup.common import AnyReduction, reshaped
+from circle_rewrite.rewrite import (
+    ANY,
+    SAME_SCALE,
+    Builder,
+    Operator,
+    Pass,
+    Var,
+    known_shape,
+    require,
+)
+from circle_rewrite.rewrite.operators import Mean, Reshape
+
+fuse_mean_with_mean = Pass("fuse_mean_with_mean", "Two MEANs in a row become one.")
+fuse_reductions = Pass(
+    "fuse_reductions",
+    "Other like reductions in a row become one, and a reshape behind one becomes keep_dims.",
+)
+
+_NotMean = Operator(AnyReduction.ops - Mean.ops)
+
+x = Var("x")
+
+
+@fuse_mean_with_mean.rule(Mean(Mean(x, ..., keep_dims=ANY).node("inner"), ..., keep_dims=ANY))
+@fuse_reductions.rule(
+    _NotMean(_NotMean(x, ..., keep_dims=ANY).node("inner"), ..., keep_dims=ANY),
+    quantized=SAME_SCALE,
+)
+def merge_reductions(b: Builder, inner: Node, x: Value) -> Value:
+    """mean(mean(x, a), b) → mean(x, a and b), and likewise for the other reductions"""
+    outer = b.root
+    require(inner.op is outer.op, "they are different reductions")
+    _require_exact(outer)
+    first = _axes(inner)
+    left = [a for a in range(len(known_shape(x))) if inner.keep_dims or a not in first]
+    axes = sorted({*first, *(left[axis] for axis in _axes(outer))})
+    return reshaped(b, b.like(outer, x, axes, keep_dims=inner.keep_dims and outer.keep_dims))
+
+
+@fuse_reductions.rule(
+    Reshape(AnyReduction(x, ..., keep_dims=ANY).node("reduce"), ...), quantized=SAME_SCALE
+)
+def reshape_into_keep_dims(b: Builder, reduce: Node, x: Value) -> Value:
+    """reshape(sum(x)) → sum(x) with the other keep_dims, if that gives the same shape"""
+    _require_exact(reduce)
+    result = b.like(reduce, x, keep_dims=not reduce.keep_dims)
+    require(known_shape(result) == b.result.shape, "keep_dims does not give that shape")
+    return result
+
+
+def _axes(node: Node) -> list[int]:
+    require(known_shape(node.x), "it reduces a scalar")
+    return axes_of(node.axes, len(known_shape(node.x)))
+
+
+def _require_exact(node: Node) -> None:
+    rounds = node.x.quantization or (node.kind == "MEAN" and node.x.dtype is not DType.FLOAT32)
+    require(not rounds or node.kind in ("REDUCE_MAX", "REDUCE_MIN"), "its integer kernel rounds")

@@ -1,0 +1,154 @@
+"""Slices of what was just sliced, joined or padded."""
+
+from itertools import accumulate, islice
+
+import numpy as np
+
+from circle_rewrite.ir import Node, Value
+from circle_rewrite.ops.shapes import numbers
+from circle_rewrite.passes.cleanup.common import reshaped
+from circle_rewrite.passes.cleanup.parts import (
+    MOST_PARTS,
+    AnySlice,
+    Part,
+    dropped_axes,
+    is_delegated,
+    join_axis,
+    part_of,
+    take,
+    whole,
+)
+from circle_rewrite.rewrite import (
+    ANY,
+    SAME_SCALE,
+    Builder,
+    Pass,
+    Pattern,
+    Var,
+    known_shape,
+    refuse,
+    require,
+)
+from circle_rewrite.rewrite.operators import (
+    Concatenation,
+    MirrorPad,
+    Pack,
+    Pad,
+    PadV2,
+    Reshape,
+    Split,
+    SplitV,
+    Unpack,
+)
+
+fuse_slices = Pass(
+    "fuse_slices", "A slice of a slice, a concatenation or a pad reads their input directly."
+)
+
+_MOST_USERS = 16
+
+x = Var("x")
+_join = (Concatenation | Pack)(..., axis=ANY).node("join")
+
+
+def _slice(operand: Pattern) -> Pattern:
+    return AnySlice(operand, ..., options=ANY)
+
+
+@fuse_slices.rule(_slice(AnySlice(x, ..., options=ANY).kept().named("inner")), quantized=SAME_SCALE)
+def merge_slices(b: Builder, inner: Value) -> Value:
+    """x[a][b] → x[a, then b], if nothing but slices needs x[a]"""
+    users = [user for user, _ in islice(inner.uses, _MOST_USERS)]
+    only_sliced = len(users) == len(inner.uses) and all(map(AnySlice.matches, users))
+    require(only_sliced and not inner.is_output, "the first slice would stay")
+    part, outer = part_of(inner), part_of(b.result)
+    dropped = dropped_axes(part.shape, known_shape(inner))
+    if dropped is None:
+        refuse("the first slice adds axes")
+    axes = [axis for axis in range(len(part.spans)) if axis not in dropped]
+    for axis, span in zip(axes, outer.spans, strict=True):
+        if span:
+            part = part.with_span(axis, part.along(axis)[span.start : span.stop : span.step])
+    return take(b, part, known_shape(b.result))
+
+
+@fuse_slices.rule(Reshape(AnySlice(x, ..., options=ANY).node("inner"), ...), quantized=SAME_SCALE)
+def reshape_into_slice(b: Builder, inner: Node) -> Value:
+    """reshape(x[a]) → x[a], if a slice can keep or drop the same axes of size 1"""
+    part, shape = part_of(inner.output), known_shape(b.result)
+    require(part.cut_axes, "it takes everything")
+    if shape != part.shape:
+        require(not is_delegated(inner, part), "XNNPACK does not run a slice that drops axes")
+        require(inner.kind != "GATHER", "GATHER is faster than a slice that drops axes")
+    return take(b, part, shape)
+
+
+@fuse_slices.rule(_slice(_join.kept()), quantized=SAME_SCALE)
+def slice_of_join(b: Builder, join: Node) -> Value:
+    """concat(x, y)[a] → x, or a slice of x, if it lies within x. Likewise for pack."""
+    return take(b, _within_operand(join, part_of(b.result)), known_shape(b.result))
+
+
+@fuse_slices.rule(_slice(_join), quantized=SAME_SCALE)
+def slice_drops_operands(b: Builder, join: Node) -> Value:
+    """concat(x, y, z)[a] → concat(x, y), if that is what it takes"""
+    part, axis, starts = part_of(b.result), join_axis(join), _starts(join)
+    span = part.along(axis)
+    is_aligned = span.step == 1 and span.start in starts and span.stop in starts
+    require(part.cut_axes == [axis] and is_aligned, "it cuts through an operand")
+    require(part.shape == b.result.shape, "it drops an axis")
+    return b.like(join, *join.values[starts.index(span.start) : starts.index(span.stop)])
+
+
+@fuse_slices.rule(
+    Split(Var("axis"), _join.kept()) | (SplitV | Unpack)(_join.kept(), ..., options=ANY),
+    quantized=SAME_SCALE,
+)
+def split_of_join(b: Builder, join: Node) -> list[Value]:
+    """split(concat(x, y)) → x, y, if it cuts where they were joined. Likewise for unpack."""
+    results = b.root.outputs
+    require(len(results) == len(join.values) <= MOST_PARTS, "it cuts elsewhere")
+    axis = join_axis(join)
+    require(part_of(results[0]).cut_axes == [axis], "it cuts along another axis")
+    pairs = list(zip(results, join.values, strict=True))
+    require(all(known_shape(old) == new.shape for old, new in pairs), "it cuts elsewhere")
+    require(sum(old.is_output for old in results) < 2, "each output would need an operator")
+    return [reshaped(b, new, old.shape) for old, new in pairs]
+
+
+def _starts(join: Node) -> list[int]:
+    """Where each operand starts in the result, and where the last one ends."""
+    require(len(join.values) <= MOST_PARTS, "it has too many operands")
+    if join.kind == "PACK":
+        return list(range(len(join.values) + 1))
+    axis = join_axis(join)
+    return [0, *accumulate(len(whole(value).along(axis)) for value in join.values)]
+
+
+def _within_operand(join: Node, part: Part) -> Part:
+    axis, starts = join_axis(join), _starts(join)
+    span = part.along(axis)
+    index = int(np.searchsorted(starts, span[0], "right")) - 1
+    require(span[-1] < starts[index + 1], "it takes from several operands")
+    operand, start = join.values[index], starts[index]
+    if join.kind == "PACK":
+        return Part(operand, part.spans[:axis] + part.spans[axis + 1 :])
+    shifted = range(span.start - start, span.stop - start, span.step)
+    return Part(operand, part.spans).with_span(axis, shifted)
+
+
+@fuse_slices.rule(
+    _slice((Pad | PadV2 | MirrorPad)(x, ..., options=ANY).kept().node("pad")), quantized=SAME_SCALE
+)
+def slice_of_pad(b: Builder, pad: Node, x: Value) -> Value:
+    """pad(x)[a] → x, or a slice of x, if it takes none of the padding"""
+    part, amounts = part_of(b.result), numbers(pad.paddings)
+    inner = Part(x, part.spans)
+    for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
+        if before or after:
+            span = part.along(axis)
+            shifted = range(span.start - before, span.stop - before, span.step)
+            inside = whole(x).along(axis)
+            require(shifted[0] in inside and shifted[-1] in inside, "it takes some of the padding")
+            inner = inner.with_span(axis, shifted)
+    return take(b, inner, known_shape(b.result))

@@ -1,0 +1,197 @@
+import numpy as np
+import pytest
+from numpy import s_
+
+from circle_rewrite.ir import DType, Quantization
+from tests.passes.cleanup.helpers import I8, cut, inner, model_of
+from tests.support import check_refused, check_rule, signed
+
+ALL, CUBE = s_[:], [4, 4, 4]
+MARGIN = [[0, 0], [1, 2], [0, 0]]
+
+
+def joined(g, *values):
+    return g.Concatenation(*values, axis=1)
+
+
+@pytest.mark.parametrize(
+    ("rule", "compute", "leaves"),
+    [
+        ("merge_slices", lambda g, x: cut(g, cut(g, x, ALL, s_[1:]), ALL, s_[1:-1]), ["SLICE"]),
+        (
+            "merge_slices",
+            lambda g, x: cut(g, cut(g, x, ALL, 2, s_[1::2]), ALL, s_[1:]),
+            ["STRIDED_SLICE"],
+        ),
+        (
+            "reshape_into_slice",
+            lambda g, x: g.Reshape(cut(g, x, ALL, 2), [-1, 1, 4]),
+            ["SLICE"],
+        ),
+        ("slice_of_pad", lambda g, x: cut(g, g.Pad(x, MARGIN), ALL, s_[1:5]), []),
+        ("slice_of_pad", lambda g, x: cut(g, g.MirrorPad(x, MARGIN), ALL, s_[2:4]), ["SLICE"]),
+        ("join_neighbouring_parts", lambda g, x: joined(g, *g.Split(1, x, num_splits=4)), []),
+        ("join_neighbouring_parts", lambda g, x: g.Pack(*g.Unpack(x, axis=2), axis=2), []),
+        (
+            "join_neighbouring_parts",
+            lambda g, x: g.Pack(cut(g, x, ALL, 1), g.Gather(x, 2, axis=1), axis=1),
+            ["SLICE"],
+        ),
+        (
+            "merge_pads",
+            lambda g, x: g.Pad(g.PadV2(x, MARGIN, 0), [[0, 0], [1, 0], [0, 3]]),
+            ["PAD"],
+        ),
+        ("pad_with_zero", lambda g, x: g.PadV2(x, MARGIN, 0), ["PAD"]),
+        ("equal_parts", lambda g, x: g.SplitV(x, [2, -1], 1)[1], ["SPLIT"]),
+        (
+            "drop_empty_operands",
+            lambda g, x: g.Concatenation(x, g.constant(np.zeros((0, 4, 4))), x),
+            ["CONCATENATION"],
+        ),
+    ],
+)
+def test_one_input(rule, compute, leaves):
+    check_rule(rule, model_of(inner(compute), CUBE), [*leaves, "PACK"])
+
+
+@pytest.mark.parametrize(
+    ("rule", "compute", "leaves"),
+    [
+        ("slice_of_join", lambda g, x, y: cut(g, joined(g, x, y), ALL, s_[-4:]), []),
+        ("slice_of_join", lambda g, x, y: cut(g, joined(g, x, y), ALL, s_[5:7]), ["SLICE"]),
+        ("slice_of_join", lambda g, x, y: g.Gather(g.Pack(x, y, axis=2), 1, axis=2), []),
+        (
+            "slice_drops_operands",
+            lambda g, x, y: cut(g, joined(g, x, y, x), ALL, s_[4:]),
+            ["CONCATENATION"],
+        ),
+        (
+            "split_of_join",
+            lambda g, x, y: g.Sub(*g.Split(1, joined(g, x, y), num_splits=2)),
+            ["SUB"],
+        ),
+        ("split_of_join", lambda g, x, y: g.Sub(*g.Unpack(g.Pack(x, y, axis=1), axis=1)), ["SUB"]),
+        (
+            "flatten_concatenations",
+            lambda g, x, y: joined(g, y, joined(g, x, y)),
+            ["CONCATENATION"],
+        ),
+    ],
+)
+def test_two_inputs(rule, compute, leaves):
+    check_rule(rule, model_of(inner(compute), CUBE, CUBE), [*leaves, "PACK"])
+
+
+@pytest.mark.parametrize(
+    ("rule", "compute", "because"),
+    [
+        ("merge_slices", lambda g, x: cut(g, cut(g, x, s_[::-1]), s_[1:]), "reverses"),
+        ("slice_of_pad", lambda g, x: cut(g, g.Pad(x, MARGIN), ALL, s_[:4]), "padding"),
+        ("slice_of_join", lambda g, x: cut(g, joined(g, x, x), ALL, s_[3:5]), "several"),
+        ("slice_drops_operands", lambda g, x: cut(g, joined(g, x, x), ALL, s_[3:]), "through"),
+        ("split_of_join", lambda g, x: g.Unpack(g.Pack(x, x, x, x), axis=1), "another axis"),
+        ("reshape_into_slice", lambda g, x: g.Reshape(cut(g, x, s_[:1]), [4, 4]), "XNNPACK"),
+        ("join_neighbouring_parts", lambda g, x: g.Pack(*g.Unpack(x), axis=1), "another axis"),
+        ("join_neighbouring_parts", lambda g, x: g.Pack(*g.Unpack(x)[::-1]), "in order"),
+        (
+            "flatten_concatenations",
+            lambda g, x: joined(g, g.Concatenation(x, x), signed(8, 1, 4)),
+            "",
+        ),
+        ("merge_pads", lambda g, x: g.Pad(g.PadV2(x, MARGIN, 1), MARGIN), "different values"),
+        ("pad_with_zero", lambda g, x: g.PadV2(x, MARGIN, -1), "zero"),
+        ("equal_parts", lambda g, x: g.SplitV(x, [1, 3], 1), "not equal"),
+    ],
+)
+def test_what_would_differ_stays(rule, compute, because):
+    check_refused(rule, model_of(compute, CUBE), because)
+
+
+def test_reshape_unpack_and_concatenation_reorder():
+    def compute(g, x):
+        return g.Concatenation(*g.Unpack(g.Reshape(x, [2, 2, 2]), axis=2), axis=1)
+
+    check_refused("join_neighbouring_parts", model_of(compute, [2, 4]), "another axis")
+
+
+@pytest.mark.parametrize(("dtype", "widest"), [(DType.FLOAT32, 5), (DType.INT32, 10)])
+def test_concatenations_stay_as_narrow_as_runtimes_need(dtype, widest):
+    def compute(g, x, y):
+        for _ in range(12):
+            x = g.Concatenation(x, y)
+        return x
+
+    model = check_rule("flatten_concatenations", model_of(compute, ([1], dtype), ([2], dtype)))
+    assert max(len(node.inputs) for node in model.main) == widest
+
+
+def test_a_concatenation_that_rescales_is_not_flattened():
+    def compute(g, x, y):
+        return g.Concatenation(x, g.Concatenation(x, y))
+
+    x, y = (([4], DType.UINT8, Quantization.of(scale, 9)) for scale in (0.1, 0.3))
+    check_refused("flatten_concatenations", model_of(compute, x, y))
+
+
+def test_an_index_vector_becomes_one_pack():
+    example = model_of(lambda g, i: g.Concatenation(g.Reshape(i, [1]), [7, -1]), ([], DType.INT32))
+    check_rule("concatenation_to_pack", example, ["PACK"])
+
+
+@pytest.mark.parametrize(
+    ("items", "leaves"),
+    [([s_[2:], s_[:2]], ["SPLIT"]), ([s_[:1], s_[1:]], ["SPLIT_V"]), ([3, 0, 2, 1], ["UNPACK"])],
+)
+def test_slices_that_cover_a_tensor(items, leaves):
+    example = model_of(lambda g, x: [cut(g, x, ALL, item) for item in items], CUBE)
+    check_rule("slices_to_split", example, leaves)
+
+
+@pytest.mark.parametrize(
+    "items", [[s_[:2], s_[1:3]], [s_[:1], s_[2:]], [s_[::2], s_[1::2]], [s_[:2], s_[:2]], [0, 1]]
+)
+def test_slices_that_overlap_or_leave_gaps_stay(items):
+    example = model_of(lambda g, x: [cut(g, x, item) for item in items], (CUBE, *I8))
+    check_refused("slices_to_split", example)
+
+
+def test_large_uneven_slices_stay_in_the_delegate():
+    example = model_of(lambda g, x: [cut(g, x, s_[:1]), cut(g, x, s_[1:])], [4, 999])
+    check_refused("slices_to_split", example)
+
+
+def gates(terms, operators=("Add", "Add")):
+    def compute(g, x):
+        steps = zip(operators, g.Split(-1, x, num_splits=2), terms, strict=True)
+        return [g.Tanh(getattr(g, operator)(part, term)) for operator, part, term in steps]
+
+    return model_of(compute, [2, 4])
+
+
+def test_biases_go_before_the_split():
+    example = gates([signed(2), signed(1, 2)])
+    check_rule("hoist_constants", example, ["ADD", "SPLIT", "TANH", "TANH"])
+
+
+def test_unlike_work_stays_behind_the_split():
+    check_refused("hoist_constants", gates([signed(2), signed(2)], ("Add", "Mul")))
+    check_refused("hoist_constants", gates([signed(2), signed(2, 1)]))
+
+
+def pooled(before, margin):
+    def compute(g, x):
+        padded = g.PadV2(getattr(g, before)(x), [[0, 0], [0, 0], [margin, 1], [0, 1]], -9e9)
+        return g.MaxPool2D(
+            g.Transpose(padded, [0, 2, 3, 1]), filter_height=2, filter_width=2, padding=1
+        )
+
+    return model_of(compute, [1, 3, 3, 3])
+
+
+def test_zeros_never_win_a_pool_of_positive_numbers():
+    check_rule(
+        "pad_before_max_pool", pooled("Relu", 1), ["RELU", "PAD", "TRANSPOSE", "MAX_POOL_2D"]
+    )
+    check_refused("pad_before_max_pool", pooled("Tanh", 1), "negative")
+    check_refused("pad_before_max_pool", pooled("Relu", 2), "nothing but padding")
