@@ -18,7 +18,7 @@ from circle_rewrite.edits.ports import Applied
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import UsageError
 from circle_rewrite.formats import StrPath, load
-from circle_rewrite.ir import Array, Graph, Model, Value
+from circle_rewrite.ir import Array, Graph, Model, Value, is_static
 from circle_rewrite.ops import declare
 from circle_rewrite.passes.nchw import TO_NCHW, TO_NHWC
 from circle_rewrite.verification import Verification
@@ -39,22 +39,29 @@ def verify_edited(
     tolerance: float | None = None,
     runner: Runner | None = None,
     samples: Sequence[Series] = (),
+    sizes_fixed: bool = False,
 ) -> Verification:
-    """Check that `candidate` is `source` with these edits. `samples` are inputs for `source`."""
+    """Check that `candidate` is `source` with these edits.
+
+    `samples` are inputs for `source`. With `sizes_fixed`, a pass has fixed dynamic sizes too.
+    """
     runner = runner or Runner()
     if not edits.changes_interface:
         subjects = Subject.of(source, runner), Subject.of(candidate, runner)
-        return Verifier(*subjects, tolerance, samples=samples).verify()
+        return Verifier(*subjects, tolerance, samples=samples, sizes_fixed=sizes_fixed).verify()
     expected = load(source)
     numbers = {graph: number for number, graph in enumerate(expected.graphs)}
     applied = apply_edits(expected, edits)
-    if problem := next(interface_differences(expected, load(candidate)), None):
+    actual = load(candidate)
+    if problem := next(interface_differences(expected, actual, sizes_fixed), None):
         return Verification("failed", f"the interface is not the one asked for: {problem}")
     graphs = {signature.key: signature.graph for signature in expected.signatures}
     verdicts = []
     for entry in entries(expected):
         graph = expected.main if entry.signature is None else graphs[entry.signature]
         bridge = _Bridge(source, graph, numbers[graph], entry, edits, applied, runner)
+        if sizes_fixed:
+            bridge.narrow(next(e for e in entries(actual) if e.signature == entry.signature))
         verdicts.append(bridge.verify(Subject.of(candidate, runner), tolerance, samples))
     worst = max(verdicts, key=lambda v: (v.failed, not v.passed, v.error or 0))
     return replace(worst, message=f"{worst.message}; compared across the edit")
@@ -86,6 +93,16 @@ class _Bridge:
     edits: Edits
     applied: Applied
     runner: Runner
+    _is_narrowed: bool = False
+
+    def narrow(self, actual: Entry) -> None:
+        """Run the original only at the sizes that the candidate takes."""
+        fed = dict(zip(self.graph.inputs, self.applied.fed[self.graph], strict=True))
+        for key, port in self.entry.inputs.items():
+            if (shape := actual.inputs[key].shape) is not None and not is_static(port.shape):
+                order = TO_NCHW if port in self.applied.transposed else range(len(shape))
+                fed[port].shape, fed[port].declared = tuple(shape[axis] for axis in order), None
+                self._is_narrowed = True
 
     def verify(
         self, candidate: Subject, tolerance: float | None, samples: Sequence[Series]
@@ -119,7 +136,7 @@ class _Bridge:
         model.set_graphs([graph, *(other for other in model.graphs if other is not graph)])
         twins = {value.position: value for value in graph.values()}
         starts = [twins[value.position] for value in fed]
-        is_resized = bool(self.edits.batch or self.edits.input_shapes)
+        is_resized = bool(self.edits.batch or self.edits.input_shapes or self._is_narrowed)
         # The operators before a cut are run too, unless they cannot be.
         inputs = starts if is_resized or _follows_custom_operator(starts) else graph.inputs
         set_ends(model, inputs, [twins[self.applied.source(port).position] for port in ports])

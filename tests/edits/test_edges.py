@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from circle_rewrite import ModelError, UsageError, load, save
+from circle_rewrite import ModelError, UsageError, load, optimize, save
 from circle_rewrite.cli.edit_options import edit_options
 from circle_rewrite.edits import Edits, apply_edits, verify_edited
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Buffer, DType, Quantization
-from tests.support import GraphBuilder, kinds, run, signed
+from tests.support import GraphBuilder, kinds, run, run_command, signed
 from tests.support.interpreter import ForkRunner
 
 
@@ -152,3 +152,26 @@ def test_flags_keep_punctuation_in_names():
 @pytest.mark.parametrize("word", ["x", "x=1x3", "=1"])
 def test_a_malformed_shape_is_a_wrong_call(word):
     assert isinstance(parsed("--input-shape", word).exception, click.BadParameter)
+
+
+def test_verification_follows_a_pass_that_fixes_sizes(tmp_path):
+    g = GraphBuilder()
+    save(g.model(g.Tanh(g.input([None, 3, 4, 5]))), source := tmp_path / "source.tflite")
+    model, edits = load(source), Edits(channels_last=True)
+    optimize(model, channels_last=True, enable=["dynamic_batch_to_single_batch"])
+    save(model, fixed := tmp_path / "fixed.tflite")
+    assert verify_edited(source, fixed, edits, runner=ForkRunner()).failed
+    assert verify_edited(source, fixed, edits, runner=ForkRunner(), sizes_fixed=True).passed
+
+
+def test_the_command_verifies_edits_with_samples_for_the_original(tmp_path):
+    save(nchw(), source := tmp_path / "source.tflite")
+    np.savez(samples := tmp_path / "samples.npz", x=signed(1, 3, 4, 5))
+    flags = "--channels-last", "--rename", "x=image", "--strip", "--verify-data", samples
+    done = run_command("optimize", source, "-o", tmp_path / "out.tflite", *flags)
+    assert (done.exit_code, "passed" in done.stdout, "given samples" in done.stdout) == (
+        0,
+        True,
+        True,
+    )
+    assert load(tmp_path / "out.tflite").signatures[0].inputs["image"].shape == (1, 4, 5, 3)
