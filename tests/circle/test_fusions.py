@@ -53,6 +53,12 @@ def short_norm(g, x, axes=(1, 2)):
     return rms_norm(g, g.Sub(x, g.Mean(x, axes, keep_dims=True)), axes)
 
 
+def norm_with_gamma_in_the_scale(g, x):
+    mean, variance = moments(g, x)
+    scale = g.Mul(g.Rsqrt(g.Add(variance, 1e-3)), signed(3))
+    return g.Mul(g.Sub(x, mean), scale, activation=Activation.RELU)
+
+
 def outer_epsilon_norm(g, x, epsilon=1e-5):
     first, second = (g.Sub(x, g.Mean(x, [1, 2], keep_dims=True)) for _ in range(2))
     variance = g.Mean(g.Square(second), [1, 2], keep_dims=True)
@@ -91,6 +97,7 @@ def test_instance_norm_with_epsilon_outside_the_root_is_marked_as_approximate():
         ),
         ("scaled_instance_norm", tensorflow_norm, [IMAGE, (3,), (1, 1, 1, 3)], ["RESHAPE"]),
         ("centered_instance_norm", short_norm, [IMAGE], []),
+        ("centered_instance_norm", norm_with_gamma_in_the_scale, [IMAGE], []),
     ],
 )
 def test_other_instance_norms(rule, build, shapes, leaves):

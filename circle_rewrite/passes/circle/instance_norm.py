@@ -12,8 +12,8 @@ from circle_rewrite.passes.circle.moments import (
     deviation,
     inverse_deviation,
     single_number,
-    squared,
 )
+from circle_rewrite.passes.spelled.spellings import negated, squared
 from circle_rewrite.rewrite import ANY, Builder, Const, Pass, Phase, Var, known_shape, require
 from circle_rewrite.rewrite.operators import (
     Add,
@@ -48,34 +48,37 @@ x, activation = Var("x"), Var("activation")
 gamma, beta, operand = Var("gamma"), Var("beta"), Var("operand")
 
 _mean = average(x, "mean").named("center")
+_centered = x - _mean
 _any_mean = _mean | average(x, "second mean").named("second center")
 _variance = average(
     SquaredDifference(x, _any_mean) | squared((x - _any_mean).named("deviations")), "variance"
 )
 _inverse = inverse_deviation(_variance)
 _scale = (_inverse | _inverse * gamma).named("scale")
-_offset = beta - _mean * _scale | -_mean * _scale + beta | -_mean * _scale
+_minus_scaled_mean = negated(_mean) * _scale | negated(_mean * _scale)
+_offset = beta - _mean * _scale | _minus_scaled_mean + beta | _minus_scaled_mean
 
 
 def _normalized(b: Builder, x: Value, epsilon: float, activation: int = 0) -> Value:
     shape, labels = known_shape(x), b.match.bindings
     require(len(shape) in (3, 4), f"the input has rank {len(shape)}, not 3 or 4")
-    wanted = {axis for axis in instance_axes(len(shape)) if shape[axis] != 1}
+    wanted = [axis for axis in instance_axes(len(shape)) if shape[axis] != 1]
     statistics = {"mean": "center", "second mean": "second center", "variance": "spread"}
     for reduction, statistic in statistics.items():
         if reduction in labels:
             axes = averaged_axes(b, reduction, x, labels[statistic])
-            require(axes == wanted, f"the statistics go over the axes {sorted(axes)}")
+            require(axes == wanted, f"the statistics go over the axes {axes}")
     return b.InstanceNorm(x, [1], [0], epsilon=epsilon, activation=activation)
 
 
 @fuse_instnorm.rule(
-    Mul(x - _mean, _inverse, activation=activation)
-    | Div(x - _mean, deviation(_variance), activation=activation)
+    Mul(_centered, _scale, activation=activation)
+    | Div(_centered, deviation(_variance), activation=activation)
 )
-def centered_instance_norm(b: Builder, x: Value, activation: int) -> Value:
-    """(x - mean) / sqrt(variance + ε) → instance_norm(x)"""
-    return _normalized(b, x, single_number(b, "epsilon"), activation)
+def centered_instance_norm(b: Builder, x: Value, gamma: Value | None, activation: int) -> Value:
+    """(x - mean) * (g / sqrt(variance + ε)) → instance_norm(x) * g, with or without g"""
+    y = _normalized(b, x, single_number(b, "epsilon"), 0 if gamma else activation)
+    return b.Mul(y, gamma, activation=activation) if gamma else y
 
 
 @fuse_instnorm.rule(Add(x * _scale, _offset, activation=activation))
@@ -88,7 +91,7 @@ def scaled_instance_norm(
 
 
 @fuse_instnorm_with_outer_epsilon.rule(
-    Div(x - _mean, (Sqrt(_variance) + Const("epsilon")).named("spread"), activation=activation)
+    Div(_centered, (Sqrt(_variance) + Const("epsilon")).named("spread"), activation=activation)
 )
 def outer_epsilon_instance_norm(b: Builder, x: Value, activation: int) -> Value:
     """(x - mean) / (sqrt(variance) + ε) → instance_norm(x) with ε²"""

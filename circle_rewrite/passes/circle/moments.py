@@ -7,28 +7,21 @@ it meets the data again has to be checked.
 import math
 
 from circle_rewrite.ir import Node, Value, product
-from circle_rewrite.ops import constant
-from circle_rewrite.ops.shapes import axes_of
-from circle_rewrite.rewrite import ANY, Builder, Const, Pattern, Var, known_shape, refuse, require
-from circle_rewrite.rewrite.operators import Mean, Pow, Reshape, Rsqrt, Sqrt, Square, Sum
-
-
-def reshaped(statistic: Pattern) -> Pattern:
-    return statistic | Reshape(statistic, ...)
-
-
-def squared(x: Pattern) -> Pattern:
-    return Square(x) | x * x | Pow(x, 2)
+from circle_rewrite.passes.spelled.spellings import (
+    long_axes,
+    reduced,
+    require_lined_up,
+    reshaped,
+    scalar,
+)
+from circle_rewrite.rewrite import Builder, Pattern, Weights, known_shape, refuse, require
+from circle_rewrite.rewrite.operators import Mean, Pow, Rsqrt, Sqrt, Sum
 
 
 def average(x: Pattern, label: str) -> Pattern:
     """MEAN, or SUM over a count. `averaged_axes` has to confirm a match."""
-    mean, total = (
-        reshaped(reduce(x, Var(f"{label} axes"), keep_dims=ANY).node(label))
-        for reduce in (Mean, Sum)
-    )
-    share, count = Const(f"{label} share"), Const(f"{label} count")
-    return mean | reshaped(total * share | total / count)
+    mean, total = (reshaped(reduced(reduction, x, label)) for reduction in (Mean, Sum))
+    return mean | reshaped(total * Weights(f"{label} share") | total / Weights(f"{label} count"))
 
 
 def deviation(variance: Pattern) -> Pattern:
@@ -43,7 +36,7 @@ def inverse_deviation(variance: Pattern) -> Pattern:
 
 
 def _shifted(variance: Pattern) -> Pattern:
-    return reshaped(variance + Const("epsilon"))
+    return reshaped(variance + Weights("epsilon"))
 
 
 def _root(x: Pattern) -> Pattern:
@@ -51,37 +44,29 @@ def _root(x: Pattern) -> Pattern:
 
 
 def single_number(b: Builder, label: str) -> float:
-    value = b.value(label)
-    numbers = constant(value)
-    if numbers is None or numbers.size != 1:
-        refuse(f"{value.name!r} is not a single number")
-    return float(numbers.item())
+    if (number := scalar(b.value(label))) is None:
+        refuse(f"{b.value(label).name!r} is not a single number")
+    return number
 
 
-def averaged_axes(b: Builder, label: str, x: Value, statistic: Value) -> set[int]:
+def averaged_axes(b: Builder, label: str, x: Value, statistic: Value) -> list[int]:
     """The axes of `x`, other than of size 1, that a match of `average` goes over.
 
     `statistic` is what has become of that average when it is broadcast against `x`.
     """
-    bindings = b.match.bindings
-    reduction: Node = bindings[label]
-    shape = known_shape(x)
+    labels, shape = b.match.bindings, known_shape(x)
+    reduction: Node = labels[label]
     require(reduction.x.shape == shape, "the statistics are of a tensor of another shape")
-    axes = axes_of(reduction.axes, len(shape))
-    kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-    found = known_shape(statistic)
-    require(
-        (1,) * (len(kept) - len(found)) + found == kept,
-        f"{statistic.name!r} does not line up with the axes that it was taken over",
-    )
+    require_lined_up(reduction, statistic)
+    axes = long_axes(reduction)
     if reduction.kind == "SUM":
         count = product(shape[axis] for axis in axes)
-        is_mean = isinstance(count, int) and math.isclose(
-            single_number(b, f"{label} share") * count
-            if f"{label} share" in bindings
-            else single_number(b, f"{label} count") / max(count, 1),
-            1,
-            rel_tol=1e-6,
-        )
+        if not isinstance(count, int) or not count:
+            refuse("the number of terms in the sum is not known")
+        if f"{label} share" in labels:
+            ratio = single_number(b, f"{label} share") * count
+        else:
+            ratio = single_number(b, f"{label} count") / count
+        is_mean = math.isclose(ratio, 1, rel_tol=1e-6)
         require(is_mean, "the sum is not divided by the number of its terms")
-    return {axis for axis in axes if shape[axis] != 1}
+    return axes

@@ -7,10 +7,9 @@ from circle_rewrite.passes.circle.moments import (
     averaged_axes,
     deviation,
     inverse_deviation,
-    reshaped,
     single_number,
-    squared,
 )
+from circle_rewrite.passes.spelled.spellings import reshaped, squared
 from circle_rewrite.rewrite import ANY, Builder, Const, Pass, Phase, Var, known_shape, require
 from circle_rewrite.rewrite.operators import RmsNorm, SquaredDifference
 
@@ -40,7 +39,7 @@ def spelled_out_rms_norm(b: Builder, x: Value, spread: Value) -> Value:
     """x / sqrt(mean(x²) + ε) → rms_norm(x)"""
     shape, epsilon = known_shape(x), single_number(b, "epsilon")
     axes = averaged_axes(b, "variance", x, spread)
-    require(axes == {len(shape) - 1}, f"the mean goes over the axes {sorted(axes)}, not the last")
+    require(axes == [len(shape) - 1], f"the mean goes over the axes {axes}, not the last")
     return on_rows(b, x, (3, 4), lambda rows: b.RmsNorm(rows, [1], epsilon=epsilon))
 
 

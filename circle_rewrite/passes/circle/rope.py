@@ -7,6 +7,7 @@ from circle_rewrite.ops import constant
 from circle_rewrite.ops.shapes import numbers
 from circle_rewrite.ops.slicing import known_subscript
 from circle_rewrite.passes.circle.layouts import on_rows, require_along
+from circle_rewrite.passes.spelled.spellings import negated
 from circle_rewrite.rewrite import (
     ANY,
     Builder,
@@ -38,7 +39,7 @@ def _part_of_x(label: str) -> Pattern:
 first, second = _part_of_x("first"), _part_of_x("second")
 
 
-@fuse_rope.rule(x * cos + Concatenation(-second | second * -1, first, axis=ANY).node("join") * sin)
+@fuse_rope.rule(x * cos + Concatenation(negated(second), first, axis=ANY).node("join") * sin)
 def rope_by_rotating_halves(
     b: Builder, x: Value, first: Value, second: Value, join: Node, sin: Value, cos: Value
 ) -> Value:
