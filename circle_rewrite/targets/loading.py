@@ -65,7 +65,7 @@ def _extended(table: Table) -> Table:
     operators: Table = {kind: {} for kind in custom} | base.get("operators", {})
     for kind, entry in own.get("operators", {}).items():
         if kind.isupper() and kind not in operators:
-            _known("operator", kind, schema_of("tflite").codes["BuiltinOperator"])
+            _known("operator", kind, schema_of("circle").codes["BuiltinOperator"])
         operators[kind] = operators.get(kind, {}) | _checked(entry, _KERNEL_KEYS, kind)
     for kind in (*own.get("only", ()), *own.get("without", ())):
         _known("operator", kind, operators)
