@@ -11,10 +11,6 @@ def problems(model: Model) -> Iterator[str]:
     """Everything that is structurally wrong with the model. A sound one yields nothing."""
     for number, graph in enumerate(model.graphs):
         yield from (f"subgraph {number}: {problem}" for problem in _graph_problems(graph))
-    for signature in model.signatures:
-        for name, value in signature.outputs.items():
-            if not value.is_output:
-                yield f"{name!r} of signature {signature.key!r} is not an output"
     yield from _call_problems(model)
 
 

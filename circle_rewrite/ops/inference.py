@@ -25,6 +25,7 @@ from circle_rewrite.ops.shapes import NotInferable, ShapeError, expect, known_el
 
 _MAX_TRACKED_ELEMENTS = 2 * MAX_RANK
 _TRACKED_TYPES = (DType.INT32, DType.INT64)
+_INDEX_TYPES = (DType.INT16, *_TRACKED_TYPES)
 _CALLS = ("WHILE", "IF", "STABLEHLO_COMPOSITE")
 
 
@@ -35,6 +36,10 @@ def result_shapes(node: Node) -> list[Inferred] | None:
     present = inputs if op.variadic and op.pure else inputs[: op.required]
     fits = len(inputs) >= op.required and (op.variadic or len(inputs) <= len(op.operands))
     expect(fits and None not in present, "the number of operands is wrong")
+    for position in op.index_positions:
+        if position < len(inputs) and (index := inputs[position]):
+            is_plain = index.dtype in _INDEX_TYPES and not index.sparsity
+            expect(is_plain, f"{op.operands[position]} is not a plain integer tensor")
     try:
         shapes = op.shape(node)
     except NotInferable:

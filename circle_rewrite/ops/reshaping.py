@@ -92,6 +92,7 @@ describe("EXPAND_DIMS", "x axis", "ExpandDimsOptions", shape=_expand_dims_shape,
 
 def _transpose_shape(node: Node) -> Inferred:
     shape = shape_of(node.x)
+    shape_of(node.perm, 1)
     if known_elements(node.perm) is None:
         return (None,) * len(shape)
     perm = [normalize_axis(axis, len(shape)) for axis in numbers(node.perm)]

@@ -1,11 +1,12 @@
 """Runs passes over a model until nothing changes."""
 
 from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import groupby
 
+from circle_rewrite.errors import Error, RewriteError
 from circle_rewrite.ir import Graph, Model, Node, Op
 from circle_rewrite.ops import ShapeError, infer_node
 from circle_rewrite.rewrite.patterns import NodePattern, Source, source_of
@@ -23,7 +24,20 @@ def run_passes(session: Session, passes: Sequence[Pass]) -> None:
         while done != len(session.rewrites) != session.limit:
             done = len(session.rewrites)
             for phase in phases:
-                phase.run(session)
+                with _blaming(session):
+                    phase.run(session)
+
+
+@contextmanager
+def _blaming(session: Session) -> Iterator[None]:
+    """Name the rule behind an exception, so that the user can fix it or switch it off."""
+    try:
+        yield
+    except (Error, LimitReached):
+        raise
+    except Exception as error:
+        owner, rule = session.step
+        raise RewriteError(f"rule {rule} of the pass {owner.name} failed: {error!r}") from error
 
 
 def rewritable_graphs(model: Model) -> list[tuple[int, Graph]]:
@@ -101,8 +115,8 @@ class _Phase:
 
     def _apply_first(self, rewriter: Rewriter, node: Node) -> bool:
         for owner, rule in self._index.candidates(node):
+            rewriter.session.step = owner, rule.name
             for match in rule.matches(node):
-                rewriter.session.step = owner, rule.name
                 if rewriter.rewrite(
                     node, partial(rule.replace, match=match), match, rule.quantized
                 ):

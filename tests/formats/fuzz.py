@@ -135,7 +135,7 @@ def fuzz(first, count, folders=(), before_each=lambda: None):
             outcomes["fault"] += 1
             frames = [
                 frame
-                for frame in traceback.extract_tb(error.__traceback__)
+                for frame in traceback.extract_tb((error.__cause__ or error).__traceback__)
                 if "circle_rewrite" in frame.filename
             ]
             place = " < ".join(f"{Path(f.filename).name}:{f.lineno}" for f in reversed(frames[-3:]))

@@ -67,7 +67,7 @@ def test_a_rule_cannot_change_a_constant():
         c *= 2
 
     g = GraphBuilder()
-    with pytest.raises(ValueError, match="read-only"):
+    with pytest.raises(RewriteError, match=r"rule careless .* read-only"):
         apply(g.model(g.Mul(g.input([3]), signed(3))), careless)
 
 

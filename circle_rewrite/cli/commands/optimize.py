@@ -13,7 +13,7 @@ from circle_rewrite.cli import summary
 from circle_rewrite.cli.edit_options import edit_options
 from circle_rewrite.cli.terminal import EXIT_FAILED, EXIT_UNUSABLE, progress
 from circle_rewrite.config import Config, Settings, find_config, load_config
-from circle_rewrite.errors import ModelError
+from circle_rewrite.errors import ModelError, RewriteError
 from circle_rewrite.pipeline import rewrite_file
 from circle_rewrite.report import Entry, check_report_name, entry_of, failed_entry, write_report
 
@@ -113,7 +113,7 @@ def _optimize_one(
     options = config.options_for(source, Path(source.name), flags).checked()
     try:
         entry = entry_of(rewrite_file(source, output, options), detailed=detailed)
-    except ModelError as error:
+    except (ModelError, RewriteError) as error:
         return failed_entry(source, str(error))
     summary.show_model(entry)
     return entry
