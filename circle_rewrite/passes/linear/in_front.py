@@ -59,13 +59,15 @@ fuse_mul_add_to_conv = Pass(
 )
 fuse_preactivation_batchnorm = Pass(
     "fuse_preactivation_batchnorm",
-    "The scale of a batch norm crosses its RELU into the next layers. Where that scale is tiny, "
+    "The scale of a batch norm crosses its RELU into the next layers, even if it is so small that "
     "the tensor in between leaves the range of float16.",
     Phase.FUSE,
     default=False,
 )
 
 NEGLIGIBLE_GAMMA = 1e-10
+_SMALLEST_GAMMA = 1e-3
+"""Relative to the shift. The quotient then suits delegates that compute in float16."""
 _MOST_READERS = 64
 # A shift that centres the data keeps the layer's sum small. Without it, that sum has terms of the
 # size of these limits, and float32 then rounds it by about 1e-5. Pixel means are within them.
@@ -94,14 +96,25 @@ def affine_before_convolution(rewriter: Rewriter) -> None:
     _fold_steps(rewriter, SCALING | SHIFTING, convolutions=True)
 
 
+@fuse_mul_add_to_conv.graph_step
+def scale_across_shift(rewriter: Rewriter) -> None:
+    """conv(x * a + c, w) → conv(x + c / a, w * a), where c has to stay; across RELU if a > 0"""
+    _fold_scales_across_shifts(rewriter, _SMALLEST_GAMMA)
+
+
 @fuse_preactivation_batchnorm.graph_step
 def preactivation_batchnorm(rewriter: Rewriter) -> None:
     """conv(relu(x * gamma + beta), w) → conv(relu(x + beta / gamma), w * gamma), for gamma ≥ 0"""
+    _fold_scales_across_shifts(rewriter, 0)
+
+
+def _fold_scales_across_shifts(rewriter: Rewriter, smallest: float) -> None:
     for node in rewriter.graph:
-        if node.graph and Add.matches(node) and node.activation == Activation.RELU:
+        if node.graph and Add.matches(node) and _has_constant(node) and _feeds_layer(node):
             scales = [value.producer for value in node.data if Mul.matches(value.producer)]
-            if scales and _has_constant(scales[0]) and _has_constant(node):
-                JointRewrite(rewriter).attempt(node, partial(_fold_gamma, shift=node))
+            if scales and _has_constant(scales[0]):
+                plan = partial(_fold_gamma, shift=node, smallest=smallest)
+                JointRewrite(rewriter).attempt(node, plan)
 
 
 def _has_constant(node: Node | None) -> bool:
@@ -135,14 +148,16 @@ def _fold(rewrite: JointRewrite, step: Node, convs: bool) -> None:
     _rebuild(rewrite, step, tree, x, affine)
 
 
-def _fold_gamma(rewrite: JointRewrite, shift: Node) -> None:
+def _fold_gamma(rewrite: JointRewrite, shift: Node, smallest: float) -> None:
     product, beta = affine_of(shift)
     scale = product.producer
     assert scale
     require(len(product.uses) == 1 and not product.is_output, f"{product.name!r} has other users")
     require(not scale.activation, f"{scale} has a fused activation")
     x, gamma = affine_of(scale)
-    require(gamma.scale.min() >= 0, "a negative scale cannot cross RELU")
+    require(shift.activation in (Activation.NONE, Activation.RELU), f"{shift} clamps from above")
+    require(not shift.activation or gamma.scale.min() >= 0, "a negative scale cannot cross RELU")
+    require((np.abs(gamma.scale) >= smallest * np.abs(beta.shift)).all(), "a scale is too small")
     gamma = Affine.of(np.where(gamma.scale == 0, NEGLIGIBLE_GAMMA, gamma.scale))
     b = rewrite.builder(shift, scale)
     rectified = b.like(shift, x, b.constant(finite(beta.shift / gamma.scale)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from circle_rewrite.ir import Node, Origin, Value
+from circle_rewrite.ir import Buffer, Node, Origin, Value
 from circle_rewrite.ops import NotInferable, ShapeError, stored_constant
 from circle_rewrite.rewrite import Builder, Rewriter, require, safety
 from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES
@@ -40,6 +40,7 @@ class JointRewrite:
             old = list(dict.fromkeys(node for b in self._builders for node in b.match.nodes))
             new = [node for b in self._builders for node in b.nodes]
             safety.check_kernels(new, old, session.objection)
+            _store_once(new)
             _check_growth(old, new)
         except (Refusal, ShapeError, NotInferable) as refusal:
             session.refused(root, str(refusal) or "a shape or an operand is not known")
@@ -58,17 +59,33 @@ class JointRewrite:
         rewriter.record(name, before, after, Origin(*(node.origin for node in old)))
 
 
+def _store_once(new: list[Node]) -> None:
+    """Let equal new constants share their bytes."""
+    buffers: dict[bytes, Buffer] = {}
+    for value in (value for node in new for value in node.operands):
+        if (buffer := value.buffer) and not any(held.uses for held in buffer.holders):
+            value.buffer = buffers.setdefault(bytes(buffer), buffer)
+
+
 def _check_growth(old: list[Node], new: list[Node]) -> None:
     before, after = (
         {
-            stored.buffer: len(value.uses) == len(stored.uses) == 1
+            stored.buffer
             for node in nodes
-            for value in node.operands
-            if (stored := stored_constant(value)) and stored.buffer
+            for stored in map(stored_constant, node.operands)
+            if stored
         }
         for nodes in (old, new)
     )
-    added = sum(buffer.size for buffer in after.keys() - before.keys())
-    freed = sum(buffer.size for buffer in before.keys() - after.keys() if before[buffer])
+    leaving = set(old)
+
+    def is_freed(value: Value) -> bool:
+        return not value.is_output and all(
+            user in leaving or (user.kind == "DEQUANTIZE" and is_freed(user.output))
+            for user, _ in value.uses
+        )
+
+    added = sum(buffer.size for buffer in after - before if buffer)
+    freed = sum(b.size for b in before - after if b and all(map(is_freed, b.holders)))
     growth = added - freed - SMALL_CONSTANT_BYTES * max(0, len(old) - len(new))
     require(growth <= SMALL_CONSTANT_BYTES, f"the file would grow by {growth:,} bytes")

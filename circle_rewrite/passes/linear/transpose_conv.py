@@ -22,6 +22,7 @@ from circle_rewrite.rewrite import (
     Pass,
     Phase,
     Var,
+    Weights,
     refuse,
     require,
     static_shape,
@@ -31,6 +32,12 @@ from circle_rewrite.rewrite.operators import Slice, StridedSlice, TransposeConv
 fuse_slice_with_tconv = Pass(
     "fuse_slice_with_tconv",
     "A crop behind TRANSPOSE_CONV, and a PAD in front of it, go into its padding.",
+    Phase.FUSE,
+)
+
+replace_tconv_with_conv = Pass(
+    "replace_tconv_with_conv",
+    "TRANSPOSE_CONV of stride 1 that keeps the size becomes CONV_2D, whose kernels are faster.",
     Phase.FUSE,
 )
 
@@ -70,6 +77,23 @@ def crop_behind_transpose_conv(
     shape = [len(batch), *full, static_shape(crop.x)[3]]
     whole = b.like(tconv, shape, x=x, padding=Padding.VALID)
     return b.Slice(whole, [0, *starts, channels.start], static_shape(crop.output))
+
+
+@replace_tconv_with_conv.rule(
+    TransposeConv(Var("shape"), Weights("w"), Var("x"), ..., padding=ANY, activation=ANY).node(
+        "tconv"
+    )
+)
+def unstrided_transpose_conv(b: Builder, tconv: Node, w: Value, x: Value) -> Value:
+    """tconv(x, w) → conv(x, w rotated by 180°), at stride 1 and with the window centred"""
+    require_plain_float(tconv)
+    count, height, width, _ = static_shape(w)
+    is_centred = [2 * crop + 1 for crop in _own_crop(tconv)] == [height, width]
+    require(is_centred, "the window is not centred")
+    if height * width > 1:
+        require(not dense_storage(w).quantization, f"{w.name!r} is quantized")
+        w = stored_like(b, w, own_numbers(w)[:, ::-1, ::-1])
+    return b.Conv2D(x, w, tconv.bias or np.zeros(count), activation=tconv.activation)
 
 
 def _ranges(crop: Node) -> list[range]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Quantization, Value, is_static
 from circle_rewrite.ops import constant, stored_constant
-from circle_rewrite.rewrite import Builder, refuse, require, static_shape
+from circle_rewrite.rewrite import Builder, known_shape, refuse, require, static_shape
 from circle_rewrite.rewrite.operators import Conv2D, DepthwiseConv2D, FullyConnected, TransposeConv
 
 CONVOLUTION = Conv2D | DepthwiseConv2D | TransposeConv
@@ -16,7 +16,7 @@ LAYER = CONVOLUTION | FullyConnected
 _FLOAT32 = np.finfo(np.float32)
 _FAINTEST_FILTER = 1e-30
 """Kernels flush subnormal numbers to zero, which weights this far above them do not feel."""
-_CHEAP_TO_COPY = 4096
+_CHEAP_TO_COPY = 4 << 20
 _ROUNDED_AGAIN = "float16 weights would be rounded again"
 
 
@@ -39,6 +39,19 @@ def require_plain_float(layer: Node) -> None:
     require(not layer.options.get("weights_format"), f"{layer} has shuffled weights")
 
 
+def require_ungrouped(layer: Node) -> None:
+    """Each row of the filter has to span the last axis of the input, no less and no more."""
+    is_whole = known_shape(layer.x)[-1:] == static_shape(layer.filter)[-1:]
+    require(is_whole, f"{layer} reads the channels in groups")
+
+
+def is_pointwise(layer: Node) -> bool:
+    """Whether it multiplies the channels at each position by one matrix."""
+    if layer.kind != "CONV_2D":
+        return layer.kind == "FULLY_CONNECTED"
+    return (*static_shape(layer.filter)[1:3], layer.stride_h, layer.stride_w) == (1, 1, 1, 1)
+
+
 def dense_storage(value: Value) -> Value:
     """The dense constant that `value` is, or is dequantized from."""
     stored = stored_constant(value)
@@ -56,16 +69,24 @@ def dense_storage(value: Value) -> Value:
 
 
 def own_numbers(value: Value) -> Array:
-    """The stored numbers of weights that are to be replaced. Shared ones stay unread."""
+    """The stored numbers of weights that are to be replaced. Large shared ones stay unread."""
     stored = dense_storage(value)
     assert stored.buffer
-    if stored.buffer.size > _CHEAP_TO_COPY:
+    if stored.buffer.size * max(len(value.uses), len(stored.buffer.holders)) > _CHEAP_TO_COPY:
         others = (held for held in stored.buffer.holders if held is not stored and held.uses)
         is_shared = len(value.uses) > 1 or len(stored.uses) > 1 or any(others)
         require(not is_shared, f"{stored.name!r} is shared, so the file would grow")
     numbers = stored.array
     assert numbers is not None
     return numbers
+
+
+def float_filter(layer: Node) -> Array:
+    """A float32 filter that the rule is going to replace."""
+    require_plain_float(layer)
+    is_plain = layer.filter.is_constant and layer.filter.dtype is DType.FLOAT32
+    require(is_plain, f"the filter of {layer} is not a float32 constant")
+    return own_numbers(layer.filter)
 
 
 def stored_like(

@@ -169,7 +169,7 @@ def test_one_quantization_scale_takes_only_one_factor():
 
 def test_large_shared_weights_are_not_copied():
     g = GraphBuilder()
-    x, weights = g.input([2, 64]), g.constant(signed(64, 64))
+    x, weights = g.input([2, 1024]), g.constant(signed(1024, 1024))
     first, second = (g.FullyConnected(x, weights) for _ in range(2))
     check_refused(SCALE, g.model(g.Mul(first, 3.0), second), "is shared")
 

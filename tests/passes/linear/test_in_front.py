@@ -132,3 +132,11 @@ def test_batchnorm_as_a_depthwise_convolution():
 
     check_rule("batchnorm_as_depthwise", example([2, C, C, C]), ["DEPTHWISE_CONV_2D"])
     check_refused("batchnorm_as_depthwise", example([C, C]), "rank 4")
+
+
+def test_the_scale_alone_goes_into_a_layer_that_pads():
+    g = GraphBuilder()
+    y = g.Pad(g.Add(g.Mul(source(g), GAMMA), BETA), [[0, 0], [1, 1], [1, 1], [0, 0]])
+    example = g.model(layer(g, "conv", y, padding=Padding.VALID))
+    check_rule("scale_across_shift", example, ["ADD", "PAD", "CONV_2D"])
+    check_refused("scale_across_shift", preactivation(np.float32([2, 1e-9, 1, 3])), "too small")

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Activation, Padding
 from tests.passes.linear.layers import C, check_example, hybrid, layer, source
 from tests.support import GraphBuilder, check_refused, check_rule, custom, half, signed
@@ -128,3 +129,75 @@ def test_gelu_between_layers():
     twin = gelu_between_layers(spelled_out=False)
     check_rule("gelu_between_layers", gelu_between_layers(), [FC, "GELU", FC], twin=twin)
     check_refused("gelu_between_layers", gelu_between_layers(0.7), "divided by")
+
+
+def test_sum_of_projections():
+    def example(depth):
+        g = GraphBuilder()
+        left = layer(g, "fc", source(g, [2, C]))
+        right = layer(g, "fc", source(g, [2, depth]), shape=(C, depth))
+        return g.model(g.Sub(left, right, activation=Activation.RELU))
+
+    check_rule("sum_of_projections", example(C), ["CONCATENATION", FC])
+    check_refused("sum_of_projections", example(5), "costs more")
+
+
+def test_sum_of_pointwise_convolutions():
+    def example(kind):
+        g = GraphBuilder()
+        return g.model(g.Add(layer(g, "pointwise", source(g)), layer(g, kind, source(g), seed=1)))
+
+    check_example("sum_of_projections", example("pointwise"), ["CONCATENATION", "CONV_2D"])
+    check_refused("sum_of_projections", example("conv"), "has a window")
+
+
+def siblings(g, kind, count=2):
+    x = source(g)
+    return [layer(g, kind, x, seed=seed, bias=kind != "fc" or seed) for seed in range(count)]
+
+
+def test_concatenated_layers():
+    g = GraphBuilder()
+    check_rule("joined_layers", g.model(g.Concatenation(*siblings(g, "fc", 3), axis=-1)), [FC])
+
+
+@pytest.mark.parametrize(("shape", "axis"), [([-1, C], -1), ([-1, C], 1), ([-1, 2, 2], -2)])
+def test_packed_layers(shape, axis):
+    g = GraphBuilder()
+    y = g.Pack(*(g.Reshape(part, shape) for part in siblings(g, "conv")), axis=axis)
+    check_example("joined_layers", g.model(y), ["CONV_2D", "RESHAPE"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "axis", "reason"), [("conv", 2, "along the channels"), ("grouped", 3, "groups")]
+)
+def test_joins_that_stay(kind, axis, reason):
+    g = GraphBuilder()
+    check_refused("joined_layers", g.model(g.Concatenation(*siblings(g, kind), axis=axis)), reason)
+
+
+def siamese(*factors):
+    g = GraphBuilder()
+    weights = g.constant(signed(32, 32))
+    return g.model(*(g.Mul(g.FullyConnected(g.input([2, 32]), weights), f) for f in factors))
+
+
+def test_layers_that_share_a_filter_change_together():
+    model = check_rule("shared_filter", siamese(3.0, 3.0, 3.0), [FC] * 3)
+    assert len({node.filter.buffer for node in model.main}) == 1
+
+
+def test_different_scales_would_store_the_filter_twice():
+    check_refused("shared_filter", siamese(3.0, 2.0), "would grow")
+
+
+def test_a_short_float16_bias_is_unpacked():
+    def example(units):
+        g = GraphBuilder()
+        return g.model(
+            g.FullyConnected(source(g), half(g, signed(units, C)), half(g, signed(units)))
+        )
+
+    model = check_rule("short_bias", example(32), ["DEQUANTIZE", FC])
+    assert len(to_bytes(model)) <= len(to_bytes(example(32)))
+    check_refused("short_bias", example(80), "would grow")

@@ -208,3 +208,15 @@ def test_crops_that_stay():
     check_refused(CROP, cropped([0, 0, 0], [8, 8, C]), "neither SAME nor VALID")
     check_refused(CROP, cropped([1, 1, 0], [6, 6, C]), "neither SAME nor VALID")
     check_refused(CROP, cropped([0, 0, 0], [8, 8, C], (1, 0)))
+
+
+def test_a_transpose_conv_without_stride_is_a_convolution():
+    def example(*window, **options):
+        g = GraphBuilder()
+        return g.model(layer(g, "tconv", source(g), shape=(C, *window, C), **options))
+
+    rule = "unstrided_transpose_conv"
+    check_rule(rule, example(3, 5), ["CONV_2D"])
+    check_example(rule, example(1, 1, padding=VALID, bias=False), ["CONV_2D"])
+    check_refused(rule, example(2, 2), "not centred")
+    check_refused(rule, example(3, 3, padding=VALID, size=(6, 6)), "not centred")
