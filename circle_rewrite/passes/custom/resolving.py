@@ -68,7 +68,8 @@ def builtin_equal(b: Builder, node: Node) -> Any:
         results = equal.build(b, node, **options)
     else:
         results = _with_same_operands(b, node, equal.op, options)
-    _require_types(equal, b.nodes[-1])
+    _require_types(equal, made := b.nodes[-1])
+    require(len(made.outputs) == len(node.outputs), "it has the wrong number of results")
     return results
 
 
@@ -89,10 +90,7 @@ def _with_same_operands(b: Builder, node: Node, op: Op, options: dict[str, Any])
         options["dtype"] = dtype = node.output.dtype
         is_plain = EQUALS["Cast"].takes(dtype) if op.name == "CAST" else dtype in INTEGERS
         require(is_plain, f"its result is {dtype}")
-    results = b.emit(op, *operands, **options)
-    count = len(b.nodes[-1].outputs)
-    require(count == len(node.outputs), f"it has {len(node.outputs)} results, not {count}")
-    return results
+    return b.emit(op, *operands, **options)
 
 
 def _index(b: Builder, op: Op, value: Value) -> Value:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from circle_rewrite.ir import DType, Node, Value, is_static
+from circle_rewrite.passes.quantized.rounding import remove_redundant_quantize
 from circle_rewrite.passes.quantized.steps import one_scale, quantized_like, stored_alike
 from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Pass, Var, require
 from circle_rewrite.rewrite.operators import Concatenation, Dequantize, Quantize
@@ -38,6 +39,7 @@ def _is_finer_grid(fine: Value, coarse: Value) -> bool:
     return ratio >= 1 and math.frexp(ratio)[0] == 0.5 and room.min <= ends[0] < ends[1] <= room.max
 
 
+@remove_redundant_quantize.rule(Quantize(x), quantized=ANY_SCALE)
 @remove_lossless_quantize.rule(Quantize(x), quantized=ANY_SCALE)
 def quantize_to_the_same(b: Builder, x: Value) -> Value:
     """quantize(x) → x, if type, scale and zero point stay"""
@@ -53,23 +55,17 @@ def quantize_back(b: Builder, x: Value) -> Value:
     return quantized_like(b, x, b.result)
 
 
-@remove_lossless_quantize.rule(
-    (Quantize | Dequantize)(Quantize(x).kept().named("between")), quantized=ANY_SCALE
-)
+@remove_lossless_quantize.rule(Quantize(Quantize(x).kept().named("between")), quantized=ANY_SCALE)
 def skip_lossless_step(b: Builder, x: Value, between: Value) -> Value:
-    """quantize(quantize(x)) → x and dequantize(quantize(x)) → dequantize(x), if the inner step
-    loses nothing; a change between int8 and uint8 joins the step before it"""
-    result = b.result
+    """quantize(quantize(x)) → x or quantize(x), if it comes back to the same real numbers and
+    loses none on the way; a change between int8 and uint8 joins the step from float32"""
     if x.dtype is DType.FLOAT32:
-        require(
-            result.quantization and _is_same_grid(between, result), "the inner step rounds the data"
-        )
+        require(_is_same_grid(between, b.result), "the inner step rounds the data")
         require(len(between.uses) == 1 and not between.is_output, f"{between.name!r} is needed")
     else:
         require(_is_finer_grid(between, x), "the inner step rounds or clips the data")
-        is_exact = result.dtype is DType.FLOAT32 or _is_same_grid(x, result)
-        require(is_exact, "the kernels for other types may round differently")
-    return quantized_like(b, x, result)
+        require(_is_same_grid(x, b.result), "the kernels for other types may round differently")
+    return quantized_like(b, x, b.result)
 
 
 @remove_lossless_quantize.rule(

@@ -26,13 +26,11 @@ x = Var("x")
 
 
 @remove_redundant_quantize.rule(
-    Quantize((Quantize | Dequantize)(x).kept() | x), quantized=ANY_SCALE
+    Quantize((Quantize | Dequantize)(x).kept()), quantized=ANY_SCALE
 )
 def quantize_once(b: Builder, x: Value) -> Value:
     """quantize(quantize(x)) or quantize(dequantize(x)) → quantize(x), or x if that is no change"""
-    once = quantized_like(b, x, b.result)
-    require(once is x or x is not b.root.x, "it is a single step")
-    return once
+    return quantized_like(b, x, b.result)
 
 
 @remove_quantdequant.rule(Dequantize(Quantize(x).kept()), quantized=ANY_SCALE)

@@ -137,7 +137,5 @@ def _mean(b: Builder, x: Value, like: Node) -> Value:
 
 
 def _inverse_deviation(b: Builder, squares: Value, like: Node, epsilon: Value) -> Value:
-    require(scalar(epsilon) is not None, "its epsilon is not one number")
-    # One that is stored with more axes has the shape of the old statistics.
-    small = epsilon if epsilon.shape in ((), (1,)) else scalar(epsilon)
+    require((small := scalar(epsilon)) is not None, "its epsilon is not one number")
     return b.Rsqrt(b.Add(_mean(b, squares, like), small))

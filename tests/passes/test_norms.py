@@ -1,0 +1,180 @@
+import pytest
+
+from circle_rewrite import load
+from circle_rewrite.ir import Activation
+from tests.support import (
+    GraphBuilder,
+    assert_same_results,
+    check_refused,
+    check_rule,
+    half,
+    kinds,
+    optimized,
+    signed,
+)
+
+RULE, FOLD = "centered_norm", "center_in_weights"
+RMS = ["MUL", "MEAN", "ADD", "RSQRT", "MUL"]
+SHORTEST = ["MEAN", "SUB", *RMS]
+
+
+def example(spelling, shape=(1, 8, 8)):
+    g = GraphBuilder()
+    return g.model(spelling(g, g.input(shape)))
+
+
+def mean(g, x, axes=(-1,)):
+    return g.Mean(x, axes, keep_dims=True)
+
+
+def torch_norm(g, x, wide=(1, 8, 1), variance_axes=(0, 2)):
+    m = g.Mean(x, [0, 2])
+    variance = g.Mean(g.SquaredDifference(x, g.Reshape(m, [1, 8, 1])), variance_axes)
+    s = g.Rsqrt(g.Add(variance, 1e-5))
+    return g.Add(g.Mul(x, g.Reshape(s, [1, 8, 1])), g.Reshape(g.Sub(0, g.Mul(s, m)), wide))
+
+
+def tensorflow_norm(g, x, axes=(-1,), activation=Activation.NONE):
+    m = mean(g, x, axes)
+    s = g.Rsqrt(g.Add(mean(g, g.SquaredDifference(x, m), axes), 1e-3))
+    s = g.Mul(s, signed(8))
+    return g.Add(g.Mul(x, s), g.Sub(signed(8, seed=1), g.Mul(m, s)), activation=activation)
+
+
+def onnx_norm(g, x):
+    d = g.Sub(x, mean(g, x))
+    return g.Div(d, g.Sqrt(g.Add(mean(g, g.Pow(g.Sub(x, d.producer.y), 2)), 1e-5)))
+
+
+def shortest_norm(g, x, axes=(-1,)):
+    d = g.Sub(x, mean(g, x, axes))
+    return g.Mul(d, g.Rsqrt(g.Add(mean(g, g.Mul(d, d), axes), 1e-5)))
+
+
+def test_torch_layer_norm():
+    check_rule(RULE, example(torch_norm), SHORTEST)
+
+
+def test_keras_layer_norm_ends_in_gamma_and_beta():
+    *_, scale, shift = check_rule(RULE, example(tensorflow_norm)).main
+    assert (scale.kind, scale.y.shape, shift.kind, shift.y.shape) == ("MUL", (8,), "ADD", (8,))
+
+
+def test_instance_norm_scales_its_small_statistics_and_keeps_its_activation():
+    model = example(lambda g, x: tensorflow_norm(g, x, (1, 2), Activation.RELU), [2, 8, 8, 8])
+    *_, gain, _, shift = check_rule(RULE, model).main
+    assert (gain.output.shape, shift.activation) == ((2, 1, 1, 8), Activation.RELU)
+
+
+def test_onnx_layer_norm():
+    check_rule(RULE, example(onnx_norm), SHORTEST)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "count"), [(torch_norm, 7), (tensorflow_norm, 9), (onnx_norm, 7)]
+)
+def test_under_the_default_passes(spelling, count):
+    model = example(spelling)
+    short, _ = optimized(model)
+    assert len(kinds(short)) == count
+    assert_same_results(model, short)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "because"),
+    [
+        (shortest_norm, "shortest form"),
+        (lambda g, x: torch_norm(g, x, wide=[1, 1, 8]), "line up"),
+        (lambda g, x: torch_norm(g, x, variance_axes=[0, 1]), "different axes"),
+    ],
+)
+def test_holds_back(spelling, because):
+    check_refused(RULE, example(spelling), because)
+
+
+def rms_norm(g, x, wide=(1, 8, 1)):
+    return g.Mul(x, g.Rsqrt(g.Reshape(g.Add(g.Mean(g.Mul(x, x), [2]), 1e-6), wide)))
+
+
+def test_rms_norm_loses_its_reshape():
+    check_rule("rms_norm", example(rms_norm), RMS)
+
+
+def test_rms_norm_along_the_wrong_axis_is_left():
+    check_refused("rms_norm", example(lambda g, x: rms_norm(g, x, [1, 1, 8])), "line up")
+
+
+def dense(g, x, seed=0, **options):
+    weights = signed(8, 8, seed=seed)
+    return g.FullyConnected(x, weights, signed(8, seed=seed), keep_num_dims=True, **options)
+
+
+def blocks(g, x):
+    for seed in (1, 2):
+        x = g.Add(x, g.Mul(dense(g, shortest_norm(g, x), seed), 0.5))
+    return shortest_norm(g, g.Reshape(g.Transpose(x, [1, 0, 2]), [-1, 8]))
+
+
+def test_centering_goes_into_a_convolution():
+    def spelling(g, x):
+        return shortest_norm(g, g.Conv2D(x, signed(8, 2, 2, 8), signed(8)))
+
+    check_rule(FOLD, example(spelling, [1, 8, 8, 8]), ["CONV_2D", *RMS])
+
+
+def test_a_residual_stream_is_centered_by_its_writers():
+    def spelling(g, x):
+        tokens = g.Concatenation(signed(1, 1, 8), dense(g, x), axis=1)
+        return blocks(g, g.Sub(tokens, signed(9, 8)))
+
+    assert "SUB" not in kinds(check_rule(FOLD, example(spelling)))[3:]
+
+
+def test_a_stream_from_an_input_is_centered_once():
+    assert kinds(check_rule(FOLD, example(blocks))).count("SUB") == 1
+
+
+def test_a_stream_that_starts_at_the_centering_of_another():
+    def spelling(g, x):
+        y = dense(g, x)
+        return blocks(g, g.Sub(y, mean(g, y)))
+
+    model = example(spelling)
+    folded, _ = optimized(model, passes=["fold_centering"])
+    assert "SUB" not in kinds(folded)
+    assert_same_results(model, folded)
+
+
+def test_changed_values_lose_their_names():
+    model = example(lambda g, x: shortest_norm(g, dense(g, x)))
+    before, after = (
+        next(iter(m.main)) for m in (model, optimized(model, passes=["fold_centering"])[0])
+    )
+    assert before.name != after.name
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        lambda g, x: shortest_norm(g, dense(g, x, activation=Activation.RELU)),
+        lambda g, x: shortest_norm(g, dense(g, x), axes=[2]),
+        lambda g, x: g.Add(shortest_norm(g, y := dense(g, x)), y),
+        lambda g, x: shortest_norm(g, g.Mul(dense(g, x), signed(8))),
+        lambda g, x: shortest_norm(g, g.Add(dense(g, x), signed(8, 1))),
+        lambda g, x: shortest_norm(g, g.Transpose(dense(g, x), [0, 1, 3, 2])),
+        lambda g, x: shortest_norm(g, g.Conv2D(x, signed(8, 1, 1, 4), signed(8))),
+        lambda g, x: shortest_norm(g, g.Conv2D(x, half(g, signed(8, 1, 1, 8)), signed(8))),
+    ],
+)
+def test_centering_stays(spelling):
+    check_refused(FOLD, example(spelling, [1, 8, 8, 8]))
+
+
+@pytest.mark.parametrize("name", ["torch_vit", "torch_segformer", "dtln_stage2", "toy_llm"])
+def test_real_models(corpus, name):
+    model = load(corpus(name))
+    short, _ = optimized(
+        model, passes=["shorten_norms", "fold_centering", "fuse_mean", "fuse_gelu"]
+    )
+    assert not {"SQUARED_DIFFERENCE", "SUM"} & set(kinds(short))
+    assert_same_results(model, short)
