@@ -6,7 +6,7 @@ from itertools import islice
 from circle_rewrite.errors import ModelError
 from circle_rewrite.formats.profile import OP_TABLE, read_op_table, remapped_op_table
 from circle_rewrite.formats.runtime_version import minimum_runtime
-from circle_rewrite.ir import Buffer, Metadata, Model
+from circle_rewrite.ir import Buffer, Metadata, Model, Signature
 
 COMPRESSION = "COMPRESSION_METADATA"
 MEMORY_PLAN = "OfflineMemoryAllocation"
@@ -24,6 +24,8 @@ def interpret(model: Model) -> None:
         model.sealed = f"it is compiled for an accelerator ({min(compiled)})"
     elif any(graph.extras.get("data_format") for graph in model.graphs):
         model.sealed = "its data format is CHANNELS_FIRST, which changes what operators compute"
+    elif stray := next(filter(_leaves_the_interface, model.signatures), None):
+        model.sealed = f"its signature {stray.key!r} names a tensor outside the interface"
     else:
         model.sealed = tied_to_layout(model)
     if entry := model.find_metadata(OP_TABLE):
@@ -45,6 +47,13 @@ def tied_to_layout(model: Model) -> str | None:
     if (trailing > _LEFTOVER_BYTES and may_point_there) or (trailing and "DISPATCH_OP" in custom):
         return "it ends in data that may be found by its offset in the file"
     return None
+
+
+def _leaves_the_interface(signature: Signature) -> bool:
+    return not (
+        all(value.is_input for value in signature.inputs.values())
+        and all(value.is_output for value in signature.outputs.values())
+    )
 
 
 def _custom_operators(model: Model) -> set[str]:

@@ -247,13 +247,12 @@ class _Reader:
             {m["name"] or "": _at(values, m["tensor_index"], "tensor") for m in table[side] or ()}
             for side in ("inputs", "outputs")
         )
-        for value in outputs.values():
-            value.is_output = (
-                True  # A signature may expose a tensor that its subgraph does not list.
-            )
-        return Signature(
-            table["signature_key"] or "", self._graphs[table["subgraph"]], inputs, outputs
-        )
+        graph = self._graphs[table["subgraph"]]
+        # The signature alone may keep one of these in the file.
+        graph.unused += [
+            v for v in (*inputs.values(), *outputs.values()) if v.is_constant and not v.is_output
+        ]
+        return Signature(table["signature_key"] or "", graph, inputs, outputs)
 
 
 def _is_packed(value: Value) -> bool:
