@@ -174,6 +174,15 @@ def test_a_refusal_leaves_the_operators_before_it_alone():
     assert_refused(circle(build, [1, 1, 2, 4]), "tflite", "ROPE")
 
 
+@pytest.mark.parametrize("side", ["inputs", "outputs"])
+def test_a_signature_outside_the_interface_seals_the_model_and_survives(side):
+    model = circle(lambda g, x: g.RmsNorm(x, [1.0]), [1, 2, 4])
+    gamma = next(model.nodes()).gamma
+    getattr(model.signatures[0], side)["gamma"] = gamma
+    assert "outside the interface" in copy(model).sealed
+    assert getattr(converted(model, "tflite").signatures[0], side)["gamma"].name == gamma.name
+
+
 def test_an_unknown_format_is_a_usage_error():
     with pytest.raises(UsageError, match="circle"):
         convert(tflite(lambda g, x: g.Neg(x), [4]), "cirlce")
@@ -194,6 +203,15 @@ def test_the_command_goes_by_the_extension(tmp_path, source, name, identifier):
     assert run_command("convert", tmp_path / "in", tmp_path / name).exit_code == 0
     assert (tmp_path / name).read_bytes()[4:8] == identifier
     assert kinds(load(tmp_path / name)) == ["NEG"]
+
+
+def test_the_command_says_what_it_rewrote_and_dropped(tmp_path):
+    model = circle(lambda g, x: g.RmsNorm(x, [2.0]), [1, 2, 4])
+    model.set_metadata("ONE_execution_plan_table", bytes(4))
+    save(model, tmp_path / "in.circle")
+    said = run_command("convert", tmp_path / "in.circle", tmp_path / "out.tflite").stdout
+    assert "1 RMS_NORM rewritten" in said
+    assert "dropped the stale metadata ONE_execution_plan_table" in said
 
 
 def test_the_command_names_the_file_and_writes_nothing(tmp_path):

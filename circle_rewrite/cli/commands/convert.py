@@ -2,7 +2,7 @@ import click
 
 from circle_rewrite.cli.terminal import say
 from circle_rewrite.conversion import convert, format_named_by
-from circle_rewrite.formats import FORMATS, load, save
+from circle_rewrite.formats import FORMATS, load, save, stale_entries
 from circle_rewrite.formats.files import naming
 
 
@@ -21,5 +21,6 @@ def command(source: str, destination: str) -> None:
         notes = convert(model, after)
     save(model, destination)
     say(f"{source} ({before}) -> {destination} ({after})")
+    notes += [f"dropped the stale metadata {entry.name}" for entry in stale_entries(model)]
     for note in notes:
         say(f"note: {note}")

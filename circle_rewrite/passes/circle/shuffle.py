@@ -2,7 +2,8 @@
 
 from circle_rewrite.ir import Buffer, DType, Node, Value, product
 from circle_rewrite.ops.circle import SHUFFLED_16X1
-from circle_rewrite.rewrite import Pass, Phase, Rewriter, known_shape, require
+from circle_rewrite.rewrite import Pass, Phase, Rewriter, Session, known_shape, require
+from circle_rewrite.rewrite.driver import rewritable_graphs
 from circle_rewrite.rewrite.operators import FullyConnected
 from circle_rewrite.rewrite.refusal import Refusal
 from circle_rewrite.rewrite.trace import Sketch
@@ -39,10 +40,16 @@ class Reordered:
         return Value("", weights.dtype, weights.shape, buffer=self._buffers[key])
 
 
-@shuffle_weight_to_16x1float32.graph_step
-def shuffle_weights(rewriter: Rewriter) -> None:
+@shuffle_weight_to_16x1float32.model_step
+def shuffle_weights(session: Session) -> None:
     """Each 16 rows of the weights are stored column by column."""
-    graph, session, reordered = rewriter.graph, rewriter.session, Reordered()
+    reordered = Reordered()
+    for number, graph in rewritable_graphs(session.model):
+        _shuffle_graph(Rewriter(session, graph, number), reordered)
+
+
+def _shuffle_graph(rewriter: Rewriter, reordered: Reordered) -> None:
+    graph, session = rewriter.graph, rewriter.session
     for node in graph:
         if not FullyConnected.matches(node) or node.weights_format:
             continue
