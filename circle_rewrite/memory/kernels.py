@@ -60,6 +60,8 @@ def scratch_bytes(node: Node) -> list[int]:
         return [4 * (result.rank or 0)] * 2
     if kind in ("REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL"):
         return [4 * (node.x.rank or 0), 4 * _elements(node.inputs[1])]
+    if kind == "SignalRfft":
+        return [result.dtype.bytes_for(max(hint((result.shape or [0])[-1]) - 2, 0))]
     if kind == "ADD_N":
         return [8 * len(node.inputs)]
     scratch = []

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Array, Node, Value
+from circle_rewrite.ir import Array, DType, Node, Value
 from circle_rewrite.ops.shapes import normalize_axis, numbers
-from circle_rewrite.passes.lowering import require_objection
+from circle_rewrite.passes.lowering import lowering
 from circle_rewrite.passes.lowering.views import (
     accepted,
     around,
@@ -48,13 +49,12 @@ x, indices = Var("x"), Const("indices")
 
 
 def _rule(pattern: Pattern) -> Callable[[Any], Any]:
-    return lower_data_movement.rule(pattern, quantized=SAME_SCALE)
+    return lowering(pattern, into=lower_data_movement, quantized=SAME_SCALE)
 
 
 @_rule(op.Gather(x, indices, axis=Var("axis")) | op.GatherNd(x, indices))
 def gather_as_slices(b: Builder, x: Value, indices: Array, axis: int | None) -> list[Value]:
     """gather(x, constant) → a slice for each evenly spaced run of indices, concatenated"""
-    require_objection(b)
     x, axis, positions = _along_one_axis(b, x, indices, axis)
     shape = static_shape(x)
     groups = around(shape, axis)
@@ -66,7 +66,6 @@ def gather_as_slices(b: Builder, x: Value, indices: Array, axis: int | None) -> 
 @_rule(op.GatherNd(x, indices))
 def gather_nd_as_gather(b: Builder, x: Value, indices: Array) -> list[Value]:
     """gather_nd(x, constant) → gather(x with the indexed axes merged, flat indices)"""
-    require_objection(b)
     x, axis, positions = _along_one_axis(b, x, indices, None)
     shape = static_shape(x)
     groups = around(shape, axis)
@@ -106,7 +105,6 @@ def _evenly_spaced_runs(positions: Array) -> list[range]:
 @_rule(op.BroadcastTo(x, ...))
 def broadcast_as_tile(b: Builder, x: Value) -> list[Value]:
     """broadcast_to(x, shape) → tile(x)"""
-    require_objection(b)
     result, shape = static_shape(b.result), static_shape(x)
     shape = (1,) * (len(result) - len(shape)) + shape
     multiples = [wanted if size == 1 else 1 for size, wanted in zip(shape, result, strict=True)]
@@ -116,7 +114,6 @@ def broadcast_as_tile(b: Builder, x: Value) -> list[Value]:
 @_rule(op.ResizeNearestNeighbor(x, Var("size"), half_pixel_centers=ANY))
 def nearest_as_tile(b: Builder, x: Value) -> list[Value]:
     """resize_nearest_neighbor(x) by whole factors → each row and column repeated by tile"""
-    require_objection(b)
     (batch, height, width, depth), result = static_shape(x), static_shape(b.result)
     for size, wanted in zip((height, width), result[1:3], strict=True):
         require(size and wanted and wanted % size == 0, "it does not enlarge by a whole factor")
@@ -131,7 +128,6 @@ def nearest_as_tile(b: Builder, x: Value) -> list[Value]:
 @_rule((op.DepthToSpace | op.SpaceToDepth)(x, block_size=Var("block")))
 def blocks_as_transpose(b: Builder, x: Value, block: int) -> list[Value]:
     """depth_to_space(x) or space_to_depth(x) → a transpose of a view"""
-    require_objection(b)
     batch, height, width, depth = static_shape(x)
     if b.root.kind == "DEPTH_TO_SPACE":
         shape = [batch * height, width, block, depth // block]
@@ -140,12 +136,24 @@ def blocks_as_transpose(b: Builder, x: Value, block: int) -> list[Value]:
     return accepted(b, transposed(b, x, shape, [0, 2, 1, 3]))
 
 
-@lower_data_movement.rule((op.ArgMax | op.ArgMin).any("node"), quantized=ANY_SCALE)
+@lowering((op.ArgMax | op.ArgMin).any("node"), into=lower_data_movement, quantized=ANY_SCALE)
 def arg_max_on_last_axis(b: Builder, node: Node) -> list[Value]:
     """arg_max(x, axis) → arg_max(transpose(x), -1)"""
-    require_objection(b)
     shape = static_shape(node.x)
     axis = normalize_axis(numbers(node.axis)[0], len(shape))
     before, size, after = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
     x = transposed(b, node.x, [before, size, after], [0, 2, 1])
     return accepted(b, b.like(node, reshaped(b, x, [1, before, after, size]), axis=3))
+
+
+@lowering(op.Pack.any("node"), into=lower_data_movement)
+def pack_as_sum(b: Builder, node: Node) -> list[Value]:
+    """pack(x, y) → x * [1, 0] + y * [0, 1], for int32, which an NPU computes on but cannot join"""
+    require(node.output.dtype is DType.INT32, f"it is {node.output.dtype}")
+    require(len(node.values) <= _MOST_SLICES, "it has too many operands")
+    shape = static_shape(node.output)
+    axis = normalize_axis(node.axis, len(shape))
+    before, count, after = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+    places = np.eye(count).reshape(count, 1, 1, count, 1)
+    views = [reshaped(b, value, [1, before, 1, after]) for value in node.values]
+    return accepted(b, reduce(b.Add, map(b.Mul, views, places)))

@@ -14,7 +14,7 @@ from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops import DESCRIBED
 from circle_rewrite.ops.shapes import axes_of, normalize_axis, numbers
 from circle_rewrite.ops.slicing import known_subscript, split_axis, split_sizes
-from circle_rewrite.passes.lowering import require_objection
+from circle_rewrite.passes.lowering import lowering
 from circle_rewrite.passes.lowering.views import (
     RANK,
     accepted,
@@ -48,7 +48,7 @@ reduce_rank = Pass(
 
 
 def _rule(operator: Operator) -> Callable[[Any], Any]:
-    return reduce_rank.rule(operator.any("node"), quantized=ANY_SCALE)
+    return lowering(operator.any("node"), into=reduce_rank, quantized=ANY_SCALE)
 
 
 def _broadcast_shapes(values: list[Value], rank: int) -> list[tuple[int, ...]]:
@@ -64,7 +64,6 @@ def _broadcast_roles(shapes: list[tuple[int, ...]]) -> list[tuple[bool, ...] | N
 @_rule(Operator(frozenset(each for each in DESCRIBED.values() if each.elementwise)))
 def elementwise_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """f(x, y) → reshape(f(reshape(x), reshape(y)))"""
-    require_objection(b)
     result = static_shape(node.output)
     shapes = _broadcast_shapes(node.operands, len(result))
     groups = axis_groups(result, _broadcast_roles(shapes))
@@ -75,7 +74,6 @@ def elementwise_at_rank_4(b: Builder, node: Node) -> list[Value]:
 @_rule(op.BatchMatMul)
 def matmul_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """batch_matmul(x, y) → the same with its batch axes merged"""
-    require_objection(b)
     result = static_shape(node.output)
     shapes = _broadcast_shapes(node.operands, len(result))
     groups = axis_groups(result, [*_broadcast_roles([s[:-2] for s in shapes]), "rows", "columns"])
@@ -86,7 +84,6 @@ def matmul_at_rank_4(b: Builder, node: Node) -> list[Value]:
 @_rule(op.Softmax | op.LogSoftmax | op.L2Normalization | op.FullyConnected)
 def last_axis_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """f(x) along the last axis → the same with the other axes merged"""
-    require_objection(b)
     shape = static_shape(node.x)
     require(shape, "the input is a scalar")
     return accepted(b, b.like(node, view(b, node.x, shape, around(shape, len(shape) - 1))))
@@ -95,7 +92,6 @@ def last_axis_at_rank_4(b: Builder, node: Node) -> list[Value]:
 @_rule(op.Transpose)
 def transpose_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """transpose(x) → one transpose of merged axes, or several that each move one axis"""
-    require_objection(b)
     perm = permutation(numbers(node.perm))
     return accepted(b, transposed(b, node.x, static_shape(node.x), perm))
 
@@ -103,7 +99,6 @@ def transpose_at_rank_4(b: Builder, node: Node) -> list[Value]:
 @_rule(op.Slice | op.StridedSlice)
 def slice_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """x[a, b, ...] → slices of views, with no mask that adds or drops an axis"""
-    require_objection(b)
     if node.kind == "SLICE":
         bounds = zip(numbers(node.begin), static_shape(node.output), strict=True)
         items = [slice(begin, begin + size) for begin, size in bounds]
@@ -119,7 +114,6 @@ def slice_at_rank_4(b: Builder, node: Node) -> list[Value]:
 @_rule(op.Pad | op.PadV2 | op.MirrorPad)
 def pad_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """pad(x) → pads of views"""
-    require_objection(b)
     amounts = dict(enumerate(np.reshape(numbers(node.paddings), (-1, 2)).tolist()))
     return accepted(b, along_axes(b, node.x, amounts, [0, 0], lambda x, a: b.like(node, x, a)))
 
@@ -127,14 +121,12 @@ def pad_at_rank_4(b: Builder, node: Node) -> list[Value]:
 @_rule(op.Tile)
 def tile_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """tile(x) → tiles of views"""
-    require_objection(b)
     return accepted(b, tiled(b, node.x, numbers(node.multiples)))
 
 
 @_rule(op.ReverseV2)
 def reverse_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """reverse(x) → reversals of views"""
-    require_objection(b)
     x, axes = _with_runs_merged(b, node)
     for axis in axes:
         shape = static_shape(x)
@@ -146,7 +138,6 @@ def reverse_at_rank_4(b: Builder, node: Node) -> list[Value]:
 @_rule(op.Mean | op.Sum | op.ReduceProd | op.ReduceMax | op.ReduceMin | op.ReduceAll | op.ReduceAny)
 def reduction_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """reduce(x, axes) → reductions of views. Quantized sums only if one step does it."""
-    require_objection(b)
     x, axes = _with_runs_merged(b, node)
     require(axes, "it reduces no axis")
     if x.quantization or not x.dtype.is_float:
@@ -172,7 +163,6 @@ def _with_runs_merged(b: Builder, node: Node) -> tuple[Value, list[int]]:
 @_rule(op.Concatenation | op.Pack)
 def join_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """concatenation(xs) or pack(xs) → a concatenation of views"""
-    require_objection(b)
     result = static_shape(node.output)
     axis = normalize_axis(node.axis, len(result))
     groups, views = around(result, axis), []
@@ -189,7 +179,6 @@ def join_at_rank_4(b: Builder, node: Node) -> list[Value]:
 @_rule(op.Split | op.SplitV | op.Unpack)
 def split_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """split(x) or unpack(x) → a split of a view"""
-    require_objection(b)
     shape = static_shape(node.x)
     axis = normalize_axis(node.axis, len(shape)) if node.kind == "UNPACK" else split_axis(node)
     groups = around(shape, axis)
@@ -202,7 +191,6 @@ def split_at_rank_4(b: Builder, node: Node) -> list[Value]:
 @_rule(op.Cumsum | op.ArgMax | op.ArgMin | op.Gather)
 def one_axis_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """f(x, axis) → the same on a view. The indices of a gather become a vector."""
-    require_objection(b)
     shape, changes = static_shape(node.x), {}
     if node.kind == "GATHER":
         require(not node.batch_dims, "it has batch dimensions")

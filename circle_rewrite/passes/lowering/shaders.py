@@ -5,10 +5,12 @@ from functools import reduce
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Value
-from circle_rewrite.passes.lowering import require_objection
+from circle_rewrite.passes.lowering import lowering
+from circle_rewrite.passes.lowering.arithmetic import clamp_by_extremes, leak_by_extremes
 from circle_rewrite.passes.lowering.views import accepted
 from circle_rewrite.rewrite import (
     ANY_SCALE,
+    SAME_SCALE,
     Builder,
     Const,
     Pass,
@@ -18,7 +20,7 @@ from circle_rewrite.rewrite import (
     require,
     static_shape,
 )
-from circle_rewrite.rewrite.operators import AddN, PRelu, Relu0To1, Softmax
+from circle_rewrite.rewrite.operators import AddN, BroadcastTo, PRelu, Relu0To1, Softmax
 
 lower_for_shaders = Pass(
     "lower_for_shaders",
@@ -45,30 +47,27 @@ def slope_per_channel(b: Builder, x: Value, slope: Array) -> Value:
     )
 
 
-@lower_for_shaders.rule(PRelu(x, Var("slope")))
-def prelu_spelled_out(b: Builder, x: Value, slope: Value) -> list[Value]:
-    """prelu(x, a) → relu(x) + a * min(x, 0), for any other slope"""
-    require_objection(b)
-    return accepted(b, b.Add(b.Relu(x), b.Mul(b.Minimum(x, 0), slope)))
+# Any other slope, and a clamp that the delegate lacks, are spelled as for any other target.
+lowering(PRelu(x, Var("alpha")), into=lower_for_shaders)(leak_by_extremes)
+lowering(Relu0To1(x).node("relu"), into=lower_for_shaders)(clamp_by_extremes)
 
 
-@lower_for_shaders.rule(AddN.any("node"))
+@lowering(AddN.any("node"), into=lower_for_shaders)
 def add_n_as_additions(b: Builder, node: Node) -> list[Value]:
     """add_n(x, y, z) → x + y + z"""
-    require_objection(b)
     return accepted(b, reduce(b.Add, node.operands))
 
 
-@lower_for_shaders.rule(Softmax(x, beta=Var("beta")))
+@lowering(Softmax(x, beta=Var("beta")), into=lower_for_shaders)
 def softmax_without_beta(b: Builder, x: Value, beta: float) -> list[Value]:
     """softmax(x, beta) → softmax(beta * x)"""
-    require_objection(b)
     require(beta > 0 and beta != 1 and x.dtype is DType.FLOAT32, "its beta is not the obstacle")
     return accepted(b, b.Softmax(b.Mul(x, beta)))
 
 
-@lower_for_shaders.rule(Relu0To1(x))
-def clamp_as_relu_and_minimum(b: Builder, x: Value) -> list[Value]:
-    """relu_0_to_1(x) → min(relu(x), 1)"""
-    require_objection(b)
-    return accepted(b, b.Minimum(b.Relu(x), 1))
+@lowering(BroadcastTo(Const("c"), ...), into=lower_for_shaders, quantized=SAME_SCALE)
+def store_broadcast_constant(b: Builder, c: Array) -> Array:
+    """broadcast_to(constant) → the constant written out, up to a megabyte"""
+    numbers = np.broadcast_to(c, static_shape(b.result))
+    require(numbers.nbytes <= 1 << 20, "the result is too large to store")
+    return numbers

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from circle_rewrite.ir import DType, Model, Node, Padding, Value, hint, same_quantization
+from circle_rewrite.memory import current_plan
 from circle_rewrite.ops import NotInferable
 from circle_rewrite.ops.shapes import axes_of
 from circle_rewrite.ops.slicing import known_subscript
@@ -23,6 +24,8 @@ def _sizes(value: Value) -> tuple[int, ...]:
 def npu_tensors(node: Node) -> str | None:
     if node.pinned and node.op.pure:
         return "its operands do not fit it, or it works on a variable"
+    if any(value.shape == () for value in node.outputs):
+        return "its result is a scalar"
     for value in (*node.data, *node.outputs):
         if value.shape is None or not all(isinstance(size, int) for size in value.shape[1:]):
             return "only the first size of a tensor may be dynamic"
@@ -109,9 +112,10 @@ def npu_mean(node: Node) -> str | None:
 @node_check
 def npu_arg_max(node: Node) -> str | None:
     shape = _sizes(node.x)
-    if axes_of(node.axis, len(shape)) != [len(shape) - 1]:
-        return "the NPU only searches the last axis"
-    return "the NPU searches at most 127 elements" if shape[-1] > 127 else None
+    (axis,) = axes_of(node.axis, len(shape))
+    if shape[axis] > 127:
+        return "the NPU searches at most 127 elements"
+    return None if axis == len(shape) - 1 else "the NPU only searches the last axis"
 
 
 @node_check
@@ -154,3 +158,9 @@ def runs_beside_the_npu(model: Model) -> Iterator[tuple[Node | None, str]]:
     for node in model.nodes():
         if node.kind != "ethos-u" and npu.objection(node) and (reason := cpu.objection(node)):
             yield None, f"{node} does not run on TFLite Micro either: {reason}"
+
+
+@model_check
+def no_memory_plan(model: Model) -> Iterator[tuple[Node | None, str]]:
+    if current_plan(model) and not model.sealed:
+        yield None, "Vela would keep the file's memory plan, which does not fit what it compiles"

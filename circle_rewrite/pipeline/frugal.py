@@ -1,0 +1,57 @@
+"""Rewriting for a device where memory counts for more than operators do.
+
+A rule that saves an operator can keep a tensor alive for longer, and no rule can see that. So the
+arena is compared afterwards, and the passes that raised it are left out of a second attempt.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from circle_rewrite.formats import load
+from circle_rewrite.ir import Model
+from circle_rewrite.options import Options, pass_names
+from circle_rewrite.passes import all_passes
+from circle_rewrite.passes.memory import plan_memory
+from circle_rewrite.pipeline.models import rewrite_model
+from circle_rewrite.result import Result
+from circle_rewrite.targets import blockers
+
+
+class Attempt(NamedTuple):
+    model: Model
+    result: Result
+    options: Options
+    """Those that give this result, with which it can be replayed."""
+
+
+def rewrite_frugally(source: Path, options: Options, format_name: str | None) -> Attempt:
+    """For a target that plans memory, a model that ran before never gets a larger arena."""
+
+    def attempt(options: Options) -> Attempt:
+        model = load(source)
+        return Attempt(model, rewrite_model(model, options, format_name=format_name), options)
+
+    first, target = attempt(options), options.loaded_target()
+    is_comparable = target and plan_memory.name in target.passes and not options.changes_interface
+    if not (target and is_comparable and _grew(first.result)) or blockers(load(source), target):
+        return first
+    for what, fewer in _fewer_passes(options, first.result):
+        second = attempt(fewer)
+        if not _grew(second.result) and not second.result.blockers:
+            size = first.result.arena_after
+            second.result.notes.append(f"left out {what}: the arena would take {size:,} bytes")
+            return second
+    return first
+
+
+def _grew(result: Result) -> bool:
+    return (result.arena_after or 0) > (result.arena_before or 0)
+
+
+def _fewer_passes(options: Options, result: Result) -> Iterator[tuple[str, Options]]:
+    for name in result.rewrites_by_pass:
+        if name in all_passes() and all_passes()[name].default:
+            yield name, replace(options, disable=[*pass_names(options.disable), name])
+    yield "the default passes", replace(options, passes=[])
