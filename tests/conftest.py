@@ -49,3 +49,10 @@ def corpus(request):
         )
 
     return find
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

@@ -56,7 +56,13 @@ class RewriteCheck:
         if not self.options.changes_interface:
             return self._verifier(candidate).verify()
         return verify_edited(
-            self.source, candidate, self.options, self._tolerance, self._runner, self._samples
+            self.source,
+            candidate,
+            self.options,
+            self._tolerance,
+            self._runner,
+            self._samples,
+            self.result.changes_interface,
         )
 
     def _verifier(self, candidate: Path) -> Verifier:

@@ -9,7 +9,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 from circle_rewrite import save
 from circle_rewrite.formats import to_bytes
-from circle_rewrite.ops import GraphBuilder
+from circle_rewrite.ir import DType, Quantization, Value
+from circle_rewrite.ops import GraphBuilder, builtin_op
 from tests.support.graphs import signed
 
 TESTDATA = Path(__file__).parents[2] / "testdata"
@@ -88,3 +89,49 @@ def contents(data):
         if name not in ("buffers", "operatorCodes")
     }
     return whole | {"metadataBuffer": [buffer(index) for index in whole["metadataBuffer"] or ()]}
+
+
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1234\n"
+
+WRONG_RULE = """
+from circle_rewrite import rule
+from circle_rewrite.rewrite import Var
+from circle_rewrite.rewrite.operators import Abs
+
+@rule(Abs(Var("x")))
+def abs_is_relu(b, x):
+    return b.Relu(x)
+"""
+
+
+def model_for_wrong_rule():
+    """A correct rewrite comes before and after the place where WRONG_RULE fires."""
+    g = GraphBuilder()
+    magnitude = g.Abs(g.Sub(g.input([2, 3]), signed(3)))
+    magnitude.name = "magnitude"
+    return g.model(g.Sub(g.Tanh(magnitude), signed(3, seed=1)))
+
+
+def endless_model():
+    condition, body, g = GraphBuilder("condition"), GraphBuilder("body"), GraphBuilder()
+    x = condition.input([1])
+    graphs = (
+        condition.graph(condition.Less(condition.Tanh(x), 2.0)),
+        body.graph(body.Tanh(body.input([1]))),
+    )
+    result = Value("", DType.FLOAT32, (1,))
+    g.opaque(
+        builtin_op("WHILE"),
+        g.input([1]),
+        results=[result],
+        cond_subgraph=graphs[0],
+        body_subgraph=graphs[1],
+    )
+    return g.model(result, subgraphs=graphs)
+
+
+def crashing_model():
+    """ADD's kernel aborts the process when the result's scale is this small."""
+    g = GraphBuilder()
+    x = g.input([4], DType.INT8, Quantization.of(1.0))
+    return g.model(g.Add(x, x, quantization=Quantization.of(1e-9)))

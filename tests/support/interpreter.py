@@ -1,5 +1,6 @@
 """The real interpreter, quickly and safely enough for thousands of small graphs."""
 
+import faulthandler
 import os
 import pickle
 
@@ -19,6 +20,7 @@ class ForkRunner(Runner):
         read_end, write_end = os.pipe()
         if not (child := os.fork()):
             try:
+                faulthandler.disable()
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
                 with open(write_end, "wb") as answers:
                     pickle.dump(worker.run(model, list(series), delegate, list(inner)), answers)

@@ -1,0 +1,98 @@
+from pathlib import Path
+
+import pytest
+
+from circle_rewrite import UsageError, load
+from circle_rewrite.config import load_config
+from tests.support import kinds, run_command
+from tests.support.files import WRONG_RULE, model_for_wrong_rule, saved, small_model
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def options(text, source="models/a.tflite", **flags):
+    Path("c.toml").write_text(text)
+    return load_config(Path("c.toml")).options_for(
+        Path(source), Path(source).relative_to("models"), flags
+    )
+
+
+def test_overrides_follow_the_settings_and_flags_win():
+    text = """
+        verify = true
+        max-bytes = 100
+        disable = ["fuse_prelu", "fuse_gelu"]
+        [[override]]
+        match = "audio/**/*.tflite"
+        max_bytes = 200
+        enable = "fuse_gelu"
+    """
+    assert (options(text).max_bytes, options(text).disable) == (100, ["fuse_prelu", "fuse_gelu"])
+    audio = options(text, "models/audio/kws.tflite")
+    assert (audio.verify, audio.max_bytes, audio.disable) == (True, 200, ["fuse_prelu"])
+    flagged = options(text, verify=False, enable=["fuse_prelu"])
+    assert (flagged.verify, flagged.disable) == (False, ["fuse_gelu"])
+    assert options(text, passes=["fuse_prelu"]).disable == []
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("verfy = true", "unknown key 'verfy'; did you mean 'verify'"),
+        ('enable = ["fuse_perlu"]', "did you mean 'fuse_prelu'"),
+        ('verify = "yes"', "verify has to be true or false"),
+        ("max_bytes = true", "max_bytes has to be a whole number"),
+        ("jobs = 0", "at least 1"),
+        ("[[override]]\nverify = true", "needs `match`"),
+        ('[[override]]\nmatch = "*"\njobs = 2', "unknown key 'jobs'"),
+        ("verify = ", "line 1|end of document"),
+    ],
+)
+def test_mistakes_name_the_file_and_the_cause(text, message):
+    with pytest.raises(UsageError, match=rf"c\.toml: .*({message})"):
+        options(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("circle-rewrite.toml", '\ufeffpasses = "none"\r\n'),
+        ("pyproject.toml", '[project]\nname = "app"\n[tool.circle-rewrite]\npasses = []'),
+    ],
+)
+def test_the_file_is_found_in_the_working_directory(name, text):
+    Path(name).write_bytes(text.encode())
+    assert (
+        run_command("optimize", saved(small_model(), "in.tflite"), "-o", "out.tflite").exit_code
+        == 0
+    )
+    assert len(kinds(load("out.tflite"))) == 6
+
+
+def test_paths_start_from_the_file():
+    saved(model_for_wrong_rule(), "in.tflite")
+    Path("settings").mkdir()
+    Path("settings/mine.py").write_text(WRONG_RULE)
+    Path("settings/c.toml").write_text('rules = ["mine.py"]\nreport = "r.json"')
+    assert (
+        run_command(
+            "optimize", "in.tflite", "-o", "out.tflite", "--config", "settings/c.toml"
+        ).exit_code
+        == 0
+    )
+    assert "abs_is_relu" in Path("settings/r.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("budget", "message"),
+    [
+        ("max_bytes = 100", "over the budget of 100"),
+        ("max_arena = 100", "the arena takes"),
+        ('forbidden_operators = ["pre*"]', "PRELU is forbidden"),
+    ],
+)
+def test_a_budget_fails_the_build(budget, message):
+    Path("circle-rewrite.toml").write_text(budget)
+    result = run_command("optimize", saved(small_model(), "in.tflite"), "-o", "out.tflite")
+    assert (result.exit_code, Path("out.tflite").exists()) == (1, False)
+    assert message in result.stderr

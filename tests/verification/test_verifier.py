@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+
+from circle_rewrite import verify
+from circle_rewrite.ir import DType, Model, Quantization, Signature, Value
+from circle_rewrite.ops import builtin_op
+from tests.support import GraphBuilder, compare, custom, signed
+from tests.support.files import crashing_model, endless_model
+
+
+def model_of(function, shape=(4, 50), *typed):
+    g = GraphBuilder()
+    return g.model(function(g, g.input(shape, *typed)))
+
+
+def test_inputs_are_signed():
+    assert compare(model_of(lambda g, x: g.Abs(x)), model_of(lambda g, x: g.Relu(x))).failed
+
+
+def test_inputs_reach_the_bounds_of_clamps():
+    assert compare(model_of(lambda g, x: g.Relu6(x)), model_of(lambda g, x: g.Relu(x))).failed
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1.00005, "passed"), (1.001, "failed")])
+def test_floats_are_held_to_a_share_of_their_range(factor, status):
+    original, scaled = (model_of(lambda g, x, f=f: g.Mul(x, 1e-6 * f)) for f in (1, factor))
+    assert compare(original, scaled).status == status
+
+
+def test_integers_have_to_be_identical_unless_a_tolerance_is_given():
+    original, other = (
+        model_of(lambda g, x, n=n: g.Add(g.Mul(x, 100_000), n), [50], DType.INT32) for n in (1, 2)
+    )
+    assert "differs by up to 1 " in compare(original, other).message
+    assert compare(original, other, tolerance=0.01).passed
+
+
+def test_dynamic_sizes_get_a_second_size():
+    original = model_of(lambda g, x: g.Tanh(x), [None, 5])
+    assert compare(original, model_of(lambda g, x: g.Tanh(g.ReverseV2(x, [0])), [None, 5])).failed
+
+
+def test_a_changed_interface_fails():
+    assert (
+        "shape"
+        in compare(
+            model_of(lambda g, x: g.Tanh(x), [None]), model_of(lambda g, x: g.Tanh(x), [1])
+        ).message
+    )
+    first, second = (
+        model_of(lambda g, x: g.Reshape(x, [-1]), [4], DType.INT8, Quantization.of(s))
+        for s in (1, 2)
+    )
+    assert "another scale" in compare(first, second).message
+
+
+def test_every_signature_runs():
+    def two_signatures(function):
+        graphs = [model_of(each).main for each in (lambda g, x: g.Tanh(x), function)]
+        ways = [
+            Signature(str(i), g, {"x": g.inputs[0]}, {"y": g.outputs[0]})
+            for i, g in enumerate(graphs)
+        ]
+        return Model(graphs, signatures=ways)
+
+    assert compare(
+        two_signatures(lambda g, x: g.Abs(x)), two_signatures(lambda g, x: g.Neg(x))
+    ).failed
+
+
+def test_state_shows_over_several_calls():
+    def accumulator(step):
+        start, g = GraphBuilder("start"), GraphBuilder()
+        handles = [Value("", DType.RESOURCE, ()) for _ in range(2)]
+        for builder, handle in zip((start, g), handles, strict=True):
+            builder.opaque(builtin_op("VAR_HANDLE"), results=[handle], shared_name="state")
+        start.opaque(
+            builtin_op("ASSIGN_VARIABLE"), handles[0], start.constant(np.zeros(4)), results=[]
+        )
+        g.opaque(builtin_op("CALL_ONCE"), results=[], init_subgraph=(first := start.graph()))
+        g.opaque(
+            builtin_op("READ_VARIABLE"),
+            handles[1],
+            results=[state := Value("", DType.FLOAT32, (4,))],
+        )
+        total = g.Add(state, g.input([4]))
+        g.opaque(builtin_op("ASSIGN_VARIABLE"), handles[1], g.Mul(total, step), results=[])
+        return g.model(total, subgraphs=[first])
+
+    assert compare(accumulator(1.0), accumulator(1.0)).passed
+    assert compare(accumulator(1.0), accumulator(0.5)).failed
+
+
+@pytest.mark.parametrize("factor", [0.0, np.nan])
+def test_constant_or_nan_outputs_prove_nothing(factor):
+    model = model_of(lambda g, x: g.Mul(x, factor))
+    verification = compare(model, model)
+    assert (verification.status, bool(verification)) == ("unverified", False)
+
+
+def test_a_saturated_output_is_backed_by_the_tensor_before_it():
+    def saturated(shift):
+        return model_of(lambda g, x: g.Logistic(g.Add(g.Tanh(x), shift)))
+
+    assert "was compared too" in compare(saturated(100.0), saturated(100.0)).message
+    assert not compare(saturated(100.0), saturated(101.0)).passed
+
+
+def test_nan_in_new_places_fails():
+    assert compare(model_of(lambda g, x: g.Sqrt(g.Abs(x))), model_of(lambda g, x: g.Sqrt(x))).failed
+
+
+def test_a_model_that_cannot_run_is_unverified_and_a_result_that_cannot_run_fails():
+    unknown = model_of(lambda g, x: custom(g, "Mystery", x))
+    assert "could not verify" in str(compare(unknown, unknown))
+    assert "Mystery" in compare(unknown, unknown).message
+    assert compare(model_of(lambda g, x: g.Tanh(x)), unknown).failed
+
+
+def test_rounding_on_the_way_is_measured_and_excuses_only_last_bits():
+    def rounding(*factors):
+        def function(g, x):
+            for factor in factors:
+                x = g.Mul(x, factor)
+            return g.Dequantize(g.Quantize(x, dtype=DType.INT8, quantization=Quantization.of(0.05)))
+
+        return model_of(function, [1000, 300])
+
+    a, b = signed(300), signed(300, seed=1)
+    verification = compare(rounding(a, b), rounding(a * b))
+    assert verification.passed
+    assert "sensitivity" in verification.message
+    assert compare(rounding(a, b), rounding(a * b * 1.05)).failed
+
+
+def test_a_hang_or_a_crash_is_a_failure_and_not_the_end_of_the_caller():
+    assert (
+        "did not finish within 2 s" in verify(endless_model(), endless_model(), timeout=2).message
+    )
+    verification = compare(crashing_model(), crashing_model())
+    assert verification.failed
+    assert "crashed" in verification.message
