@@ -22,8 +22,6 @@ def _sizes(value: Value) -> tuple[int, ...]:
 
 @node_check
 def npu_tensors(node: Node) -> str | None:
-    if node.pinned and node.op.pure:
-        return "its operands do not fit it, or it works on a variable"
     if any(value.shape == () for value in node.outputs):
         return "its result is a scalar"
     for value in (*node.data, *node.outputs):
@@ -146,7 +144,7 @@ def npu_transpose(node: Node) -> str | None:
 @node_check
 def npu_lstm(node: Node) -> str | None:
     present = [value is not None for value in node.inputs]
-    if not present[1] or any(present[9:12] + present[16:18] + present[20:]):
+    if not any(present[1:2]) or any(present[9:12] + present[16:18] + present[20:]):
         return "the NPU has no coupled gates, peepholes, projection or normalization"
     return None
 
