@@ -8,7 +8,7 @@ import pytest
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import DType, Quantization, hint
 from circle_rewrite.ops import ShapeError
-from circle_rewrite.passes.layout.moves import Cost
+from circle_rewrite.passes.layout.cost import Cost
 from tests.support import GraphBuilder, compare, half, optimized, signed
 from tests.support.variants import to_int8
 

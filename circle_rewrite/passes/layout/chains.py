@@ -1,13 +1,15 @@
 """A chain of reshapes and transposes in its cheapest form."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from circle_rewrite.ir import Node, Value
+from circle_rewrite.passes.layout.cost import Cost, map_cost
 from circle_rewrite.passes.layout.index_map import IndexMap
-from circle_rewrite.passes.layout.moves import Cost, cost_of, index_map_of, moved, route
-from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, require
-from circle_rewrite.rewrite.operators import ExpandDims, Reshape, Squeeze, Transpose
+from circle_rewrite.passes.layout.moves import index_map_of, moved, route
+from circle_rewrite.rewrite import Pass, Phase, Rewriter
+from circle_rewrite.rewrite.match import Match
 
 remove_unnecessary_transpose = Pass(
     "remove_unnecessary_transpose",
@@ -15,7 +17,6 @@ remove_unnecessary_transpose = Pass(
     Phase.LAYOUT,
 )
 
-Move = Reshape | Transpose | Squeeze | ExpandDims
 _MAX_LENGTH = 8
 """Longer chains shrink piece by piece."""
 
@@ -23,36 +24,44 @@ _MAX_LENGTH = 8
 class Chain(NamedTuple):
     start: Value
     mapping: IndexMap
-    freed: list[Node]
-    """The nodes that only serve the end of the chain."""
+    freed: tuple[Node, ...]
+    """The nodes that only serve the end of the chain, the last one first."""
+    shared: tuple[Node, ...] = ()
+
+
+def has_one_reader(value: Value) -> bool:
+    return len(value.uses) == 1 and not value.is_output
 
 
 def chains_ending_at(last: Node) -> Iterator[Chain]:
     """Ever longer chains, as far as they are one index map."""
-    node, mapping, freed = last, index_map_of(last), [last]
+    if (mapping := index_map_of(last)) is None:
+        return
+    chain = Chain(last.x, mapping, (last,))
     for _ in range(_MAX_LENGTH):
-        if mapping is None:
+        yield chain
+        start, mapping, freed, shared = chain
+        step = index_map_of(node := start.producer)
+        if not node or not step or (longer := step.then(mapping)) is None:
             return
-        start = node.x
-        yield Chain(start, mapping, freed)
-        if (step := index_map_of(start.producer)) is None:
-            return
-        if freed[-1] is node and len(start.uses) == 1 and not start.is_output:
-            freed = [*freed, start.producer]
-        node, mapping = start.producer, step.then(mapping)
+        if shared or not has_one_reader(start):
+            chain = Chain(node.x, longer, freed, (*shared, node))
+        else:
+            chain = Chain(node.x, longer, (*freed, node))
 
 
-@remove_unnecessary_transpose.rule(Move.any("last"), quantized=ANY_SCALE)
-def shorten_chain(b: Builder, last: Node) -> Value:
+@remove_unnecessary_transpose.graph_step
+def shorten_chains(rewriter: Rewriter) -> None:
     """move(... move(x)) → reshape(transpose(reshape(x))), without the steps that do nothing"""
-    savings = [(saving, chain) for chain in chains_ending_at(last) if (saving := _saving(chain))]
-    require(savings, "no cheaper chain rearranges the elements so")
-    _, best = max(savings, key=lambda pair: pair[0])
-    return moved(b, best.start, best.mapping)
+    for last in rewriter.graph:
+        if savings := [(saved, c) for c in chains_ending_at(last) if (saved := _saving(c))]:
+            _, (start, mapping, freed, shared) = max(savings, key=lambda pair: pair[0])
+            replace = partial(moved, x=start, mapping=mapping)
+            rewriter.rewrite(last, replace, Match({}, freed, shared))
 
 
 def _saving(chain: Chain) -> tuple[int, int] | None:
-    old, new = Cost.of(chain.freed), cost_of(chain.mapping)
+    old, new = Cost.of(chain.freed), map_cost(chain.mapping)
     if new is None:
         return None
     old_rank = sum(node.x.rank for node in chain.freed if node.kind == "TRANSPOSE")

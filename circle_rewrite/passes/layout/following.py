@@ -5,6 +5,7 @@ from itertools import permutations
 
 from circle_rewrite.ir import Node, Perm, Shape, product
 from circle_rewrite.ops import NotInferable, ShapeError, stored_constant
+from circle_rewrite.ops.shapes import without_axes
 from circle_rewrite.passes.layout.absorbing import (
     adjoint_plan,
     convolution_plan,
@@ -75,6 +76,8 @@ def _uniform(node: Node, shapes: dict[int, Shape], wanted: IndexMap) -> Plan | N
 def _transposed(node: Node, shapes: dict[int, Shape], slot: int, perm: Perm) -> Plan | None:
     assert node.op.permute
     results = result_slots(node)
+    if node.kind == "PACK" and slot in results:
+        return _packed(node, shapes, perm)
     rank = max(len(shape) for s, shape in shapes.items() if s not in results)
     if slot not in results or len(perm) == rank:
         extra = rank - len(perm)
@@ -92,6 +95,17 @@ def _transposed(node: Node, shapes: dict[int, Shape], slot: int, perm: Perm) -> 
             }
             return Plan(layouts, found.changes)
     return None
+
+
+def _packed(node: Node, shapes: dict[int, Shape], perm: Perm) -> Plan:
+    """PACK can put its new axis anywhere."""
+    axis = node.axis % len(perm)
+    rest = without_axes(perm, [axis])
+    layouts = {
+        slot: IndexMap.transposing(shape, perm if slot in result_slots(node) else rest)
+        for slot, shape in shapes.items()
+    }
+    return Plan(layouts, {"axis": perm.index(axis)})
 
 
 def _is_portable(plan: Plan) -> bool:

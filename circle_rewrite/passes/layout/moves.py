@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -17,35 +16,6 @@ from circle_rewrite.rewrite.refusal import Refusal
 MOVES = frozenset({"EXPAND_DIMS", "RESHAPE", "SQUEEZE", "TRANSPOSE"})
 _MAX_NEW_RANK = 5
 """A transpose of higher rank needs a recent runtime."""
-_OPERATOR_OVERHEAD = 4096
-"""Copying this many elements takes about as long as starting an operator."""
-
-
-class Cost(NamedTuple):
-    transposed: int = 0
-    operators: int = 0
-    copied: int = 0
-    """Elements that reshapes pass on. A runtime may have to copy them."""
-
-    @staticmethod
-    def of(nodes: Iterable[Node]) -> Cost:
-        transposed = operators = copied = 0
-        for node in nodes:
-            operators += 1
-            if mapping := index_map_of(node):
-                transposed += mapping.elements if mapping.order else 0
-                copied += 0 if mapping.order else mapping.elements
-        return Cost(transposed, operators, copied)
-
-    def by_elements(self) -> int:
-        """One number, in which transposed elements count before all else."""
-        return (self.transposed << 64) + self.operators * _OPERATOR_OVERHEAD + self.copied
-
-    def by_operators(self) -> int:
-        return (self.operators << 64) + self.transposed
-
-    def improves_on(self, other: Cost) -> bool:
-        return self.operators <= other.operators and self.by_elements() < other.by_elements()
 
 
 class Step(NamedTuple):
@@ -105,13 +75,6 @@ def _is_writable(step: Step) -> bool:
     if step.perm is not None:
         return len(step.perm) <= _MAX_NEW_RANK
     return sum(not isinstance(dim, int) for dim in step.shape) <= 1
-
-
-def cost_of(mapping: IndexMap | None) -> Cost | None:
-    if mapping is None or (steps := route(mapping)) is None:
-        return None
-    elements, transposes = mapping.elements, bool(mapping.order)
-    return Cost(elements * transposes, len(steps), elements * (len(steps) - transposes))
 
 
 def moved(b: Emitter, x: Value, mapping: IndexMap | None) -> Value:

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops import stored_constant
+from circle_rewrite.passes.layout.cost import Cost, map_cost, node_cost
 from circle_rewrite.passes.layout.following import follow
 from circle_rewrite.passes.layout.index_map import IndexMap
 from circle_rewrite.passes.layout.min_cut import NO, Choices
-from circle_rewrite.passes.layout.moves import MOVES, Cost, cost_of
+from circle_rewrite.passes.layout.moves import MOVES
 from circle_rewrite.passes.layout.plan import Plan, value_at
 from circle_rewrite.passes.layout.relayout import Relayout
 from circle_rewrite.passes.layout.survey import Family, Survey
@@ -143,6 +144,10 @@ class _Region:
             return {}
         choices = Choices()
         switches = {node: choices.new() for node in self.plans}
+        for node, plan in self.plans.items():
+            extra = weigh(node_cost(node, plan)) - weigh(node_cost(node))
+            choices.charge(extra, if_yes=switches[node])
+            choices.charge(-extra, if_no=switches[node])
         for family in self._families:
             writer, written = NO, family.members[family.root]
             if (producer := family.root.producer) and producer in self.plans:
@@ -183,7 +188,7 @@ class _Region:
 def _price(layout: IndexMap | None, is_order: bool, weigh: Weigh) -> int:
     if is_order:
         return weigh(Cost(layout.elements)) if layout and layout.order else 0
-    cost = cost_of(layout)
+    cost = map_cost(layout)
     return _IMPOSSIBLE if cost is None else weigh(cost._replace(transposed=0))
 
 

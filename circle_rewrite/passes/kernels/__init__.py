@@ -1,0 +1,1 @@
+"""Operators with a slow kernel become equal ones with a fast kernel."""

@@ -1,0 +1,43 @@
+"""LiteRT's MIRROR_PAD finds the source of every element anew, where GATHER copies whole rows."""
+
+import numpy as np
+
+from circle_rewrite.ir import Array, Value, hint, product
+from circle_rewrite.rewrite import (
+    SAME_SCALE,
+    Builder,
+    Const,
+    Pass,
+    Phase,
+    Var,
+    known_shape,
+    refuse,
+    require,
+)
+from circle_rewrite.rewrite.operators import MirrorPad
+
+replace_mirror_pad_with_gather = Pass(
+    "replace_mirror_pad_with_gather",
+    "MIRROR_PAD becomes a GATHER for each padded axis, which is many times faster on LiteRT.",
+    Phase.FINISH,
+    default=False,
+    grows_file=True,
+)
+
+
+@replace_mirror_pad_with_gather.rule(
+    MirrorPad(Var("x"), Const("paddings"), mode=Var("mode")), quantized=SAME_SCALE
+)
+def mirror_pad_as_gather(b: Builder, x: Value, paddings: Array, mode: int) -> Value:
+    """mirror_pad(x) → gather(gather(x, mirrored columns), mirrored rows)"""
+    shape = known_shape(x)
+    for axis, amounts in reversed(list(enumerate(paddings.reshape(-1, 2).tolist()))):
+        if not any(amounts):
+            continue
+        if not isinstance(size := shape[axis], int):
+            refuse("a padded size is only known at run time")
+        require(max(amounts) < size + mode, "a padding is wider than the tensor")
+        require(hint(product(shape[axis + 1 :])) > 1, "it would gather single elements")
+        indices = np.pad(np.arange(size), amounts, "symmetric" if mode else "reflect")
+        x = b.Gather(x, indices, axis=axis)
+    return x
