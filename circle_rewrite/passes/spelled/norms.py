@@ -72,8 +72,9 @@ def _centered_norm() -> Pattern:
     # TensorFlow does too, with gamma and beta mixed in.
     scaled = scale * gamma
     gain = (scaled | scale).named("gain")
+    opposite = negated(second * gain) | negated(second) * gain
     mixed = (
-        Add(x * gain, negated(second * gain) | beta - second * gain, activation=activation)
+        Add(x * gain, opposite | opposite + beta | beta - second * gain, activation=activation)
         | Sub(x * gain, second * gain, activation=activation)
         | Mul(x - second, scaled.named("gain"), activation=activation)
     )

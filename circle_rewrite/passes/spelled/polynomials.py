@@ -18,7 +18,9 @@ Polynomial = dict[tuple[int, int], float]
 """Coefficients by the powers of x and of a gate's result."""
 
 _ARITHMETIC = Add | Sub | Mul | Div | Neg | Square | Pow
+_FUSED = {each.value: each.name for each in Activation}
 _MAX_DEPTH = 6
+_OUTER_DEPTH = 4
 _MAX_POWER = 3
 _X: Polynomial = {(1, 0): 1.0}
 _GATE: Polynomial = {(0, 1): 1.0}
@@ -48,10 +50,11 @@ class _Gated(NodePattern):
     def match_node(self, node: Node, state: Match) -> Iterator[Match]:
         if not is_arithmetic(node):
             return
-        for result in _upstream(node.operands):
+        for result in _upstream(node, _OUTER_DEPTH):
             if (gate := result.producer) and _function_of(gate) in self.gates:
-                for x in _upstream(gate.operands):
-                    yield from _match_gating(node, gate, x, state)
+                for x in _upstream(gate, _MAX_DEPTH):
+                    if len(x.uses) > 1 and (x not in gate.inputs or gate.op in self.ops):
+                        yield from _match_gating(node, gate, x, state)
 
 
 def gated(*gates: str) -> NodePattern:
@@ -63,10 +66,11 @@ def gated(*gates: str) -> NodePattern:
 
 
 def is_arithmetic(node: Node | None) -> bool:
-    return bool(
-        node
-        and _ARITHMETIC.matches(node)
-        and node.output.dtype is DType.FLOAT32
+    return (
+        node is not None
+        and node.op in _ARITHMETIC.ops
+        and not node.pinned
+        and node.outputs[0].dtype is DType.FLOAT32
         and not node.options.get("activation")
     )
 
@@ -77,21 +81,27 @@ def _function_of(node: Node) -> str | None:
         return None
     if node.op not in _ARITHMETIC.ops:
         return node.kind if len(node.inputs) == len(node.operands) == 1 else None
-    return next((each.name for each in Activation if each == node.options.get("activation")), None)
+    return _FUSED.get(node.options.get("activation", 0))
 
 
-def _upstream(values: list[Value]) -> list[Value]:
-    """The computed values among these and behind a few steps of arithmetic, nearest first."""
+def _upstream(start: Node, depth: int) -> list[Value]:
+    """The node's operands and those of the arithmetic that only it needs, nearest first."""
     found: dict[Value, None] = {}
-    for _ in range(_MAX_DEPTH):
-        values = [v for v in dict.fromkeys(values) if not v.is_constant and v not in found]
+    seen, nodes = {start}, [start]
+    for _ in range(depth):
+        values = [value for node in nodes for value in node.inputs if value and not value.buffer]
         found.update(dict.fromkeys(values))
-        values = [
-            operand
+        nodes = [
+            node
             for value in values
-            if (node := value.producer) and is_arithmetic(node)
-            for operand in node.operands
+            if (node := value.producer)
+            and node not in seen
+            and is_arithmetic(node)
+            and all(user in seen for user, _ in value.uses)
         ]
+        if not nodes:
+            break
+        seen.update(nodes)
     return list(found)
 
 
