@@ -71,6 +71,7 @@ class RewriteCheck:
             Subject.of(candidate, self._runner),
             self._tolerance,
             samples=self._samples,
+            tolerance_is_firm=self.options.tolerance is not None,
             sizes_fixed=self.result.changes_interface,
         )
 

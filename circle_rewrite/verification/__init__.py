@@ -30,4 +30,6 @@ def verify(
     runner = Runner(timeout)
     first, second = Subject.of(original, runner), Subject.of(candidate, runner)
     samples = load_samples(Path(data), first.model) if data else ()
-    return Verifier(first, second, tolerance, samples=samples).verify()
+    return Verifier(
+        first, second, tolerance, samples=samples, tolerance_is_firm=tolerance is not None
+    ).verify()

@@ -35,8 +35,9 @@ def difference(key: Any, expected: Runs, actual: Runs) -> Difference:
     worst = Difference(0.0, "identical")
     for wanted, got in zip(expected, actual, strict=True):
         arrays = [call[key] for call in wanted]
-        # A few numbers say little about an output's range, so those use all series together.
-        spread = _range(arrays) if arrays[0].size >= _ENOUGH_FOR_A_RANGE else pooled
+        # A few numbers, or a few integer steps, say little of a range: those use all series.
+        is_telling = arrays[0].size >= _ENOUGH_FOR_A_RANGE and arrays[0].dtype.kind in "fc"
+        spread = _range(arrays) if is_telling else pooled
         for a, call in zip(arrays, got, strict=True):
             worst = max(worst, _difference(a, call[key], spread or pooled))
     return worst

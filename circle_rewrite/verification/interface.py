@@ -15,7 +15,8 @@ def interface_differences(
     signatures = {signature.key: signature for signature in candidate.signatures}
     for signature in original.signatures:
         if signature.key not in signatures:
-            yield f"signature {signature.key!r} is missing"
+            if not sizes_fixed:
+                yield f"signature {signature.key!r} is missing"
             continue
         for side in ("inputs", "outputs"):
             was, now = (getattr(each, side) for each in (signature, signatures[signature.key]))

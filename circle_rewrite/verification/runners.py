@@ -30,6 +30,8 @@ class Runner:
     """LiteRT in a process of its own, so that a crash or an endless loop is only a result."""
 
     timeout: float = DEFAULT_TIMEOUT
+    reference_kernels: bool = False
+    """Use the plain kernels that TFLite Micro shares, and not the optimized ones."""
     script: ClassVar[str] = worker.__file__
 
     def run(
@@ -39,7 +41,9 @@ class Runner:
         delegate: bool = False,
         inner: Sequence[str] = (),
     ) -> list[Outcome]:
-        request = pickle.dumps((model, [tuple(each) for each in series], delegate, list(inner)))
+        request = pickle.dumps(
+            (model, [tuple(each) for each in series], delegate, list(inner), self.reference_kernels)
+        )
         command = [sys.executable, self.script, str(self.timeout)]
         try:
             done = subprocess.run(

@@ -8,12 +8,13 @@ import numpy as np
 
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.verification import sensitivity
-from circle_rewrite.verification.comparison import Difference, difference
+from circle_rewrite.verification.comparison import Runs, difference
 from circle_rewrite.verification.inner import differences, last_telling_tensor
 from circle_rewrite.verification.inputs import entries
 from circle_rewrite.verification.interface import interface_differences
 from circle_rewrite.verification.reference import Reference, find_reference
 from circle_rewrite.verification.runners import InterpreterDied, Tensors
+from circle_rewrite.verification.spread import KernelSpread
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verdict import Verification
 from circle_rewrite.verification.worker import Series
@@ -34,7 +35,9 @@ class Verifier:
     seed: int = 0
     samples: Sequence[Series] = ()
     sizes_fixed: bool = False
-    """Whether the candidate was asked to take only one of the sizes that the original takes."""
+    """Whether the candidate was asked to take only some of the sizes and signatures."""
+    tolerance_is_firm: bool = False
+    """Whether the user gave it, so that nothing measured on the original may widen it."""
     _remarks: list[str] = field(default_factory=list)
     _error: float = 0.0
     _calls: int = 0
@@ -68,7 +71,8 @@ class Verifier:
         found = entries(self.original.model)
         if self.sizes_fixed:
             narrow = {entry.signature: entry.inputs for entry in entries(self.candidate.model)}
-            found = [e._replace(inputs=narrow.get(e.signature, e.inputs)) for e in found]
+            found = [e._replace(inputs=narrow[e.signature]) for e in found if e.signature in narrow]
+            found = found or entries(self.candidate.model)
         return [
             find_reference(
                 self.original,
@@ -88,10 +92,9 @@ class Verifier:
             return f"LiteRT cannot run {entry.title} of the original: {reference.problem[:300]}"
         actual = self._run_candidate(reference)
         self._calls += sum(map(len, actual))
-        for key, value in entry.outputs.items():
-            self._judge(
-                reference, key, difference(key, reference.outputs, actual), f"output {value.name!r}"
-            )
+        spread = KernelSpread(self.original, reference)
+        for key in entry.outputs:
+            self._judge(reference, key, actual, spread)
         self._check_default_delegate(reference)
         if entry.is_dynamic and not reference.has_second_size:
             self._remarks.append("the original runs at no second size")
@@ -114,11 +117,19 @@ class Verifier:
             self._remarks.append("run with XNNPACK, since the builtin kernels reject the original")
         return runs
 
-    def _judge(self, reference: Reference, key: Any, found: Difference, what: str) -> None:
-        if found.within(self.tolerance) and not found.within(None):
-            self._remarks.append(f"numerics change on request, and {self.tolerance:g} is allowed")
-        elif not found.within(self.tolerance):
-            own = self._sensitivity(reference, key, found.error)
+    def _judge(self, reference: Reference, key: Any, actual: Runs, spread: KernelSpread) -> None:
+        found = difference(key, reference.outputs, actual)
+        what = f"output {reference.entry.outputs[key].name!r}"
+        may_spread = self.tolerance is not None and not self.tolerance_is_firm
+        if found.within(self.tolerance):
+            if not found.within(None):
+                self._remarks.append(
+                    f"numerics change on request, and {self.tolerance:g} is allowed"
+                )
+        elif may_spread and (remark := spread.excuse(key, actual)):
+            self._remarks.append(remark)
+        else:
+            own = 0.0 if self.tolerance_is_firm else self._sensitivity(reference, key, found.error)
             if found.error > sensitivity.MARGIN * own:
                 raise _Mismatch(f"{what} {found.detail}", found.error)
             self._remarks.append(

@@ -18,14 +18,21 @@ class Series(NamedTuple):
     calls: list[dict[Any, Any]]
 
 
-def run(model: str | bytes, series: list[Series], delegate: bool, inner: list[str]) -> list[Any]:
+def run(
+    model: str | bytes, series: list[Series], delegate: bool, inner: list[str], reference: bool
+) -> list[Any]:
     """For each series, the outputs of each call, or the interpreter's error message.
 
     `inner` names tensors of the main graph to return as well, unnamed ones as "#index".
     """
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    resolver = OpResolverType.AUTO if delegate else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    builtin = (
+        OpResolverType.BUILTIN_REF
+        if reference
+        else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    )
+    resolver = OpResolverType.AUTO if delegate else builtin
     outcomes: list[Any] = []
     for signature, calls in series:
         try:

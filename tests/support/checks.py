@@ -46,7 +46,7 @@ def passes_with(rule):
     return names
 
 
-def check_rule(rule, example, leaves=None, *, passes=None, twin=None, target=None):
+def check_rule(rule, example, leaves=None, *, passes=None, twin=None, target=None, vary=True):
     """The rule fires on the example, leaves these operators, keeps the results and settles.
 
     Every variant of the example is then refused or keeps its results too. Only the rule's own
@@ -63,7 +63,7 @@ def check_rule(rule, example, leaves=None, *, passes=None, twin=None, target=Non
     assert to_bytes(optimized(model, passes=passes, target=target)[0]) == to_bytes(model), (
         "a second run changed it"
     )
-    for description, variant in () if twin else variants(copy(example)):
+    for description, variant in variants(copy(example)) if vary and not twin else ():
         rewritten, result = optimized(variant, passes=passes, target=target)
         if result.rewrites:
             verification = compare(variant, rewritten, result.tolerance, result.changes_interface)

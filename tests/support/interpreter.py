@@ -23,7 +23,12 @@ class ForkRunner(Runner):
                 faulthandler.disable()
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
                 with open(write_end, "wb") as answers:
-                    pickle.dump(worker.run(model, list(series), delegate, list(inner)), answers)
+                    pickle.dump(
+                        worker.run(
+                            model, list(series), delegate, list(inner), self.reference_kernels
+                        ),
+                        answers,
+                    )
             finally:
                 os._exit(0)
         os.close(write_end)

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from circle_rewrite.ir import Activation, Buffer, DType, Quantization, Value, is_static, symbol
-from circle_rewrite.ops import Emitter, infer_model
+from circle_rewrite.ops import Emitter, infer_model, stored_constant
 from circle_rewrite.verification.inputs import SIGNED_STYLES, draw, entries
 from circle_rewrite.verification.runners import InterpreterDied
 from tests.support.graphs import copy
@@ -18,7 +18,7 @@ def variants(example):
     """(description, model) pairs. Some are not valid models, and then do not run."""
     changes = {"a dynamic batch": dynamic_batch, "int8": to_int8}
     for index, node in enumerate(example.main):
-        if node.outputs and not node.output.is_output:
+        if node.outputs and not node.output.is_output and not stored_constant(node.output):
             changes[f"{node} as an output"] = partial(_expose, index=index)
             changes[f"an extra user of {node}"] = partial(_add_user, index=index)
         if node.options.get("activation") == Activation.NONE:
