@@ -71,7 +71,13 @@ def _mean(x: Array, **how: Any) -> Any:
 
 _reduction("MEAN", _mean, version=INT8_THEN_INT16)
 _reduction("SUM", np.sum, version=INT8_IS_2, tracks_elements=True)
-_reduction("REDUCE_PROD", np.prod, version=versions({I8: 2, I16: 2}), tracks_elements=True)
+_reduction(
+    "REDUCE_PROD",
+    np.prod,
+    types=NUMBERS - {DType.UINT8},
+    version=versions({I8: 2, I16: 2}),
+    tracks_elements=True,
+)
 _reduction("REDUCE_MAX", np.max, version=INT8_THEN_INT16)
 _reduction("REDUCE_MIN", np.min, version=INT8_THEN_INT16)
 _reduction("REDUCE_ANY", np.any, types=frozenset({DType.BOOL}))
@@ -111,10 +117,20 @@ def _arg_reduction(name: str, table: str, function: Callable[..., Any]) -> None:
 _arg_reduction("ARG_MAX", "ArgMaxOptions", np.argmax)
 _arg_reduction("ARG_MIN", "ArgMinOptions", np.argmin)
 
+
+def _cumsum(node: Node, x: Array, _: Array) -> Array:
+    axis = _only_axis(node)
+    total = np.cumsum(np.flip(x, axis) if node.reverse else x, axis, x.dtype)
+    if node.exclusive:
+        total = np.delete(np.insert(total, 0, 0, axis), -1, axis)
+    return np.flip(total, axis) if node.reverse else total
+
+
 describe(
     "CUMSUM",
     "x axis",
     "CumsumOptions",
+    evaluate=_cumsum,
     shape=same_as_input,
     permute=lambda node, perm: Permuted({"axis": inverse(perm)[_only_axis(node)]}, perm),
 )

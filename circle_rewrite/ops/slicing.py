@@ -80,6 +80,9 @@ def subscript(node: Node) -> list[Any]:
     """A STRIDED_SLICE as a NumPy subscript: a slice or index for each axis, None for a new one."""
     rank = len(shape_of(node.x))
     bounds = zip(entries(node.begin), entries(node.end), entries(node.strides), strict=True)
+    masks = any(node.options[name] for name in node.options if name.endswith("_mask"))
+    if node.offset and (masks or entries(node.strides) != [1] * rank):
+        raise NotInferable  # The kernel then takes `end` for the size, whatever else is said.
     items: list[Any] = []
     for bit, bound in enumerate(bounds):
         begin, end, stride = (entry if isinstance(entry, int) else UNKNOWN for entry in bound)
@@ -98,6 +101,8 @@ def subscript(node: Node) -> list[Any]:
             items.append(slice(begin, end, stride))
     missing = rank - sum(item is not None and item is not ... for item in items)
     expect(missing >= 0 and items.count(...) <= 1, "there are more subscripts than axes")
+    if ... in items and not missing:
+        raise NotInferable  # Unlike NumPy, the kernel gives an ellipsis at least one axis.
     gap = items.index(...) if ... in items else len(items)
     return items[:gap] + [slice(None, None, 1)] * missing + items[gap + 1 :]
 
