@@ -9,7 +9,7 @@ from circle_rewrite.errors import Error, ModelError, RewriteError, UsageError
 from circle_rewrite.formats import load
 from circle_rewrite.ir import Model
 from circle_rewrite.overview import inspect
-from circle_rewrite.pipeline import explain, optimize, optimize_file, save
+from circle_rewrite.pipeline import check, explain, optimize, optimize_file, save
 from circle_rewrite.report import write_report
 from circle_rewrite.result import Result
 from circle_rewrite.rewrite import rule
@@ -18,6 +18,6 @@ from circle_rewrite.version import __version__
 
 __all__ = [
     "Error", "Model", "ModelError", "Result", "RewriteError", "UsageError", "Verification",
-    "__version__", "convert", "explain", "inspect", "load", "optimize", "optimize_all",
+    "__version__", "check", "convert", "explain", "inspect", "load", "optimize", "optimize_all",
     "optimize_file", "rule", "save", "verify", "write_report",
 ]  # fmt: skip

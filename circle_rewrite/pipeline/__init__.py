@@ -12,13 +12,14 @@ from circle_rewrite.options import Options
 from circle_rewrite.passes import select_passes
 from circle_rewrite.pipeline.files import rewrite_file
 from circle_rewrite.pipeline.models import rewrite_model
+from circle_rewrite.pipeline.prospects import check
 from circle_rewrite.result import Result
 from circle_rewrite.rewrite import Session
 from circle_rewrite.rewrite.driver import run_passes
 from circle_rewrite.rewrite.explain import near_misses
 from circle_rewrite.rewrite.trace import Miss
 
-__all__ = ["explain", "optimize", "optimize_file", "rewrite_file", "rewrite_model", "save"]
+__all__ = ["check", "explain", "optimize", "optimize_file", "rewrite_file", "rewrite_model", "save"]
 
 
 def optimize(model: Model, **options: Any) -> Result:

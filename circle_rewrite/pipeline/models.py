@@ -7,11 +7,13 @@ from circle_rewrite.formats import stale_entries
 from circle_rewrite.formats.files import collector_paused
 from circle_rewrite.ir import Model, problems
 from circle_rewrite.memory import arena_bytes, live_bytes
-from circle_rewrite.options import Options
+from circle_rewrite.options import Options, pass_names
+from circle_rewrite.passes import select_passes
 from circle_rewrite.result import Result
 from circle_rewrite.rewrite import Pass, Session
 from circle_rewrite.rewrite.driver import run_passes
 from circle_rewrite.targets import Target, blockers
+from circle_rewrite.targets.onert import stay_within_onert
 
 
 def rewrite_model(
@@ -28,6 +30,9 @@ def rewrite_model(
     session = Session(
         model, target.objection if target else None, limit, result.rewrites, result.notes
     )
+    if not target and options.passes is None:
+        named = select_passes(pass_names(options.enable))
+        stay_within_onert(session, [each.name for each in named])
     if model.sealed:
         session.note(f"the model is left as it is, because {model.sealed}")
     else:
