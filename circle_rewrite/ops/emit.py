@@ -205,3 +205,11 @@ def declare(value: Value) -> Declared:
         return Declared(shape, None, True)
     sizes = tuple(d if isinstance(d, int) else min(max(hint(d), 1), 2**31 - 1) for d in shape)
     return Declared(sizes, tuple(dim if isinstance(dim, int) else -1 for dim in shape), True)
+
+
+def written_shape(value: Value, graph: Graph) -> Declared:
+    """The interface and untouched graphs keep the file's words. Elsewhere inference wins."""
+    is_inner = not (value.is_input or value.is_output or value.is_constant)
+    if not value.declared or (graph.revision and is_inner and is_static(value.shape)):
+        return declare(value)
+    return value.declared

@@ -4,27 +4,20 @@ from pathlib import Path
 
 from circle_rewrite.atomic import staging
 from circle_rewrite.conversion import format_named_by
-from circle_rewrite.errors import RewriteError, UsageError
-from circle_rewrite.formats import load
 from circle_rewrite.formats.files import naming, write_new
 from circle_rewrite.options import Options
 from circle_rewrite.pipeline.budgets import overruns
 from circle_rewrite.pipeline.checking import RewriteCheck
-from circle_rewrite.pipeline.models import rewrite_model
+from circle_rewrite.pipeline.frugal import rewrite_frugally
 from circle_rewrite.result import Result
 from circle_rewrite.targets.c_source import write_c_source
 
 
 def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
     """The destination is only replaced once the new file is whole and has passed every check."""
-    model = load(source)
     wanted = format_named_by(destination)
     format_name = None if wanted == format_named_by(source) else wanted
-    try:
-        with naming(source):
-            result = rewrite_model(model, options, format_name=format_name)
-    except (RewriteError, UsageError) as error:
-        raise type(error)(f"{source}: {error}") from error
+    model, result, options = rewrite_frugally(source, options, format_name)
     result.source, result.bytes_before = source, model.source.size if model.source else None
     with naming(destination), staging(destination) as staged:
         write_new(model, staged)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from circle_rewrite.errors import Error
 from circle_rewrite.formats import load
 from circle_rewrite.ir import Model
 from circle_rewrite.options import Options, pass_names
@@ -31,7 +32,10 @@ def rewrite_frugally(source: Path, options: Options, format_name: str | None) ->
 
     def attempt(options: Options) -> Attempt:
         model = load(source)
-        return Attempt(model, rewrite_model(model, options, format_name=format_name), options)
+        try:
+            return Attempt(model, rewrite_model(model, options, format_name=format_name), options)
+        except Error as error:
+            raise type(error)(f"{source}: {error}") from error
 
     first, target = attempt(options), options.loaded_target()
     is_comparable = target and plan_memory.name in target.passes and not options.changes_interface
