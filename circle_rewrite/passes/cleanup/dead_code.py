@@ -38,7 +38,7 @@ def _is_harmless(node: Node) -> bool:
 def remove_dead_tensors(rewriter: Rewriter) -> None:
     """A tensor that nothing refers to → nothing"""
     graph = rewriter.graph
-    if graph.unused and not any(map(_may_refer_by_number, graph)):
+    if graph.unused:
         name, graph.unused = graph.unused[0].name, []
         graph.touch()
         rewriter.record(name, [], [], Origin())
@@ -50,7 +50,7 @@ def remove_dead_subgraphs(session: Session) -> None:
     model = session.model
     live = _reachable(model)
     dead = [graph for graph in model.graphs if graph not in live]
-    if dead and not any(_may_refer_by_number(node) for graph in live for node in graph):
+    if dead and not any(may_call_by_number(node) for graph in live for node in graph):
         model.set_graphs([graph for graph in model.graphs if graph in live])
         session.record(dead[0].name, Sketch.of(node for graph in dead for node in graph))
 
@@ -66,6 +66,6 @@ def _reachable(model: Model) -> set[Graph]:
     return reached
 
 
-def _may_refer_by_number(node: Node) -> bool:
-    """A custom operator's options are bytes that may hold the index of a tensor or subgraph."""
-    return node.op.is_custom
+def may_call_by_number(node: Node) -> bool:
+    """A custom operator's options are bytes that may hold the index of a subgraph."""
+    return node.op.is_custom and not node.kind.startswith("Flex")

@@ -7,10 +7,13 @@ from typing import TypeVar
 
 from circle_rewrite.ir import Buffer, Graph, Origin, Value
 from circle_rewrite.ir.buffer import release_pages
-from circle_rewrite.rewrite import Pass, Rewriter, Session
+from circle_rewrite.rewrite import Pass, Phase, Rewriter, Session
 
+# Late, because a rule cannot change a shared constant without growing the file.
 remove_duplicate_const = Pass(
-    "remove_duplicate_const", "Equal constants become one tensor, and equal bytes one buffer."
+    "remove_duplicate_const",
+    "Equal constants become one tensor, and equal bytes one buffer.",
+    Phase.FINISH,
 )
 
 _SAMPLE_BYTES = 256
@@ -23,7 +26,7 @@ Item = TypeVar("Item")
 def merge_equal_constants(rewriter: Rewriter) -> None:
     """Constants of one type, shape, quantization and contents → the first of them"""
     graph = rewriter.graph
-    constants = [v for v in _constants(graph) if not (v.is_output or v.sparsity or v.extras)]
+    constants = list(filter(_is_plain, _constants(graph)))
     alike = [value for group in _groups(constants, _description) for value in group]
     first = _first_equal_buffers(alike)
     for kept, *others in _groups(alike, lambda v: (_description(v), first.get(v.buffer, v.buffer))):
@@ -56,6 +59,12 @@ def _constants(graph: Graph) -> list[Value]:
                 if node.op.is_opaque or node.kind == "DYNAMIC_UPDATE_SLICE":
                     exposed.add(value)
     return [value for value in found if value not in exposed]
+
+
+def _is_plain(value: Value) -> bool:
+    """Whether `_description` and the bytes say all that a kernel reads of it."""
+    has_only_notes = value.extras.keys() <= {"name", "quantization"}
+    return has_only_notes and not value.is_output and not value.sparsity
 
 
 def _description(value: Value) -> Hashable:

@@ -7,6 +7,7 @@ import numpy as np
 from circle_rewrite.ir import Activation, Array, DType, Node, Value
 from circle_rewrite.ops import builtin_op, real_constant
 from circle_rewrite.passes.cleanup.common import reshaped
+from circle_rewrite.passes.cleanup.rounding import addition_error, product_error, scale_of
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -90,16 +91,10 @@ def _real_numbers(c: Value) -> Array:
 def _drift(node: Node, x: Value, c: Value) -> float:
     """A bound on how far a quantized kernel's unrounded result is from the stored input."""
     require(x.dtype in (DType.INT8, DType.UINT8, DType.INT16), f"it is quantized {x.dtype}")
-    scales = [q.scale for v in (x, c) if (q := v.quantization) and q.per_tensor and q.scale > 0]
-    require(len(scales) == 2 and math.isfinite(sum(scales)), "an operand does not have one scale")
-    (x_scale, c_scale), numbers = scales, _real_numbers(c).astype(np.float64)
+    x_scale, c_scale, numbers = scale_of(x), scale_of(c), _real_numbers(c).astype(np.float64)
     if node.kind == "MUL":
-        # The product is rounded once to a multiple of about c's scale, and again to an integer.
-        inner_rounding = 0 if c_scale == 1 else c_scale
-        return float(2**x.dtype.bits * (np.abs(numbers - 1).max() + 2e-7) + inner_rounding)
-    # Both operands are first rounded to a fixed fraction of the larger scale.
-    resolution = 2 * max(scales) / 2 ** (15 if x.dtype is DType.INT16 else 20)
-    return float(np.abs(numbers).max() + 3 * resolution) / x_scale
+        return float(2**x.dtype.bits * (np.abs(numbers - 1).max() + 2e-7) + product_error(c_scale))
+    return float(np.abs(numbers).max()) / x_scale + addition_error(x.dtype, c_scale / x_scale)
 
 
 @remove_identities.rule(Maximum(x, -math.inf) | Minimum(x, math.inf))

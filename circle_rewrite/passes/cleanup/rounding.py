@@ -1,9 +1,10 @@
-"""Where a change in the last bit of a float would not stay that small."""
+"""How far kernels round, and where a change in the last bit would not stay that small."""
 
+import math
 from collections import deque
 from itertools import islice
 
-from circle_rewrite.ir import Node, Value
+from circle_rewrite.ir import DType, Node, Value
 from circle_rewrite.rewrite import refuse
 
 _STEP_FUNCTIONS = frozenset({
@@ -27,3 +28,24 @@ def require_no_step_follows(value: Value) -> None:
 
 def _is_step(node: Node) -> bool:
     return node.kind in _STEP_FUNCTIONS or (node.kind == "CAST" and not node.output.dtype.is_float)
+
+
+def scale_of(value: Value) -> float:
+    """The one scale of a quantized value. Refuses if it has none."""
+    quantization = value.quantization
+    if not (quantization and quantization.per_tensor and 0 < quantization.scale < math.inf):
+        refuse(f"{value.name!r} does not have one scale")
+    return quantization.scale
+
+
+def addition_error(dtype: DType, ratio: float) -> float:
+    """How many of the result's steps a quantized ADD or SUB may be off before it last rounds.
+
+    Its operands are first rounded to a fixed fraction of the larger scale, which is `ratio` steps.
+    """
+    return 6 * max(ratio, 1) / 2 ** (15 if dtype is DType.INT16 else 20)
+
+
+def product_error(multiplier: float) -> float:
+    """The same for a kernel that rescales an integer. Below a half it rounds twice."""
+    return multiplier if multiplier < 0.5 else 0

@@ -1,16 +1,14 @@
-"""Slices that together take a tensor apart, and work that every part of a split repeats."""
+"""Slices that together take a tensor apart."""
 
 from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 
-import numpy as np
-
 from circle_rewrite.ir import DType, Node, Value
 from circle_rewrite.ops import ShapeError
 from circle_rewrite.ops.slicing import split_axis, split_sizes
-from circle_rewrite.passes.cleanup.common import is_tiny, replace_together, sole_user
+from circle_rewrite.passes.cleanup.common import is_tiny, replace_together
 from circle_rewrite.passes.cleanup.parts import AnySlice, Part, is_delegated, part_of
 from circle_rewrite.rewrite import (
     ANY_SCALE,
@@ -21,10 +19,8 @@ from circle_rewrite.rewrite import (
     Var,
     known_shape,
     require,
-    static_shape,
 )
-from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES
-from circle_rewrite.rewrite.operators import Add, Mul, Split, SplitV
+from circle_rewrite.rewrite.operators import SplitV
 from circle_rewrite.rewrite.refusal import Refusal
 
 substitute_splitv_to_split = Pass(
@@ -33,9 +29,6 @@ substitute_splitv_to_split = Pass(
 # Late, because the other phases see through a slice more easily than through a split.
 fuse_slices_to_split = Pass(
     "fuse_slices_to_split", "Slices that cover a tensor become one SPLIT or UNPACK.", Phase.FINISH
-)
-hoist_above_split = Pass(
-    "hoist_above_split", "A constant that is added to or scales every part goes before the split."
 )
 
 _MOST_DELEGATED_PARTS = 4
@@ -87,42 +80,3 @@ def _split(b: Builder, parts: dict[Node, Part], axis: int) -> list[Value]:
         results = b.Split(axis, x, num_splits=len(sizes)) if is_even else b.SplitV(x, sizes, axis)
     by_start = {span.start: result for span, result in zip(spans, results, strict=True)}
     return [by_start[part.along(axis).start] for part in parts.values()]
-
-
-@hoist_above_split.graph_step
-def hoist_constants(rewriter: Rewriter) -> None:
-    """split(x)[i] + c[i], for every i → split(x + concat(c))[i], and likewise for *"""
-    for split in rewriter.graph:
-        if not (split.graph and (Split | SplitV).matches(split) and len(split.outputs) > 1):
-            continue
-        users = [user for user in map(sole_user, split.outputs) if user]
-        if len(users) == len(split.outputs) and all(map((Add | Mul).matches, users)):
-            replace_together(rewriter, split, users, partial(_hoisted, users=users))
-
-
-def _hoisted(b: Builder, users: list[Node]) -> list[Value]:
-    split, first = b.root, users[0]
-    require(split.x.dtype is DType.FLOAT32, f"it is {split.x.dtype}")
-    alike = all(user.op is first.op and user.activation == first.activation for user in users)
-    require(alike, "the parts go through different operators")
-    axis, rank = split_axis(split), len(known_shape(split.x))
-    terms = []
-    for part, user in zip(split.outputs, users, strict=True):
-        other = user.y if user.x is part else user.x
-        numbers = other.array if other.is_constant else None
-        require(numbers is not None and user.output.shape == part.shape, "an operand is computed")
-        shape = (1,) * (rank - len(static_shape(other))) + static_shape(other)
-        require(shape[axis] == known_shape(part)[axis], "a constant would have to be repeated")
-        require(_costs_nothing_to_copy(other), "a constant is shared")
-        terms.append((other, shape))
-    across = {shape[:axis] + shape[axis + 1 :] for _, shape in terms}
-    require(len(across) == 1, "the constants differ in shape")
-    joined = np.concatenate([np.reshape(value.array, shape) for value, shape in terms], axis)
-    return b.like(split, x=b.like(first, split.x, joined))
-
-
-def _costs_nothing_to_copy(constant: Value) -> bool:
-    buffer = constant.buffer
-    assert buffer
-    uses = (len(value.uses) + value.is_output for value in buffer.holders)
-    return buffer.size <= SMALL_CONSTANT_BYTES or sum(uses) == 1

@@ -7,6 +7,7 @@ import numpy as np
 from circle_rewrite.ir import Array, Buffer, DType, Node, Op, Value, same_quantization
 from circle_rewrite.limits import MAX_FOLDED_BYTES
 from circle_rewrite.ops import DESCRIBED, constant, evaluate
+from circle_rewrite.ops.spatial import spans
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -58,6 +59,10 @@ _RESHAPES = Reshape | ExpandDims | Squeeze
 _NAMED = Cast | DepthwiseConv2D | FullyConnected | Gather | Mul | _RESHAPES
 _OTHERS = Operator(frozenset(op for op in DESCRIBED.values() if op.evaluate) - _NAMED.ops)
 _PICKS_AN_OPERAND = ("MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN", "SELECT", "SELECT_V2")
+_COMPUTED_TYPES = (DType.FLOAT32, DType.INT32, DType.INT64, DType.BOOL)
+_MOST_COMPUTED_BYTES = 32 << 20
+"""Arithmetic takes several times its operands' size in memory."""
+_MOST_WINDOW_ELEMENTS = 1 << 14
 
 
 def _of_constants(operator: Operator) -> Pattern:
@@ -71,11 +76,12 @@ def _of_constants(operator: Operator) -> Pattern:
 def reshape_constant(b: Builder, node: Node) -> Value:
     """reshape(c) → a constant that shares c's bytes"""
     stored, shape = _packed(node.x), static_shape(b.result)
-    _require_same_scale(node)
     require(stored.is_constant and not stored.sparsity, "the constant is sparse")
+    require(not stored.extras.get("compression_type"), "the constant is compressed")
+    if stored is node.x:
+        return Value("", stored.dtype, shape, b.result.quantization, stored.buffer)
     require(_has_one_scale(stored), "the constant has a scale for each channel")
-    reshaped = Value("", stored.dtype, shape, stored.quantization, stored.buffer)
-    return reshaped if stored is node.x else b.Dequantize(reshaped)
+    return b.Dequantize(Value("", stored.dtype, shape, stored.quantization, stored.buffer))
 
 
 @fold_cast.rule(_of_constants(Cast))
@@ -86,11 +92,14 @@ def reshape_constant(b: Builder, node: Node) -> Value:
 @fold_other_constants.rule(_of_constants(_OTHERS), quantized=ANY_SCALE)
 def evaluate_constants(b: Builder, node: Node) -> list[Value]:
     """op(constants) → its result, if that takes no more room. Packed weights stay packed."""
-    _require_same_scale(node)
+    if not _only_copies(node):
+        _require_same_scale(node)
+    if not _copies(node.op):
+        _require_modelled(node)
     require(sum(v.is_output for v in node.outputs) < 2, "each output would need an operator")
     if (stored := _packed(node.data[0])) is not node.data[0] and _rearranges(node, stored):
         return _rearranged_while_packed(b, node, stored)
-    _require_room(node, node.output.dtype)
+    require_room(node, node.output.dtype)
     return _computed(b, node)
 
 
@@ -128,13 +137,17 @@ def _has_one_scale(value: Value) -> bool:
 
 def _rearranges(node: Node, stored: Value) -> bool:
     """Whether the node can work on the stored numbers without knowing what they stand for."""
-    copies = node.op.moves_data and len(node.data) == len(node.outputs) == 1 and node.kind != "PAD"
     is_plain = stored.is_constant and stored.dtype.bits >= 8 and _has_one_scale(stored)
-    return copies and is_plain and not node.options.get("activation")
+    return _only_copies(node) and is_plain and len(node.outputs) == 1
+
+
+def _only_copies(node: Node) -> bool:
+    """PAD looks at the zero point, and CONCATENATION may rescale."""
+    return node.op.moves_data and len(node.data) == 1 and node.kind not in ("PAD", "CONCATENATION")
 
 
 def _rearranged_while_packed(b: Builder, node: Node, stored: Value) -> list[Value]:
-    _require_room(node, stored.dtype)
+    require_room(node, stored.dtype)
     arrays = [_numbers(stored if v is node.data[0] else v) if v else None for v in node.inputs]
     (numbers,) = _results(node, arrays)
     return [b.Dequantize(b.constant(numbers, stored.dtype, stored.quantization))]
@@ -170,6 +183,21 @@ def _require_same_scale(node: Node) -> None:
     require(all(same), "its operands and results are quantized differently")
 
 
+def _require_modelled(node: Node) -> None:
+    """Refuse what NumPy would compute otherwise than the kernel, or only at great cost."""
+    require(node.kind == "CAST" or node.data[0].dtype in _COMPUTED_TYPES, "its type is narrow")
+    size = sum(v.dtype.bytes_for(math.prod(static_shape(v))) for v in node.data)
+    require(size <= _MOST_COMPUTED_BYTES, f"its operands take {size:,} bytes")
+    if "stride_h" in node.options:
+        require(math.prod(spans(node)) <= _MOST_WINDOW_ELEMENTS, "its window is too large")
+    if node.kind in ("DIV", "FLOOR_DIV", "FLOOR_MOD"):
+        require(_numbers(node.y).all(), "it divides by zero")
+    if node.kind == "CAST" and node.x.dtype.is_float and node.output.dtype.is_integer:
+        limits, numbers = np.iinfo(node.output.dtype.numpy), _numbers(node.x).astype(np.float64)
+        fits = ((limits.min - 1 < numbers) & (numbers < limits.max + 1)).all()
+        require(fits, "a number does not fit the new type")
+
+
 def _copies(op: Op) -> bool:
     return op.moves_data or op.name in _PICKS_AN_OPERAND
 
@@ -181,7 +209,7 @@ def _require_bounded(node: Node, dtype: DType) -> list[int]:
     return sizes
 
 
-def _require_room(node: Node, dtype: DType) -> None:
+def require_room(node: Node, dtype: DType) -> None:
     """The engine's test for growth, before anything is read or computed."""
     from_halves = any(_packed(value).dtype is DType.FLOAT16 for value in node.data)
     sizes = _require_bounded(node, DType.FLOAT16 if from_halves and dtype.is_float else dtype)

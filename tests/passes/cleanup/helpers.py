@@ -43,9 +43,10 @@ def cleanup_passes():
             and (each.rules or each.graph_steps) and is_ours(each)]  # fmt: skip
 
 
-def check_cleaned(example, leaves):
+def check_cleaned(example, leaves, rule=None):
     """Clean-up and folding together leave these operators and keep the results."""
-    model, _ = optimized(example, passes=cleanup_passes())
+    model, result = optimized(example, passes=cleanup_passes())
+    assert rule is None or rule in {rewrite.rule for rewrite in result.rewrites}
     assert kinds(model) == leaves
     assert_same_results(example, model)
     return model

@@ -161,24 +161,6 @@ def test_large_uneven_slices_stay_in_the_delegate():
     check_refused("slices_to_split", example)
 
 
-def gates(terms, operators=("Add", "Add")):
-    def compute(g, x):
-        steps = zip(operators, g.Split(-1, x, num_splits=2), terms, strict=True)
-        return [g.Tanh(getattr(g, operator)(part, term)) for operator, part, term in steps]
-
-    return model_of(compute, [2, 4])
-
-
-def test_biases_go_before_the_split():
-    example = gates([signed(2), signed(1, 2)])
-    check_rule("hoist_constants", example, ["ADD", "SPLIT", "TANH", "TANH"])
-
-
-def test_unlike_work_stays_behind_the_split():
-    check_refused("hoist_constants", gates([signed(2), signed(2)], ("Add", "Mul")))
-    check_refused("hoist_constants", gates([signed(2), signed(2, 1)]))
-
-
 def pooled(before, margin):
     def compute(g, x):
         padded = g.PadV2(getattr(g, before)(x), [[0, 0], [0, 0], [margin, 1], [0, 1]], -9e9)

@@ -1,0 +1,88 @@
+"""Many calls of one kernel on a few numbers each, where one call does it all."""
+
+import math
+
+from circle_rewrite.ir import DType, Node, Value
+from circle_rewrite.passes.cleanup.common import is_tiny, reshaped, sole_user
+from circle_rewrite.passes.cleanup.parts import join_axis
+from circle_rewrite.passes.cleanup.rounding import require_no_step_follows
+from circle_rewrite.rewrite import ANY, Builder, Pass, Phase, Var, require, static_shape
+from circle_rewrite.rewrite.operators import Add, AddN, Div, Mul, OneHot, Pack, Reshape, Sub
+
+# Late, so that they only get what no other operator could absorb.
+batch_small_operators = Pass(
+    "batch_small_operators",
+    "Like operators on small tensors that are then packed become one operator behind the PACK.",
+    Phase.FINISH,
+)
+fuse_long_sums = Pass("fuse_long_sums", "A long sum of small tensors becomes ADD_N.", Phase.FINISH)
+
+_FEWEST_CALLS = 8
+"""XNNPACK runs neither PACK nor ADD_N, so a short run of operators is better left to it."""
+_MOST_TERMS = 64
+_MOST_LIVE_BYTES = 16 << 10
+"""All the terms of an ADD_N have to be in memory at once."""
+
+_Batchable = Add | Sub | Mul | Div | Reshape | OneHot
+
+
+@batch_small_operators.rule(Pack(_Batchable(..., options=ANY, activation=ANY), ..., axis=ANY))
+def operator_after_pack(b: Builder) -> Value:
+    """pack(f(x0), f(x1), ...) → f(pack(x0, x1, ...)), for arithmetic, reshape and one_hot"""
+    pack, first = b.root, b.root.values[0].producer
+    require(len(pack.values) >= _FEWEST_CALLS and join_axis(pack) == 0, "it packs too few rows")
+    calls = [value.producer for value in pack.values]
+    require(all(_is_like(call, first) for call in calls), "the operators are not all alike")
+    require(all(map(is_tiny, (first.output, first.inputs[0]))), "the tensors are large")
+    columns = list(zip(*(call.inputs for call in calls), strict=True))
+    if first.kind == "RESHAPE":
+        return reshaped(b, b.Pack(*columns[0]))
+    if first.kind == "ONE_HOT":
+        is_shared = all(len(set(column)) == 1 for column in columns[1:])
+        require(first.axis == -1 and is_shared, "they do not fill the last axis alike")
+        return b.like(first, b.Pack(*columns[0]))
+    rank = len(static_shape(first.output))
+    return b.like(first, *(_aligned(b, column, rank) for column in columns))
+
+
+def _is_like(call: Node | None, first: Node) -> bool:
+    if not (call and call.op is first.op and not call.pinned and sole_user(call.output)):
+        return False
+    mine, theirs = ([v and (v.shape, v.dtype) for v in node.inputs] for node in (call, first))
+    is_plain = not any(value.quantization for value in call.operands)
+    return is_plain and mine == theirs and call.options == first.options
+
+
+def _aligned(b: Builder, column: tuple[Value, ...], rank: int) -> Value:
+    """One operand of all the calls, in a shape that broadcasts as each of them did."""
+    if len(set(column)) == 1:
+        return column[0]
+    shape = static_shape(column[0])
+    return reshaped(b, b.Pack(*column), (len(column), *[1] * (rank - len(shape)), *shape))
+
+
+@fuse_long_sums.rule(Add((Add | AddN)(...), Var("y")))
+def long_sum(b: Builder) -> Value:
+    """x0 + x1 + ... + xn → add_n(x0, x1, ..., xn)"""
+    result = b.result
+    require(result.dtype is DType.FLOAT32 and is_tiny(result), "it is not a small float tensor")
+    require(_adds_like_shapes(b.root), "it broadcasts")
+    size = result.dtype.bytes_for(math.prod(static_shape(result)))
+    limit = min(_MOST_TERMS, _MOST_LIVE_BYTES // max(size, 1))
+    terms: list[Value] = []
+    pending = b.root.operands[::-1]
+    while pending:
+        inner = (value := pending.pop()).producer
+        fits = inner and len(terms) + len(pending) + len(inner.inputs) <= limit
+        if inner and fits and sole_user(value) and _adds_like_shapes(inner):
+            pending += inner.operands[::-1]
+        else:
+            terms.append(value)
+    require(len(terms) >= _FEWEST_CALLS, "the sum is short")
+    require_no_step_follows(result)
+    return b.AddN(*terms)
+
+
+def _adds_like_shapes(node: Node) -> bool:
+    is_sum = (Add | AddN).matches(node) and not node.options.get("activation")
+    return is_sum and all(value.shape == node.output.shape for value in node.operands)

@@ -1,0 +1,121 @@
+"""Loops that copy a whole list to set one item, as converted recurrent layers do."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from circle_rewrite.ir import DType, Graph, Node, Value, is_static
+from circle_rewrite.ops import declare, infer_model
+from circle_rewrite.passes.cleanup.loops import private_loops
+from circle_rewrite.rewrite import Builder, Pass, Rewriter, Session, require
+from circle_rewrite.rewrite.operators import Add, Concatenation, Less, Pack, Reshape, Slice
+
+fuse_list_update = Pass(
+    "fuse_list_update",
+    "A counted loop that rebuilds a list around one new item uses DYNAMIC_UPDATE_SLICE.",
+)
+
+
+class _Counter(NamedTuple):
+    """A variable of the body with 0 ≤ value < limit in every round."""
+
+    value: Value
+    successor: Value
+    limit: int
+
+
+@fuse_list_update.model_step
+def update_list_item(session: Session) -> None:
+    """concat(list[:i], item, list[i + 1:]) → dynamic_update_slice(list, item, i), for i in range
+
+    The list then provably keeps its length, so no tensor is resized in each round.
+    """
+    model, revision = session.model, session.model.revision
+    numbers = {graph: number for number, graph in enumerate(model.graphs)}
+    for _, loop in private_loops(model):
+        body: Graph = loop.body_subgraph
+        for position, result in enumerate(body.outputs):
+            join = result.producer
+            if not (join and Concatenation.matches(join) and len(join.values) == 3):
+                continue
+            replace = partial(_updated, loop=loop, position=position)
+            if Rewriter(session, body, numbers[body]).rewrite(join, replace):
+                _fix_length(loop, position)
+    if model.revision != revision:
+        infer_model(model)
+
+
+def _updated(b: Builder, loop: Node, position: int) -> Value:
+    items, shape = loop.body_subgraph.inputs[position], loop.values[position].shape
+    head, item, tail = b.root.values
+    require(b.root.axis == 0 and not b.root.activation, "it does not join along the first axis")
+    require(items.dtype is DType.FLOAT32, f"it is {items.dtype}")
+    require(is_static(shape) and shape, "the list's first shape is not known")
+    require(item.shape == (1, *shape[1:]), "the item does not fit the list")
+    counter = _counter(loop)
+    require(counter and counter.limit <= shape[0], "the loop does not count within the list")
+    assert counter
+    zeros, rest = [0] * (len(shape) - 1), [-1] * (len(shape) - 1)
+    require(
+        _is_slice(head, items, [0, *zeros], [counter.value, *rest])
+        and _is_slice(tail, items, [counter.successor, *zeros], [-1, *rest]),
+        "it does not keep what is before and after the counter",
+    )
+    result = b.DynamicUpdateSlice(items, item, b.Pack(counter.value, *zeros))
+    result.shape = b.result.shape
+    return result
+
+
+def _fix_length(loop: Node, position: int) -> None:
+    body, shape = loop.body_subgraph, loop.values[position].shape
+    sides = (loop.outputs, loop.cond_subgraph.inputs, body.inputs, body.outputs)
+    for value in (side[position] for side in sides):
+        is_interface = value.is_output and value.producer is loop
+        value.shape = shape
+        value.declared = value.declared if is_interface else declare(value)
+    for graph in filter(None, (loop.graph, loop.cond_subgraph)):
+        graph.touch()
+
+
+def _counter(loop: Node) -> _Counter | None:
+    condition, body = loop.cond_subgraph, loop.body_subgraph
+    test = condition.outputs[0].producer
+    if not Less.matches(test) or test.x not in condition.inputs:
+        return None
+    position = condition.inputs.index(test.x)
+    index, successor = body.inputs[position], body.outputs[position]
+    step, start, limit = successor.producer, _scalar(loop.values[position]), _scalar(test.y)
+    if not Add.matches(step) or step.activation or start is None or limit is None or start < 0:
+        return None
+    counts = (step.x is index and _scalar(step.y) == 1) or (
+        step.y is index and _scalar(step.x) == 1
+    )
+    return _Counter(index, successor, limit) if counts and index.shape == () else None
+
+
+def _scalar(value: Value) -> int | None:
+    numbers = value.array
+    is_scalar = value.dtype is DType.INT32 and value.shape == ()
+    return int(numbers) if numbers is not None and is_scalar else None
+
+
+def _is_slice(value: Value, of: Value, begin: Sequence[object], size: Sequence[object]) -> bool:
+    node = value.producer
+    if not (node and Slice.matches(node) and node.x is of):
+        return False
+    return _entries(node.begin) == begin and _entries(node.size) == size
+
+
+def _entries(vector: Value) -> list[object]:
+    """The elements of an index vector: numbers, and the values that the others come from."""
+    node = vector.producer
+    if node and (Pack | Concatenation).matches(node):
+        return [entry for value in node.values for entry in _leaves(value)]
+    return _leaves(vector)
+
+
+def _leaves(value: Value) -> list[object]:
+    if value.array is not None:
+        return value.array.ravel().tolist()
+    node = value.producer
+    return [node.x if node and Reshape.matches(node) else value]

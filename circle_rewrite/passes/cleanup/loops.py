@@ -1,0 +1,73 @@
+"""Variables of a WHILE that nothing needs."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from circle_rewrite.ir import Graph, Model, Node, Value
+from circle_rewrite.passes.cleanup.dead_code import may_call_by_number
+from circle_rewrite.rewrite import Pass, Session
+from circle_rewrite.rewrite.driver import rewritable_graphs
+from circle_rewrite.rewrite.trace import Sketch
+
+remove_dead_loop_variables = Pass(
+    "remove_dead_loop_variables", "A WHILE drops the variables that only feed themselves."
+)
+
+Item = TypeVar("Item")
+
+
+def private_loops(model: Model) -> Iterator[tuple[int, Node]]:
+    """The loops whose subgraphs nothing else can run, with the number of the graph they are in."""
+    if len(model.graphs) == 1 or any(map(may_call_by_number, model.nodes())):
+        return
+    callers = Counter(graph for node in model.nodes() for graph in node.subgraphs)
+    callers.update([model.main, *(signature.graph for signature in model.signatures)])
+    for number, graph in rewritable_graphs(model):
+        for node in graph:
+            is_loop = node.kind == "WHILE" and not node.pinned and None not in node.inputs
+            if is_loop and callers[node.cond_subgraph] == callers[node.body_subgraph] == 1:
+                yield number, node
+
+
+@remove_dead_loop_variables.model_step
+def drop_loop_variables(session: Session) -> None:
+    """while(a, b) → while(a), if neither the condition, a, nor a user of the loop needs b"""
+    for number, loop in private_loops(session.model):
+        live = sorted(_live_variables(loop))
+        if not 0 < len(live) < len(loop.inputs):
+            continue
+        graph, condition, body = loop.graph, loop.cond_subgraph, loop.body_subgraph
+        assert graph
+        before, following, initial = Sketch.of([loop]), loop.next, loop.operands
+        graph.remove(loop)
+        loop.inputs, loop.outputs = _only(loop.inputs, live), _only(loop.outputs, live)
+        graph.insert(loop, following)
+        graph.remove_dead(value.producer for value in initial)
+        condition.set_interface(_only(condition.inputs, live), condition.outputs)
+        body.set_interface(_only(body.inputs, live), _only(body.outputs, live))
+        body.remove_dead(body)
+        session.record(loop.name, before, Sketch.of([loop]), loop.origin, number)
+
+
+def _only(values: Sequence[Item], positions: list[int]) -> list[Item]:
+    return [values[position] for position in positions]
+
+
+def _live_variables(loop: Node) -> set[int]:
+    body: Graph = loop.body_subgraph
+    positions = {value: position for position, value in enumerate(body.inputs)}
+    pending = [value for node in body if node.has_effects for value in node.operands]
+    for carried, *readers in zip(body.inputs, loop.outputs, loop.cond_subgraph.inputs, strict=True):
+        if any(value.uses or value.is_output for value in readers):
+            pending.append(carried)
+    needed: set[Value] = set()
+    while pending:
+        if (value := pending.pop()) in needed:
+            continue
+        needed.add(value)
+        if value in positions:
+            pending.append(body.outputs[positions[value]])
+        elif value.producer:
+            pending += value.producer.operands
+    return {position for value, position in positions.items() if value in needed}
