@@ -132,12 +132,12 @@ def test_any_order_and_grouping_of_the_factors(data):
 
 def test_another_factor_is_kept():
     model = example(lambda g, x: g.Mul(x, g.Add(tanh_gate(g, x), 1)))
-    check_rule(GELU, model, ["GELU", "MUL"])
+    check_rule(GELU, model, ["GELU", "MUL"], vary=False)
 
 
 def test_a_float16_sixth_is_not_taken_for_a_sixth():
     model = example(lambda g, x: g.Mul(g.Mul(x, relu6_gate(g, x)), half(g, 1 / 6)))
-    _, correction = check_rule(HARD_SWISH, model, ["HARD_SWISH", "MUL"]).main
+    _, correction = check_rule(HARD_SWISH, model, ["HARD_SWISH", "MUL"], vary=False).main
     assert correction.y.array == np.float32(6 * float(np.float16(1 / 6)))
 
 

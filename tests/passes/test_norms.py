@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from circle_rewrite import load
@@ -41,6 +43,19 @@ def tensorflow_norm(g, x, axes=(-1,), activation=Activation.NONE):
     return g.Add(g.Mul(x, s), g.Sub(signed(8, seed=1), g.Mul(m, s)), activation=activation)
 
 
+def keras_norm(g, x):
+    m = mean(g, x)
+    s = g.Mul(g.Rsqrt(g.Add(mean(g, g.SquaredDifference(x, m)), 1e-3)), signed(8))
+    return g.Add(g.Mul(x, s), g.Add(g.Mul(g.Neg(m), s), signed(8, seed=1)))
+
+
+def corrected_norm(g, x, axes=(-1,), drift_axes=None):
+    d = g.Sub(x, mean(g, x, axes))
+    drift = g.Square(mean(g, d, drift_axes or axes))
+    variance = g.Sub(mean(g, g.Square(d), axes), drift, activation=Activation.RELU)
+    return g.Mul(d, g.Mul(g.Rsqrt(g.Add(variance, 1e-3)), signed(8)))
+
+
 def onnx_norm(g, x):
     d = g.Sub(x, mean(g, x))
     return g.Div(d, g.Sqrt(g.Add(mean(g, g.Pow(g.Sub(x, d.producer.y), 2)), 1e-5)))
@@ -56,22 +71,24 @@ def test_torch_layer_norm():
 
 
 def test_keras_layer_norm_ends_in_gamma_and_beta():
-    *_, scale, shift = check_rule(RULE, example(tensorflow_norm)).main
+    *_, scale, shift = check_rule(RULE, example(tensorflow_norm), vary=False).main
     assert (scale.kind, scale.y.shape, shift.kind, shift.y.shape) == ("MUL", (8,), "ADD", (8,))
 
 
 def test_instance_norm_scales_its_small_statistics_and_keeps_its_activation():
     model = example(lambda g, x: tensorflow_norm(g, x, (1, 2), Activation.RELU), [2, 8, 8, 8])
-    *_, gain, _, shift = check_rule(RULE, model).main
+    *_, gain, _, shift = check_rule(RULE, model, vary=False).main
     assert (gain.output.shape, shift.activation) == ((2, 1, 1, 8), Activation.RELU)
 
 
-def test_onnx_layer_norm():
-    check_rule(RULE, example(onnx_norm), SHORTEST)
+def test_group_norm_above_rank_4_loses_its_correction():
+    model = example(lambda g, x: corrected_norm(g, x, (1, 2, 4)), [2, 3, 3, 2, 8])
+    *_, gain, _ = check_rule(RULE, model, [*SHORTEST, "MUL"], vary=False).main
+    assert gain.output.shape == (2, 1, 1, 2, 8)
 
 
 @pytest.mark.parametrize(
-    ("spelling", "count"), [(torch_norm, 7), (tensorflow_norm, 9), (onnx_norm, 7)]
+    ("spelling", "count"), [(torch_norm, 7), (tensorflow_norm, 9), (onnx_norm, 7), (keras_norm, 9), (corrected_norm, 8)]
 )
 def test_under_the_default_passes(spelling, count):
     model = example(spelling)
@@ -84,6 +101,7 @@ def test_under_the_default_passes(spelling, count):
     ("spelling", "because"),
     [
         (shortest_norm, "shortest form"),
+        (lambda g, x: corrected_norm(g, x, drift_axes=[1]), "different axes"),
         (lambda g, x: torch_norm(g, x, wide=[1, 1, 8]), "line up"),
         (lambda g, x: torch_norm(g, x, variance_axes=[0, 1]), "different axes"),
     ],
@@ -131,7 +149,7 @@ def test_a_residual_stream_is_centered_by_its_writers():
 
 
 def test_a_stream_from_an_input_is_centered_once():
-    assert kinds(check_rule(FOLD, example(blocks))).count("SUB") == 1
+    assert kinds(check_rule(FOLD, example(blocks), vary=False)).count("SUB") == 1
 
 
 def test_a_stream_that_starts_at_the_centering_of_another():
@@ -142,6 +160,33 @@ def test_a_stream_that_starts_at_the_centering_of_another():
     model = example(spelling)
     folded, _ = optimized(model, passes=["fold_centering"])
     assert "SUB" not in kinds(folded)
+    assert_same_results(model, folded)
+
+
+def random_streams(seed):
+    """Sums, projections and norms at random, on sizes that are all equal."""
+    choose = random.Random(seed).choice
+    g = GraphBuilder()
+    values = [g.input([8, 8, 8]), dense(g, g.input([8, 8, 8]), seed)]
+    steps = [
+        lambda x, y: g.Add(x, y),
+        lambda x, y: g.Add(x, dense(g, shortest_norm(g, x), len(values))),
+        lambda x, y: g.Sub(dense(g, shortest_norm(g, y), len(values)), x),
+        lambda x, y: g.Sub(x, mean(g, x, [choose([1, 2, -1])])),
+        lambda x, y: g.Add(x, signed(*choose([[8], [8, 1], [8, 8], []]))),
+        lambda x, y: g.Mul(x, choose([0.5, signed(8)])),
+        lambda x, y: g.Transpose(x, choose([[1, 0, 2], [0, 2, 1]])),
+    ]
+    for _ in range(8):
+        values.append(choose(steps)(values[-1], choose(values)))
+    return g.model(shortest_norm(g, values[-1]))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_streams(seed):
+    model = random_streams(seed)
+    folded, _ = optimized(model, passes=["fold_centering"])
+    assert len(kinds(folded)) <= len(kinds(model))
     assert_same_results(model, folded)
 
 

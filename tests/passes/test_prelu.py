@@ -33,22 +33,22 @@ def example(slope, spelling="keras", shape=SHAPE, dtype=DType.FLOAT32):
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_spelling(spelling):
     model = example(signed(1, 1, 4), spelling)
-    (prelu,) = check_rule(RULE, model, ["PRELU"]).main
+    (prelu,) = check_rule(RULE, model, ["PRELU"], vary=spelling in ("keras", "torch")).main
     assert prelu.alpha.shape == (4,)
     assert kinds(optimized(model)[0]) == ["PRELU"]
 
 
 def test_a_slope_for_each_pixel():
-    check_rule(RULE, example(signed(4, 4, 4)), ["PRELU"])
+    check_rule(RULE, example(signed(4, 4, 4)), ["PRELU"], vary=False)
 
 
 def test_one_slope_is_repeated_for_each_channel():
-    (prelu,) = check_rule(RULE, example(signed(1, 1, 1, 1), "abs"), ["PRELU"]).main
+    (prelu,) = check_rule(RULE, example(signed(1, 1, 1, 1), "abs"), ["PRELU"], vary=False).main
     assert prelu.alpha.shape == (4,)
 
 
 def test_one_slope_above_rank_4_is_a_leaky_relu():
-    check_rule(RULE, example(signed(), shape=[1, 2, 2, 2, 3]), ["LEAKY_RELU"])
+    check_rule(RULE, example(signed(), shape=[1, 2, 2, 2, 3]), ["LEAKY_RELU"], vary=False)
 
 
 def test_a_large_float16_slope_stays_float16():
@@ -58,7 +58,7 @@ def test_a_large_float16_slope_stays_float16():
 
 
 def test_a_small_float16_slope_loses_its_dequantize():
-    check_rule(RULE, example(signed(4).astype(np.float16), "abs, halved last"), ["PRELU"])
+    check_rule(RULE, example(signed(4).astype(np.float16), "abs, halved last"), ["PRELU"], vary=False)
 
 
 @pytest.mark.parametrize("shape", [[1, 4, 4, 1], [4, 4], [1, 4, 4, None]])

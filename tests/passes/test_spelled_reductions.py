@@ -89,7 +89,8 @@ LEFT = [
 
 @pytest.mark.parametrize(("rule", "spelling", "leaves"), FIRING)
 def test_fires(rule, spelling, leaves):
-    check_rule(rule, example(spelling), leaves.split())
+    is_first = spelling is next(case[1] for case in FIRING if case[0] == rule)
+    check_rule(rule, example(spelling), leaves.split(), vary=is_first)
 
 
 @pytest.mark.parametrize(("rule", "spelling", "because"), LEFT)

@@ -72,7 +72,7 @@ def one_bound(b: Builder, x: Value, outer: Node, outer_limit: Value) -> Value:
     """max(x, 0) → relu(x), min(x, 6) → relu6(x) behind a fused RELU, and max(x, -∞) → x"""
     known = _UNBOUNDED
     if x.producer and x.producer.kind in _APPLY_ACTIVATION and x.dtype is DType.FLOAT32:
-        known = _FUSED.get(x.producer.activation, _UNBOUNDED)
+        known = _FUSED.get(x.producer.options.get("activation", 0), _UNBOUNDED)
     bounds = _both(known, _bounds(outer, outer_limit))
     return x if bounds == _UNBOUNDED else _clamped(b, x, bounds)
 

@@ -24,7 +24,6 @@ from circle_rewrite.rewrite import (
     Phase,
     Var,
     Weights,
-    broadcasts_to,
     require,
 )
 from circle_rewrite.rewrite.operators import (
@@ -32,6 +31,7 @@ from circle_rewrite.rewrite.operators import (
     Div,
     Mean,
     Mul,
+    Relu,
     Rsqrt,
     Sqrt,
     SquaredDifference,
@@ -46,8 +46,8 @@ x, epsilon, gamma, beta = Var("x"), Weights("epsilon"), Var("gamma"), Var("beta"
 activation = Var("activation")
 
 
-def _padded_variance(squares: Pattern) -> Pattern:
-    return reshaped(reshaped(reduced(Mean, squares, "variance")) + epsilon)
+def _padded(variance: Pattern) -> Pattern:
+    return reshaped(reshaped(variance) + epsilon)
 
 
 def _divided(d: Pattern, variance: Pattern) -> Pattern:
@@ -59,7 +59,12 @@ def _divided(d: Pattern, variance: Pattern) -> Pattern:
 def _centered_norm() -> Pattern:
     mean = reduced(Mean, x, "mean")
     first, second = (reshaped(mean).named(label) for label in ("first_mean", "second_mean"))
-    variance = _padded_variance(SquaredDifference(x, first) | squared(x - first))
+    plain = reduced(Mean, SquaredDifference(x, first) | squared(x - first), "variance")
+    # Keras takes off the square of mean(x - mean(x)), which is only a rounding error.
+    drift = squared(reduced(Mean, x - first, "drift"))
+    corrected = plain - drift
+    floored = Sub(plain, drift, activation=Activation.RELU) | Relu(corrected)
+    variance = _padded(plain | corrected | floored)
     inverse = Rsqrt(variance)
     scale = reshaped(inverse).named("scale")
 
@@ -87,6 +92,7 @@ def centered_norm(
     x: Value,
     mean: Node,
     variance: Node,
+    drift: Node | None,
     epsilon: Value,
     gamma: Value | None,
     beta: Value | None,
@@ -96,13 +102,14 @@ def centered_norm(
     """x * s + (beta - mean(x) * s), with s = gamma * rsqrt(var(x) + ε), and its relatives →
     d * rsqrt(mean(d²) + ε) * gamma + beta, with d = x - mean(x)"""
     require_float(x)
-    require(variance.x.shape == x.shape, "the squares do not have the shape of the input")
-    require(long_axes(mean) == long_axes(variance), "mean and variance are over different axes")
+    for other in filter(None, (variance, drift)):
+        require(other.x.shape == x.shape, f"{other} is not over the shape of the input")
+        require(long_axes(other) == long_axes(mean), "its means are over different axes")
     require_lined_up(mean, *map(b.value, ("first_mean", "second_mean", "scale")))
 
     d = b.Sub(x, _mean(b, x, mean))
     inverse = _inverse_deviation(b, b.Mul(d, d), mean, epsilon)
-    if gamma and broadcasts_to(gamma, inverse):
+    if gamma and gain and gain.shape != b.result.shape:
         inverse, gamma = b.Mul(inverse, gamma), None
     y = b.Mul(d, inverse)
     y = b.Mul(y, gamma) if gamma else y
@@ -120,7 +127,7 @@ def centered_norm(
     return b.like(new[-1], activation=activation)
 
 
-@shorten_norms.rule(_divided(x, _padded_variance(squared(x).named("squares"))))
+@shorten_norms.rule(_divided(x, _padded(reduced(Mean, squared(x).named("squares"), "variance"))))
 def rms_norm(
     b: Builder, x: Value, squares: Value, variance: Node, epsilon: Value, activation: Activation
 ) -> Value:
