@@ -27,7 +27,7 @@ def evaluate(node: Node, arrays: Sequence[Array | None]) -> list[Array] | None:
             found = node.op.evaluate(node, *arrays)
             results = [np.asarray(r) for r in (found if isinstance(found, list) else [found])]
             if (name := Activation(activation).name) in CLAMPS:
-                results = [clamp(result, name) for result in results]
+                results = [np.asarray(clamp(result, name), result.dtype) for result in results]
             if any(array is not None and array.dtype == object for array in arrays):
                 return results
             return [
