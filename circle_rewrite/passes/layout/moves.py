@@ -6,7 +6,18 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from circle_rewrite.ir import Node, Perm, Quantization, Shape, Value, product, same_quantization
+import numpy as np
+
+from circle_rewrite.ir import (
+    Node,
+    Perm,
+    Quantization,
+    Shape,
+    Value,
+    is_static,
+    product,
+    same_quantization,
+)
 from circle_rewrite.ops import Emitter, stored_constant
 from circle_rewrite.ops.shapes import inverse
 from circle_rewrite.passes.layout.index_map import IndexMap, permuted
@@ -85,6 +96,8 @@ def moved(b: Emitter, x: Value, mapping: IndexMap | None) -> Value:
     for shape, perm in steps:
         if perm is None:
             quantization = quantization_after(x.quantization, IndexMap(source, shape))
+            if (earlier := index_map_of(x.producer)) and not earlier.order and x.producer:
+                x = x.producer.x
             sizes = [dim if isinstance(dim, int) else -1 for dim in shape]
             x = b.Reshape(x, sizes, quantization=quantization)
         else:
@@ -100,7 +113,9 @@ def moved_constant(b: Emitter, value: Value, mapping: IndexMap) -> Value:
     stored = stored_constant(value)
     if not stored or stored.sparsity or stored.extras.get("compression_type"):
         refuse(f"the constant {value.name!r} is sparse or compressed")
-    quantization = quantization_after(stored.quantization, mapping)
+    quantization = _channels_reordered(stored.quantization, mapping) or quantization_after(
+        stored.quantization, mapping
+    )
     if not mapping.order:
         result = Value("", stored.dtype, mapping.target, quantization, stored.buffer)
     elif stored.dtype.bits >= 8 and (array := stored.array) is not None:
@@ -108,6 +123,21 @@ def moved_constant(b: Emitter, value: Value, mapping: IndexMap) -> Value:
     else:
         refuse(f"the elements of the constant {value.name!r} cannot be reordered")
     return b.like(value.producer, result) if value.producer else result
+
+
+def _channels_reordered(
+    quantization: Quantization | None, mapping: IndexMap
+) -> Quantization | None:
+    """Scales follow their channels when those change places along the first axis."""
+    shape, target, order = mapping
+    if not quantization or quantization.axis or quantization.per_tensor or shape != target:
+        return None
+    parts = order.separated(shape[0], product(shape[1:])) if order else None
+    if not parts or not parts[0] or not is_static(shape) or not quantization.fits(shape):
+        return None
+    channels = IndexMap(shape[:1], shape[:1], parts[0]).apply(np.arange(shape[0]))
+    zero_points = np.broadcast_to(quantization.zero_points or 0, shape[:1])
+    return Quantization.of(np.take(quantization.scales, channels), zero_points[channels])
 
 
 def quantization_after(quantization: Quantization | None, mapping: IndexMap) -> Quantization | None:
