@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from circle_rewrite.ir import Activation, Array, DType, Node, Shape, Value, is_static
+from circle_rewrite.ir import Activation, Array, DType, Node, Shape, Value, is_static, product
 from circle_rewrite.ops import constant, stored_constant
-from circle_rewrite.ops.shapes import inverse, numbers
+from circle_rewrite.ops.shapes import axes_of, inverse, numbers
 from circle_rewrite.ops.slicing import subscript
 from circle_rewrite.passes.linear.upstream import (
     either_operand,
@@ -30,6 +30,7 @@ _AVERAGING = (
 """Each result is a weighted mean of elements, so any scale and shift commute with them."""
 _RECTIFYING = op.Relu | op.LeakyRelu | op.PRelu
 _LARGEST_TABLE = 1 << 20
+_LONGEST_SUM = 256
 
 CROSSED_BY_BOTH = routes(
     (_AVERAGING | op.MaxPool2D, first_operand), (op.Concatenation, every_operand)
@@ -79,6 +80,8 @@ class Affine:
         self.require_commutes_with_activation(node)
         if (_RECTIFYING | op.MaxPool2D).matches(node):
             require(self.scale.min() >= 0, f"a negative scale cannot cross {node}")
+        if self.shifts and (op.Mean | op.AveragePool2D).matches(node):
+            require(_is_short_sum(node), f"{node} adds so many elements that a shift costs digits")
 
         def carried(part: Array) -> Array:
             return _carrier(node, operand, upstream)(part) if part.ndim else part
@@ -104,6 +107,15 @@ def affine_of(node: Node) -> tuple[Value, Affine]:
         require(c.all(), "it divides by zero")
         return x, Affine.of(1 / c.astype(np.float64))
     return x, Affine.of(c) if node.kind == "MUL" else Affine.of(shift=c)
+
+
+def _is_short_sum(average: Node) -> bool:
+    if average.kind == "MEAN":
+        shape = known_shape(average.x)
+        count = product(shape[axis] for axis in axes_of(average.axes, len(shape))) if shape else 1
+    else:
+        count = average.filter_height * average.filter_width
+    return isinstance(count, int) and count <= _LONGEST_SUM
 
 
 def _compact(table: Array) -> Array:

@@ -62,11 +62,12 @@ def pad_into_convolution(b: Builder, window: Node, pad: Node, paddings: Array) -
 )
 def pad_into_max_pool(b: Builder, window: Node, pad: Node, x: Value, paddings: Array) -> Value:
     """max_pool(pad(x), VALID) → max_pool(x, SAME), if no element of x is below the padding"""
+    fill = _fill(pad)
     least = np.array(max(known_bounds(x)[0], np.finfo(np.float32).min))
     if x.quantization:
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             least = x.quantization.quantize(least, x.dtype)
-    require(_fill(pad) <= least, "the padding takes part in the maximum, and SAME's does not")
+    require(fill <= least, "the padding takes part in the maximum, and SAME's does not")
     return _without_pad(b, window, pad, paddings)
 
 

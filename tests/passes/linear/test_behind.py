@@ -195,3 +195,9 @@ def test_a_split_along_another_axis_is_left():
     g = GraphBuilder()
     first, second = g.Split(1, layer(g, "conv", source(g)), num_splits=2)
     check_refused("affine_behind_split", g.model(g.Add(first, SIGNS), second), "channels")
+
+
+def test_a_shift_stays_out_of_a_long_sum():
+    g = GraphBuilder()
+    y = g.Add(g.Mean(layer(g, "conv", source(g, [1, 32, 32, C])), [1, 2]), 100.0)
+    check_refused(SHIFT, g.model(y), "costs digits")
