@@ -8,8 +8,8 @@ from circle_rewrite.errors import ModelError
 from circle_rewrite.formats import archive, metadata
 from circle_rewrite.formats.dialect import Dialect
 from circle_rewrite.formats.encoder import Encoder, aligned
-from circle_rewrite.ir import Buffer, Declared, Graph, Model, Node, Op, Value, is_static
-from circle_rewrite.ops import declare
+from circle_rewrite.ir import Buffer, Graph, Model, Node, Op, Value
+from circle_rewrite.ops import written_shape
 
 Table = dict[str, Any]
 
@@ -47,7 +47,9 @@ class _Writer:
         self._codes: dict[tuple[Op, int], int] = {}
         for node in model.nodes():
             self._codes.setdefault((node.op, node.version), len(self._codes))
-        weights = {v.buffer: None for values in self._tensors.values() for v in values if v.buffer}
+        stored = (value.buffer for values in self._tensors.values() for value in values)
+        # A constant without elements gets buffer 0: Vela refuses one with an empty buffer.
+        weights = {buffer: None for buffer in stored if buffer and buffer.size}
         custom = [node.custom_options for node in model.nodes() if node.custom_options]
         too_large = sum(buffer.size for buffer in (*weights, *custom)) > MAX_INLINE_BYTES
         self._uses_offsets = model.offset_buffers or too_large
@@ -75,7 +77,7 @@ class _Writer:
         return offset
 
     def _weights(self, buffer: Buffer) -> Table:
-        if self._uses_offsets and buffer.size:
+        if self._uses_offsets:
             return {"offset": self._place_outside(buffer), "size": buffer.size}
         return {"data": buffer}
 
@@ -110,7 +112,7 @@ class _Writer:
         }
 
     def _tensor(self, value: Value, graph: Graph) -> Table:
-        sizes, signature, has_rank = _shape_to_write(value, graph)
+        sizes, signature, has_rank = written_shape(value, graph)
         type_code = self._dialect.schema.codes["TensorType"].get(value.dtype.name)
         if type_code is None:
             raise ModelError(
@@ -122,7 +124,7 @@ class _Writer:
             "shape_signature": signature,
             "has_rank": has_rank,
             "type": type_code,
-            "buffer": self._buffers[value.buffer] if value.buffer else 0,
+            "buffer": self._buffers.get(value.buffer, 0) if value.buffer else 0,
             "is_variable": value.is_variable,
             "sparsity": value.sparsity,
         }
@@ -159,14 +161,6 @@ class _Writer:
             return self._graphs[value] if isinstance(value, Graph) else value
 
         return {name: stored(value) for name, value in node.options.items()}
-
-
-def _shape_to_write(value: Value, graph: Graph) -> Declared:
-    """The interface and untouched graphs keep the file's words. Elsewhere inference wins."""
-    is_inner = not (value.is_input or value.is_output or value.is_constant)
-    if not value.declared or (graph.revision and is_inner and is_static(value.shape)):
-        return declare(value)
-    return value.declared
 
 
 def _quantization(value: Value, index: Mapping[Value, int]) -> Table:

@@ -86,6 +86,13 @@ def test_compressed_weights_are_kept_and_never_computed_with():
     assert not optimize(assert_round_trips(bindings, table)).rewrites
 
 
+def test_a_constant_without_elements_has_buffer_0():
+    model = circle(lambda g, x: g.Reshape(x, []), [1])
+    table = Bindings().unpack(to_bytes(model))
+    assert (len(table.buffers), {t.buffer for t in table.subgraphs[0].tensors}) == (1, {0})
+    assert next(copy(model).nodes()).shape.is_constant
+
+
 def test_a_schema_version_other_than_0_is_kept():
     bindings = Bindings()
     table = bindings.one_operator("RELU")

@@ -120,3 +120,10 @@ def test_a_pass_that_is_named_goes_beyond_onert(naming):
 def test_a_model_that_onert_could_not_run_before_is_not_held_back():
     model = circle(lambda g, x: g.HardSwish(spelled_out_prelu(g, x)), HEADS)
     assert kinds(optimized(model)[0]) == ["PRELU", "HARD_SWISH"]
+
+
+@needs_onert
+def test_the_target_lowers_what_onert_lacks():
+    original = circle(lambda g, x: g.HardSwish(g.PRelu(x, signed(8))), HEADS)
+    lowered, _ = optimized(original, target="onert")
+    assert agrees_on_onert(original, lowered)
