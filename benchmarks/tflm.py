@@ -6,15 +6,17 @@ Each model is optimized with `--target tflm`. The error is the largest differenc
 original, as a share of an output's range. Arenas are the runtime's own figures.
 """
 
-import argparse
-import tempfile
+from collections import Counter
 from pathlib import Path
 from statistics import geometric_mean
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
+
+import click
 
 from circle_rewrite import optimize_file
 from circle_rewrite.targets import blockers, load_target, run_on_target
-from circle_rewrite.targets.micro import measured_arena
+from circle_rewrite.targets.micro import RUNTIME_TOLERANCE, measured_arena
 from circle_rewrite.verification.runners import Runner
 from circle_rewrite.verification.subject import Subject
 
@@ -28,7 +30,8 @@ class Row(NamedTuple):
     error: float | None = None
     bound: float | None = None
     """The tolerance that the passes state, if they changed numerics."""
-    problem: str = ""
+    outcome: str = "blocked"
+    detail: str = ""
 
 
 def measure(path: Path, output: Path, timeout: float) -> Row:
@@ -37,41 +40,42 @@ def measure(path: Path, output: Path, timeout: float) -> Row:
     before = measured_arena(path) if runs_before else None
     result = optimize_file(path, output, target="tflm")
     if result.failures:
-        return Row(before, problem=result.failures[0])
+        return Row(before, detail=result.failures[0])
     verification = run_on_target(TARGET, original, output, result.tolerance)
     if verification is None:
-        raise SystemExit("this needs the tflite-micro package")
-    problem = "" if verification.passed else str(verification)
-    return Row(before, measured_arena(output), verification.error, result.tolerance, problem)
+        raise click.ClickException("this needs the tflite-micro package")
+    outcome, error = verification.status, verification.error
+    if verification.passed and error and error > max(result.tolerance or 0, RUNTIME_TOLERANCE):
+        outcome = "within the spread of LiteRT's kernels"
+    detail = "" if verification.passed else verification.message
+    return Row(before, measured_arena(output), error, result.tolerance, outcome, detail)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("prefixes", nargs="*", default=[""])
-    parser.add_argument("--timeout", type=float, default=900, help="seconds for each run")
-    arguments = parser.parse_args()
-    paths = [
-        path
-        for path in sorted(arguments.folder.iterdir())
-        if path.suffix in (".tflite", ".circle") and path.name.startswith(tuple(arguments.prefixes))
-    ]
-    print(f"{'model':<48}{'arena before':>14}{'arena after':>14}{'error':>10}{'bound':>8}")
+@click.command(help=__doc__)
+@click.argument("models", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("prefixes", nargs=-1)
+@click.option("--timeout", default=900.0, help="Seconds for each run of a runtime.")
+def main(models: Path, prefixes: tuple[str, ...], timeout: float) -> None:
+    click.echo("| model | arena before | arena after | error | stated bound | outcome |")
+    click.echo("|---|--:|--:|--:|--:|---|")
     rows = []
-    with tempfile.TemporaryDirectory() as scratch:
-        for path in paths:
-            rows.append(row := measure(path, Path(scratch, "out.tflite"), arguments.timeout))
-            before, after = (f"{size:,}" if size else "-" for size in row[:2])
-            error, bound = ("-" if share is None else f"{share:.2g}" for share in row[2:4])
-            figures = f"{before:>14}{after:>14}{error:>10}{bound:>8}"
-            print(f"{path.stem:<48}{figures}  {row.problem[:200]}".rstrip(), flush=True)
+    for path in sorted(models.iterdir()):
+        if path.suffix in (".tflite", ".circle") and path.name.startswith(prefixes or ""):
+            with TemporaryDirectory() as scratch:
+                rows.append(row := measure(path, Path(scratch, "out.tflite"), timeout))
+            cells = [
+                path.stem,
+                *(f"{size:,}" if size else "" for size in (row.arena_before, row.arena_after)),
+                *("" if share is None else f"{share:.2g}" for share in (row.error, row.bound)),
+                f"{row.outcome}: {row.detail:.150}" if row.detail else row.outcome,
+            ]
+            click.echo(f"| {' | '.join(cells)} |")
+    outcomes = ", ".join(f"{n} {text}" for text, n in Counter(r.outcome for r in rows).items())
     before = sum(row.arena_before is not None for row in rows)
-    after = sum(not row.problem for row in rows)
-    print(f"\nof {len(rows)} models, {before} ran before and {after} run with the same results now")
-    ratios = [r.arena_after / r.arena_before for r in rows if r.arena_before and r.arena_after]
-    if ratios:
-        print(f"arena after / before: geometric mean {geometric_mean(ratios):.3f}", end="")
-        print(f", highest {max(ratios):.3f}")
+    click.echo(f"\nOf {len(rows)} models, {before} ran before. Now: {outcomes}.")
+    if ratios := [r.arena_after / r.arena_before for r in rows if r.arena_before and r.arena_after]:
+        mean = geometric_mean(ratios)
+        click.echo(f"Arena after / before: geometric mean {mean:.3f}, highest {max(ratios):.3f}.")
 
 
 if __name__ == "__main__":

@@ -1,16 +1,18 @@
 """Running a result on the real TFLite Micro."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import ClassVar
 
 from circle_rewrite.formats import StrPath
 from circle_rewrite.targets import micro_worker
 from circle_rewrite.targets.target import Target, blockers
-from circle_rewrite.verification.comparison import difference
+from circle_rewrite.verification.comparison import Runs, difference
 from circle_rewrite.verification.inputs import Entry
 from circle_rewrite.verification.reference import Reference, find_reference
-from circle_rewrite.verification.runners import DEFAULT_TIMEOUT, InterpreterDied, Runner, Tensors
+from circle_rewrite.verification.runners import DEFAULT_TIMEOUT, InterpreterDied, Runner
+from circle_rewrite.verification.spread import KernelSpread
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verdict import Verification
 from circle_rewrite.verification.worker import Series
@@ -41,40 +43,60 @@ def run_on_target(
     """Compare the candidate on the target's runtime with the original. None without a runtime."""
     if target.runtime != RUNTIME or not find_spec("tflite_micro"):
         return None
-    runner = MicroRunner(original.runner.timeout)
-    candidate = Subject.of(candidate_path, runner)
+    candidate = Subject.of(candidate_path, MicroRunner(original.runner.timeout))
     main = candidate.model.main
     entry = Entry(None, dict(enumerate(main.inputs)), dict(enumerate(main.outputs)))
-    allowed = max(tolerance or 0, RUNTIME_TOLERANCE)
-    # Quantized kernels of the two runtimes round differently, so like is compared with like.
-    is_portable = not blockers(original.model, target)
-    source = Subject(original.model, original.content, runner) if is_portable else original
-    where = "TFLite Micro" if is_portable else "LiteRT"
+    allowed, failure, problem = max(tolerance or 0, RUNTIME_TOLERANCE), None, ""
     try:
-        reference = find_reference(source, entry, seed=0)
-        if not reference.series:
-            problem = f"{where} cannot run the original: {reference.problem[:300]}"
-            return Verification("unverified", problem)
-        outcomes = candidate.run(reference.series)
+        for source in _sources(target, original):
+            reference = find_reference(source, entry, seed=0)
+            if not reference.series:
+                problem = problem or reference.problem
+                continue
+            outcomes = candidate.run(reference.series)
+            runs = [outcome for outcome in outcomes if not isinstance(outcome, str)]
+            if error := next((outcome for outcome in outcomes if isinstance(outcome, str)), ""):
+                return Verification("failed", f"TFLite Micro does not run the result: {error:.300}")
+            if not (verdict := _judged(source, reference, runs, allowed)).failed:
+                return verdict
+            failure = verdict if failure is None else failure
     except InterpreterDied as death:
         return Verification("failed", f"on TFLite Micro, {death}", interpreter_died=True)
-    if problem := next((outcome for outcome in outcomes if isinstance(outcome, str)), ""):
-        return Verification("failed", f"TFLite Micro does not run the result: {problem[:300]}")
-    runs = [outcome for outcome in outcomes if not isinstance(outcome, str)]
-    return _judged(reference, runs, allowed, f"the original on {where}")
+    if failure is None:
+        return Verification("unverified", f"the original does not run: {problem:.300}")
+    return failure
 
 
-def _judged(
-    reference: Reference, runs: Sequence[list[Tensors]], allowed: float, basis: str
-) -> Verification:
-    outputs = reference.entry.outputs
-    gaps = {key: difference(key, reference.outputs, runs) for key in outputs}
-    worst = max(gaps, key=gaps.__getitem__, default=None)
-    error = 0.0 if worst is None else gaps[worst].error
-    if worst is not None and error > allowed:
-        detail = f"output {outputs[worst].name!r} {gaps[worst].detail}"
-        return Verification("failed", f"on TFLite Micro against {basis}, {detail}", error)
-    if len(reference.silent_outputs()) == len(outputs):
-        return Verification("unverified", "it runs on TFLite Micro, but no output ever varies")
+def _sources(target: Target, original: Subject) -> Iterator[Subject]:
+    """The ways to run the original. It is enough to agree with one of them."""
+    timeout = original.runner.timeout
+    if any(value.quantization for node in original.model.nodes() for value in node.outputs):
+        # Most of these round exactly as TFLite Micro's kernels do. The optimized ones do not.
+        yield replace(original, runner=Runner(timeout, reference_kernels=True))
+    yield original
+    if not blockers(original.model, target):
+        yield replace(original, runner=MicroRunner(timeout))
+
+
+def _judged(source: Subject, reference: Reference, runs: Runs, allowed: float) -> Verification:
+    is_micro = isinstance(source.runner, MicroRunner)
+    basis = f"the original {'there' if is_micro else 'on LiteRT'}"
+    spread = KernelSpread(source, reference)
+    error, remarks = 0.0, []
+    for key, value in reference.entry.outputs.items():
+        found = difference(key, reference.outputs, runs)
+        if found.error > allowed:
+            if is_micro or not (excuse := spread.excuse(key, runs)):
+                detail = f"output {value.name!r} {found.detail}"
+                return Verification(
+                    "failed", f"on TFLite Micro against {basis}, {detail}", found.error
+                )
+            remarks.append(excuse)
+        error = max(error, found.error)
+    if len(reference.silent_outputs()) == len(reference.entry.outputs):
+        return Verification(
+            "unverified", "it runs on TFLite Micro, but no output ever varies", error
+        )
     closeness = f"within {error:.2g} of each output's range of" if error else "bit-identical to"
-    return Verification("passed", f"on TFLite Micro, results are {closeness} {basis}", error)
+    summary = f"on TFLite Micro, results are {closeness} {basis}"
+    return Verification("passed", "; ".join([summary, *remarks]), error)

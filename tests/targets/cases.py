@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from circle_rewrite.ir import Activation, DType, Padding, Quantization
-from circle_rewrite.ops import GraphBuilder
-from tests.support import copy, signed
+from circle_rewrite.ir import Activation, Buffer, DType, Padding, Quantization, Value
+from circle_rewrite.ops import GraphBuilder, ShapeError
+from circle_rewrite.ops.shapes import expect
+from tests.support import half, quantized, signed
 
 F32, I8, U8, I16, I32, I64, BOOL = (
     DType[name] for name in ("FLOAT32", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL")
@@ -108,6 +109,10 @@ def _binary(name, left, right, **options):
     return build
 
 
+def _slope(g, count):
+    return quantized(g, signed(count), 0.02) if g.dtype is I16 else g.const(count)
+
+
 def _elementwise():
     for name in [
         "Abs",
@@ -143,10 +148,8 @@ def _elementwise():
         "LogicalOr",
     ):
         yield name, _binary(name, (4, 5), (4, 5))
-        yield f"{name} rank 6", _binary(name, SHAPES[6], SHAPES[6])
-        for rank in (4, 5, 6, 7):
-            other = (*SHAPES[rank][:-2], 1, SHAPES[rank][-1])
-            yield f"{name} broadcasting {rank}", _binary(name, SHAPES[rank], other)
+        yield f"{name} broadcasting 4", _binary(name, SHAPES[4], (3, 1, 3))
+        yield f"{name} broadcasting 6", _binary(name, (2, 1, 2, 1, 2, 1), (1, 3, 1, 3, 1, 2))
     for name in arithmetic:
         yield f"{name} clamped", _binary(name, (4, 5), (5,), activation=Activation.RELU_N1_TO_1)
     for name in ("Maximum", "Minimum"):
@@ -159,7 +162,7 @@ def _elementwise():
     for rank in (2, 4, 5):
         yield (
             f"PRelu {rank}",
-            lambda g, s=SHAPES[rank]: g.PRelu(g.x(*s), g.const(s[-1]), quantization=g.scaled(6)),
+            lambda g, s=SHAPES[rank]: g.PRelu(g.x(*s), _slope(g, s[-1]), quantization=g.scaled(6)),
         )
     for name, mask, x, y in (
         ("Select", (3, 4), (3, 4), (3, 4)),
@@ -233,7 +236,7 @@ def _reductions():
 
 
 def _movement():
-    for rank in (1, 4, 5, 6, 7):
+    for rank in (4, 5, 6):
         s, zeros, ones = SHAPES[rank], [0] * rank, [1] * rank
         for name, build in {
             "Reshape": lambda g, s=s: g.Reshape(g.x(*s), [-1, 2]),
@@ -364,11 +367,95 @@ def _spatial():
         )
 
 
-CASES = dict([*_elementwise(), *_reductions(), *_movement(), *_spatial()])
+def packed(numbers, quantization, dtype=DType.INT4):
+    """A constant of 2- or 4-bit integers."""
+    per_byte = 8 // dtype.bits
+    fields = (np.ravel(numbers) & (2**dtype.bits - 1)).reshape(-1, per_byte)
+    data = (fields << dtype.bits * np.arange(per_byte)).sum(axis=1).astype(np.uint8)
+    return Value("", dtype, np.shape(numbers), quantization, Buffer(data.tobytes()))
+
+
+def _with_filter(name, refit, *types):
+    """A case whose filter is replaced."""
+
+    def build(g):
+        expect(g.dtype in types, "no kernel is meant for this")
+        result = CASES[name](g)
+        node = result.producer
+        node.inputs[1] = refit(node.filter)
+        return result
+
+    return build
+
+
+def _int4(value):
+    return packed((value.array.astype(int) // 16).clip(-7, 7), value.quantization)
+
+
+def _hybrid(value):
+    scheme = Quantization.of(0.01)
+    return Value.constant(scheme.quantize(value.array, I8).clip(-127), scheme)
+
+
+def _wrong_multiplier(g):
+    result = CASES["DepthwiseConv2D plain"](g)
+    result.producer.options = {**result.producer.options, "depth_multiplier": 1}
+    return result
+
+
+def _oddities():
+    for name in ("Conv2D", "DepthwiseConv2D", "FullyConnected"):
+        yield f"{name} int4", _with_filter(f"{name} plain", _int4, I8)
+        yield f"{name} int4 per channel", _with_filter(f"{name} per channel", _int4, I8)
+    for name in ("Conv2D", "FullyConnected"):
+        yield f"{name} hybrid", _with_filter(f"{name} plain", _hybrid, F32)
+    rows = Quantization.of([0.1, 0.2])
+    yield from {
+        "DepthwiseConv2D wrong multiplier": _wrong_multiplier,
+        "Dequantize per channel": lambda g: g.Add(
+            g.x(2, 3), g.Dequantize(g.constant([[1, 2, 3], [4, 5, 6]], I8, rows))
+        ),
+        "Dequantize float16": lambda g: g.Add(g.x(9), half(g, signed(9))),
+        "EmbeddingLookup hybrid": lambda g: g.EmbeddingLookup(
+            g.index([3, 0]), quantized(g, signed(4, 3), 0.02, 3 * (g.dtype is I8)),
+            dtype=F32, quantization=None,
+        ),
+        "Cast fractions": lambda g: g.Cast(g.fed(np.float32([0, 0.9, 128.5, 255.9])), dtype=U8),
+        "BroadcastArgs": lambda g: g.BroadcastArgs(
+            *(g.fed(np.array(shape, g.dtype.numpy)) for shape in ([2, 1], [3]))
+        ),
+        "Concatenation empty": lambda g: g.Concatenation(g.x(2, 0), g.x(2, 3), axis=1),
+        "Gather cast indices": lambda g: g.Gather(g.x(4, 3), g.Cast(g.index([3, 0]), dtype=I64)),
+        "Gather best": lambda g: g.Gather(g.const(5, 2), g.ArgMax(g.x(3, 5), 1, dtype=I64)),
+        "Gather large": lambda g: g.Gather(
+            g.fed(np.int32([-(2**31), 2**31 - 1, -65537, 16777217])),
+            g.index([3, 2, 1, 0]),
+        ),
+        "Select rows": lambda g: g.Select(g.mask(3), g.x(3, 3), g.x(3, 3), quantization=g.scaled()),
+        "FloorDiv signed": lambda g: g.FloorDiv(g.x(9, 4), [-3, 3, -1, 2], quantization=g.scaled()),
+        "FloorMod signed": lambda g: g.FloorMod(g.x(9, 4), [-3, 3, -1, 2], quantization=g.scaled()),
+        "OneHot": lambda g: g.OneHot(g.index([[2, -1], [0, 3]]), 3, *_on_off(g, 1, 0), axis=-1),
+        "OneHot first": lambda g: g.OneHot(g.index([2, 0]), 3, *_on_off(g, 5, 2), axis=0),
+        "Pow cube": lambda g: g.Pow(g.x(9), 3),
+        "Pow inverse": lambda g: g.Pow(g.x(9), -6),
+        "Pow root": lambda g: g.Pow(g.x(9, positive=True), 0.3),
+        "Pow of ten": lambda g: g.Pow(10, g.x(9)),
+        "Gelu tanh": lambda g: g.Gelu(g.x(40), approximate=True, quantization=g.scaled()),
+    }.items()  # fmt: skip
+
+
+def _on_off(g, *numbers):
+    return (g.constant(number, g.dtype) for number in numbers)
+
+
+CASES = dict([*_elementwise(), *_reductions(), *_movement(), *_spatial(), *_oddities()])
 
 
 def build(name, dtype):
-    """The model of a case, and inputs for it."""
+    """The model of a case and inputs for it, or None if the case makes no sense in this type."""
     g = Case(dtype)
-    results = CASES[name](g)
-    return copy(g.model(*(results if isinstance(results, list) else [results]))), g.feeds
+    try:
+        results = CASES[name](g)
+    except ShapeError:
+        return None
+    return g.model(*(results if isinstance(results, list) else [results])), g.feeds

@@ -11,56 +11,68 @@ import pytest
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.targets import micro_worker
 from circle_rewrite.verification import worker
+from tests.support import optimized
 
 pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
 
 
-def _forked(job):
-    read_end, write_end = os.pipe()
-    if not (child := os.fork()):
-        try:
-            faulthandler.disable()
-            signal.alarm(20)
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-            with open(write_end, "wb") as answer:
-                pickle.dump(job(), answer)
-        finally:
-            os._exit(0)
-    os.close(write_end)
-    with open(read_end, "rb") as answer:
-        received = answer.read()
-    os.waitpid(child, 0)
-    outcome = pickle.loads(received)[0] if received else "aborted"
-    return outcome if isinstance(outcome, str) else list(outcome[-1].values())
+def _forked(run, jobs):
+    """The outputs of each (model, inputs), or why there are none. A crash costs only its job."""
+    outcomes = []
+    while len(outcomes) < len(jobs):
+        read_end, write_end = os.pipe()
+        if not (child := os.fork()):
+            try:
+                faulthandler.disable()
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+                with open(write_end, "wb", buffering=0) as answers:
+                    for model, feeds in jobs[len(outcomes) :]:
+                        signal.alarm(60)
+                        (outcome,) = run(to_bytes(model), [(None, [dict(enumerate(feeds))])])
+                        pickle.dump(outcome, answers)
+            finally:
+                os._exit(0)
+        os.close(write_end)
+        with open(read_end, "rb") as answers:
+            while answers.peek(1):
+                outcome = pickle.load(answers)
+                outcomes.append(outcome if isinstance(outcome, str) else list(outcome[0].values()))
+        os.waitpid(child, 0)
+        outcomes += ["aborted"] * (len(outcomes) < len(jobs))
+    return outcomes
 
 
-def _series(feeds):
-    return [(None, [dict(enumerate(feeds))])]
+def on_micro(jobs):
+    return _forked(micro_worker.run, jobs)
 
 
-def on_micro(model, feeds):
-    """The outputs, or why there are none."""
-    content = to_bytes(model)
-    return _forked(lambda: micro_worker.run(content, _series(feeds)))
+def on_litert(jobs):
+    return _forked(lambda content, series: worker.run(content, series, False, [], False), jobs)
 
 
-def on_litert(model, feeds):
-    content = to_bytes(model)
-    return _forked(lambda: worker.run(content, _series(feeds), False, []))
-
-
-def disagreement(model, expected, actual, steps=1):
+def disagreement(model, expected, actual, share=1e-4, steps=1):
     """Why these are not the expected outputs, or None. 8-bit results may be `steps` apart."""
     if isinstance(actual, str):
         return actual
     for value, wanted, got in zip(model.main.outputs, expected, actual, strict=True):
         if (wanted.shape, wanted.dtype) != (got.shape, got.dtype):
             return f"{got.dtype}{got.shape} instead of {wanted.dtype}{wanted.shape}"
-        slack = (
-            1e-4 * (1 + np.abs(wanted[np.isfinite(wanted)]).max(initial=0)) * value.dtype.is_float
-        )
-        if value.quantization:
+        wanted, got, slack = wanted.astype(float), got.astype(float), 0
+        if value.dtype.is_float:
+            slack = share * (1 + np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
+        elif value.quantization:
             slack = steps * (1 if value.dtype.bits == 8 else 16)
-        if not np.allclose(got.astype(float), wanted.astype(float), 0, slack, equal_nan=True):
-            return f"differs by {np.abs(got.astype(float) - wanted).max():g}"
+        if not np.allclose(got, wanted, 0, slack, equal_nan=True):
+            return f"differs by {np.abs(got - wanted).max():g}"
     return None
+
+
+def check_lowered(model, feeds, *, twin=None, target="tflm", **slack):
+    """Optimized for the target, the model gives on TFLite Micro what it gave on LiteRT."""
+    lowered, result = optimized(model, target=target)
+    assert not result.failures
+    (expected,) = on_litert([(twin or model, feeds)])
+    assert not isinstance(expected, str), expected
+    assert not disagreement(model, expected, on_micro([(lowered, feeds)])[0], **slack)
+    assert to_bytes(optimized(lowered, target=target)[0]) == to_bytes(lowered)
+    return lowered, result

@@ -88,6 +88,12 @@ def hard_swish_by_product(b: Builder, x: Value) -> Value:
     return b.Mul(b.Mul(x, b.Add(x, 3, activation=Activation.RELU6)), 1 / 6)
 
 
+@lowering(op.AddN(...).node("node"))
+def add_in_pairs(b: Builder, node: Node) -> Value:
+    """add_n(x, y, z) → (x + y) + z"""
+    return functools.reduce(b.Add, node.operands)
+
+
 @lowering(-x)
 def negate_by_product(b: Builder, x: Value) -> Value:
     """-x → x * -1"""

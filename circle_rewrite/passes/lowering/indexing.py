@@ -88,29 +88,6 @@ def spell_out_subscript(b: Builder, node: Node) -> Value:
     return b.reshape(sliced, known_shape(node.output)) if node.new_axis_mask else sliced
 
 
-@lowering((op.StridedSlice | op.Slice).any("node"), quantized=SAME_SCALE)
-def slice_axis_by_axis(b: Builder, node: Node) -> Value:
-    """A slice of too high a rank → a slice of [outer, axis, inner] for each axis that it cuts"""
-    x, shape = node.x, list(static_shape(node.x))
-    require(len(shape) > 3, "its rank is not the obstacle")
-    for axis, part in enumerate(_parts(node)):
-        if (kept := range(shape[axis])[part]) != range(shape[axis]):
-            x = b.reshape(x, (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])))
-            x = b.StridedSlice(x, **strided_slice_arguments([slice(None), part, slice(None)]))
-            shape[axis] = len(kept)
-    return b.reshape(x, static_shape(node.output))
-
-
-def _parts(node: Node) -> list[slice]:
-    if node.kind == "STRIDED_SLICE":
-        items = [item for item in known_subscript(node) if item is not None]
-        return [i if isinstance(i, slice) else slice(i, i + 1 or None) for i in items]
-    begin = constant(node.begin)
-    require(begin is not None, "where it begins is only known at run time")
-    starts = np.ravel(begin).tolist()  # type: ignore[arg-type]
-    return [slice(i, i + n) for i, n in zip(starts, static_shape(node.output), strict=True)]
-
-
 @lowering(op.Concatenation(..., axis=ANY).node("join"), quantized=SAME_SCALE)
 def concatenate_in_groups(b: Builder, join: Node) -> Value:
     """A concatenation of more than ten → a tree of concatenations of at most ten"""

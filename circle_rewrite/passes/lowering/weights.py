@@ -80,7 +80,7 @@ def _unpacked(node: Node, value: Value) -> Value | None:
 
 
 def _dequantized(node: Node, value: Value) -> Value | None:
-    is_hybrid = value.quantization and value in node.data and _is_float_layer(node)
+    is_hybrid = value.quantization and value.dtype.bits <= 8 and _is_float_layer(node)
     return Value.constant(_real_numbers(value)) if is_hybrid else None
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from circle_rewrite.ir import DType, Node, Quantization, Value
+from circle_rewrite.ir import DType, Node, Quantization, Value, same_quantization
 from circle_rewrite.ops import real_constant
 from circle_rewrite.passes.lowering import ANY_PURE, decompose_operators, lowering
 from circle_rewrite.passes.lowering.arithmetic import approximate_gelu
-from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Pass, Phase, Var, require
+from circle_rewrite.rewrite import ANY, ANY_SCALE, SAME_SCALE, Builder, Pass, Phase, Var, require
 from circle_rewrite.rewrite.operators import Cast
 
 widen_types = Pass(
@@ -28,6 +28,19 @@ compute_in_float = Pass(
 
 _HALF_WORD = 1 << 16
 _EXACT_IN_FLOAT = (DType.BOOL, DType.INT8, DType.INT16)
+_KEEP_THE_SCALE = frozenset({
+    "AVERAGE_POOL_2D", "MAX_POOL_2D", "MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN",
+    "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR",
+})  # fmt: skip
+_RESPECT_SCALES = frozenset({
+    "ABS", "ADD", "ARG_MAX", "ARG_MIN", "BATCH_MATMUL", "CONV_2D", "COS", "DEPTHWISE_CONV_2D",
+    "DIV", "ELU", "EQUAL", "EXP", "FULLY_CONNECTED", "GELU", "GREATER", "GREATER_EQUAL",
+    "HARD_SWISH", "L2_NORMALIZATION", "LEAKY_RELU", "LESS", "LESS_EQUAL", "LOG", "LOG_SOFTMAX",
+    "LOGISTIC", "MEAN", "MUL", "NOT_EQUAL", "PRELU", "REDUCE_PROD", "RELU", "RELU6", "RELU_0_TO_1",
+    "RELU_N1_TO_1", "RSQRT", "SIN", "SOFTMAX", "SQRT", "SQUARED_DIFFERENCE", "SUB", "SUM", "TANH",
+    "TRANSPOSE_CONV",
+})  # fmt: skip
+"""Others, such as NEG and FLOOR_DIV, work on the stored integers as if they had no scale."""
 
 
 @lowering(Cast(Var("x"), options=ANY).node("cast"), into=widen_types, quantized=ANY_SCALE)
@@ -42,7 +55,17 @@ def cast_by_dequantize(b: Builder, cast: Node, x: Value) -> Value:
     return real if cast.output.dtype is DType.FLOAT32 else b.like(cast, real)
 
 
-@lowering(ANY_PURE.any("node"), into=widen_types, quantized=ANY_SCALE)
+@lowering(Cast(Var("x"), options=ANY).node("cast"), into=widen_types)
+def cast_by_quantize(b: Builder, cast: Node, x: Value) -> Value:
+    """cast(float x) to uint8 → quantize(floor(x)), with a scale of 1"""
+    require(x.dtype is DType.FLOAT32 and cast.output.dtype is DType.UINT8, "it is not to uint8")
+    signed = b.Quantize(b.Floor(x), dtype=DType.INT8, quantization=Quantization.of(1, -128))
+    plain = b.identity(b.Quantize(signed, dtype=DType.UINT8, quantization=Quantization.of(1)))
+    plain.quantization = None
+    return plain
+
+
+@lowering(ANY_PURE.any("node"), into=widen_types, quantized=SAME_SCALE)
 def move_as_float(b: Builder, node: Node) -> list[Value]:
     """move(x) → cast(move(cast(x))). An int32 is too long for that, and goes in two halves"""
     require(node.op.moves_data, "it computes")
@@ -66,11 +89,16 @@ def move_as_float(b: Builder, node: Node) -> list[Value]:
 @lowering(ANY_PURE.any("node"), into=compute_in_float, quantized=ANY_SCALE)
 def dequantize_around(b: Builder, node: Node) -> list[Value]:
     """op(quantized x) → quantize(op(dequantize(x)))"""
-    require(
-        not node.op.moves_data and "QUANT" not in node.kind and node.kind != "CAST", "it converts"
+    is_real = node.kind in _RESPECT_SCALES or (
+        node.kind in _KEEP_THE_SCALE
+        and all(same_quantization(v.quantization, node.output.quantization) for v in node.data)
     )
+    require(is_real, "LiteRT's kernel would compute something else")
     numbers = [value for value in node.data if value.dtype is not DType.BOOL]
     require(numbers and all(value.quantization for value in numbers), "it is not quantized")
+    if "filter" in node.op.positions:
+        require(not any(node.filter.quantization.zero_points), "its filter has a zero point")
+    require(node.kind != "PRELU" or node.alpha.dtype.bits == 8, "its slope is not 8-bit")
     return _through_float(b, node)
 
 

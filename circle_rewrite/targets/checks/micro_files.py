@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from circle_rewrite.formats import from_bytes, to_bytes
 from circle_rewrite.ir import Model, Node, Value, is_static
 from circle_rewrite.passes.lowering.shapes import fix_sizes
+from circle_rewrite.passes.lowering.signatures import asks_for_scratch, uncalled_graphs
 from circle_rewrite.targets.checks import model_check
 
 Findings = Iterator[tuple[Node | None, str]]
@@ -22,6 +23,13 @@ def inline_buffers(model: Model) -> Findings:
         yield None, "the weights are stored behind the flatbuffer, where the runtime does not look"
     if model.extras.get("external_buffers"):
         yield None, "some weights are in another file"
+
+
+@model_check
+def scratch_is_planned(model: Model) -> Findings:
+    for graph in uncalled_graphs(model):
+        for node in filter(asks_for_scratch, graph):
+            yield node, "the runtime crashes on scratch memory outside the main graph and its calls"
 
 
 @model_check

@@ -61,6 +61,13 @@ def symmetric_filter(node: Node) -> str | None:
 
 
 @node_check
+def symmetric_table(node: Node) -> str | None:
+    quantization = node.x.quantization
+    shifted = quantization and node.output.dtype.is_float and any(quantization.zero_points)
+    return "the kernel does not take a table with a zero point" if shifted else None
+
+
+@node_check
 def true_depth_multiplier(node: Node) -> str | None:
     """LiteRT takes it from the shapes, so files exist in which the option is wrong."""
     x, kernel = node.x.shape, node.filter.shape
