@@ -64,11 +64,11 @@ def _histogram(entry: Entry) -> list[tuple[str, int, int]]:
 
 
 def _rules(entry: Entry) -> list[dict[str, Any]]:
-    """Each kind of rewrite, most frequent first, with an example if one is small enough."""
+    """Each kind of rewrite, with an example if one is small enough. Tall drawings share a row."""
     examples = {(example["pass"], example["rule"]): example for example in entry["examples"]}
     counts = Counter((rewrite["pass"], rewrite["rule"]) for rewrite in entry["rewrites"])
     passes = all_passes()
-    return [
+    rules = [
         {
             "pass": name,
             "rule": rule,
@@ -78,3 +78,12 @@ def _rules(entry: Entry) -> list[dict[str, Any]]:
         }
         for (name, rule), count in counts.most_common()
     ]
+    return sorted(rules, key=lambda rule: -_height(rule["example"]))
+
+
+def _height(example: Entry | None) -> float:
+    return (
+        max(drawings.diagram(example, side).height for side in ("before", "after"))
+        if example
+        else 0
+    )

@@ -24,15 +24,15 @@ class Match(NamedTuple):
         return list(dict.fromkeys(self.removed + self.kept))
 
     def bind(self, label: Hashable, bound: Any) -> Match:
-        return self._replace(bindings={**self.bindings, label: bound})
+        return Match({**self.bindings, label: bound}, *self[1:])
 
     def with_leaf(self, value: Value) -> Match:
-        return self._replace(leaves=(*self.leaves, value))
+        return Match(self.bindings, self.removed, self.kept, (*self.leaves, value), *self[4:])
 
     def with_node(self, node: Node, kept: bool) -> Match:
         if kept:
             return self._replace(kept=(*self.kept, node))
-        return self._replace(removed=(*self.removed, node))
+        return Match(self.bindings, (*self.removed, node), *self[2:])
 
     def despite(self, complaint: str, *subjects: Any) -> Iterator[Match]:
         """Go on as a near miss, if there is patience left."""

@@ -45,8 +45,14 @@ class Pattern:
     def own_labels(self) -> set[str]:
         return set()
 
-    def labels(self) -> set[str]:
-        return self.own_labels().union(*(part.labels() for part in self.parts()))
+    def walk(self) -> set[Pattern]:
+        """This pattern and all below it. Patterns share parts, so each is visited once."""
+        seen, pending = {self}, [self]
+        while pending:
+            fresh = set(pending.pop().parts()) - seen
+            seen |= fresh
+            pending += fresh
+        return seen
 
     def named(self, label: str) -> Pattern:
         """Also give the rule the matched value under this label."""

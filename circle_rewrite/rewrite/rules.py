@@ -61,12 +61,12 @@ class Rule:
 
     def __post_init__(self) -> None:
         self.name = self.replacement.__name__
-        self.summary = (inspect.getdoc(self.replacement) or "").partition("\n\n")[0]
         self.roots = list(_roots(self.pattern, ()))
         code = inspect.unwrap(self.replacement).__code__
         self._parameters = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
-        self._numbers = set(_const_labels(self.pattern))
-        if unknown := set(self._parameters) - self.pattern.labels():
+        parts = self.pattern.walk()
+        self._numbers = {part.label for part in parts if isinstance(part, Const)}
+        if unknown := set(self._parameters).difference(*(part.own_labels() for part in parts)):
             raise TypeError(
                 f"the pattern of {self.name} does not bind {', '.join(sorted(unknown))}"
             )
@@ -112,13 +112,6 @@ def _roots(
             yield from _roots(alternative, wrappers)
     else:
         raise TypeError("the root of a pattern has to be an operator")
-
-
-def _const_labels(pattern: Pattern) -> Iterator[str]:
-    if isinstance(pattern, Const):
-        yield pattern.label
-    for part in pattern.parts():
-        yield from _const_labels(part)
 
 
 @dataclass(eq=False)
