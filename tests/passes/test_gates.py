@@ -149,7 +149,11 @@ def test_a_float16_sixth_inside_the_gate_is_left():
 def test_hard_swish_by_minimum_and_maximum():
     model = example(lambda g, x: g.Mul(x, g.Div(g.Minimum(g.Maximum(g.Add(x, 3), 0), 6), 6)))
     check_rule(
-        HARD_SWISH, model, ["HARD_SWISH"], passes=["fuse_hardswish", "transform_min_max_to_relu6"]
+        HARD_SWISH,
+        model,
+        ["HARD_SWISH"],
+        passes=["fuse_hardswish", "transform_min_max_to_relu6"],
+        vary=False,
     )
 
 

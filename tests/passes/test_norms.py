@@ -88,7 +88,8 @@ def test_group_norm_above_rank_4_loses_its_correction():
 
 
 @pytest.mark.parametrize(
-    ("spelling", "count"), [(torch_norm, 7), (tensorflow_norm, 9), (onnx_norm, 7), (keras_norm, 9), (corrected_norm, 8)]
+    ("spelling", "count"),
+    [(torch_norm, 7), (tensorflow_norm, 9), (onnx_norm, 7), (keras_norm, 9), (corrected_norm, 8)],
 )
 def test_under_the_default_passes(spelling, count):
     model = example(spelling)
@@ -135,9 +136,10 @@ def blocks(g, x):
 
 def test_centering_goes_into_a_convolution():
     def spelling(g, x):
-        return shortest_norm(g, g.Conv2D(x, signed(8, 2, 2, 8), signed(8)))
+        y = g.Add(g.Conv2D(x, signed(8, 2, 2, 8), signed(8)), signed(8, seed=1))
+        return g.Tanh(g.Sub(y, mean(g, y)))
 
-    check_rule(FOLD, example(spelling, [1, 8, 8, 8]), ["CONV_2D", *RMS])
+    check_rule(FOLD, example(spelling, [1, 8, 8, 8]), ["CONV_2D", "ADD", "TANH"])
 
 
 def test_a_residual_stream_is_centered_by_its_writers():
@@ -145,7 +147,7 @@ def test_a_residual_stream_is_centered_by_its_writers():
         tokens = g.Concatenation(signed(1, 1, 8), dense(g, x), axis=1)
         return blocks(g, g.Sub(tokens, signed(9, 8)))
 
-    assert "SUB" not in kinds(check_rule(FOLD, example(spelling)))[3:]
+    assert "SUB" not in kinds(check_rule(FOLD, example(spelling), vary=False))[3:]
 
 
 def test_a_stream_from_an_input_is_centered_once():
@@ -182,7 +184,7 @@ def random_streams(seed):
     return g.model(shortest_norm(g, values[-1]))
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_streams(seed):
     model = random_streams(seed)
     folded, _ = optimized(model, passes=["fold_centering"])

@@ -58,7 +58,9 @@ def test_a_large_float16_slope_stays_float16():
 
 
 def test_a_small_float16_slope_loses_its_dequantize():
-    check_rule(RULE, example(signed(4).astype(np.float16), "abs, halved last"), ["PRELU"], vary=False)
+    check_rule(
+        RULE, example(signed(4).astype(np.float16), "abs, halved last"), ["PRELU"], vary=False
+    )
 
 
 @pytest.mark.parametrize("shape", [[1, 4, 4, 1], [4, 4], [1, 4, 4, None]])

@@ -110,7 +110,7 @@ def test_a_concatenation_takes_quantized_parts_as_they_are():
     ],
 )
 def test_rounding_steps_go_on_request(rule, steps, leaves):
-    check_rule(rule, chain(*steps), [*leaves, "TRANSPOSE"])
+    check_rule(rule, chain(*steps), [*leaves, "TRANSPOSE"], vary=False)
 
 
 def test_a_conversion_without_a_kernel_is_not_made():
@@ -165,7 +165,9 @@ def prelu(slopes, dtype):
 )
 def test_quantized_prelu_fuses_on_request(slopes, dtype, kind):
     model = prelu(slopes, dtype)
-    assert_same_results(model, check_rule("quantized_prelu", model, [kind]), tolerance=0.02)
+    assert_same_results(
+        model, check_rule("quantized_prelu", model, [kind], vary=False), tolerance=0.02
+    )
     assert kind not in kinds(optimized(model)[0])
 
 

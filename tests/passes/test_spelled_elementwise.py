@@ -45,21 +45,42 @@ FIRING = [
     ("selected_slope", lambda g, x: g.Select(g.LessEqual(0, x), x, g.Mul(x, 0.1)), "LEAKY_RELU"),
     ("divide_by_root", lambda g, x: g.Div(1, g.Sqrt(positive(g, x))), "TANH EXP RSQRT"),
     ("divide_by_root", lambda g, x: g.Div(x, g.Sqrt(positive(g, x))), "TANH EXP RSQRT MUL"),
+    (
+        "divide_by_root",
+        lambda g, x: g.Tanh(g.Div(1, g.Sqrt(g.Maximum(x, 0.1)))),
+        "MAXIMUM RSQRT TANH",
+    ),
     ("constant_power", lambda g, x: g.Tanh(g.Pow(x, 1)), "TANH"),
     ("constant_power", lambda g, x: g.Pow(x, 2), "MUL"),
     ("constant_power", lambda g, x: g.Pow(positive(g, x), 0.5), "TANH EXP SQRT"),
     ("constant_power", lambda g, x: g.Pow(positive(g, x), -0.5), "TANH EXP RSQRT"),
     ("constant_power", lambda g, x: g.Pow(positive(g, x), -1), "TANH EXP DIV"),
     ("square_of_root", lambda g, x: g.Square(g.Sqrt(g.Add(g.Mul(x, x), 1))), "MUL ADD"),
-    ("square_of_root", lambda g, x: g.Square(g.Transpose(g.Sqrt(g.Abs(x)), [1, 0])), "ABS TRANSPOSE"),
+    (
+        "square_of_root",
+        lambda g, x: g.Square(g.Transpose(g.Sqrt(g.Abs(x)), [1, 0])),
+        "ABS TRANSPOSE",
+    ),
     ("square_of_difference", lambda g, x: g.Square(g.Sub(x, g.Tanh(x))), "TANH SQUARED_DIFFERENCE"),
     ("square_of_difference", lambda g, x: g.Mul(d := g.Add(x, signed(8)), d), "SQUARED_DIFFERENCE"),
     ("spelled_out_logistic", lambda g, x: g.Div(1, g.Add(g.Exp(g.Neg(x)), 1)), "LOGISTIC"),
-    ("spelled_out_logistic", lambda g, x: g.Div(x, g.Add(g.Exp(g.Mul(x, -1.7)), 1)), "MUL LOGISTIC MUL"),
-    ("spelled_out_logistic", lambda g, x: g.Div(e := g.Exp(g.Tanh(x)), g.Add(1, e)), "TANH LOGISTIC"),
-    ("spelled_out_logistic", lambda g, x: g.Add(g.Mul(g.Tanh(g.Mul(x, 0.5)), 0.5), 0.5), "LOGISTIC"),
+    (
+        "spelled_out_logistic",
+        lambda g, x: g.Div(x, g.Add(g.Exp(g.Mul(x, -1.7)), 1)),
+        "MUL LOGISTIC MUL",
+    ),
+    (
+        "spelled_out_logistic",
+        lambda g, x: g.Div(e := g.Exp(g.Tanh(x)), g.Add(1, e)),
+        "TANH LOGISTIC",
+    ),
+    (
+        "spelled_out_logistic",
+        lambda g, x: g.Add(g.Mul(g.Tanh(g.Mul(x, 0.5)), 0.5), 0.5),
+        "LOGISTIC",
+    ),
     ("spell_out_hard_swish", lambda g, x: g.HardSwish(x), "ADD MUL MUL"),
-]  # fmt: skip
+]
 
 LEFT = [
     ("two_bounds", lambda g, x: g.Maximum(g.Minimum(x, 5), 0), "0..5"),
@@ -72,6 +93,7 @@ LEFT = [
     ("extreme_of_two_slopes", lambda g, x: g.Minimum(x, g.Mul(x, 0.5)), "positive inputs"),
     ("selected_slope", lambda g, x: g.Select(g.Less(x, 0), x, g.Mul(x, 0.1)), ""),
     ("selected_slope", lambda g, x: g.Select(g.Greater(x, 1), x, g.Mul(x, 0.1)), "constant 0"),
+    ("divide_by_root", lambda g, x: g.Minimum(g.Div(2, g.Sqrt(x)), 1), "infinite result"),
     ("constant_power", lambda g, x: g.Pow(x, 3), "exponent"),
     ("square_of_root", lambda g, x: g.Square(g.Sqrt(g.Add(g.Abs(x), -1))), "could be negative"),
     ("spelled_out_logistic", lambda g, x: g.Div(1, g.Add(g.Exp(g.Neg(x)), 2)), "constant 1"),

@@ -2,7 +2,7 @@
 
 from circle_rewrite.ir import Value
 from circle_rewrite.passes.quantized.steps import quantized_like
-from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Custom, Pass, Var, require
+from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Custom, Pass, Var
 from circle_rewrite.rewrite.operators import Dequantize, FakeQuant, Quantize
 
 _A_FEW_STEPS = 0.05
@@ -25,9 +25,7 @@ remove_fakequant = _dropping("remove_fakequant", "FAKE_QUANT goes.")
 x = Var("x")
 
 
-@remove_redundant_quantize.rule(
-    Quantize((Quantize | Dequantize)(x).kept()), quantized=ANY_SCALE
-)
+@remove_redundant_quantize.rule(Quantize((Quantize | Dequantize)(x).kept()), quantized=ANY_SCALE)
 def quantize_once(b: Builder, x: Value) -> Value:
     """quantize(quantize(x)) or quantize(dequantize(x)) → quantize(x), or x if that is no change"""
     return quantized_like(b, x, b.result)

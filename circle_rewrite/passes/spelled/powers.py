@@ -1,9 +1,20 @@
 """Roots, squares and the logistic function."""
 
 from circle_rewrite.ir import Activation, Array, Node, Value
+from circle_rewrite.ops.elementwise import CLAMPS
 from circle_rewrite.passes.spelled.spellings import negated, require_float, scalar, squared
 from circle_rewrite.rewrite import Builder, Const, Pass, Phase, Var, Weights, refuse, require
-from circle_rewrite.rewrite.operators import Div, Exp, Pow, Reshape, Sqrt, Tanh, Transpose
+from circle_rewrite.rewrite.operators import (
+    Add,
+    Div,
+    Exp,
+    Maximum,
+    Pow,
+    Reshape,
+    Sqrt,
+    Tanh,
+    Transpose,
+)
 
 fuse_rsqrt = Pass("fuse_rsqrt", "A constant over SQRT becomes RSQRT.", Phase.RECOGNIZE)
 transform_sqrt_div_to_rsqrt_mul = Pass(
@@ -20,6 +31,10 @@ fuse_squared_difference = Pass(
 fuse_logistic = Pass("fuse_logistic", "1 / (1 + exp(-x)) becomes LOGISTIC.", Phase.RECOGNIZE)
 
 _NEVER_NEGATIVE = ("SQUARE", "SQUARED_DIFFERENCE", "ABS", "EXP", "RELU", "RELU6", "LOGISTIC")
+_TAME_INFINITY = frozenset({
+    *CLAMPS, "DIV", "EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "LOGISTIC",
+    "MAXIMUM", "MINIMUM", "NOT_EQUAL", "TANH",
+})  # fmt: skip
 _KEEP_THE_SIGN = ("ADD", "MUL", "SUM", "MEAN", "RESHAPE", "TRANSPOSE")
 
 x, y, c, activation = Var("x"), Var("y"), Const("c"), Var("activation")
@@ -30,11 +45,22 @@ def _times(b: Builder, factor: Value | None, value: Value, activation: int = 0) 
     return value if is_one and not activation else b.Mul(factor, value, activation=activation)
 
 
+def _inverse_root(b: Builder, x: Value) -> Value:
+    """XNNPACK's RSQRT of 0 is NaN. That matters where the model makes use of the infinity."""
+    padding = x.producer.operands if (Add | Maximum).matches(x.producer) and x.producer else []
+    if not any((scalar(operand) or 0) > 0 for operand in padding):
+        is_tamed = b.root.options.get("activation") or any(
+            user.kind in _TAME_INFINITY for user, _ in b.result.uses
+        )
+        require(not is_tamed, "the model relies on an infinite result at 0, which RSQRT may lack")
+    return b.Rsqrt(x)
+
+
 @fuse_rsqrt.rule(Div(Weights("x"), Sqrt(y), activation=activation))
 @transform_sqrt_div_to_rsqrt_mul.rule(Div(x, Sqrt(y), activation=activation))
 def divide_by_root(b: Builder, x: Value, y: Value, activation: Activation) -> Value:
     """x / sqrt(y) → x * rsqrt(y), and 1 / sqrt(y) → rsqrt(y)"""
-    return _times(b, x, b.Rsqrt(y), activation)
+    return _times(b, x, _inverse_root(b, y), activation)
 
 
 @simplify_powers.rule(Pow(x, Weights("y")))
@@ -49,7 +75,7 @@ def constant_power(b: Builder, x: Value, y: Value) -> Value:
         case 0.5:
             return b.Sqrt(x)
         case -0.5:
-            return b.Rsqrt(x)
+            return _inverse_root(b, x)
         case -1:
             return b.Div(1, x)
     return refuse("no operator has that exponent")
