@@ -16,6 +16,7 @@ from circle_rewrite.passes.linear.upstream import (
 )
 from circle_rewrite.passes.linear.weights import LAYER
 from circle_rewrite.rewrite import (
+    ANY,
     ANY_SCALE,
     SAME_SCALE,
     Builder,
@@ -76,6 +77,15 @@ def activation_into_producer(b: Builder, clamp: Node) -> Value:
     _require_only_an_offset(clamp)
     merged = _merged_into(before.producer, activation)
     return b.like(before.producer, activation=merged, quantization=after.quantization)
+
+
+@fuse_activation_function.rule(
+    op.MaxPool2D(_CLAMP(Var("x")).node("clamp"), options=ANY, activation=ANY).node("pool"),
+    quantized=SAME_SCALE,
+)
+def activation_into_max_pool(b: Builder, clamp: Node, pool: Node, x: Value) -> Value:
+    """max_pool(relu(x)) → max_pool(x) with a fused activation"""
+    return b.like(pool, x, activation=_merged_into(pool, Activation[clamp.kind]))
 
 
 @fuse_activation_function.rule(_CLAMP(Var("x")).node("clamp"), quantized=SAME_SCALE)

@@ -110,7 +110,7 @@ def test_quantized_transpose_conv_is_left():
 def test_another_zero_point_moves_into_the_layer():
     g = GraphBuilder()
     y = layer(g, "conv", source(g, dtype=DType.INT8))
-    check_rule(RULE, g.model(g.Relu6(y, quantization=Quantization.of(0.4, -128))), ["CONV_2D"])
+    check_example(RULE, g.model(g.Relu6(y, quantization=Quantization.of(0.4, -128))), ["CONV_2D"])
 
 
 @pytest.mark.parametrize(
@@ -140,3 +140,15 @@ def test_a_clamp_that_can_bite_stays():
     g = GraphBuilder()
     y = g.Relu(source(g, dtype=DType.INT8), quantization=scale_for(DType.INT8))
     check_refused("idle_activation", g.model(y), "outside of the bounds")
+
+
+@pytest.mark.parametrize("dtype", [DType.FLOAT32, DType.INT8])
+def test_a_clamp_in_front_of_a_max_pool(dtype):
+    def example(pool):
+        g = GraphBuilder()
+        x = source(g, dtype=dtype)
+        y = g.Relu6(x, quantization=x.quantization)
+        return g.model(getattr(g, pool)(y, **WINDOW, quantization=x.quantization))
+
+    check_rule("activation_into_max_pool", example("MaxPool2D"), ["MAX_POOL_2D"])
+    check_refused("activation_into_max_pool", example("AveragePool2D"))

@@ -91,13 +91,13 @@ def test_the_scale_of_attention_goes_into_a_projection():
     x = source(g, [2, C, C])
     scores = g.BatchMatMul(g.Transpose(layer(g, "fc", x), [0, 2, 1]), x)
     leaves = ["FULLY_CONNECTED", "TRANSPOSE", "BATCH_MATMUL"]
-    check_rule(SCALE, g.model(g.Mul(scores, 0.3)), leaves)
+    check_example(SCALE, g.model(g.Mul(scores, 0.3)), leaves)
 
 
 def test_a_positive_scale_crosses_rectifiers():
     g = GraphBuilder()
     y = g.LeakyRelu(layer(g, "conv", source(g), activation=Activation.RELU), alpha=0.1)
-    check_rule(SCALE, g.model(g.Mul(y, np.abs(SIGNS))), ["CONV_2D", "LEAKY_RELU"])
+    check_example(SCALE, g.model(g.Mul(y, np.abs(SIGNS))), ["CONV_2D", "LEAKY_RELU"])
 
 
 @pytest.mark.parametrize(
@@ -181,7 +181,7 @@ def test_gates_behind_a_split():
     first, second, third = g.Split(-1, both, num_splits=3)
     gates = g.Tanh(g.Add(first, SIGNS)), second, g.Sub(third, 0.5)
     leaves = ["FULLY_CONNECTED", "FULLY_CONNECTED", "ADD", "SPLIT", "TANH"]
-    check_rule("affine_behind_split", g.model(*gates), leaves)
+    check_example("affine_behind_split", g.model(*gates), leaves)
 
 
 def test_scales_behind_an_uneven_split():

@@ -40,7 +40,7 @@ def test_a_scale_crosses_a_product():
     g = GraphBuilder()
     x = source(g)
     y = layer(g, "fc", g.Mul(g.Mul(x, GAMMA), g.Mean(x, [3], keep_dims=True)))
-    check_rule(SCALE, g.model(y), ["MEAN", "MUL", FC])
+    check_example(SCALE, g.model(y), ["MEAN", "MUL", FC])
 
 
 @pytest.mark.parametrize("kind", [kind for kind in OPERATORS if kind != "fc"])

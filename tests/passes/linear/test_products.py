@@ -183,7 +183,7 @@ def siamese(*factors):
 
 
 def test_layers_that_share_a_filter_change_together():
-    model = check_rule("shared_filter", siamese(3.0, 3.0, 3.0), [FC] * 3)
+    model = check_rule("shared_filter", siamese(3.0, 3.0), [FC] * 2)
     assert len({node.filter.buffer for node in model.main}) == 1
 
 

@@ -88,7 +88,7 @@ def test_a_one_dimensional_convolution():
     g = GraphBuilder()
     x = g.ExpandDims(g.Pad(g.input([None, 9, C]), [(0, 0), (1, 1), (0, 0)]), 1)
     y = layer(g, "conv", x, shape=(C, 1, 3, C), padding=VALID)
-    check_rule(PAD, g.model(y), ["RESHAPE", "CONV_2D"])
+    check_example(PAD, g.model(y), ["RESHAPE", "CONV_2D"])
 
 
 def test_other_pads_stay():
