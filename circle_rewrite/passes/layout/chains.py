@@ -60,12 +60,12 @@ def shorten_chains(rewriter: Rewriter) -> None:
             rewriter.rewrite(last, replace, Match({}, freed, shared))
 
 
-def _saving(chain: Chain) -> tuple[int, int] | None:
+def _saving(chain: Chain) -> tuple[int, int, int] | None:
     old, new = Cost.of(chain.freed), map_cost(chain.mapping)
     if new is None:
         return None
     old_rank = sum(node.x.rank for node in chain.freed if node.kind == "TRANSPOSE")
     new_rank = sum(len(step.perm or ()) for step in route(chain.mapping) or ())
     if new.improves_on(old) or (new == old and new_rank < old_rank):
-        return old.by_elements() - new.by_elements(), old_rank - new_rank
+        return old.by_elements() - new.by_elements(), old_rank - new_rank, len(chain.freed)
     return None
