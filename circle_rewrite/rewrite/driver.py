@@ -9,6 +9,7 @@ from itertools import groupby
 from circle_rewrite.errors import Error, RewriteError
 from circle_rewrite.ir import Graph, Model, Node, Op
 from circle_rewrite.ops import ShapeError, infer_node
+from circle_rewrite.rewrite.overwrites import copy_before_overwriting, pin_earlier_copies
 from circle_rewrite.rewrite.patterns import NodePattern, Source, source_of
 from circle_rewrite.rewrite.rewriter import LimitReached, Rewriter, Session
 from circle_rewrite.rewrite.rules import Pass, Rule
@@ -19,13 +20,18 @@ _INDEXED_OPERANDS = 4
 def run_passes(session: Session, passes: Sequence[Pass]) -> None:
     ordered = sorted(passes, key=lambda each: each.phase)
     phases = [_Phase(list(group)) for _, group in groupby(ordered, lambda each: each.phase)]
-    with suppress(LimitReached):
+    pin_earlier_copies(session)
+    with suppress(LimitReached), _blaming(session):
         done = None
         while done != len(session.rewrites) != session.limit:
             done = len(session.rewrites)
             for phase in phases:
-                with _blaming(session):
-                    phase.run(session)
+                phase.run(session)
+            if done == len(session.rewrites):
+                copy_before_overwriting(session)
+    if session.limit is not None:
+        session.limit = None
+        copy_before_overwriting(session)
 
 
 @contextmanager

@@ -14,42 +14,49 @@ from collections.abc import Iterator
 
 from circle_rewrite.ir import Graph, Node, Value, is_static
 from circle_rewrite.ops import Emitter
+from circle_rewrite.ops.registry import NUMBERS
 from circle_rewrite.rewrite.rewriter import Rewriter, Session
+from circle_rewrite.rewrite.rules import Pass, Phase
 
 _SHARING = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "BITCAST"})
 _WRITABLE_OPERANDS = {
     "ADD": 2, "SUB": 2, "MUL": 2, "DIV": 2, "SOFTMAX": 1, "DYNAMIC_UPDATE_SLICE": 1,
 }  # fmt: skip
 _NEVER_SHARED_BYTES = 4
-_COPY_NAME = "unshared_copy"
+_GUARD = Pass("guard_shared_memory", "No operator overwrites a tensor in use.", Phase.FINISH)
 
 
-class OverwriteGuard:
-    """Make one before the first rewrite, and call `repair` after the last."""
+def pin_earlier_copies(session: Session) -> None:
+    """Keep rules from removing the copies of an earlier run, which look needless."""
+    for graph in session.model.graphs:
+        for node in graph:
+            if node.kind == "MAXIMUM" and not node.pinned and node.x is node.y and node.x.producer:
+                is_overwritten = any(_may_overwrite(*use) for use in node.output.uses)
+                node.pinned = is_overwritten and node.x.producer.kind in _SHARING
+        for node, _ in () if graph.revision else overwrites(graph):
+            session.note(
+                f"in the input, LiteRT's builtin {node} may overwrite a tensor that is still "
+                "needed, so the original's own results may be wrong without a delegate"
+            )
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._revisions = {graph: graph.revision for graph in session.model.graphs}
-        self._inherited: set[Value] = set()
-        for graph in session.model.graphs:
-            for node in graph:
-                # The copies of an earlier run do nothing, as far as any rule can tell.
-                node.pinned = node.pinned or node.name.startswith(_COPY_NAME)
-            for node, _ in overwrites(graph):
-                self._inherited.add(node.output)
-                session.note(
-                    f"in the input, LiteRT's builtin {node} may overwrite a tensor that is still "
-                    "needed, so results without a delegate may be wrong"
-                )
 
-    def repair(self) -> None:
-        """Give a copy to each operator that would now overwrite what is still needed."""
-        for number, graph in enumerate(self._session.model.graphs):
-            if graph.revision == self._revisions.get(graph):
-                continue
-            for node, position in list(overwrites(graph)):
-                if node.output not in self._inherited:
-                    _copy_operand(Rewriter(self._session, graph, number), node, position)
+def copy_before_overwriting(session: Session) -> None:
+    """In each edited graph, give a copy to an operator that would overwrite what is needed."""
+    session.step = _GUARD, copy_before_overwriting.__name__
+    for number, graph in enumerate(session.model.graphs):
+        rewriter = Rewriter(session, graph, number)
+        for node, position in list(overwrites(graph)) if graph.revision else ():
+            value, b = node.inputs[position], Emitter()
+            assert value
+            # MAXIMUM needs no shape, runs on every target, and shares no memory itself.
+            if value.dtype in NUMBERS:
+                copy = b.Maximum(value, value, quantization=value.quantization)
+            else:
+                copy = b.Concatenation(value)
+            copy.producer.pinned = True
+            rewriter.add(b.nodes, node, node.origin)
+            graph.set_input(node, position, copy)
+            rewriter.record(node.name, (), b.nodes, node.origin)
 
 
 def overwrites(graph: Graph) -> Iterator[tuple[Node, int]]:
@@ -99,15 +106,3 @@ def _references(value: Value) -> int:
 
 def _bytes(value: Value) -> int | None:
     return value.dtype.bytes_for(math.prod(value.shape)) if is_static(value.shape) else None
-
-
-def _copy_operand(rewriter: Rewriter, node: Node, position: int) -> None:
-    value, emitter = node.inputs[position], Emitter()
-    assert value
-    if (rank := value.rank) and rank <= 5:
-        copy = emitter.Slice(value, [0] * rank, [-1] * rank)
-    else:
-        copy = emitter.Concatenation(value) if value.quantization else emitter.Cast(value)
-    copy.name, copy.producer.pinned = rewriter.graph.fresh_name(_COPY_NAME), True
-    rewriter.add(emitter.nodes, node, node.origin)
-    rewriter.graph.set_input(node, position, copy)

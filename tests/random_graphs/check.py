@@ -8,6 +8,7 @@ from collections import Counter
 
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import model_text
+from circle_rewrite.rewrite.overwrites import overwrites
 from tests.random_graphs.generator import random_model
 from tests.support import compare, optimized
 
@@ -15,6 +16,8 @@ from tests.support import compare, optimized
 def check_seed(seed):
     """What came of this seed's graph. Raises AssertionError if it was rewritten wrongly."""
     original = random_model(seed)
+    if any(overwrites(original.main)):
+        return "unverified"  # LiteRT gets the original wrong.
     model, result = optimized(original)
     if not result.rewrites:
         return "not rewritten"

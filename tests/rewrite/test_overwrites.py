@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from circle_rewrite.formats import to_bytes
-from circle_rewrite.ir import DType
+from circle_rewrite.ir import DType, Quantization
 from circle_rewrite.rewrite.overwrites import overwrites
 from tests.support import GraphBuilder, assert_same_results, kinds, optimized, run, signed
 
@@ -19,7 +19,7 @@ def residual(between, shape=(4, 8), dtype=DType.FLOAT32, writer="Sub"):
 
 
 def needless(g, x):
-    return g.Maximum(x, x)
+    return g.Minimum(x, x)
 
 
 @pytest.mark.parametrize(
@@ -34,15 +34,32 @@ def needless(g, x):
 def test_a_rewrite_never_leaves_a_tensor_to_be_overwritten(how):
     example, passes = residual(needless, **how), ["remove_identities"]
     model, result = optimized(example, passes=passes)
-    assert result.rewrites and {"SLICE", "CAST"} & set(kinds(model))
+    assert result.rewrites[-1].rule == "copy_before_overwriting"
     assert_same_results(example, model)
 
 
 def test_the_copy_stays_in_a_second_run():
-    passes = ["remove_identities", "remove_unnecessary_slice"]
+    passes = ["remove_identities"]
     model, _ = optimized(residual(needless, writer="Softmax"), passes=passes)
-    assert "SLICE" in kinds(model)
+    assert kinds(model).count("MAXIMUM") == 2
     assert to_bytes(optimized(model, passes=passes)[0]) == to_bytes(model)
+
+
+def test_quantized_numbers_are_copied_exactly():
+    g = GraphBuilder()
+    same = {"quantization": Quantization.of(0.5, 3)}
+    v = g.Reshape(g.ReverseV2(g.input([12], DType.INT8, **same), [0]), [3, 4])
+    total = g.Add(g.Slice(g.Reshape(v, [12]), [0], [12]), g.input([12], DType.INT8, **same), **same)
+    example = g.model(g.ReverseV2(total, [0]), g.ReverseV2(v, [0, 1]))
+    model, _ = optimized(example, passes=["remove_unnecessary_slice"])
+    assert "MAXIMUM" in kinds(model)
+    assert_same_results(example, model)
+
+
+def test_nothing_is_copied_when_the_other_reader_comes_first():
+    g = GraphBuilder()
+    v = g.Add(g.Tanh(g.input([3, 4])), 1.0)
+    assert not list(overwrites(g.model(g.Neg(v), g.Tanh(g.Add(g.Reshape(v, [12]), 1.0))).main))
 
 
 def test_an_input_with_the_fault_is_reported():
