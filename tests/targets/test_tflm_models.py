@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
-from circle_rewrite.ir import Buffer, DType, Quantization, Scheme, Signature, Value
+from circle_rewrite.ir import Buffer, DType, Quantization, Scheme, Signature, Value, symbol
 from circle_rewrite.ops import builtin_op, custom_op
 from circle_rewrite.targets import blockers, load_target
-from tests.support import GraphBuilder, copy, kinds, optimized, quantized, signed
+from tests.support import GraphBuilder, copy, custom, kinds, optimized, quantized, signed
 from tests.targets.cases import F32, I8, I32, U8, Case, build, packed
 from tests.targets.micro import check_lowered, disagreement, on_litert, on_micro
 
@@ -55,6 +55,16 @@ def test_a_size_that_depends_on_data_stays_a_blocker():
     model = g.model(g.Slice(g.input((5,)), [0], g.input((1,), I32)))
     (failure,) = optimized(model, target="tflm")[1].failures
     assert "only known at run time" in failure
+
+
+def test_the_size_of_an_unknown_operators_result_is_not_guessed(tmp_path):
+    g = GraphBuilder()
+    tokens = custom(g, "Tokenize", g.input((None,)), shape=(symbol(),))
+    model = g.model(g.Shape(tokens, dtype=I32))
+    assert "SHAPE" in kinds(optimized(model, target="tflm", allow_partial=True)[0])
+    (firmware := tmp_path / "board.toml").write_text('extends = "tflm"\ncustom = ["Tokenize"]')
+    lowered, result = optimized(model, target=firmware)
+    assert "SHAPE" not in kinds(lowered) and not result.failures
 
 
 def list_loop(step=1):
@@ -111,7 +121,12 @@ def test_composites_are_inlined_also_when_nested_shared_and_passing_through():
     middle = outer.graph(total, total)
     first, second = composite(g, middle, g.input((2, 3)))
     model = g.model(first, second, *composite(g, leaf, second), subgraphs=[middle, leaf])
-    lowered, result = check_lowered(model, [signed(2, 3)])
+    # LiteRT leaves an output empty that a subgraph lists twice, so a flat graph stands in.
+    flat = GraphBuilder()
+    x = flat.input((2, 3))
+    y = flat.Mul(flat.Gelu(flat.Add(x, signed(3))), x)
+    twin = flat.model(y, y, flat.Gelu(flat.Add(y, signed(3))), y)
+    lowered, result = check_lowered(model, [signed(2, 3)], twin=twin)
     assert "inline_decompositions" in rules(result) and len(lowered.graphs) == 1
     assert [v.name for v in lowered.main.outputs] == [v.name for v in model.main.outputs]
 
@@ -228,6 +243,12 @@ def test_a_hybrid_lstm_becomes_a_float_one():
 
 def test_the_runtime_has_no_peepholes():
     assert_blocked(lstm(GraphBuilder.constant, peepholes=True), [signed(1, 5, 4)], "peepholes")
+
+
+def test_the_runtime_has_no_room_for_intermediates():
+    model = lstm(GraphBuilder.constant)
+    next(model.nodes()).intermediates = tuple(Value(f"gate_{n}", F32, (4,)) for n in range(5))
+    assert_blocked(model, [signed(1, 5, 4)], "intermediate")
 
 
 def test_uint8_is_converted_only_at_the_interface():

@@ -1,5 +1,7 @@
 """Static shapes, for runtimes that allocate everything before the first call."""
 
+from collections.abc import Callable
+
 from circle_rewrite.ir import Model, Node, Value, is_static
 from circle_rewrite.ops import constant, declare, infer_model
 from circle_rewrite.rewrite import (
@@ -25,13 +27,17 @@ fix_dynamic_shapes = Pass(
 )
 
 
-def fix_sizes(model: Model) -> None:
-    """Take the file's word for the inputs and for what has no shape rule, and infer the rest."""
+def fix_sizes(model: Model, runs: Callable[[Node], bool]) -> None:
+    """Take the file's word for the inputs, and infer the rest.
+
+    A result without a shape rule gets its stored size only if the target `runs` the node, since
+    the target has no other. Elsewhere, as in a tokenizer, the size may depend on the data.
+    """
     called = {callee for node in model.nodes() for callee in node.subgraphs}
     given = [value for graph in model.graphs if graph not in called for value in graph.inputs]
     for node in model.nodes():
         given += [value for value in node.operands if value.is_variable]
-        if node.op.is_opaque or not (node.op.pure or node.subgraphs):
+        if (node.op.is_opaque or node.kind in ("READ_VARIABLE", "VAR_HANDLE")) and runs(node):
             given += node.outputs
     for value in given:
         if not is_static(value.shape):
@@ -44,18 +50,19 @@ def fix_sizes(model: Model) -> None:
 @fix_dynamic_shapes.model_step
 def use_stored_sizes(session: Session) -> None:
     """Each -1 of an input becomes its stored size, and every shape is inferred from that."""
-    model = session.model
+    model, objection = session.model, session.objection
     values = [value for graph in model.graphs for value in graph.values()]
     if not any(_is_stale(value) or not is_static(value.shape) for value in values):
         return
-    dynamic_inputs = [value for value in model.main.inputs if not is_static(value.shape or ())]
+    entries = dict.fromkeys([model.main, *(signature.graph for signature in model.signatures)])
+    dynamic_inputs = [v for graph in entries for v in graph.inputs if not is_static(v.shape or ())]
     unknown = [value for value in values if not is_static(value.shape) and value.shape is not None]
     stale = [value for value in values if _is_stale(value)]
     pinned = {node for node in model.nodes() if node.pinned}
-    fix_sizes(model)
+    fix_sizes(model, lambda node: objection is not None and not objection(node))
     for node in model.nodes():
         if node.pinned and node not in pinned:
-            session.note(f"{node} does not fit its operands at the stored sizes")
+            session.note(f"{node} does not fit the stored sizes: give others with --input-shape")
     changed = [v for v in (*unknown, *stale, *filter(_is_stale, values)) if is_static(v.shape)]
     if not changed:
         return

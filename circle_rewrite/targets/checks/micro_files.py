@@ -40,7 +40,7 @@ def stored_shapes(model: Model) -> Findings:
         pairs = ((node, node) for graph in model.graphs if not graph.revision for node in graph)
     else:
         fixed = from_bytes(to_bytes(model))
-        fix_sizes(fixed)
+        fix_sizes(fixed, runs=lambda node: True)
         pairs = (pair for pair in zip(model.nodes(), fixed.nodes(), strict=True))
     for node, twin in pairs:
         if problem := next(filter(None, map(_shape_problem, twin.outputs)), None):

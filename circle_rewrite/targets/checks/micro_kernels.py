@@ -119,6 +119,12 @@ def plain_lstm(node: Node) -> str | None:
 
 
 @node_check
+def empty_intermediates(node: Node) -> str | None:
+    sized = any(value and 0 not in (value.shape or ()) for value in node.intermediates)
+    return "the runtime takes only intermediate tensors of size 0" if sized else None
+
+
+@node_check
 def sized_results(node: Node) -> str | None:
     unsized = any(not value.shape for value in node.outputs)
     return "the file does not give the sizes of its results" if unsized else None
