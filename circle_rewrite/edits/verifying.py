@@ -7,6 +7,7 @@ as an app would, and has to reproduce the latter.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,15 +41,18 @@ def verify_edited(
     runner: Runner | None = None,
     samples: Sequence[Series] = (),
     sizes_fixed: bool = False,
+    **settings: Any,
 ) -> Verification:
     """Check that `candidate` is `source` with these edits.
 
     `samples` are inputs for `source`. With `sizes_fixed`, a pass has fixed dynamic sizes too.
+    Other keywords are those of Verifier.
     """
     runner = runner or Runner()
+    verifier: Callable[..., Verifier] = partial(Verifier, tolerance=tolerance, **settings)
     if not edits.changes_interface:
         subjects = Subject.of(source, runner), Subject.of(candidate, runner)
-        return Verifier(*subjects, tolerance, samples=samples, sizes_fixed=sizes_fixed).verify()
+        return verifier(*subjects, samples=samples, sizes_fixed=sizes_fixed).verify()
     expected = load(source)
     numbers = {graph: number for number, graph in enumerate(expected.graphs)}
     applied = apply_edits(expected, edits)
@@ -62,7 +66,7 @@ def verify_edited(
         bridge = _Bridge(source, graph, numbers[graph], entry, edits, applied, runner)
         if sizes_fixed:
             bridge.narrow(next(e for e in entries(actual) if e.signature == entry.signature))
-        verdicts.append(bridge.verify(Subject.of(candidate, runner), tolerance, samples))
+        verdicts.append(bridge.verify(Subject.of(candidate, runner), verifier, samples))
     worst = max(verdicts, key=lambda v: (v.failed, not v.passed, v.error or 0))
     return replace(worst, message=f"{worst.message}; compared across the edit")
 
@@ -105,7 +109,7 @@ class _Bridge:
                 self._is_narrowed = True
 
     def verify(
-        self, candidate: Subject, tolerance: float | None, samples: Sequence[Series]
+        self, candidate: Subject, verifier: Callable[..., Verifier], samples: Sequence[Series]
     ) -> Verification:
         original = self._original(list(self.entry.outputs.values()))
         feeder = self._original(list(self.entry.inputs.values()))
@@ -127,7 +131,7 @@ class _Bridge:
         disguised.signatures = []
         adapted = replace(candidate, runner=_Adapted(adapt=run_candidate))
         own = self._by_position(samples) if samples else []
-        return Verifier(original, adapted, tolerance, samples=own).verify()
+        return verifier(original, adapted, samples=own).verify()
 
     def _exposing(self, ports: list[Value]) -> Model:
         """The original, with the sources of these ports as its outputs."""

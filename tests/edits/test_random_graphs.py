@@ -8,12 +8,15 @@ import pytest
 from circle_rewrite import ModelError, UsageError, load, optimize, save
 from circle_rewrite.edits import Edits, verify_edited
 from circle_rewrite.ir import model_text
+from circle_rewrite.ops import stored_constant
 from tests.random_graphs.generator import random_model
 from tests.support.interpreter import ForkRunner
 
 
 def inner(model, choose):
-    return choose([value.name for node in model.main for value in node.outputs])
+    return choose(
+        [value.name for node in model.main for value in node.outputs if not stored_constant(value)]
+    )
 
 
 def larger(model, choose):
@@ -25,7 +28,9 @@ REQUESTS = {
     "batch": lambda model, choose: {"batch": choose([1, 2, 3])},
     "shape": lambda model, choose: {"input_shapes": larger(model, choose)},
     "head": lambda model, choose: {"outputs": [inner(model, choose)], "channels_last": True},
-    "tail": lambda model, choose: {"inputs": [inner(model, choose), *(v.name for v in model.main.inputs)]},
+    "tail": lambda model, choose: {
+        "inputs": [inner(model, choose), *(v.name for v in model.main.inputs)]
+    },
     "type": lambda model, choose: {"io_type": choose(["int8", "uint8", "int16", "float32"])},
 }
 
