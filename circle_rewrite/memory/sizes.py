@@ -2,8 +2,8 @@
 
 import math
 
-from circle_rewrite.ir import DType, Graph, Value, is_static
-from circle_rewrite.ops import declare
+from circle_rewrite.ir import DType, Graph, Value
+from circle_rewrite.ops import declare, written_shape
 
 ALIGNMENT = 16
 
@@ -27,7 +27,4 @@ def has_certain_size(value: Value, graph: Graph) -> bool:
 
 
 def _stored(value: Value, graph: Graph) -> tuple[int, ...]:
-    is_inner = not (value.is_input or value.is_output)
-    if not value.declared or (graph.revision and is_inner and is_static(value.shape)):
-        return declare(value).sizes or ()
-    return value.declared.sizes or ()
+    return written_shape(value, graph).sizes or ()

@@ -14,7 +14,7 @@ from circle_rewrite.formats import load
 from circle_rewrite.ir import Model
 from circle_rewrite.options import Options, pass_names
 from circle_rewrite.passes import all_passes
-from circle_rewrite.passes.memory import plan_memory
+from circle_rewrite.passes.memory import plan_memory, reorder_for_memory
 from circle_rewrite.pipeline.models import rewrite_model
 from circle_rewrite.result import Result
 from circle_rewrite.targets import blockers
@@ -56,6 +56,7 @@ def _grew(result: Result) -> bool:
 
 def _fewer_passes(options: Options, result: Result) -> Iterator[tuple[str, Options]]:
     for name in result.rewrites_by_pass:
-        if name in all_passes() and all_passes()[name].default:
+        each = all_passes().get(name)
+        if each and (each.default or each is reorder_for_memory):
             yield name, replace(options, disable=[*pass_names(options.disable), name])
     yield "the default passes", replace(options, passes=[])

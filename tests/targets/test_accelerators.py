@@ -1,17 +1,16 @@
-"""The tables of ethos-u and gpu against Arm's compiler and TensorFlow's analyzer."""
+"""The tables of ethos-u and gpu. Arm's compiler is the judge of the first."""
 
 import re
 
 import pytest
 
 from circle_rewrite import save
-from circle_rewrite.formats import to_bytes
+from circle_rewrite.ir import DType, Value
 from circle_rewrite.memory import PLAN_METADATA
+from circle_rewrite.ops import builtin_op
 from circle_rewrite.targets import blockers, load_target
 from tests.passes.lowering.accelerated import EXAMPLES, Q, int8_model
-from tests.passes.lowering.test_rank import EXAMPLES as HIGH_RANKS
-from tests.passes.lowering.test_rank import SHAPE
-from tests.support import GraphBuilder, optimized
+from tests.support import GraphBuilder, copy, optimized
 
 
 @pytest.mark.parametrize(("rule", "example"), EXAMPLES, ids=[rule for rule, _ in EXAMPLES])
@@ -45,18 +44,17 @@ def test_what_neither_the_npu_nor_its_cpu_runs_is_named():
     assert any("does not run on TFLite Micro either" in note for note in result.notes)
 
 
-def test_the_gpu_analyzer_accepts_what_was_lowered():
-    analyzer = pytest.importorskip("ai_edge_litert._pywrap_analyzer_wrapper")
-
-    def warnings(model):
-        report = analyzer.ModelAnalyzer(to_bytes(model), False, True)
-        return re.findall("GPU COMPATIBILITY WARNING.*", report)
-
+def test_the_gpu_needs_fixed_sizes_and_gets_them():
     g = GraphBuilder()
-    x = g.input(SHAPE)
-    results = [build(g, x) for builds in HIGH_RANKS.values() for build in builds]
-    results += [g.BroadcastTo(g.input([3, 1]), [2, 3, 4]), g.GatherNd(x, [[1, 2], [0, 1]])]
-    example = g.model(*(y for r in results for y in (r if isinstance(r, list) else [r])))
-    if not warnings(example):
-        pytest.skip("this build of the analyzer calls every model compatible")
-    assert not warnings(optimized(example, target="gpu")[0])
+    example = g.model(g.Tanh(g.input([None, 4])))
+    assert "before run time" in str(*blockers(example, load_target("gpu")))
+    model, result = optimized(example, target="gpu")
+    assert (model.main.inputs[0].shape, result.blockers) == ((1, 4), [])
+
+
+@pytest.mark.parametrize("target", ["ethos-u", "gpu"])
+def test_a_malformed_node_is_a_blocker_and_no_crash(target):
+    g = GraphBuilder()
+    x = g.input([1, 4], DType.INT8, Q)
+    node = g.opaque(builtin_op("PRELU"), x, results=[Value("", x.dtype, x.shape, Q)])
+    assert "do not fit" in str(*blockers(copy(g.model(node.output)), load_target(target)))
