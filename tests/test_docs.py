@@ -1,0 +1,81 @@
+"""The manual's examples run, and what it lists is what there is."""
+
+import re
+import runpy
+import shutil
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+from circle_rewrite import limits
+from circle_rewrite.config import load_config
+from circle_rewrite.options import Options
+from circle_rewrite.passes import all_passes
+from tests.support import GraphBuilder, assert_same_results, kinds, optimized
+from tests.support.files import TESTDATA
+
+ROOT = TESTDATA.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text(encoding="utf-8")
+
+
+def first_block(name, language):
+    return re.findall(f"```{language}\n(.*?)```", page(name), re.DOTALL)[0]
+
+
+def test_the_example_rule(here):
+    Path("my_rules.py").write_text(first_block("rules.md", "python"), encoding="utf-8")
+    for shape, leaves in (([2, 3], ["ADD", "EXP"]), ([3], ["EXP", "EXP", "MUL"])):
+        g = GraphBuilder()
+        model = g.model(g.Mul(g.Exp(g.input([2, 3])), g.Exp(g.input(shape))))
+        rewritten, _ = optimized(model, rules=["my_rules.py"])
+        assert kinds(rewritten) == leaves
+        assert_same_results(model, rewritten)
+
+
+def test_the_python_example(here):
+    shutil.copy(TESTDATA / "gated_int8.tflite", "model.tflite")
+    exec(first_block("usage.md", "python"), {})
+    assert "model.tflite" in Path("report.html").read_text(encoding="utf-8")
+
+
+def test_the_example_configuration(here):
+    Path("c.toml").write_text(first_block("pipelines.md", "toml"))
+    source = Path("audio/wake/word.tflite")
+    assert load_config(Path("c.toml")).options_for(source, source, {}).target == "tflm"
+
+
+def test_the_pass_reference_is_current():
+    expected = runpy.run_path(ROOT / "docs" / "pass_reference.py")["page"]()
+    assert page("passes.md") == expected, "run `python docs/pass_reference.py`"
+
+
+def test_every_option_is_documented():
+    text = page("usage.md") + page("edits.md")
+    assert [each.name for each in fields(Options) if f"`{each.name}`" not in text] == []
+
+
+def test_the_stated_limits_are_the_real_ones():
+    for name in ("OPERATORS", "TENSORS", "RANK", "SUBGRAPHS", "SUBGRAPH_NESTING"):
+        assert f"| {getattr(limits, 'MAX_' + name):,} |" in page("limits.md")
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    targets = re.findall(r"\]\((?!https?:)([^)#\s]+)", path.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (path.parent / target).exists()] == []
+
+
+def test_every_rule_is_named_by_a_test():
+    tests = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "tests").rglob("*.py"))
+    names = {rule.name for each in all_passes().values() for rule in each.rules}
+    names |= {
+        step.__name__
+        for each in all_passes().values()
+        for step in (*each.graph_steps, *each.model_steps)
+    }
+    assert sorted(name for name in names if f'"{name}"' not in tests) == []
