@@ -12,6 +12,7 @@ from tests.support import (
     half,
     kinds,
     optimized,
+    quantized,
     signed,
 )
 
@@ -79,6 +80,14 @@ def test_instance_norm_scales_its_small_statistics_and_keeps_its_activation():
     model = example(lambda g, x: tensorflow_norm(g, x, (1, 2), Activation.RELU), [2, 8, 8, 8])
     *_, gain, _, shift = check_rule(RULE, model, vary=False).main
     assert (gain.output.shape, shift.activation) == ((2, 1, 1, 8), Activation.RELU)
+
+
+def test_instance_norm_in_a_dynamic_range_model_is_left():
+    def spelling(g, x):
+        y = g.Conv2D(x, quantized(g, signed(8, 1, 1, 8), 0.03), signed(8))
+        return tensorflow_norm(g, y, (1, 2))
+
+    check_refused(RULE, example(spelling, [1, 4, 4, 8]), "last bit")
 
 
 def test_group_norm_above_rank_4_loses_its_correction():

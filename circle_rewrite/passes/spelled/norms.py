@@ -28,7 +28,10 @@ from circle_rewrite.rewrite import (
 )
 from circle_rewrite.rewrite.operators import (
     Add,
+    Conv2D,
+    DepthwiseConv2D,
     Div,
+    FullyConnected,
     Mean,
     Mul,
     Relu,
@@ -36,6 +39,7 @@ from circle_rewrite.rewrite.operators import (
     Sqrt,
     SquaredDifference,
     Sub,
+    TransposeConv,
 )
 
 shorten_norms = Pass(
@@ -122,6 +126,10 @@ def centered_norm(
     # Its kernel takes as long as the SUB and the MUL that stand in for it.
     repeats_work = any(node.kind == "SQUARED_DIFFERENCE" for node in old)
     require(after <= before + repeats_work, "the shorter form would go over the data once more")
+    require(
+        after <= before or not _rounds_on_the_fly(x.producer),
+        "it would save no time, and a dynamic-range model magnifies changes in the last bit",
+    )
     frees_gamma = gamma and gain
     require(len(new) < len(old) or repeats_work or frees_gamma, "it is in its shortest form")
     return b.like(new[-1], activation=activation)
@@ -138,6 +146,11 @@ def rms_norm(
     y = b.Mul(x, _inverse_deviation(b, squares, variance, epsilon), activation=activation)
     require(len(b.nodes) + 1 < len(b.match.nodes), "it is in its shortest form")
     return y
+
+
+def _rounds_on_the_fly(node: Node | None) -> bool:
+    is_linear = (Conv2D | DepthwiseConv2D | TransposeConv | FullyConnected).matches(node)
+    return bool(node and is_linear and node.filter.dtype.is_integer)
 
 
 def _mean(b: Builder, x: Value, like: Node) -> Value:
