@@ -72,6 +72,7 @@ class IndexMap(NamedTuple):
     order: Order = Order()
 
     @staticmethod
+    @lru_cache(maxsize=4096)
     def transposing(shape: Shape, perm: Perm) -> IndexMap:
         return IndexMap(shape, permuted(shape, perm), Order.of(shape, perm))
 

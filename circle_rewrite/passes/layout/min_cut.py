@@ -1,5 +1,6 @@
 """The cheapest way to make many yes-or-no choices that depend on each other: a minimum cut."""
 
+from collections import deque
 from collections.abc import Iterator
 
 NO, YES = 0, 1
@@ -35,7 +36,7 @@ class Choices:
             active = sorted((c for c in reaching if excess[c]), key=heights.__getitem__)
             if not active:
                 return set(reaching)
-            self._push(active, heights, excess)
+            self._push(deque(reversed(active)), heights, excess)
 
     def _distances_to_sink(self) -> list[int]:
         capacity, unreached = self._capacity, len(self._capacity)
@@ -49,26 +50,18 @@ class Choices:
                     queue.append(other)
         return heights
 
-    def _push(self, active: list[int], heights: list[int], excess: list[int]) -> None:
-        """Discharge the highest choice first, until the heights are worth measuring again."""
-        levels: dict[int, list[int]] = {}
-        for choice in active:
-            levels.setdefault(heights[choice], []).append(choice)
-        top, relabels = heights[active[-1]], len(heights)
-        while top > 0 and relabels:
-            if not levels.get(top):
-                top -= 1
-                continue
-            choice = levels[top].pop()
-            for other in self._discharge(choice, heights, excess):
-                levels.setdefault(top - 1, []).append(other)
+    def _push(self, active: deque[int], heights: list[int], excess: list[int]) -> None:
+        """Discharge choices in turn, until the heights are worth measuring again."""
+        relabels = unreached = len(heights)
+        while active and relabels:
+            choice = active.popleft()
+            active.extend(c for c in self._discharge(choice, heights, excess) if c != YES)
             if excess[choice]:
                 relabels -= 1
                 open_to = (heights[c] for c, room in self._capacity[choice].items() if room)
-                heights[choice] = min(min(open_to, default=len(heights)) + 1, len(heights))
-                if heights[choice] < len(heights):
-                    top = heights[choice]
-                    levels.setdefault(top, []).append(choice)
+                heights[choice] = min(open_to, default=unreached) + 1
+                if heights[choice] < unreached:
+                    active.append(choice)
 
     def _discharge(self, choice: int, heights: list[int], excess: list[int]) -> Iterator[int]:
         """Push downhill, and yield the choices that had no excess before."""
