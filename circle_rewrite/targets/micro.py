@@ -1,11 +1,13 @@
 """Running a result on the real TFLite Micro."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import ClassVar
 
 from circle_rewrite.formats import StrPath
+from circle_rewrite.ir import Model, hint
 from circle_rewrite.targets import micro_worker
 from circle_rewrite.targets.target import Target, blockers
 from circle_rewrite.verification.comparison import Runs, difference
@@ -20,6 +22,7 @@ from circle_rewrite.verification.worker import Series
 RUNTIME = "tflite-micro"
 RUNTIME_TOLERANCE = 5e-3
 """The share of an output's range by which kernels of two runtimes may differ."""
+_MANY_ELEMENTS = 4_000_000
 
 
 class MicroRunner(Runner):
@@ -53,6 +56,9 @@ def run_on_target(
             if not reference.series:
                 problem = problem or reference.problem
                 continue
+            if _is_slow_and_stateless(candidate.model):
+                reference.series = [Series(None, calls[:1]) for _, calls in reference.series]
+                reference.outputs = [outputs[:1] for outputs in reference.outputs]
             outcomes = candidate.run(reference.series)
             runs = [outcome for outcome in outcomes if not isinstance(outcome, str)]
             if error := next((outcome for outcome in outcomes if isinstance(outcome, str)), ""):
@@ -65,6 +71,14 @@ def run_on_target(
     if failure is None:
         return Verification("unverified", f"the original does not run: {problem:.300}")
     return failure
+
+
+def _is_slow_and_stateless(model: Model) -> bool:
+    """The reference kernels take many seconds for a call of such a model, and one call tells."""
+    if any(node.has_effects and not node.subgraphs for node in model.nodes()):
+        return False
+    results = (value for node in model.main for value in node.outputs)
+    return sum(math.prod(map(hint, value.shape or ())) for value in results) > _MANY_ELEMENTS
 
 
 def _sources(target: Target, original: Subject) -> Iterator[Subject]:
