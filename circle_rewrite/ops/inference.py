@@ -87,11 +87,11 @@ def _completed(value: Value, inferred: Inferred) -> Shape | None:
 
 def _track_elements(node: Node) -> None:
     """Follow the arithmetic that models do on shapes."""
-    if any(value.quantization for value in (*node.data, *node.outputs)):
-        return
     if node.kind in ("SHAPE", "RANK"):
         if (shape := node.x.shape) is not None:
             node.output.elements = np.array(shape if node.kind == "SHAPE" else len(shape), object)
+        return
+    if any(value.quantization for value in (*node.data, *node.outputs)):
         return
     if not node.op.tracks_elements or not all(map(_is_small, node.outputs)):
         return

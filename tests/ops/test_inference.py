@@ -1,7 +1,7 @@
 import pytest
 
 from circle_rewrite import ModelError
-from circle_rewrite.ir import Declared, DType, Value, symbol
+from circle_rewrite.ir import Declared, DType, Quantization, Value, symbol
 from circle_rewrite.ops import builtin_op, infer_model
 from tests.support import GraphBuilder, assert_same_results, copy, custom, kinds, optimized, signed
 
@@ -81,3 +81,9 @@ def test_rules_run_in_subgraphs():
     rewritten, result = optimized(model, passes=["replace_sub_with_add"])
     assert [rewrite.subgraph for rewrite in result.rewrites] == [2]
     assert_same_results(model, rewritten)
+
+
+def test_the_shape_of_a_quantized_tensor_is_known():
+    g = GraphBuilder()
+    x = g.input([2, 3], DType.INT8, Quantization.of(0.5))
+    assert kinds(optimized(g.model(g.Reshape(g.input([6]), g.Shape(x))))[0]) == ["RESHAPE"]
