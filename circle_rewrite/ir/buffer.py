@@ -39,6 +39,18 @@ class Buffer:
             if self.size >= _CHUNK_BYTES // 128:
                 release_pages(self.source)
 
+    def spill(self) -> bool:
+        """Move large computed bytes to a temporary file, so that they do not add up in memory."""
+        if self.size < _CHUNK_BYTES // 2 or not isinstance(self.source, bytes):
+            return False
+        from tempfile import TemporaryFile
+
+        with TemporaryFile() as file:
+            file.write(self.view)
+            file.flush()
+            self.source, self.start = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), 0
+        return True
+
 
 def release_pages(source: bytes | mmap.mmap) -> None:
     """Stop counting a mapped file's pages as this process's memory. They reload on demand."""

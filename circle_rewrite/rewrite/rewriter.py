@@ -9,6 +9,7 @@ from typing import Any
 
 from circle_rewrite.errors import RewriteError
 from circle_rewrite.ir import Graph, Model, Node, Origin, Value, is_static
+from circle_rewrite.ir.buffer import release_pages
 from circle_rewrite.ops import NotInferable, ShapeError
 from circle_rewrite.rewrite import safety
 from circle_rewrite.rewrite.builder import Builder, Objection
@@ -127,6 +128,8 @@ class Rewriter:
             node.version = max(node.version, node.op.version(node))
             node.origin = origin
             for position, value in enumerate(node.inputs):
+                if value and value.buffer and value.buffer.spill() and self.session.model.source:
+                    release_pages(self.session.model.source.source)
                 if value and not value.name and value.position is None:
                     names = node.op.operands
                     is_named = not node.op.variadic and position in node.op.index_positions
