@@ -3,17 +3,10 @@
 What this module, `circle_rewrite.rewrite` and `circle_rewrite.rewrite.operators` export is public.
 """
 
-from circle_rewrite.batch import optimize_all
-from circle_rewrite.conversion import convert
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from circle_rewrite.errors import Error, ModelError, RewriteError, UsageError
-from circle_rewrite.formats import load
-from circle_rewrite.ir import Model
-from circle_rewrite.overview import inspect
-from circle_rewrite.pipeline import check, explain, optimize, optimize_file, save
-from circle_rewrite.report import write_report
-from circle_rewrite.result import Result
-from circle_rewrite.rewrite import rule
-from circle_rewrite.verification import Verification, verify
 from circle_rewrite.version import __version__
 
 __all__ = [
@@ -21,3 +14,30 @@ __all__ = [
     "__version__", "check", "convert", "explain", "inspect", "load", "optimize", "optimize_all",
     "optimize_file", "rule", "save", "verify", "write_report",
 ]  # fmt: skip
+
+if TYPE_CHECKING:
+    from circle_rewrite.batch import optimize_all
+    from circle_rewrite.conversion import convert
+    from circle_rewrite.formats import load
+    from circle_rewrite.ir import Model
+    from circle_rewrite.overview import inspect
+    from circle_rewrite.pipeline import check, explain, optimize, optimize_file, save
+    from circle_rewrite.report import write_report
+    from circle_rewrite.result import Result
+    from circle_rewrite.rewrite import rule
+    from circle_rewrite.verification import Verification, verify
+else:
+    # The command starts anew for each model of a build, so it loads only what it uses.
+    _HOMES = {
+        "optimize_all": "batch", "convert": "conversion", "load": "formats", "Model": "ir",
+        "inspect": "overview", "write_report": "report", "Result": "result", "rule": "rewrite",
+        "Verification": "verification", "verify": "verification",
+    }  # fmt: skip
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'pipeline')}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

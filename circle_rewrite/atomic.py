@@ -1,7 +1,6 @@
 """Writing a file so that a failure leaves what was there."""
 
 import os
-import secrets
 import shutil
 import zlib
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 _PARTIAL_SUFFIX = ".partial"
+_staged: set[Path] = set()
 
 
 @contextmanager
@@ -19,7 +19,8 @@ def staging(path: Path) -> Iterator[Path]:
     if path.exists() and not path.is_file():
         raise OSError("it exists and is not a regular file")
     path.parent.mkdir(parents=True, exist_ok=True)
-    staged = path.with_name(f"{_stem(path)}.{secrets.token_hex(4)}{_PARTIAL_SUFFIX}")
+    staged = path.with_name(f"{_stem(path)}.{os.urandom(4).hex()}{_PARTIAL_SUFFIX}")
+    _staged.add(staged)
     try:
         yield staged
         if staged.exists():
@@ -27,8 +28,15 @@ def staging(path: Path) -> Iterator[Path]:
                 shutil.copymode(path, staged)
             staged.replace(path)
     finally:
+        _staged.remove(staged)
         if staged.exists():
             staged.unlink()
+
+
+def discard_staged() -> None:
+    """For a process that is about to end without unwinding."""
+    for staged in list(_staged):
+        staged.unlink(missing_ok=True)
 
 
 @contextmanager

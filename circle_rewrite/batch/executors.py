@@ -2,11 +2,13 @@
 
 import multiprocessing
 import os
+import signal
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
 
+from circle_rewrite.atomic import discard_staged
 from circle_rewrite.errors import UsageError
 
 
@@ -29,14 +31,22 @@ def process_pool(workers: int) -> Iterator[Executor]:
 
 
 def _end_with_parent() -> None:
-    """A pool's workers would wait for ever for a parent that was killed."""
+    """Left alone, a worker goes on after Ctrl-C, and waits for ever for a killed parent."""
+
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, _abandon)
 
     def watch() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
-            os._exit(1)
+            _abandon()
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _abandon(*_: object) -> None:
+    discard_staged()
+    os._exit(1)
 
 
 @contextmanager

@@ -1,17 +1,15 @@
 """Printing. Names come from files, so nothing printed may act as markup or as an escape code."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
+from itertools import chain, count
 
 import click
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 EXIT_FAILED = 1
 EXIT_UNUSABLE = 2
-_WIDTH_OFF_TERMINAL = 160
+_LONGEST_RULE = 60
 
 
 def printable(text: str) -> str:
@@ -33,29 +31,30 @@ def complain(line: str) -> None:
 def show_table(
     headers: Sequence[str], *sections: Iterable[Sequence[object]], numeric: int = 0
 ) -> None:
-    """Print rows, with a gap between sections. The last `numeric` columns are right-aligned."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for position, header in enumerate(headers):
-        is_number = position >= len(headers) - numeric
-        table.add_column(header, justify="right" if is_number else "left", overflow="fold")
-    for rows in sections:
-        for row in rows:
-            table.add_row(
-                *(f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row)
-            )
-        table.add_section()
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = _WIDTH_OFF_TERMINAL
-    console.print(table)
+    """Print rows, with a rule above each section. The last `numeric` columns are right-aligned.
+
+    A row is always one line, for grep. Rich would fold it, and add a tenth to a run's time.
+    """
+    blocks = [[list(map(_cell, row)) for row in rows] for rows in ([headers], *sections)]
+    widths = [max(map(len, column)) for column in zip(*chain(*blocks), strict=True)]
+    sides = "<" * (len(headers) - numeric) + ">" * numeric
+    for number, block in enumerate(blocks):
+        if number:
+            click.echo("  ".join("-" * min(width, _LONGEST_RULE) for width in widths))
+        for row in block:
+            cells = zip(row, sides, widths, strict=True)
+            click.echo("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip())
+
+
+def _cell(content: object) -> str:
+    return f"{content:,}" if isinstance(content, int) else printable(str(content))
 
 
 @contextmanager
 def progress(total: int) -> Iterator[Callable[[Sequence[str]], None]]:
     """Gives a function to call with the lines of each finished item. A terminal also gets a bar."""
-    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
     numbers = count(1)
-    if not console.is_terminal:
+    if not sys.stdout.isatty():
 
         def print_plainly(lines: Sequence[str]) -> None:
             for line in (f"[{next(numbers)}/{total}] {lines[0]}", *lines[1:]):
@@ -63,8 +62,10 @@ def progress(total: int) -> Iterator[Callable[[Sequence[str]], None]]:
 
         yield print_plainly
         return
-    from rich.progress import MofNCompleteColumn, Progress  # Slow to import, and seldom needed.
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
 
+    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
     # No refresh thread, since worker processes are forked while the bar is up.
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:

@@ -61,8 +61,9 @@ class RewriteCheck:
             self.options,
             self._tolerance,
             self._runner,
-            self._samples,
-            self.result.changes_interface,
+            samples=self._samples,
+            sizes_fixed=self.result.changes_interface,
+            tolerance_is_firm=self.options.tolerance is not None,
         )
 
     def _verifier(self, candidate: Path) -> Verifier:

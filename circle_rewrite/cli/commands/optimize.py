@@ -1,17 +1,13 @@
 import os
-from collections.abc import Sequence
-from concurrent.futures import Executor
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from circle_rewrite.batch import make_jobs, run_jobs
 from circle_rewrite.cli import summary
 from circle_rewrite.cli.edit_options import edit_options
-from circle_rewrite.cli.terminal import EXIT_FAILED, EXIT_UNUSABLE, progress
+from circle_rewrite.cli.terminal import EXIT_FAILED, EXIT_UNUSABLE
 from circle_rewrite.config import Config, Settings, find_config, load_config
 from circle_rewrite.errors import ModelError, RewriteError
 from circle_rewrite.pipeline import rewrite_file
@@ -99,7 +95,9 @@ def command(
     if is_one_file and not (output.endswith(("/", os.sep)) or Path(output).is_dir()):
         entries = [_optimize_one(sources[0], Path(output), settings, given, detailed=bool(reports))]
     else:
-        entries = _optimize_many(sources, Path(output), settings, given, run, force)
+        from circle_rewrite.cli.batches import optimize_many  # One file needs none of that.
+
+        entries = optimize_many(sources, Path(output), settings, given, run, force)
     summary.show_errors(entries)
     for report in reports:
         write_report(entries, report)
@@ -117,27 +115,3 @@ def _optimize_one(
         return failed_entry(source, str(error))
     summary.show_model(entry)
     return entry
-
-
-def _optimize_many(
-    sources: Sequence[Path],
-    output: Path,
-    config: Config,
-    flags: Settings,
-    run: Settings,
-    force: bool,
-) -> list[Entry]:
-    jobs = make_jobs(sources, output, config, flags, force)
-    with _executor(run, len(jobs)) as executor, progress(len(jobs)) as advance:
-        entries = run_jobs(jobs, executor, lambda entry: advance(summary.model_lines(entry)))
-    summary.show_totals(entries)
-    return entries
-
-
-def _executor(run: Settings, job_count: int) -> AbstractContextManager[Executor | None]:
-    from circle_rewrite.batch import executors  # Importing multiprocessing slows one-file calls.
-
-    if "scheduler" in run:
-        return executors.dask_cluster(run["scheduler"])
-    workers = min(run.get("jobs") or executors.usable_cores(), job_count)
-    return executors.process_pool(workers) if workers > 1 else nullcontext()
