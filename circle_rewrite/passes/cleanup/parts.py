@@ -20,7 +20,7 @@ AnySplit = Split | SplitV | Unpack
 Span = range | None
 """The indices that are taken along one axis, in rising order. None is all of them."""
 
-MOST_PARTS = 1024
+MOST_PARTS = 128
 """Rules that look at every part of a split or a join stop here, to stay near-linear."""
 _STRIDED_RANK_LIMIT = 4  # TFLite Micro's.
 

@@ -1,5 +1,6 @@
 """Slices of what was just sliced, joined or padded."""
 
+from collections.abc import Iterator
 from itertools import accumulate, islice
 
 import numpy as np
@@ -29,6 +30,7 @@ from circle_rewrite.rewrite import (
     refuse,
     require,
 )
+from circle_rewrite.rewrite.match import Match
 from circle_rewrite.rewrite.operators import (
     Concatenation,
     MirrorPad,
@@ -40,6 +42,7 @@ from circle_rewrite.rewrite.operators import (
     SplitV,
     Unpack,
 )
+from circle_rewrite.rewrite.patterns import NodePattern
 
 fuse_slices = Pass(
     "fuse_slices", "A slice of a slice, a concatenation or a pad reads their input directly."
@@ -47,8 +50,17 @@ fuse_slices = Pass(
 
 _MOST_USERS = 16
 
+
+class _Narrow(NodePattern):
+    """Each slice of a join looks at all its operands, so a very wide one is not even matched."""
+
+    def match_node(self, node: Node, state: Match) -> Iterator[Match]:
+        if len(node.inputs) <= MOST_PARTS:
+            yield from super().match_node(node, state)
+
+
 x = Var("x")
-_join = (Concatenation | Pack)(..., axis=ANY).node("join")
+_join = _Narrow((Concatenation | Pack).ops, (), True, {"axis": ANY}, "join")
 
 
 def _slice(operand: Pattern) -> Pattern:
@@ -107,7 +119,7 @@ def slice_drops_operands(b: Builder, join: Node) -> Value:
 def split_of_join(b: Builder, join: Node) -> list[Value]:
     """split(concat(x, y)) → x, y, if it cuts where they were joined. Likewise for unpack."""
     results = b.root.outputs
-    require(len(results) == len(join.values) <= MOST_PARTS, "it cuts elsewhere")
+    require(len(results) == len(join.values), "it cuts elsewhere")
     axis = join_axis(join)
     require(part_of(results[0]).cut_axes == [axis], "it cuts along another axis")
     pairs = list(zip(results, join.values, strict=True))
@@ -118,7 +130,6 @@ def split_of_join(b: Builder, join: Node) -> list[Value]:
 
 def _starts(join: Node) -> list[int]:
     """Where each operand starts in the result, and where the last one ends."""
-    require(len(join.values) <= MOST_PARTS, "it has too many operands")
     if join.kind == "PACK":
         return list(range(len(join.values) + 1))
     axis = join_axis(join)

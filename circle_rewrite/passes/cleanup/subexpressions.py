@@ -22,6 +22,10 @@ def merge_equal_nodes(rewriter: Rewriter) -> None:
             continue
         first = seen.setdefault(_computation(node), node)
         if first is not node and first.graph:
+            for old, new in zip(node.outputs, first.outputs, strict=True):
+                # Inference gave each its own symbols for sizes that it could not tell.
+                if old.shape != new.shape and old.rank == new.rank:
+                    old.shape, rewriter.shapes_sharpened = new.shape, True
             rewriter.rewrite(node, partial(_results_of, first=first))
 
 

@@ -28,6 +28,13 @@ def test_equal_chains_with_swapped_operands_are_computed_once():
     check_rule(CSE, model_of(compute, [3, 3], [3, 3]), ["MUL", "TRANSPOSE", "PACK"])
 
 
+def test_results_whose_size_depends_on_the_data_are_merged_too():
+    def compute(g, x):
+        return g.Pack(*(g.Neg(g.Where(g.Less(x, 0))) for _ in range(2)))
+
+    check_cleaned(model_of(compute, [40]), ["LESS", "WHERE", "NEG", "PACK"], CSE)
+
+
 def test_order_options_and_quantization_tell_operators_apart():
     def floats(g, x, y):
         return g.Pack(g.Sub(x, y), g.Sub(y, x), g.Sub(x, y, activation=1))
