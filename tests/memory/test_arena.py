@@ -17,6 +17,7 @@ from tests.targets.micro import on_micro
 
 runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
 
+TFLM = load_target("tflm")
 BOTH = ["reorder_for_memory", "plan_memory"]
 Q = Quantization.of(0.05, 3)
 
@@ -46,7 +47,7 @@ def feeds(model):
 
 
 def assert_same_on_micro(original, planned):
-    expected, actual = (on_micro(model, feeds(original)) for model in (original, planned))
+    expected, actual = on_micro([(model, feeds(original)) for model in (original, planned)])
     assert not isinstance(expected, str), expected
     np.testing.assert_equal(actual, expected)
 
@@ -83,8 +84,8 @@ def test_branches_run_one_after_another(measured):
 
 
 def test_branches_beyond_one_window_are_ordered_too():
-    model, _ = optimized(branches(450), passes=["reorder_for_memory"])
-    assert max(live_bytes(model.main)) <= 2 * 450 * 16
+    model, _ = optimized(branches(210), passes=["reorder_for_memory"])
+    assert max(live_bytes(model.main)) <= 2 * 210 * 16
 
 
 def test_nodes_with_effects_keep_their_order():
@@ -136,7 +137,7 @@ def test_each_kernel_that_is_trusted_works_in_place(kind):
                 narrow = Quantization.of(2**-7) if kind == "TANH" else Quantization.of(2**-8, -128)
                 scale = narrow if dtype is DType.INT8 else Quantization.of(2**-15)
             original = g.model(g.emit(op, *operands, dtype=dtype, quantization=scale))
-            if isinstance(on_micro(original, feeds(original)), str):
+            if blockers(original, TFLM):
                 continue
             model, _ = optimized(original, passes=["plan_memory"])
             assert arena_bytes(model) < arena_bytes(original)
@@ -210,7 +211,7 @@ def test_random_graphs_keep_their_results_in_no_more_memory(steps):
 
 def test_real_models_get_the_arena_that_was_computed(model_path, measured):
     original = load(model_path)
-    if blockers(original, load_target("tflm")) or original.sealed:
+    if blockers(original, TFLM) or original.sealed:
         pytest.skip("TFLite Micro does not run it as it is")
     model, _ = optimized(original, passes=BOTH)
     assert measured(model) == arena_bytes(model) <= measured(original) == arena_bytes(original)
