@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from circle_rewrite.edits.ports import (
     Applied,
-    all_outputs,
     entry_graphs,
     refuse_sealed,
     replace_port,
@@ -23,7 +22,7 @@ def to_channels_last(
     notes_before = len(applied.notes)
     for graph in entry_graphs(model):
         for side in sides:
-            for old in graph.inputs if side == "inputs" else all_outputs(model, graph):
+            for old in getattr(graph, side):
                 if old.shape is None and old.declared and old.declared.sizes:
                     old.shape = stored_shape(old)
                 if old.shape is None or len(old.shape) != 4:

@@ -4,7 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from circle_rewrite.edits.liveness import drop_graphs, prune, reachable
-from circle_rewrite.edits.ports import Names, all_outputs, entry_graphs, signatures_of, stand_in
+from circle_rewrite.edits.ports import (
+    Names,
+    entry_graphs,
+    signatures_of,
+    stand_in,
+)
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import UsageError
 from circle_rewrite.ir import Model, Value
@@ -18,10 +23,7 @@ def keep_signature(model: Model, key: str) -> None:
         present = ", ".join(map(repr, signatures)) or "none"
         raise UsageError(f"{unknown('signature', key, signatures)} (the model has {present})")
     kept, before = signatures[key], reachable(entry_graphs(model))
-    _forget_outputs(model)
     model.signatures = [kept]
-    for value in all_outputs(model, kept.graph):
-        value.is_output = True
     if kept.graph is not model.main:
         model.set_graphs([kept.graph, *(g for g in model.graphs if g is not kept.graph)])
     drop_graphs(model, before)
@@ -33,13 +35,10 @@ def cut(model: Model, edits: Edits, notes: list[str]) -> None:
     former_inputs, used = graph.inputs, {value for value in graph.inputs if _is_needed(value)}
     outputs = outputs or list(graph.outputs)
     outputs += [value for value in added if value not in outputs]
-    exposed = [] if edits.outputs else all_outputs(model, graph)
     set_ends(model, inputs or former_inputs, outputs)
     for signature in signatures_of(model, graph):
         own = list(signature.outputs.values())
         signature.outputs = _keyed(signature.outputs, outputs if edits.outputs else own + added)
-    for value in exposed:
-        value.is_output = True
     if edits.inputs or edits.outputs:
         prune(model, graph)
     if missing := [v for v in former_inputs if not v.is_input and _is_needed(v)]:
@@ -49,8 +48,6 @@ def cut(model: Model, edits: Edits, notes: list[str]) -> None:
         notes.append(f"no output needs the input {value.name!r}, {'kept' if inputs else 'dropped'}")
     if not inputs:
         graph.set_interface([value for value in graph.inputs if value not in idle], outputs)
-        for value in exposed:
-            value.is_output = True
     for signature in signatures_of(model, graph):
         own = [value for value in signature.inputs.values() if value.is_input]
         signature.inputs = _keyed(signature.inputs, inputs or own)
@@ -72,16 +69,8 @@ def set_ends(model: Model, inputs: Sequence[Value], outputs: Sequence[Value]) ->
             value.buffer = value.sparsity = value.elements = None
             # The caller is free to pass sizes that the dropped operators would have tied together.
             value.shape = stored_shape(value)
-    for value in all_outputs(model, model.main):
-        value.is_output = False
     model.main.set_interface(inputs, outputs)
     model.main.unused = [v for v in model.main.unused if not (v.is_input or v.is_output)]
-
-
-def _forget_outputs(model: Model) -> None:
-    for signature in model.signatures:
-        for value in signature.outputs.values():
-            value.is_output = value in signature.graph.outputs
 
 
 def _resolve(model: Model, *lists: Sequence[str]) -> list[list[Value]]:

@@ -1,6 +1,6 @@
 """Stripping and adding QUANTIZE and DEQUANTIZE at the edges."""
 
-from circle_rewrite.edits.ports import Applied, all_outputs, entry_graphs, replace_port
+from circle_rewrite.edits.ports import Applied, entry_graphs, replace_port
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import DType, Graph, Model, Node, Quantization, Value, same_quantization
 from circle_rewrite.ops import Emitter
@@ -14,7 +14,7 @@ def set_io_type(model: Model, dtype: DType, applied: Applied) -> None:
     obstacles, has_type = [], False
     for graph in entry_graphs(model):
         for side in ("inputs", "outputs"):
-            for port in graph.inputs if side == "inputs" else all_outputs(model, graph):
+            for port in getattr(graph, side):
                 if not _holds_reals(port):
                     continue
                 what = f"{side[:-1]} {port.name!r}"

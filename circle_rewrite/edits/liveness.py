@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from functools import cache
 
-from circle_rewrite.edits.ports import all_outputs, entry_graphs
+from circle_rewrite.edits.ports import entry_graphs
 from circle_rewrite.ir import DType, Graph, Model, Node
 
 _HANDLES = ("VAR_HANDLE", "HASHTABLE")
@@ -21,7 +21,7 @@ def prune(model: Model, graph: Graph, *, keep_state: bool = False) -> None:
         for state in () if node.kind in _ONLY_READ else state_of(node):
             writers.setdefault(state, []).append(node)
     read_elsewhere = (state_in(other) for other in entry_graphs(model) if other is not graph)
-    pending = [value.producer for value in all_outputs(model, graph)]
+    pending = [value.producer for value in graph.outputs]
     for state in list(writers) if keep_state else set().union(*read_elsewhere):
         pending += writers.pop(state, ())
     live: set[Node] = set()

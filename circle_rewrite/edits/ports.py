@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from circle_rewrite.errors import ModelError, UsageError
-from circle_rewrite.ir import Graph, Model, Node, Signature, Value
+from circle_rewrite.ir import Graph, Model, Node, Origin, Signature, Value
 from circle_rewrite.rewrite import Rewriter, Session
 from circle_rewrite.spelling import unknown
 
@@ -40,12 +40,6 @@ def entry_graphs(model: Model) -> list[Graph]:
 
 def signatures_of(model: Model, graph: Graph) -> list[Signature]:
     return [signature for signature in model.signatures if signature.graph is graph]
-
-
-def all_outputs(model: Model, graph: Graph) -> list[Value]:
-    """A signature may expose a tensor that its graph does not list."""
-    exposed = (v for signature in signatures_of(model, graph) for v in signature.outputs.values())
-    return list(dict.fromkeys([*graph.outputs, *exposed]))
 
 
 class Names:
@@ -100,21 +94,16 @@ def replace_port(
     interface = {"inputs": graph.inputs, "outputs": graph.outputs}
     interface[side] = tuple(new if value is old else value for value in interface[side])
     graph.set_interface(**interface)
-    old.is_output &= side == "inputs"
     for signature in signatures_of(model, graph):
         ports = getattr(signature, side)
         ports.update({name: new for name, value in ports.items() if value is old})
-    for value in all_outputs(model, graph):
-        value.is_output = True
     new.name = old.name
     if not (old.is_input or old.is_output):
         old.name = graph.fresh_name("inner")
-    neighbour = next((user for user, _ in old.uses), None) if side == "inputs" else old.producer
-    first = next(iter(graph), None)
-    origin = (neighbour or first or nodes[0]).origin if nodes else None
-    if origin:
-        rewriter = Rewriter(Session(model), graph, model.graphs.index(graph))
-        rewriter.add(nodes, first if side == "inputs" else None, origin)
+    neighbours = old.users if side == "inputs" else filter(None, [old.producer])
+    rewriter = Rewriter(Session(model), graph, model.graphs.index(graph))
+    place = next(iter(graph), None) if side == "inputs" else None
+    rewriter.add(nodes, place, Origin(*(node.origin for node in neighbours)))
 
 
 def stand_in(value: Value) -> Value:
