@@ -239,7 +239,7 @@ def strided_slice(d, name):
         if kind in ("new_axis", "ellipsis") and not masks[kind]:
             masks[kind] |= bit
             bounds.append((0, 0, 1))
-            sizes = sizes[d.int(0, len(sizes)) :] if kind == "ellipsis" else sizes
+            sizes = sizes[d.int(1, len(sizes)) :] if kind == "ellipsis" else sizes
         elif kind == "shrink_axis":
             masks[kind] |= bit
             bounds.append((at := d.axis(sizes.pop(0)), at + 1, 1))

@@ -8,7 +8,15 @@ from circle_rewrite.ir import DType, Graph, Node, Value, is_static
 from circle_rewrite.ops import declare, infer_model
 from circle_rewrite.passes.cleanup.loops import private_loops
 from circle_rewrite.rewrite import Builder, Pass, Rewriter, Session, require
-from circle_rewrite.rewrite.operators import Add, Concatenation, Less, Pack, Reshape, Slice
+from circle_rewrite.rewrite.operators import (
+    Add,
+    Concatenation,
+    Less,
+    LogicalAnd,
+    Pack,
+    Reshape,
+    Slice,
+)
 
 fuse_list_update = Pass(
     "fuse_list_update",
@@ -52,16 +60,17 @@ def _updated(b: Builder, loop: Node, position: int) -> Value:
     require(items.dtype is DType.FLOAT32, f"it is {items.dtype}")
     require(is_static(shape) and shape, "the list's first shape is not known")
     require(item.shape == (1, *shape[1:]), "the item does not fit the list")
-    counter = _counter(loop)
-    require(counter and counter.limit <= shape[0], "the loop does not count within the list")
-    assert counter
+    counters = [counter for counter in _counters(loop) if counter.limit <= shape[0]]
+    require(counters, "the loop does not count within the list")
     zeros, rest = [0] * (len(shape) - 1), [-1] * (len(shape) - 1)
-    require(
-        _is_slice(head, items, [0, *zeros], [counter.value, *rest])
-        and _is_slice(tail, items, [counter.successor, *zeros], [-1, *rest]),
-        "it does not keep what is before and after the counter",
-    )
-    result = b.DynamicUpdateSlice(items, item, b.Pack(counter.value, *zeros))
+    indices = [
+        counter.value
+        for counter in counters
+        if _is_slice(head, items, [0, *zeros], [counter.value, *rest])
+        and _is_slice(tail, items, [counter.successor, *zeros], [-1, *rest])
+    ]
+    require(indices, "it does not keep what is before and after the counter")
+    result = b.DynamicUpdateSlice(items, item, b.Pack(indices[0], *zeros))
     result.shape = b.result.shape
     return result
 
@@ -77,9 +86,16 @@ def _fix_length(loop: Node, position: int) -> None:
         graph.touch()
 
 
-def _counter(loop: Node) -> _Counter | None:
+def _counters(loop: Node) -> list[_Counter]:
+    """The loop runs while all terms of its condition hold, so any of them may bound a counter."""
+    test = loop.cond_subgraph.outputs[0].producer
+    terms = [value.producer for value in test.operands] if LogicalAnd.matches(test) else [test]
+    counters = (_bounded_by(term, loop) for term in terms if term)
+    return [counter for counter in counters if counter]
+
+
+def _bounded_by(test: Node, loop: Node) -> _Counter | None:
     condition, body = loop.cond_subgraph, loop.body_subgraph
-    test = condition.outputs[0].producer
     if not Less.matches(test) or test.x not in condition.inputs:
         return None
     position = condition.inputs.index(test.x)

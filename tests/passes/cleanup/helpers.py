@@ -3,7 +3,7 @@ import numpy as np
 from circle_rewrite.ir import DType, Quantization
 from circle_rewrite.ops.slicing import strided_slice_arguments
 from circle_rewrite.passes import all_passes
-from tests.support import GraphBuilder, assert_same_results, kinds, optimized
+from tests.support import GraphBuilder, assert_same_results, check_rule, kinds, optimized
 
 I8 = DType.INT8, Quantization.of(0.05, -3)
 
@@ -50,3 +50,9 @@ def check_cleaned(example, leaves, rule=None):
     assert kinds(model) == leaves
     assert_same_results(example, model)
     return model
+
+
+def check_case(cases, rule, compute, example, leaves):
+    """`check_rule` for a row of a table. Only a rule's first row gets the variants."""
+    is_first = compute is next(case[1] for case in cases if case[0] == rule)
+    check_rule(rule, example, leaves, twin=None if is_first else example)

@@ -2,57 +2,57 @@ import numpy as np
 import pytest
 
 from circle_rewrite.ir import Activation, DType, Quantization
-from tests.passes.cleanup.helpers import I8, check_cleaned, inner, model_of
+from tests.passes.cleanup.helpers import I8, check_case, check_cleaned, inner, model_of
 from tests.support import check_refused, check_rule, half, optimized, quantized, run, signed
 
 A, B, C = (signed(3, seed=seed) + 3 for seed in range(3))
 RELU = Activation.RELU
 
 
-@pytest.mark.parametrize(
-    ("rule", "compute", "leaves"),
-    [
-        ("neutral_operand", lambda g, x: g.Add(np.zeros(3), x), []),
-        ("neutral_operand", lambda g, x: g.Mul(x, np.ones((1, 1, 3))), ["RESHAPE"]),
-        ("neutral_operand", lambda g, x: g.Div(x, 1, activation=RELU), ["RELU"]),
-        ("neutral_operand", lambda g, x: g.Pow(x, 1), []),
-        ("unbounded_clamp", lambda g, x: g.Maximum(x, -np.inf), []),
-        ("repeated_operation", lambda g, x: g.Minimum(x, x), []),
-        ("repeated_operation", lambda g, x: g.Floor(g.Ceil(x)), ["CEIL"]),
-        ("cast_to_same_type", lambda g, x: g.Cast(x), []),
-        ("constant_choice", lambda g, x: g.SelectV2([False], 2.0, x), []),
-        ("divide_by_constant", lambda g, x: g.Div(x, A, activation=RELU), ["MUL"]),
-        ("scale_and_divide", lambda g, x: g.Div(g.Mul(x, A), B), ["MUL"]),
-        ("divide_by_scaled", lambda g, x: g.Div(A, g.Mul(g.Exp(x), B)), ["EXP", "DIV"]),
-        ("scale_quotient", lambda g, x: g.Mul(g.Div(A, g.Exp(x)), B), ["EXP", "DIV"]),
-        ("merge_two_steps", lambda g, x: g.Add(g.Sub(x, A), B, activation=RELU), ["ADD"]),
-        ("merge_two_steps", lambda g, x: g.Mul(A, g.Mul(x, B)), ["MUL"]),
-        ("merge_two_steps", lambda g, x: g.Sub(A, g.Add(x, B)), ["SUB"]),
-        ("merge_two_steps", lambda g, x: g.Neg(g.Mul(x, -1)), []),
-        ("merge_three_steps", lambda g, x: g.Mul(g.Add(g.Mul(x, A), B), C), ["MUL", "ADD"]),
-        ("merge_three_steps", lambda g, x: g.Add(g.Mul(g.Sub(A, x), B), C), ["MUL", "ADD"]),
-    ],
-)
+ONE_INPUT_CASES = [
+    ("neutral_operand", lambda g, x: g.Add(np.zeros(3), x), []),
+    ("neutral_operand", lambda g, x: g.Mul(x, np.ones((1, 1, 3))), ["RESHAPE"]),
+    ("neutral_operand", lambda g, x: g.Div(x, 1, activation=RELU), ["RELU"]),
+    ("neutral_operand", lambda g, x: g.Pow(x, 1), []),
+    ("unbounded_clamp", lambda g, x: g.Maximum(x, -np.inf), []),
+    ("repeated_operation", lambda g, x: g.Minimum(x, x), []),
+    ("repeated_operation", lambda g, x: g.Floor(g.Ceil(x)), ["CEIL"]),
+    ("cast_to_same_type", lambda g, x: g.Cast(x), []),
+    ("constant_choice", lambda g, x: g.SelectV2([False], 2.0, x), []),
+    ("divide_by_constant", lambda g, x: g.Div(x, A, activation=RELU), ["MUL"]),
+    ("scale_and_divide", lambda g, x: g.Div(g.Mul(x, A), B), ["MUL"]),
+    ("divide_by_scaled", lambda g, x: g.Div(A, g.Mul(g.Exp(x), B)), ["EXP", "DIV"]),
+    ("scale_quotient", lambda g, x: g.Mul(g.Div(A, g.Exp(x)), B), ["EXP", "DIV"]),
+    ("merge_two_steps", lambda g, x: g.Add(g.Sub(x, A), B, activation=RELU), ["ADD"]),
+    ("merge_two_steps", lambda g, x: g.Mul(A, g.Mul(x, B)), ["MUL"]),
+    ("merge_two_steps", lambda g, x: g.Sub(A, g.Add(x, B)), ["SUB"]),
+    ("merge_two_steps", lambda g, x: g.Neg(g.Mul(x, -1)), []),
+    ("merge_three_steps", lambda g, x: g.Mul(g.Add(g.Mul(x, A), B), C), ["MUL", "ADD"]),
+    ("merge_three_steps", lambda g, x: g.Add(g.Mul(g.Sub(A, x), B), C), ["MUL", "ADD"]),
+]
+
+
+@pytest.mark.parametrize(("rule", "compute", "leaves"), ONE_INPUT_CASES)
 def test_one_input(rule, compute, leaves):
-    check_rule(rule, model_of(inner(compute), [3, 3]), [*leaves, "PACK"])
+    check_case(ONE_INPUT_CASES, rule, compute, model_of(inner(compute), [3, 3]), [*leaves, "PACK"])
 
 
-@pytest.mark.parametrize(
-    ("rule", "compute", "leaves"),
-    [
-        ("add_negated", lambda g, x, y: g.Add(g.Neg(x), y), ["SUB"]),
-        ("add_negated", lambda g, x, y: g.Sub(y, g.Mul(x, -1)), ["ADD"]),
-        ("negate_difference", lambda g, x, y: g.Sub(0, g.Sub(x, y)), ["SUB"]),
-        ("negations_cancel", lambda g, x, y: g.Mul(g.Neg(x), g.Neg(y)), ["MUL"]),
-        (
-            "negated_choice",
-            lambda g, x, y: g.Select(g.LogicalNot(g.Less(x, y)), x, y),
-            ["LESS", "SELECT"],
-        ),
-    ],
-)
+TWO_INPUTS_CASES = [
+    ("add_negated", lambda g, x, y: g.Add(g.Neg(x), y), ["SUB"]),
+    ("add_negated", lambda g, x, y: g.Sub(y, g.Mul(x, -1)), ["ADD"]),
+    ("negate_difference", lambda g, x, y: g.Sub(0, g.Sub(x, y)), ["SUB"]),
+    ("negations_cancel", lambda g, x, y: g.Mul(g.Neg(x), g.Neg(y)), ["MUL"]),
+    (
+        "negated_choice",
+        lambda g, x, y: g.Select(g.LogicalNot(g.Less(x, y)), x, y),
+        ["LESS", "SELECT"],
+    ),
+]
+
+
+@pytest.mark.parametrize(("rule", "compute", "leaves"), TWO_INPUTS_CASES)
 def test_two_inputs(rule, compute, leaves):
-    check_rule(rule, model_of(compute, [3, 3], [3, 3]), leaves)
+    check_case(TWO_INPUTS_CASES, rule, compute, model_of(compute, [3, 3], [3, 3]), leaves)
 
 
 @pytest.mark.parametrize(

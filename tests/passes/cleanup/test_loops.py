@@ -12,10 +12,12 @@ def variables(g):
     return g.input([], I32), g.input([], I32), g.input([None, 2]), g.input([1, 2])
 
 
-def recurrence(start=0, limit=4, step=1, returned=(2,)):
+def recurrence(start=0, limit=4, step=1, returned=(2,), both=None):
     """Collects tanh(state) + rounds in a list of 4 items. Variable 0 also counts rounds."""
     g = GraphBuilder("condition")
-    condition = g.graph(g.Less(variables(g)[1], limit))
+    rounds, index, *_ = variables(g)
+    test = g.Less(index, limit)
+    condition = g.graph(getattr(g, both)(g.Less(rounds, 9), test) if both else test)
 
     g = GraphBuilder("body")
     rounds, index, items, state = variables(g)
@@ -64,6 +66,10 @@ def test_a_list_is_updated_and_keeps_its_length(how):
     assert model.main.outputs[0].shape == (4, 2)
 
 
-@pytest.mark.parametrize("how", [{"limit": 5}, {"start": -1}, {"step": 2}])
+def test_either_term_of_the_condition_may_bound_the_counter():
+    check_rule("update_list_item", recurrence(both="LogicalAnd"))
+
+
+@pytest.mark.parametrize("how", [{"both": "LogicalOr"}, {"limit": 5}, {"start": -1}, {"step": 2}])
 def test_a_list_that_may_change_its_length_stays(how):
     check_refused("update_list_item", recurrence(**how))

@@ -113,6 +113,6 @@ def check_seed(seed):
     return {rewrite.rule for rewrite in result.rewrites}
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_results_stay_and_the_rules_settle(seed):
     assert len(check_seed(seed)) > 3

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from circle_rewrite.ir import DType, Quantization
-from tests.passes.cleanup.helpers import I8, check_cleaned, cut, inner, model_of
+from tests.passes.cleanup.helpers import I8, check_case, check_cleaned, cut, inner, model_of
 from tests.support import check_refused, check_rule
 
 RESHAPED, GONE = ["RESHAPE", "PACK"], ["PACK"]
@@ -31,7 +31,7 @@ COPIES = [
 
 @pytest.mark.parametrize(("rule", "compute", "leaves"), COPIES)
 def test_copies_go(rule, compute, leaves):
-    check_rule(rule, model_of(inner(compute), [3, 1, 3]), leaves)
+    check_case(COPIES, rule, compute, model_of(inner(compute), [3, 1, 3]), leaves)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 from numpy import s_
 
 from circle_rewrite.ir import DType, Quantization
-from tests.passes.cleanup.helpers import I8, cut, inner, model_of
+from tests.passes.cleanup.helpers import I8, check_case, cut, inner, model_of
 from tests.support import check_refused, check_rule, signed
 
 ALL, CUBE = s_[:], [4, 4, 4]
@@ -14,73 +14,75 @@ def joined(g, *values):
     return g.Concatenation(*values, axis=1)
 
 
-@pytest.mark.parametrize(
-    ("rule", "compute", "leaves"),
-    [
-        ("merge_slices", lambda g, x: cut(g, cut(g, x, ALL, s_[1:]), ALL, s_[1:-1]), ["SLICE"]),
-        (
-            "merge_slices",
-            lambda g, x: cut(g, cut(g, x, ALL, 2, s_[1::2]), ALL, s_[1:]),
-            ["STRIDED_SLICE"],
-        ),
-        (
-            "reshape_into_slice",
-            lambda g, x: g.Reshape(cut(g, x, ALL, 2), [-1, 1, 4]),
-            ["SLICE"],
-        ),
-        ("slice_of_pad", lambda g, x: cut(g, g.Pad(x, MARGIN), ALL, s_[1:5]), []),
-        ("slice_of_pad", lambda g, x: cut(g, g.MirrorPad(x, MARGIN), ALL, s_[2:4]), ["SLICE"]),
-        ("join_neighbouring_parts", lambda g, x: joined(g, *g.Split(1, x, num_splits=4)), []),
-        ("join_neighbouring_parts", lambda g, x: g.Pack(*g.Unpack(x, axis=2), axis=2), []),
-        (
-            "join_neighbouring_parts",
-            lambda g, x: g.Pack(cut(g, x, ALL, 1), g.Gather(x, 2, axis=1), axis=1),
-            ["SLICE"],
-        ),
-        (
-            "merge_pads",
-            lambda g, x: g.Pad(g.PadV2(x, MARGIN, 0), [[0, 0], [1, 0], [0, 3]]),
-            ["PAD"],
-        ),
-        ("pad_with_zero", lambda g, x: g.PadV2(x, MARGIN, 0), ["PAD"]),
-        ("equal_parts", lambda g, x: g.SplitV(x, [2, -1], 1)[1], ["SPLIT"]),
-        (
-            "drop_empty_operands",
-            lambda g, x: g.Concatenation(x, g.constant(np.zeros((0, 4, 4))), x),
-            ["CONCATENATION"],
-        ),
-    ],
-)
+ONE_INPUT_CASES = [
+    ("merge_slices", lambda g, x: cut(g, cut(g, x, ALL, s_[1:]), ALL, s_[1:-1]), ["SLICE"]),
+    (
+        "merge_slices",
+        lambda g, x: cut(g, cut(g, x, ALL, 2, s_[1::2]), ALL, s_[1:]),
+        ["STRIDED_SLICE"],
+    ),
+    (
+        "reshape_into_slice",
+        lambda g, x: g.Reshape(cut(g, x, ALL, 2), [-1, 1, 4]),
+        ["SLICE"],
+    ),
+    ("slice_of_pad", lambda g, x: cut(g, g.Pad(x, MARGIN), ALL, s_[1:5]), []),
+    ("slice_of_pad", lambda g, x: cut(g, g.MirrorPad(x, MARGIN), ALL, s_[2:4]), ["SLICE"]),
+    ("join_neighbouring_parts", lambda g, x: joined(g, *g.Split(1, x, num_splits=4)), []),
+    ("join_neighbouring_parts", lambda g, x: g.Pack(*g.Unpack(x, axis=2), axis=2), []),
+    (
+        "join_neighbouring_parts",
+        lambda g, x: g.Pack(cut(g, x, ALL, 1), g.Gather(x, 2, axis=1), axis=1),
+        ["SLICE"],
+    ),
+    (
+        "merge_pads",
+        lambda g, x: g.Pad(g.PadV2(x, MARGIN, 0), [[0, 0], [1, 0], [0, 3]]),
+        ["PAD"],
+    ),
+    ("pad_with_zero", lambda g, x: g.PadV2(x, MARGIN, 0), ["PAD"]),
+    ("equal_parts", lambda g, x: g.SplitV(x, [2, -1], 1)[1], ["SPLIT"]),
+    (
+        "drop_empty_operands",
+        lambda g, x: g.Concatenation(x, g.constant(np.zeros((0, 4, 4))), x),
+        ["CONCATENATION"],
+    ),
+]
+
+
+@pytest.mark.parametrize(("rule", "compute", "leaves"), ONE_INPUT_CASES)
 def test_one_input(rule, compute, leaves):
-    check_rule(rule, model_of(inner(compute), CUBE), [*leaves, "PACK"])
+    check_case(ONE_INPUT_CASES, rule, compute, model_of(inner(compute), CUBE), [*leaves, "PACK"])
 
 
-@pytest.mark.parametrize(
-    ("rule", "compute", "leaves"),
-    [
-        ("slice_of_join", lambda g, x, y: cut(g, joined(g, x, y), ALL, s_[-4:]), []),
-        ("slice_of_join", lambda g, x, y: cut(g, joined(g, x, y), ALL, s_[5:7]), ["SLICE"]),
-        ("slice_of_join", lambda g, x, y: g.Gather(g.Pack(x, y, axis=2), 1, axis=2), []),
-        (
-            "slice_drops_operands",
-            lambda g, x, y: cut(g, joined(g, x, y, x), ALL, s_[4:]),
-            ["CONCATENATION"],
-        ),
-        (
-            "split_of_join",
-            lambda g, x, y: g.Sub(*g.Split(1, joined(g, x, y), num_splits=2)),
-            ["SUB"],
-        ),
-        ("split_of_join", lambda g, x, y: g.Sub(*g.Unpack(g.Pack(x, y, axis=1), axis=1)), ["SUB"]),
-        (
-            "flatten_concatenations",
-            lambda g, x, y: joined(g, y, joined(g, x, y)),
-            ["CONCATENATION"],
-        ),
-    ],
-)
+TWO_INPUTS_CASES = [
+    ("slice_of_join", lambda g, x, y: cut(g, joined(g, x, y), ALL, s_[-4:]), []),
+    ("slice_of_join", lambda g, x, y: cut(g, joined(g, x, y), ALL, s_[5:7]), ["SLICE"]),
+    ("slice_of_join", lambda g, x, y: g.Gather(g.Pack(x, y, axis=2), 1, axis=2), []),
+    (
+        "slice_drops_operands",
+        lambda g, x, y: cut(g, joined(g, x, y, x), ALL, s_[4:]),
+        ["CONCATENATION"],
+    ),
+    (
+        "split_of_join",
+        lambda g, x, y: g.Sub(*g.Split(1, joined(g, x, y), num_splits=2)),
+        ["SUB"],
+    ),
+    ("split_of_join", lambda g, x, y: g.Sub(*g.Unpack(g.Pack(x, y, axis=1), axis=1)), ["SUB"]),
+    (
+        "flatten_concatenations",
+        lambda g, x, y: joined(g, y, joined(g, x, y)),
+        ["CONCATENATION"],
+    ),
+]
+
+
+@pytest.mark.parametrize(("rule", "compute", "leaves"), TWO_INPUTS_CASES)
 def test_two_inputs(rule, compute, leaves):
-    check_rule(rule, model_of(inner(compute), CUBE, CUBE), [*leaves, "PACK"])
+    check_case(
+        TWO_INPUTS_CASES, rule, compute, model_of(inner(compute), CUBE, CUBE), [*leaves, "PACK"]
+    )
 
 
 @pytest.mark.parametrize(
