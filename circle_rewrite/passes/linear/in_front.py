@@ -17,7 +17,6 @@ from circle_rewrite.passes.linear.affine import (
     affine_of,
     reshaped_table,
 )
-from circle_rewrite.passes.linear.joint import JointRewrite
 from circle_rewrite.passes.linear.upstream import LONGEST_PATH
 from circle_rewrite.passes.linear.weights import (
     LAYER,
@@ -40,6 +39,7 @@ from circle_rewrite.rewrite import (
     require,
     static_shape,
 )
+from circle_rewrite.rewrite.joint import JointRewrite
 from circle_rewrite.rewrite.operators import Add, Mul
 
 fuse_add_to_fullyconnected_bias = Pass(

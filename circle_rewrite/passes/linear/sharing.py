@@ -5,11 +5,11 @@ from functools import partial
 from circle_rewrite.ir import Buffer, Node
 from circle_rewrite.ops import stored_constant
 from circle_rewrite.passes.linear.behind import fuse_mul_with_conv, fuse_mul_with_fullyconnected
-from circle_rewrite.passes.linear.joint import JointRewrite
 from circle_rewrite.passes.linear.matmul import replace_batch_matmul_with_fc
 from circle_rewrite.passes.linear.parallel import fuse_parallel_layers
 from circle_rewrite.passes.linear.weights import LAYER
 from circle_rewrite.rewrite import Pass, Phase, Rewriter, Rule, require, safety
+from circle_rewrite.rewrite.joint import JointRewrite
 from circle_rewrite.rewrite.match import Match
 from circle_rewrite.rewrite.operators import BatchMatMul
 

@@ -17,10 +17,10 @@ from circle_rewrite.passes.linear.affine import (
     affine_of,
 )
 from circle_rewrite.passes.linear.behind import absorbed
-from circle_rewrite.passes.linear.joint import JointRewrite
 from circle_rewrite.passes.linear.upstream import Upstream
 from circle_rewrite.passes.linear.weights import LAYER
 from circle_rewrite.rewrite import Pass, Phase, Rewriter, known_shape, refuse, require
+from circle_rewrite.rewrite.joint import JointRewrite
 from circle_rewrite.rewrite.match import Match
 from circle_rewrite.rewrite.operators import Split, SplitV
 

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 from circle_rewrite.ir import Buffer, Node, Origin, Value
 from circle_rewrite.ops import NotInferable, ShapeError, stored_constant
-from circle_rewrite.rewrite import Builder, Rewriter, require, safety
-from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES
+from circle_rewrite.rewrite import safety
+from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES, Builder
 from circle_rewrite.rewrite.match import Match
-from circle_rewrite.rewrite.refusal import Refusal
+from circle_rewrite.rewrite.refusal import Refusal, require
+from circle_rewrite.rewrite.rewriter import Rewriter
 from circle_rewrite.rewrite.rules import Quantized
 from circle_rewrite.rewrite.trace import Sketch
 
@@ -20,10 +21,12 @@ class JointRewrite:
         self._builders: list[Builder] = []
         self._pairs: list[tuple[Value, Value]] = []
 
-    def builder(self, node: Node, *others: Node) -> Builder:
+    def builder(
+        self, node: Node, *others: Node, quantized: Quantized = Quantized.WEIGHTS
+    ) -> Builder:
         """For what takes the place of these nodes. It is put in front of the first."""
         match = Match({}, (node, *others))
-        safety.check_quantization(match, Quantized.WEIGHTS)
+        safety.check_quantization(match, quantized)
         self._builders.append(Builder(node, match, self._rewriter.session.objection))
         return self._builders[-1]
 
