@@ -1,8 +1,10 @@
 """Running a result on the real TFLite Micro."""
 
 import math
+import pickle
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from importlib.util import find_spec
 from typing import ClassVar
 
@@ -49,7 +51,9 @@ def run_on_target(
     candidate = Subject.of(candidate_path, MicroRunner(original.runner.timeout))
     main = candidate.model.main
     entry = Entry(None, dict(enumerate(main.inputs)), dict(enumerate(main.outputs)))
-    allowed, failure, problem = max(tolerance or 0, RUNTIME_TOLERANCE), None, ""
+    allowed = max(tolerance or 0, RUNTIME_TOLERANCE)
+    verdicts, problem = [], ""
+    run_once = cache(lambda pickled_series: candidate.run(pickle.loads(pickled_series)))
     try:
         for source in _sources(target, original):
             reference = find_reference(source, entry, seed=0)
@@ -59,18 +63,17 @@ def run_on_target(
             if _is_slow_and_stateless(candidate.model):
                 reference.series = [Series(None, calls[:1]) for _, calls in reference.series]
                 reference.outputs = [outputs[:1] for outputs in reference.outputs]
-            outcomes = candidate.run(reference.series)
-            runs = [outcome for outcome in outcomes if not isinstance(outcome, str)]
+            outcomes = run_once(pickle.dumps(reference.series))
             if error := next((outcome for outcome in outcomes if isinstance(outcome, str)), ""):
                 return Verification("failed", f"TFLite Micro does not run the result: {error:.300}")
-            if not (verdict := _judged(source, reference, runs, allowed)).failed:
-                return verdict
-            failure = verdict if failure is None else failure
+            runs = [outcome for outcome in outcomes if not isinstance(outcome, str)]
+            verdicts.append(_judged(source, reference, runs, allowed))
+            if (verdicts[-1].error or 0) <= allowed:
+                break
     except InterpreterDied as death:
         return Verification("failed", f"on TFLite Micro, {death}", interpreter_died=True)
-    if failure is None:
-        return Verification("unverified", f"the original does not run: {problem:.300}")
-    return failure
+    unverified = Verification("unverified", f"the original does not run: {problem:.300}")
+    return min(verdicts, key=lambda each: (each.failed, each.error), default=unverified)
 
 
 def _is_slow_and_stateless(model: Model) -> bool:
