@@ -65,15 +65,22 @@ def run_on_target(
                 reference.outputs = [outputs[:1] for outputs in reference.outputs]
             outcomes = run_once(pickle.dumps(reference.series))
             if error := next((outcome for outcome in outcomes if isinstance(outcome, str)), ""):
-                return Verification("failed", f"TFLite Micro does not run the result: {error:.300}")
+                return _does_not_run(error)
             runs = [outcome for outcome in outcomes if not isinstance(outcome, str)]
             verdicts.append(_judged(source, reference, runs, allowed))
             if (verdicts[-1].error or 0) <= allowed:
                 break
+        if not verdicts and not (alone := find_reference(candidate, entry, seed=0)).series:
+            return _does_not_run(alone.problem)
     except InterpreterDied as death:
         return Verification("failed", f"on TFLite Micro, {death}", interpreter_died=True)
-    unverified = Verification("unverified", f"the original does not run: {problem:.300}")
+    remark = f"it runs on TFLite Micro, but the original runs nowhere: {problem:.300}"
+    unverified = Verification("unverified", remark)
     return min(verdicts, key=lambda each: (each.failed, each.error), default=unverified)
+
+
+def _does_not_run(problem: str) -> Verification:
+    return Verification("failed", f"TFLite Micro does not run the result: {problem:.300}")
 
 
 def _is_slow_and_stateless(model: Model) -> bool:

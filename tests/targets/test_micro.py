@@ -50,6 +50,12 @@ def test_wrong_results_errors_and_aborts_all_fail(saved, name, dtype, message):
     assert verification.failed and message in verification.message
 
 
+def test_the_result_has_to_run_even_if_the_original_does_not(saved):
+    original = saved("Exp", I32)
+    assert verdict(original, original).failed
+    assert verdict(original, saved("Reshape 4", I32)).status == "unverified"
+
+
 def test_the_spread_between_kernels_excuses_no_other_model(saved):
     assert verdict(saved("Conv2D hybrid", F32), saved("Conv2D clamped", F32), 0.1).failed
 
