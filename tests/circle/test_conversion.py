@@ -91,6 +91,11 @@ def test_rope_with_a_row_for_each_position_is_pointed_out():
     assert any("only the first" in note for note in convert(model, "tflite"))
 
 
+def test_an_epsilon_of_0_is_pointed_out():
+    model = circle(lambda g, x: g.RmsNorm(x, [2.0], epsilon=0.0), [1, 2, 4])
+    assert any("epsilon of 0" in note for note in convert(model, "tflite"))
+
+
 def test_broadcast_to_gets_a_version_that_litert_has():
     model = circle(lambda g, x: g.BroadcastTo(x, [2, 3]), [3])
     next(model.nodes()).version = 1

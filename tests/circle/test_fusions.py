@@ -160,6 +160,13 @@ def layer_norm(g, x):
     return g.Mul(g.Sub(x, mean), g.Rsqrt(g.Add(variance, 1e-3)))
 
 
+def test_an_epsilon_of_0_is_no_instance_norm():
+    def norm(g, x):
+        return rms_norm(g, g.Sub(x, g.Mean(x, [1, 2], keep_dims=True)), [1, 2], epsilon=0.0)
+
+    check_refused("centered_instance_norm", circle(norm, IMAGE), "epsilon is 0")
+
+
 def test_rms_norm():
     check_rule("spelled_out_rms_norm", circle(rms_norm, (2, 3, 8)), ["RMS_NORM"])
 
@@ -184,6 +191,7 @@ def test_other_rms_norms(build, shape, leaves):
         (partial(rms_norm, axes=[1]), "not the last"),
         (partial(rms_norm, axes=[1, 2]), "not the last"),
         (partial(rms_norm, epsilon=np.full((4, 1), 0.1) * [[1], [2], [3], [4]]), "single number"),
+        (partial(rms_norm, epsilon=0.0), "epsilon is 0"),
         (partial(jax_rms_norm, share=1 / 7), "number of its terms"),
         (lambda g, x: jax_rms_norm(g, g.Reshape(x, [1, 16, 8]), shape=(16, 1, 1)), "line up"),
     ],

@@ -43,6 +43,8 @@ class Decomposer:
             require(value.dtype is DType.FLOAT32, f"{value.name!r} is {value.dtype}, not float32")
             require(not value.sparsity, f"{value.name!r} is sparse")
         require(node.options.get("activation", 0) <= Activation.RELU6, "its activation is unusual")
+        if node.options.get("epsilon") == 0:
+            self.notes.append(f"{node} keeps its epsilon of 0, where onert takes a default")
         b = Emitter()
         self._spellings[node.kind](b, node)
         return b.nodes

@@ -11,7 +11,7 @@ from circle_rewrite.passes.circle.moments import (
     averaged_axes,
     deviation,
     inverse_deviation,
-    single_number,
+    norm_epsilon,
 )
 from circle_rewrite.passes.spelled.spellings import negated, squared
 from circle_rewrite.rewrite import ANY, Builder, Const, Pass, Phase, Var, known_shape, require
@@ -77,7 +77,7 @@ def _normalized(b: Builder, x: Value, epsilon: float, activation: int = 0) -> Va
 )
 def centered_instance_norm(b: Builder, x: Value, gamma: Value | None, activation: int) -> Value:
     """(x - mean) * (g / sqrt(variance + ε)) → instance_norm(x) * g, with or without g"""
-    y = _normalized(b, x, single_number(b, "epsilon"), 0 if gamma else activation)
+    y = _normalized(b, x, norm_epsilon(b), 0 if gamma else activation)
     return b.Mul(y, gamma, activation=activation) if gamma else y
 
 
@@ -86,7 +86,7 @@ def scaled_instance_norm(
     b: Builder, x: Value, gamma: Value | None, beta: Value | None, activation: int
 ) -> Value:
     """x * s + (β - mean * s) → instance_norm(x) * g + β, where s = g / sqrt(variance + ε)"""
-    y = _normalized(b, x, single_number(b, "epsilon"))
+    y = _normalized(b, x, norm_epsilon(b))
     return b.Add(b.Mul(y, gamma) if gamma else y, beta or 0, activation=activation)
 
 
@@ -95,7 +95,7 @@ def scaled_instance_norm(
 )
 def outer_epsilon_instance_norm(b: Builder, x: Value, activation: int) -> Value:
     """(x - mean) / (sqrt(variance) + ε) → instance_norm(x) with ε²"""
-    epsilon = single_number(b, "epsilon")
+    epsilon = norm_epsilon(b)
     require(1e-18 <= epsilon <= 1e-2, f"an epsilon of {epsilon:g} is outside the square root")
     return _normalized(b, x, epsilon**2, activation)
 

@@ -49,6 +49,13 @@ def single_number(b: Builder, label: str) -> float:
     return number
 
 
+def norm_epsilon(b: Builder) -> float:
+    """The matched epsilon, if the options of a Circle operator can say it."""
+    epsilon = single_number(b, "epsilon")
+    require(epsilon, "epsilon is 0, for which onert takes a default of its own")
+    return epsilon
+
+
 def averaged_axes(b: Builder, label: str, x: Value, statistic: Value) -> list[int]:
     """The axes of `x`, other than of size 1, that a match of `average` goes over.
 

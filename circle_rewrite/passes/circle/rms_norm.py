@@ -7,7 +7,7 @@ from circle_rewrite.passes.circle.moments import (
     averaged_axes,
     deviation,
     inverse_deviation,
-    single_number,
+    norm_epsilon,
 )
 from circle_rewrite.passes.spelled.spellings import reshaped, squared
 from circle_rewrite.rewrite import ANY, Builder, Const, Pass, Phase, Var, known_shape, require
@@ -37,7 +37,7 @@ _variance = average(SquaredDifference(u, v), "variance")
 @fuse_rmsnorm.rule(_difference * inverse_deviation(_variance) | _difference / deviation(_variance))
 def spelled_out_rms_norm(b: Builder, x: Value, spread: Value) -> Value:
     """x / sqrt(mean(x²) + ε) → rms_norm(x)"""
-    shape, epsilon = known_shape(x), single_number(b, "epsilon")
+    shape, epsilon = known_shape(x), norm_epsilon(b)
     axes = averaged_axes(b, "variance", x, spread)
     require(axes == [len(shape) - 1], f"the mean goes over the axes {axes}, not the last")
     return on_rows(b, x, (3, 4), lambda rows: b.RmsNorm(rows, [1], epsilon=epsilon))

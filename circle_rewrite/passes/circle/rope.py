@@ -66,11 +66,9 @@ def _require_halves(x: Value, first: Value, second: Value, join: Node) -> None:
     size = shape[-1] if shape else None
     if not isinstance(size, int) or not size or size % 2:
         refuse("the last axis is not known to be of even size")
-    are_halves = first.shape == second.shape == (*shape[:-1], size // 2) and (
-        _start(first, size),
-        _start(second, size),
-    ) == (0, size // 2)
-    require(are_halves, "the slices are not the two halves of the last axis")
+    for half, start in ((first, 0), (second, size // 2)):
+        is_half = half.shape == (*shape[:-1], size // 2) and _start(half, size) == start
+        require(is_half, "the slices are not the two halves of the last axis")
     last = len(known_shape(join.output)) - 1
     require(join.axis in (-1, last), "the halves are not joined along the last axis")
 
