@@ -16,7 +16,14 @@ from circle_rewrite.passes.linear.upstream import (
     first_operand,
     routes,
 )
-from circle_rewrite.rewrite import broadcasts_to, known_shape, permutation, refuse, require
+from circle_rewrite.rewrite import (
+    Operator,
+    broadcasts_to,
+    known_shape,
+    permutation,
+    refuse,
+    require,
+)
 from circle_rewrite.rewrite import operators as op
 from circle_rewrite.rewrite.refusal import Refusal
 
@@ -25,15 +32,17 @@ SHIFTING = op.Add | op.Sub
 RESHAPING = op.Reshape | op.Squeeze | op.ExpandDims
 _AVERAGING = (
     RESHAPING | op.Transpose | op.Slice | op.StridedSlice | op.MirrorPad | op.BatchToSpaceNd
-    | op.ResizeNearestNeighbor | op.ResizeBilinear | op.AveragePool2D | op.Mean
+    | op.DepthToSpace | op.SpaceToDepth | op.Tile | op.ResizeNearestNeighbor | op.ResizeBilinear
+    | op.AveragePool2D | op.Mean
 )  # fmt: skip
 """Each result is a weighted mean of elements, so any scale and shift commute with them."""
 _RECTIFYING = op.Relu | op.LeakyRelu | op.PRelu
+_MAXIMIZING = op.MaxPool2D | op.ReduceMax
 _LARGEST_TABLE = 1 << 20
 _LONGEST_SUM = 256
 
 CROSSED_BY_BOTH = routes(
-    (_AVERAGING | op.MaxPool2D, first_operand), (op.Concatenation, every_operand)
+    (_AVERAGING | _MAXIMIZING, first_operand), (op.Concatenation, every_operand)
 )
 CROSSED_BY_SHIFT = CROSSED_BY_BOTH | routes((op.Add, either_operand), (op.Sub, first_operand))
 CROSSED_BY_SCALE = CROSSED_BY_BOTH | routes(
@@ -78,7 +87,7 @@ class Affine:
     def across(self, node: Node, operand: Value, *, upstream: bool) -> "Affine":
         """The map on the other side of a node that has the same effect as this one."""
         self.require_commutes_with_activation(node)
-        if (_RECTIFYING | op.MaxPool2D).matches(node):
+        if (_RECTIFYING | _MAXIMIZING).matches(node):
             require(self.scale.min() >= 0, f"a negative scale cannot cross {node}")
         if self.shifts and (op.Mean | op.AveragePool2D).matches(node):
             require(_is_short_sum(node), f"{node} adds so many elements that a shift costs digits")
@@ -87,6 +96,13 @@ class Affine:
             return _carrier(node, operand, upstream)(part) if part.ndim else part
 
         return Affine.of(carried(self.scale), carried(self.shift))
+
+
+def is_step(node: Node | None, kinds: Operator = SCALING | SHIFTING) -> bool:
+    """Whether the node scales or shifts by a constant. This reads no numbers."""
+    if not (node and kinds.matches(node)):
+        return False
+    return node.kind == "NEG" or any(map(stored_constant, node.operands))
 
 
 def affine_of(node: Node) -> tuple[Value, Affine]:
@@ -157,7 +173,7 @@ def _keeps_last_axis(node: Node, rank: int) -> bool:
     if node.kind == "STRIDED_SLICE":
         last = subscript(node)[-1]
         return isinstance(last, slice) and last.step == 1
-    if node.kind in ("MEAN", "SUM"):
+    if (op.Mean | op.Sum | op.ReduceMax).matches(node):
         return {-1, rank - 1}.isdisjoint(numbers(node.axes))
     return node.kind != "BATCH_MATMUL"
 

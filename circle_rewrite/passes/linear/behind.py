@@ -68,10 +68,9 @@ def _scale(layers: Operator) -> Pattern:
 
 
 def _shift(layers: Operator) -> Pattern:
-    plus = (Add | Sub)(Upstream(layers, CROSSED_BY_SHIFT), c, activation=ANY)
-    return plus.node("step") | Sub(c, Upstream(layers, CROSSED_BY_BOTH), activation=ANY).node(
-        "step"
-    )
+    shifted = (Add | Sub)(Upstream(layers, CROSSED_BY_SHIFT), c, activation=ANY)
+    mirrored = Sub(c, Upstream(layers, CROSSED_BY_BOTH), activation=ANY)
+    return shifted.node("step") | mirrored.node("step")
 
 
 def _batchnorm(layers: Operator) -> Pattern:

@@ -20,7 +20,7 @@ _UNPACKING_BYTES = 64
 def short_bias(b: Builder, packed: Value) -> Value:
     """layer(x, w, dequantize(bias)) → layer(x, w, bias as float32), if the file does not grow"""
     result = b.result
-    require(packed.dtype is DType.FLOAT16 and packed.rank == 1, "it is no float16 vector")
+    require(packed.dtype is DType.FLOAT16 and packed.rank == 1, "it is not a float16 vector")
     (count,) = static_shape(dense_storage(packed))
     require(2 * count <= _UNPACKING_BYTES + len(packed.name), "the file would grow")
     is_bias = all(LAYER.matches(user) and user.bias is result for user, _ in result.uses)

@@ -24,10 +24,7 @@ from circle_rewrite.rewrite import (
     require,
     static_shape,
 )
-from circle_rewrite.rewrite.operators import (
-    Conv2D,
-    FullyConnected,
-)
+from circle_rewrite.rewrite.operators import Conv2D, FullyConnected
 
 fuse_consecutive_layers = Pass(
     "fuse_consecutive_layers",

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from circle_rewrite.ir import Activation, Array, Node, Padding, Value
-from circle_rewrite.ops import real_constant, stored_constant
-from circle_rewrite.ops.spatial import spans
+from circle_rewrite.ops import real_constant
+from circle_rewrite.ops.spatial import same_padding, spans
 from circle_rewrite.passes.linear.affine import (
     CROSSED_BY_BOTH,
     CROSSED_BY_SCALE,
@@ -15,6 +15,7 @@ from circle_rewrite.passes.linear.affine import (
     SHIFTING,
     Affine,
     affine_of,
+    is_step,
     reshaped_table,
 )
 from circle_rewrite.passes.linear.upstream import LONGEST_PATH
@@ -25,6 +26,7 @@ from circle_rewrite.passes.linear.weights import (
     finite,
     new_bias,
     output_axis,
+    output_channels,
     require_plain_float,
     scaled_filter,
 )
@@ -70,9 +72,13 @@ _SMALLEST_GAMMA = 1e-3
 """Relative to the shift. The quotient then suits delegates that compute in float16."""
 _MOST_READERS = 64
 # A shift that centres the data keeps the layer's sum small. Without it, that sum has terms of the
-# size of these limits, and float32 then rounds it by about 1e-5. Pixel means are within them.
+# shift's size, and rounding them must not show in the result. Pixel means are within the limit.
 _LARGEST_SHIFT = 256
 _LARGEST_TERM = 64
+"""Relative to the spread of the results. Float32 rounds such a sum by about 1e-5 of it."""
+_SPREAD = (1, 32)
+"""The spread is taken to be the filter's norm, within these bounds. A larger norm suggests data
+that hardly varies."""
 
 _Tree = list[tuple[Node, Value]]
 """The nodes from a value down to the layers that read it, each with the operand on the way."""
@@ -110,21 +116,16 @@ def preactivation_batchnorm(rewriter: Rewriter) -> None:
 
 def _fold_scales_across_shifts(rewriter: Rewriter, smallest: float) -> None:
     for node in rewriter.graph:
-        if node.graph and Add.matches(node) and _has_constant(node) and _feeds_layer(node):
-            scales = [value.producer for value in node.data if Mul.matches(value.producer)]
-            if scales and _has_constant(scales[0]):
-                plan = partial(_fold_gamma, shift=node, smallest=smallest)
-                JointRewrite(rewriter).attempt(node, plan)
-
-
-def _has_constant(node: Node | None) -> bool:
-    return bool(node and (node.kind == "NEG" or any(map(stored_constant, node.operands))))
+        is_shift = node.graph and is_step(node, Add) and _feeds_layer(node)
+        if is_shift and any(is_step(value.producer, Mul) for value in node.data):
+            plan = partial(_fold_gamma, shift=node, smallest=smallest)
+            JointRewrite(rewriter).attempt(node, plan)
 
 
 def _fold_steps(rewriter: Rewriter, steps: Operator, *, convolutions: bool) -> None:
     """Backwards, so that of several steps in a row each finds the layers right behind it."""
     for node in reversed(list(rewriter.graph)):
-        if node.graph and steps.matches(node) and _has_constant(node) and _feeds_layer(node):
+        if node.graph and is_step(node, steps) and _feeds_layer(node):
             JointRewrite(rewriter).attempt(node, partial(_fold, step=node, convs=convolutions))
 
 
@@ -144,7 +145,8 @@ def _fold(rewrite: JointRewrite, step: Node, convs: bool) -> None:
     x, affine = affine_of(step)
     tree = _readers(step.output, affine)
     has_convs = any(LAYER.matches(node) and node.kind != "FULLY_CONNECTED" for node, _ in tree)
-    require(has_convs == convs, f"{'no' if convs else 'a'} convolution reads it")
+    require(convs or not has_convs, "a convolution reads it, which is for fuse_mul_add_to_conv")
+    require(has_convs or not convs, "no convolution reads it")
     _rebuild(rewrite, step, tree, x, affine)
 
 
@@ -235,12 +237,17 @@ def _response(layer: Node, shift: Array) -> Array:
     if weights is None:
         refuse(f"the constant {layer.filter.name!r} cannot be read")
     with np.errstate(all="ignore"):
-        terms = np.moveaxis(weights * shift.astype(np.float32), output_axis(layer), 0)
-        terms = terms.reshape(len(terms), -1)
+        terms = _by_result(layer, weights * shift.astype(np.float32))
+        spread = np.clip(np.linalg.norm(_by_result(layer, weights), axis=1).max(), *_SPREAD)
         total = terms.sum(axis=1, dtype=np.float64)
         largest = np.maximum(np.abs(total), np.linalg.norm(terms, axis=1)).max()
-    require(largest <= _LARGEST_TERM, "the shift is so large that digits would cancel")
+    require(largest <= _LARGEST_TERM * spread, "the shift is so large that digits would cancel")
     return total
+
+
+def _by_result(layer: Node, weights: Array) -> Array:
+    """A row for each output channel."""
+    return np.moveaxis(weights, output_axis(layer), 0).reshape(output_channels(layer), -1)
 
 
 def _sees_no_padding(layer: Node) -> bool:
@@ -249,4 +256,12 @@ def _sees_no_padding(layer: Node) -> bool:
     if layer.kind == "TRANSPOSE_CONV":
         is_pointwise = static_shape(layer.filter)[1:3] == (layer.stride_h, layer.stride_w) == (1, 1)
         return is_pointwise and known_shape(layer.x)[1:3] == known_shape(layer.output)[1:3]
-    return layer.padding == Padding.VALID or spans(layer) == (1, 1)
+    if layer.padding == Padding.VALID:
+        return True
+    axes = zip(
+        known_shape(layer.x)[1:3], spans(layer), (layer.stride_h, layer.stride_w), strict=True
+    )
+    return all(
+        span == 1 or (isinstance(size, int) and not any(same_padding(size, span, stride)))
+        for size, span, stride in axes
+    )

@@ -47,7 +47,8 @@ x, y = Var("x"), Var("y")
 )
 def constant_matmul(b: Builder, x: Value, w: Value, adj_y: bool) -> Value:
     """batch_matmul(x, w) → fully_connected(x, wᵀ), for one constant float matrix w"""
-    require(x.dtype is w.dtype is DType.FLOAT32, f"it multiplies {x.dtype} by {w.dtype}")
+    is_float = x.dtype is w.dtype is DType.FLOAT32
+    require(is_float, f"it multiplies {x.dtype} by {w.dtype}, and only float32 is sure to agree")
     *batch, rows, columns = static_shape(w)
     require(set(batch) <= {1}, "the constant is a batch of matrices")
     stored = dense_storage(w)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Node, Value, is_static
+from circle_rewrite.ir import Array, Node, Value, is_static
 from circle_rewrite.passes.linear.activations import activated
 from circle_rewrite.passes.linear.affine import RESHAPING
 from circle_rewrite.passes.linear.upstream import Upstream, first_operand, routes
@@ -99,7 +99,7 @@ def _sign(total: Node) -> int:
     return -1 if total.kind == "SUB" else 1
 
 
-def _summing(b: Builder, left: Node, right: Node, total: Node, x: Value, weights: Any) -> Value:
+def _summing(b: Builder, left: Node, right: Node, total: Node, x: Value, weights: Array) -> Value:
     bias = new_bias(b, left, bias_of(left) + _sign(total) * bias_of(right))
     return activated(b, b.like(left, x, b.constant(weights), bias), total.activation)
 
@@ -135,7 +135,7 @@ def joined_layers(b: Builder, join: Node) -> Value:
     if not turns or counts != [turns * run for run in runs]:
         refuse(f"{join} does not join along the channels")
 
-    def interleaved(parts: list[Any]) -> Any:
+    def interleaved(parts: list[Array]) -> Array:
         return np.concatenate([part.reshape(turns, -1) for part in parts], axis=1)
 
     weights = interleaved([float_filter(layer) for layer in layers])

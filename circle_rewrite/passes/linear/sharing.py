@@ -8,33 +8,25 @@ from circle_rewrite.passes.linear.behind import fuse_mul_with_conv, fuse_mul_wit
 from circle_rewrite.passes.linear.matmul import replace_batch_matmul_with_fc
 from circle_rewrite.passes.linear.parallel import fuse_parallel_layers
 from circle_rewrite.passes.linear.weights import LAYER
-from circle_rewrite.rewrite import Pass, Phase, Rewriter, Rule, require, safety
+from circle_rewrite.rewrite import Rewriter, Rule, require, safety
 from circle_rewrite.rewrite.joint import JointRewrite
 from circle_rewrite.rewrite.match import Match
 from circle_rewrite.rewrite.operators import BatchMatMul
 
-fuse_into_shared_weights = Pass(
-    "fuse_into_shared_weights",
-    "Layers that share a filter take the same scale, or the same neighbour, all at once.",
-    Phase.FUSE,
-)
-
-_PASSES = (
-    fuse_mul_with_conv,
-    fuse_mul_with_fullyconnected,
-    fuse_parallel_layers,
-    replace_batch_matmul_with_fc,
-)
 _WEIGHTED = LAYER | BatchMatMul
 
 
-@fuse_into_shared_weights.graph_step
+@fuse_mul_with_conv.graph_step
+@fuse_mul_with_fullyconnected.graph_step
+@fuse_parallel_layers.graph_step
+@replace_batch_matmul_with_fc.graph_step
 def shared_filter(rewriter: Rewriter) -> None:
-    """layer(x, w) * c and layer(y, w) * c → layer(x, v) and layer(y, v), with one v = w * c"""
+    """The same for all layers that share a filter, at once, so that they still share the new one"""
     filters = [buffer for node in rewriter.graph if (buffer := _filter_of(node))]
     if len(set(filters)) == len(filters):
         return
-    for rule in (rule for each in _PASSES for rule in each.rules):
+    running, _ = rewriter.session.step
+    for rule in running.rules:
         groups: dict[tuple[Buffer, ...], dict[Node, Match]] = {}
         roots = {op for root, _ in rule.roots for op in root.ops}
         for node in rewriter.graph:
@@ -56,5 +48,5 @@ def _all(rule: Rule, group: dict[Node, Match], rewrite: JointRewrite) -> None:
     require(len(set(nodes)) == len(nodes), "the places overlap")
     for root, match in group.items():
         safety.check_outside_users(root, match)
-        safety.check_quantization(match, rule.quantized)
-        rewrite.replace(root.output, rule.replace(rewrite.builder(*match.nodes), match))
+        b = rewrite.builder(*match.nodes, quantized=rule.quantized)
+        rewrite.replace(root.output, rule.replace(b, match))

@@ -5,16 +5,14 @@ from functools import partial
 import numpy as np
 
 from circle_rewrite.ir import Node, Value
-from circle_rewrite.ops import stored_constant
 from circle_rewrite.ops.shapes import numbers
 from circle_rewrite.passes.linear.activations import activated
 from circle_rewrite.passes.linear.affine import (
     CROSSED_BY_BOTH,
     CROSSED_BY_SHIFT,
-    SCALING,
-    SHIFTING,
     Affine,
     affine_of,
+    is_step,
 )
 from circle_rewrite.passes.linear.behind import absorbed
 from circle_rewrite.passes.linear.upstream import Upstream
@@ -44,8 +42,7 @@ def _step_behind(part: Value) -> Node | None:
     if part.is_output or len(part.uses) != 1:
         return None
     (user,) = part.users
-    is_step = (SCALING | SHIFTING).matches(user) and any(map(stored_constant, user.operands))
-    return user if is_step else None
+    return user if is_step(user) else None
 
 
 def _hoist(rewrite: JointRewrite, split: Node) -> None:
@@ -71,6 +68,6 @@ def _hoist(rewrite: JointRewrite, split: Node) -> None:
     parts = b.like(split, x=absorbed(b, split.x, whole))
     for old, new in zip(split.outputs, parts, strict=True):
         if step := steps.get(old):
-            rewrite.replace(step.output, activated(b, new, step.activation))
+            rewrite.replace(step.output, activated(b, new, step.options.get("activation", 0)))
         else:
             rewrite.replace(old, new)

@@ -79,11 +79,10 @@ def crop_behind_transpose_conv(
     return b.Slice(whole, [0, *starts, channels.start], static_shape(crop.output))
 
 
-@replace_tconv_with_conv.rule(
-    TransposeConv(Var("shape"), Weights("w"), Var("x"), ..., padding=ANY, activation=ANY).node(
-        "tconv"
-    )
-)
+_unstrided = TransposeConv(Var("shape"), Weights("w"), Var("x"), ..., padding=ANY, activation=ANY)
+
+
+@replace_tconv_with_conv.rule(_unstrided.node("tconv"))
 def unstrided_transpose_conv(b: Builder, tconv: Node, w: Value, x: Value) -> Value:
     """tconv(x, w) → conv(x, w rotated by 180°), at stride 1 and with the window centred"""
     require_plain_float(tconv)

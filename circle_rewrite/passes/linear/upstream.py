@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from circle_rewrite.ir import Node, Op, Value
 from circle_rewrite.rewrite import Builder, Operator, Pattern, require
@@ -64,7 +63,7 @@ class Upstream(Pattern):
         yield from self._reach(values[-1], state, depth)
 
 
-def rebuilt(b: Builder, node: Node, replace: Callable[[Value], Value], **changes: Any) -> Value:
+def rebuilt(b: Builder, node: Node, replace: Callable[[Value], Value]) -> Value:
     """A crossed node again, with `replace` applied to the operands that the match followed."""
     operands = []
     for value in node.inputs:
@@ -72,4 +71,4 @@ def rebuilt(b: Builder, node: Node, replace: Callable[[Value], Value], **changes
             require(len(value.uses) == 1, f"{value.name!r} is used more than once")
             value = replace(value)
         operands.append(value)
-    return b.like(node, *operands, **changes)
+    return b.like(node, *operands)

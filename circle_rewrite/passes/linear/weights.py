@@ -17,7 +17,7 @@ _FLOAT32 = np.finfo(np.float32)
 _FAINTEST_FILTER = 1e-30
 """Kernels flush subnormal numbers to zero, which weights this far above them do not feel."""
 _CHEAP_TO_COPY = 4 << 20
-_ROUNDED_AGAIN = "float16 weights would be rounded again"
+_ROUNDED_AGAIN = "float16 weights would be rounded again; fold_dequantize makes them float32"
 
 
 def output_axis(layer: Node) -> int:
@@ -37,6 +37,7 @@ def along(axis: int, rank: int, numbers: Array) -> Array:
 def require_plain_float(layer: Node) -> None:
     require(layer.x.dtype is layer.output.dtype is DType.FLOAT32, f"{layer} is not float32")
     require(not layer.options.get("weights_format"), f"{layer} has shuffled weights")
+    require(not layer.options.get("quant_spec"), f"{layer} has a quantization recipe of its own")
 
 
 def require_ungrouped(layer: Node) -> None:
@@ -166,5 +167,7 @@ def _rescaled(b: Builder, value: Value, factors: Array) -> Value:
         same = Value("", stored.dtype, stored.shape, rescaled, stored.buffer)
         return unpacked_like(b, value, same)
     is_symmetric = stored.dtype is DType.INT8 and not any(quantization.zero_points)
-    require(is_symmetric and own_numbers(value).min() > -128, "the weights have no negatives")
+    require(
+        is_symmetric and own_numbers(value).min() > -128, "the quantized weights cannot change sign"
+    )
     return stored_like(b, value, own_numbers(value) * np.sign(factors).astype(np.int8), rescaled)

@@ -62,6 +62,10 @@ BETWEEN = {
     "mean": lambda g, y: (g.Mean(y, [1, 2]), SIGNS),
     "average": lambda g, y: (g.AveragePool2D(y, **WINDOW), SIGNS),
     "maximum": lambda g, y: (g.MaxPool2D(y, **WINDOW), np.abs(SIGNS)),
+    "global maximum": lambda g, y: (g.ReduceMax(y, [1, 2]), np.abs(SIGNS)),
+    "pixel shuffle": lambda g, y: (g.DepthToSpace(y, block_size=2), 127.5),
+    "pixel unshuffle": lambda g, y: (g.SpaceToDepth(y, block_size=2), -0.3),
+    "tile": lambda g, y: (g.Tile(y, [1, 2, 1, 1]), SIGNS),
     "resize": lambda g, y: (g.ResizeBilinear(y, [7, 7]), SIGNS),
     "join": lambda g, y: (
         g.Concatenation(y, layer(g, "depthwise", g.inputs[0]), axis=-1),
@@ -106,6 +110,9 @@ def test_a_positive_scale_crosses_rectifiers():
         (lambda g, y: g.Mul(g.MaxPool2D(y, **WINDOW), SIGNS), "negative scale"),
         (lambda g, y: g.Mul(g.Transpose(y, [0, 1, 3, 2]), SIGNS), "channel alone"),
         (lambda g, y: g.Mul(g.Mean(y, [3]), SIGNS), "keep the channels"),
+        (lambda g, y: g.Mul(g.ReduceMax(y, [3]), np.abs(SIGNS)), "keep the channels"),
+        (lambda g, y: g.Mul(g.ReduceMax(y, [1]), SIGNS), "negative scale"),
+        (lambda g, y: g.Mul(g.SpaceToDepth(y, block_size=2), signed(16)), "keep the channels"),
         (
             lambda g, y: g.Mul(
                 g.StridedSlice(y, [0] * 4, [0] * 4, [1, 1, 1, -1], begin_mask=15, end_mask=15),
@@ -189,6 +196,18 @@ def test_scales_behind_an_uneven_split():
     first, second = g.SplitV(layer(g, "conv", source(g)), [1, 3], 3, num_splits=2)
     example = g.model(g.Mul(first, -2.5), g.Sub(signed(3), second, activation=Activation.RELU))
     check_rule("affine_behind_split", example, ["CONV_2D", "SPLIT_V", "RELU"])
+
+
+def test_a_negation_behind_a_split():
+    g = GraphBuilder()
+    first, second = g.Split(3, layer(g, "conv", source(g)), num_splits=2)
+    check_example("affine_behind_split", g.model(first, g.Neg(second)), ["CONV_2D", "SPLIT"])
+
+
+def test_a_layer_with_a_quantization_recipe_is_left():
+    g = GraphBuilder()
+    y = g.Mul(layer(g, "fc", source(g), quant_spec=b"recipe"), SIGNS)
+    check_refused(SCALE, g.model(y), "recipe")
 
 
 def test_a_split_along_another_axis_is_left():

@@ -69,6 +69,23 @@ def test_a_window_of_one_element_sees_no_padding(kind):
     check_example(CONV, g.model(y), [OPERATORS[kind]])
 
 
+def test_same_padding_that_adds_nothing_lets_a_shift_in():
+    def patches(size):
+        g = GraphBuilder()
+        x = g.Add(source(g, [2, size, C, C]), BETA)
+        return g.model(layer(g, "conv", x, shape=(C, 2, 2, C), stride_h=2, stride_w=2))
+
+    check_example(CONV, patches(6), ["CONV_2D"])
+    check_refused(CONV, patches(5), "pads with zeros")
+    check_refused(CONV, patches(None), "pads with zeros")
+
+
+def test_a_shift_of_the_size_of_the_data_goes_into_a_wide_layer():
+    g = GraphBuilder()
+    y = layer(g, "fc", g.Add(source(g, [2, 1024]), 3.0), shape=(8, 1024))
+    check_example(SHIFT, g.model(y), [FC])
+
+
 def test_nothing_changes_unless_every_reader_can_take_it():
     g = GraphBuilder()
     y = g.Add(source(g), BETA)

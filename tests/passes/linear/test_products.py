@@ -4,7 +4,16 @@ import pytest
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Activation, Padding
 from tests.passes.linear.layers import C, check_example, hybrid, layer, source
-from tests.support import GraphBuilder, check_refused, check_rule, custom, half, signed
+from tests.support import (
+    GraphBuilder,
+    check_refused,
+    check_rule,
+    custom,
+    half,
+    kinds,
+    optimized,
+    signed,
+)
 
 FC = "FULLY_CONNECTED"
 
@@ -185,6 +194,12 @@ def siamese(*factors):
 def test_layers_that_share_a_filter_change_together():
     model = check_rule("shared_filter", siamese(3.0, 3.0), [FC] * 2)
     assert len({node.filter.buffer for node in model.main}) == 1
+
+
+def test_shared_filters_go_by_the_name_of_the_pass():
+    name = "fuse_mul_with_fullyconnected"
+    assert kinds(optimized(siamese(3.0, 3.0), passes=[name])[0]) == [FC] * 2
+    assert kinds(optimized(siamese(3.0, 3.0), disable=[name])[0]).count("MUL") == 2
 
 
 def test_different_scales_would_store_the_filter_twice():
