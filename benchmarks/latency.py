@@ -7,6 +7,7 @@ so that a change in the machine's speed meets all alike, and each figure is a me
 """
 
 import html
+import operator
 import statistics
 import time
 from collections.abc import Callable
@@ -23,7 +24,7 @@ from circle_rewrite.verification.inputs import GENTLER_STYLES, draw, entries
 ORIGINAL, OURS, GOOGLE = "original", "circle-rewrite", "Google's optimizer"
 FRESH_STARTS = 3
 """Where an interpreter's memory happens to lie moves its time by a few percent."""
-LEAST_TURNS = 3
+LEAST_TURNS = 5
 SHORTEST_SAMPLE = 1e-3
 BEST = 10
 COLORS = {OURS: "#2563eb", GOOGLE: "#9ca3af"}
@@ -70,7 +71,12 @@ def measure(versions: dict[str, bytes], inputs: list[Any], seconds: float) -> di
                 samples[name].append(sample())
             turns.append(turns.pop(0))
             rounds += 1
-    return {name: statistics.median(times) for name, times in samples.items()}
+    # Each sample is compared with the original's of the same round, which cancels slow drift.
+    base = samples[ORIGINAL]
+    return {
+        name: statistics.median(base) * statistics.median(map(operator.truediv, times, base))
+        for name, times in samples.items()
+    }
 
 
 def runs(content: bytes, inputs: list[Any], title: str) -> bool:

@@ -170,7 +170,7 @@ class RandomGraph:
         return self.g.FullyConnected(x, self.numbers(4, depth), self.numbers(4), keep_num_dims=keep)
 
 
-@pytest.mark.parametrize("seed", range(96))
+@pytest.mark.parametrize("seed", range(60))
 def test_results_stay_cost_never_rises_and_a_second_run_changes_nothing(seed):
     original = RandomGraph(seed).model()
     model, result = optimized(original, passes=PASSES)

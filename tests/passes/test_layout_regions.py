@@ -196,6 +196,13 @@ def test_a_large_constant_that_only_the_region_shares_is_transposed_once():
     assert next(iter(model.main)).x.dtype is DType.FLOAT16
 
 
+def test_huge_weights_are_not_loaded_to_save_a_transpose():
+    g = GraphBuilder()
+    flat = g.Reshape(g.Transpose(g.input([64, 64]), [1, 0]), [1, 4096])
+    y = g.FullyConnected(flat, np.zeros((2049, 4096), np.float32))
+    check_refused(RULE, g.model(y), "too large")
+
+
 def test_a_per_channel_quantization_follows_its_axis():
     g = GraphBuilder()
     scales = Quantization.of([0.011, 0.023, 0.037], 0, axis=1)

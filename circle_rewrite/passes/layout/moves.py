@@ -25,6 +25,7 @@ from circle_rewrite.rewrite import permutation, refuse, require
 from circle_rewrite.rewrite.refusal import Refusal
 
 MOVES = frozenset({"EXPAND_DIMS", "RESHAPE", "SQUEEZE", "TRANSPOSE"})
+_MAX_REORDERED_BYTES = 32 << 20
 _MAX_NEW_RANK = 5
 """A transpose of higher rank needs a recent runtime."""
 
@@ -118,6 +119,8 @@ def moved_constant(b: Emitter, value: Value, mapping: IndexMap) -> Value:
     )
     if not mapping.order:
         result = Value("", stored.dtype, mapping.target, quantization, stored.buffer)
+    elif stored.buffer and stored.buffer.size > _MAX_REORDERED_BYTES:
+        refuse(f"the constant {value.name!r} is too large to reorder in memory")
     elif stored.dtype.bits >= 8 and (array := stored.array) is not None:
         result = Value.constant(mapping.apply(array), quantization)
     else:
