@@ -17,6 +17,7 @@ from circle_rewrite.toml import read_toml
 Settings = dict[str, Any]
 
 FILE_NAME = "circle-rewrite.toml"
+_PYPROJECT = "pyproject.toml"
 _RUN_KEYS = {"jobs": int, "scheduler": str, "report": Sequence[str]}
 _PASS_KEYS = ("passes", "enable", "disable")
 
@@ -45,7 +46,10 @@ class Config:
 
 
 def _matches(names: list[str], globs: Sequence[str]) -> bool:
-    forms = {form for glob in globs for form in (glob, glob.replace("**/", ""))}
+    plain = (glob.replace("\\", "/") for glob in globs)
+    forms = {
+        form for glob in plain for form in (glob, glob.replace("**/", ""), glob.rstrip("/") + "/*")
+    }
     return any(
         fnmatch(name.lower(), form.removeprefix("./").lower()) for name in names for form in forms
     )
@@ -64,20 +68,32 @@ def _merge(base: Settings, layer: Settings) -> Settings:
 
 def find_config(folder: Path) -> Config:
     """circle-rewrite.toml in this folder, or else its pyproject.toml, or else no settings."""
-    for name in (FILE_NAME, "pyproject.toml"):
+    for name in (FILE_NAME, _PYPROJECT):
         if (folder / name).is_file():
-            return load_config(folder / name)
+            return load_config(folder / name, required=name == FILE_NAME)
     return Config()
 
 
-def load_config(path: Path) -> Config:
+def load_config(path: Path, required: bool = True) -> Config:
     table = read_toml(path)
-    if path.name == "pyproject.toml" or "tool" in table:
-        table = table.get("tool", {}).get("circle-rewrite", {})
     try:
+        if path.name == _PYPROJECT or set(table) & {"tool", "project"}:
+            table = _tool_table(table, required, alone=path.name != _PYPROJECT)
         return _config(_normalized(table), path.parent)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
+
+
+def _tool_table(document: Settings, required: bool, alone: bool) -> Settings:
+    tools = document.get("tool")
+    found = _normalized(tools).get("circle_rewrite") if isinstance(tools, dict) else None
+    if found is None and not required:
+        return {}
+    if not isinstance(found, dict):
+        raise UsageError("it has no table [tool.circle-rewrite]")
+    if alone and (stray := set(_normalized(document)) & {each.name for each in fields(Options)}):
+        raise UsageError(f"{min(stray)} belongs inside [tool.circle-rewrite]")
+    return found
 
 
 def _config(table: Settings, folder: Path) -> Config:

@@ -9,6 +9,8 @@ from circle_rewrite.edits import Edits
 from circle_rewrite.errors import UsageError
 from circle_rewrite.passes import select_passes
 from circle_rewrite.rewrite import Pass, Phase, Rule
+from circle_rewrite.schema import schema_of
+from circle_rewrite.spelling import nearest, unknown
 from circle_rewrite.targets import Target, load_target
 from circle_rewrite.user_rules import load_rules
 from circle_rewrite.verification.runners import DEFAULT_TIMEOUT
@@ -43,6 +45,12 @@ class Options(Edits):
     max_arena: int | None = None
     forbidden_operators: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.rules, Rule | str | Path):
+            object.__setattr__(self, "rules", [self.rules])
+        object.__setattr__(self, "forbidden_operators", _words(self.forbidden_operators))
+
     def checked(self) -> "Options":
         """Raise UsageError for what is wrong whatever the model, and make paths absolute."""
         self.selected_passes(self.loaded_target())
@@ -50,8 +58,18 @@ class Options(Edits):
             raise UsageError(f"{self.verify_data}: there is no such file or folder of samples")
         if self.c_array and not str(self.c_array).endswith(C_EXTENSIONS):
             raise UsageError(f"{self.c_array}: a C array's name has to end in .c, .cc or .cpp")
-        if not 0 < self.timeout < 1e6:
-            raise UsageError(f"a timeout of {self.timeout:g} s is out of range")
+        if not 0 < self.timeout < 1e6 or not 0 <= (self.tolerance or 0) < 1e6:
+            raise UsageError("the timeout or the tolerance is out of range")
+        builtin = schema_of("tflite").codes["BuiltinOperator"]
+        for name in self.forbidden_operators:
+            # Custom operators have any name, but hardly one in capitals that is nearly a builtin's.
+            if (
+                name.isupper()
+                and name.isidentifier()
+                and name not in builtin
+                and nearest(name, builtin, 0.75)
+            ):
+                raise UsageError(unknown("operator", name, builtin))
         return replace(
             self,
             rules=[each if isinstance(each, Rule) else _absolute(each) for each in self.rules],
@@ -78,8 +96,12 @@ class Options(Edits):
 
 def pass_names(given: Sequence[str]) -> list[str]:
     """Names from a list, or from the command line's "a,b" and "none"."""
+    return [name for name in _words(given) if name != "none"]
+
+
+def _words(given: Sequence[str]) -> list[str]:
     words = ",".join([given] if isinstance(given, str) else given).split(",")
-    return [name for word in words if (name := word.strip()) and name != "none"]
+    return [word.strip() for word in words if word.strip()]
 
 
 def _absolute(name: str | Path) -> str:

@@ -2,6 +2,7 @@
 
 import importlib
 import runpy
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,8 @@ def file_of(source: str | Path) -> Path:
 def _members(source: str) -> dict[str, Any]:
     try:
         if source.endswith(".py"):
+            if (folder := str(Path(source).absolute().parent)) not in sys.path:
+                sys.path.append(folder)  # As for a script, so that it can import its neighbours.
             return runpy.run_path(source)
         return vars(importlib.import_module(source))
     except Exception as error:  # It is the user's code, and may fail in any way.

@@ -58,7 +58,9 @@ def recipe_of(options: Options) -> str | None:
 
 
 def _named_files(options: Options) -> Iterator[Path]:
-    yield from (file_of(source) for source in options.rules if not isinstance(source, Rule))
+    for source in options.rules:
+        if not isinstance(source, Rule):
+            yield from sorted(file_of(source).parent.glob("*.py"))  # It may import its neighbours.
     if options.target:
         yield Path(options.target)
     if options.verify_data:

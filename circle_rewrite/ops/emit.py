@@ -131,6 +131,8 @@ class Emitter:
                 inputs.append(self.constant(operand))
             else:
                 expect(not model.quantization, "a new constant needs its own quantization")
+                is_whole = not model.dtype.is_integer or not np.any(np.mod(operand, 1))
+                expect(is_whole, f"a constant with a fraction does not fit {model.dtype}")
                 inputs.append(self.constant(operand, model.dtype))
         return inputs
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from circle_rewrite import formats
 from circle_rewrite.conversion import convert, format_named_by
+from circle_rewrite.errors import UsageError
 from circle_rewrite.formats import StrPath
 from circle_rewrite.formats.files import naming
 from circle_rewrite.ir import Model
@@ -21,15 +22,26 @@ from circle_rewrite.rewrite.trace import Miss
 
 __all__ = ["check", "explain", "optimize", "optimize_file", "rewrite_file", "rewrite_model", "save"]
 
+_FILE_OPTIONS = (
+    "verify",
+    "verify_data",
+    "c_array",
+    "max_bytes",
+    "max_arena",
+    "forbidden_operators",
+)
+
 
 def optimize(model: Model, **options: Any) -> Result:
     """Rewrite a model in place. `docs/usage.md` lists the options."""
+    if for_files := [name for name in _FILE_OPTIONS if options.get(name) not in (None, False)]:
+        raise UsageError(f"{for_files[0]} is about a written file: use optimize_file")
     return rewrite_model(model, Options(**options))
 
 
 def optimize_file(source: StrPath, destination: StrPath, **options: Any) -> Result:
     """Load, optimize and save. If the result has `failures`, nothing was written."""
-    return rewrite_file(Path(source), Path(destination), Options(**options))
+    return rewrite_file(Path(source), Path(destination), Options(**options).checked())
 
 
 def save(model: Model, path: StrPath) -> None:

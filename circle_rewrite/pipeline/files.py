@@ -4,6 +4,7 @@ from pathlib import Path
 
 from circle_rewrite.atomic import staging
 from circle_rewrite.conversion import format_named_by
+from circle_rewrite.errors import UsageError
 from circle_rewrite.formats.files import naming, write_new
 from circle_rewrite.options import Options
 from circle_rewrite.pipeline.budgets import overruns
@@ -19,6 +20,8 @@ def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
     format_name = None if wanted == format_named_by(source) else wanted
     model, result, options = rewrite_frugally(source, options, format_name)
     result.source, result.bytes_before = source, model.source.size if model.source else None
+    if options.c_array and model.format != "tflite":
+        raise UsageError(f"{source}: a C array is for TFLite Micro, which reads only .tflite")
     with naming(destination), staging(destination) as staged:
         write_new(model, staged)
         result.bytes_after = staged.stat().st_size

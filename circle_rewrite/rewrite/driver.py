@@ -43,7 +43,12 @@ def _blaming(session: Session) -> Iterator[None]:
         raise
     except Exception as error:
         owner, rule = session.step
-        raise RewriteError(f"rule {rule} of the pass {owner.name} failed: {error!r}") from error
+        trace = error.__traceback__
+        while trace and trace.tb_next and trace.tb_frame.f_code.co_name != rule:
+            trace = trace.tb_next
+        place = f"{trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}" if trace else ""
+        message = f"rule {rule} of the pass {owner.name} failed at {place}: {error!r}"
+        raise RewriteError(message) from error
 
 
 def rewritable_graphs(model: Model) -> list[tuple[int, Graph]]:
@@ -111,7 +116,7 @@ class _Phase:
             queued.remove(node)
             if node.graph is None or node.pinned:
                 continue
-            if rewriter.shapes_sharpened and node.op.pure:
+            if rewriter.shapes_sharpened and (node.op.pure or node.op.is_custom):
                 _sharpen(node)
             if self._apply_first(rewriter, node):
                 fresh = [n for n in dict.fromkeys(rewriter.disturbed) if n not in queued]

@@ -245,6 +245,8 @@ class NodePattern(Pattern):
         inputs, count = node.inputs, len(self.operands)
         if node.pinned or not (self.takes_rest or all(v is None for v in inputs[count:])):
             return
+        if state.bindings.get(self.label, node) is not node:
+            return
         state = state.with_node(node, self.is_kept)
         if self.label:
             state = state.bind(self.label, node)
@@ -261,8 +263,10 @@ class NodePattern(Pattern):
             if wanted is ANY or is_free:
                 continue
             if isinstance(wanted, Var):
-                state = state.bind(wanted.label, options.get(name))
-            elif options.get(name, wanted) != wanted:
+                if wanted.label not in state.bindings:
+                    state = state.bind(wanted.label, options.get(name))
+                wanted = state.bindings[wanted.label]
+            if options.get(name, wanted) != wanted:
                 complaint = (
                     "{} has a fused activation"
                     if name == "activation" and not wanted

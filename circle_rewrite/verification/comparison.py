@@ -43,6 +43,24 @@ def difference(key: Any, expected: Runs, actual: Runs) -> Difference:
     return worst
 
 
+def mean_gap(key: Any, expected: Runs, actual: Runs) -> float:
+    """The mean absolute difference of one output whose shapes agree."""
+    return float(gaps(key, expected, actual).mean())
+
+
+def gaps(key: Any, expected: Runs, actual: Runs) -> Array:
+    pairs = [
+        pair for series in zip(expected, actual, strict=True) for pair in zip(*series, strict=True)
+    ]
+    with np.errstate(invalid="ignore"):
+        each = [np.abs(_numbers(wanted[key]) - _numbers(got[key])).ravel() for wanted, got in pairs]
+    return np.nan_to_num(np.concatenate(each), posinf=0)
+
+
+def has_numbers(call: Tensors) -> bool:
+    return any(a.dtype.kind not in "fc" or np.isfinite(a).any() for a in call.values())
+
+
 def varies(key: Any, runs: Runs) -> bool:
     """Whether the output took different finite values on different inputs."""
     for series in runs:

@@ -1,6 +1,6 @@
 """Comparing tensors inside the main graph. A rewrite keeps a name only with its contents."""
 
-from circle_rewrite.ir import Model, Node
+from circle_rewrite.ir import Model, Value
 from circle_rewrite.ops import stored_constant
 from circle_rewrite.verification.comparison import Difference, difference, varies
 from circle_rewrite.verification.reference import Reference
@@ -14,8 +14,8 @@ def differences(
     original: Subject, candidate: Subject, reference: Reference, last: int = 0
 ) -> dict[str, tuple[bool, Difference]]:
     """For each computed tensor of both, in order: whether it varies, and how far they differ."""
-    theirs = _producers(candidate.model)
-    names = [name for name in _producers(original.model) if name in theirs][-last:]
+    theirs = set(_computed(candidate.model))
+    names = [name for name in _computed(original.model) if name in theirs][-last:]
     # Every tensor of every call is held at once, so a whole graph gets few calls.
     series = (
         reference.series
@@ -31,29 +31,48 @@ def differences(
     return {key[1]: (varies(key, expected), difference(key, expected, actual)) for key in keys}
 
 
-def last_telling_tensor(
+def telling_tensor(
     original: Subject, candidate: Subject, reference: Reference, tolerance: float | None
 ) -> str | None:
-    """The last tensor that varies, if it agrees and the same operators follow it in both models."""
+    """A tensor that varies and agrees, if from such tensors on the two models are identical."""
     found = differences(original, candidate, reference, _LAST_TENSORS)
-    name = next((name for name in reversed(found) if found[name][0]), None)
-    if name is None or not found[name][1].within(tolerance):
-        return None
-    return (
-        name if _kinds_after(original.model, name) == _kinds_after(candidate.model, name) else None
-    )
+    telling = {name for name, (varying, gap) in found.items() if varying and gap.within(tolerance)}
+    ours, theirs = original.model.main, candidate.model.main
+    names = _names(original.model), _names(candidate.model)
+    pending = list(zip(ours.outputs, theirs.outputs, strict=True))
+    seen, evidence = {*zip(ours.inputs, theirs.inputs, strict=True)}, None
+    while pending:
+        if (pair := pending.pop()) in seen:
+            continue
+        seen.add(pair)
+        a, b = pair
+        if (name := names[0][a]) in telling and name == names[1][b]:
+            evidence = name
+        elif not _is_made_alike(a, b):
+            return None
+        elif a.producer and b.producer:
+            pending += zip(a.producer.operands, b.producer.operands, strict=True)
+    return evidence
 
 
-def _producers(model: Model) -> dict[str, Node]:
-    index = {value: position for position, value in enumerate(model.main.values())}
-    return {
-        value.name or f"#{index[value]}": node
-        for node in model.main
-        for value in node.outputs
-        if value.dtype.has_numpy and not stored_constant(value)
-    }
+def _is_made_alike(a: Value, b: Value) -> bool:
+    def recipe(value: Value) -> tuple[object, ...]:
+        kind = value.dtype, value.quantization, value.buffer and bytes(value.buffer)
+        if not (node := value.producer):
+            return kind, value.shape, value.is_variable
+        operands = [operand is None for operand in node.inputs]
+        return kind, node.op, node.options, node.custom_options, node.outputs.index(value), operands
+
+    return not a.is_input and recipe(a) == recipe(b)
 
 
-def _kinds_after(model: Model, name: str) -> list[str]:
-    nodes = list(model.main)
-    return [node.kind for node in nodes[nodes.index(_producers(model)[name]) :]]
+def _names(model: Model) -> dict[Value, str]:
+    return {value: value.name or f"#{index}" for index, value in enumerate(model.main.values())}
+
+
+def _computed(model: Model) -> list[str]:
+    names = _names(model)
+    results = (value for node in model.main for value in node.outputs)
+    return [
+        names[value] for value in results if value.dtype.has_numpy and not stored_constant(value)
+    ]

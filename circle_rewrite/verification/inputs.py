@@ -16,7 +16,7 @@ _WORDS = np.array([b"the quick fox", b"Good, not bad!", b"42 jumps", b"a"])
 class Entry(NamedTuple):
     """A signature, or the main graph of a model whose signatures do not cover it."""
 
-    signature: str | None
+    signature: Any
     inputs: dict[Any, Value]
     outputs: dict[Any, Value]
 
@@ -26,7 +26,9 @@ class Entry(NamedTuple):
 
     @property
     def is_dynamic(self) -> bool:
-        return any(_sizes(value, 2) != _sizes(value, None) for value in self.inputs.values())
+        return any(
+            _sizes(value, SECOND_SIZES[0]) != _sizes(value, ()) for value in self.inputs.values()
+        )
 
 
 def entries(model: Model) -> list[Entry]:
@@ -36,6 +38,16 @@ def entries(model: Model) -> list[Entry]:
     if not any(interface <= {*e.inputs.values(), *e.outputs.values()} for e in found):
         found.append(Entry(None, dict(enumerate(main.inputs)), dict(enumerate(main.outputs))))
     return found
+
+
+def in_turn(separate: list[Entry]) -> Entry:
+    """All signatures on one interpreter, so that what one stores shows in another."""
+    named = [entry for entry in separate if entry.signature is not None]
+    return Entry(
+        tuple(entry.signature for entry in named),
+        {(e.signature, name): value for e in named for name, value in e.inputs.items()},
+        {(e.signature, name): value for e in named for name, value in e.outputs.items()},
+    )
 
 
 class Style(NamedTuple):
@@ -57,15 +69,15 @@ GENTLER_STYLES = (
 )
 """For models that reject the signed ones, or give nothing but NaN or constants for them."""
 
-SECOND_SIZES = (3, 32, 2)
+SECOND_SIZES = ((3, 4, 5, 6, 7), (2, 32, 64, 96), (3,), (2, 32), (32,), (2,), (3, 0))
+"""For dynamic dimensions, by axis: the last entry repeats, and 0 is the stored size. The first
+that the model takes is used, and unequal sizes come first since they show swapped axes."""
 
 
-def draw(
-    entry: Entry, style: Style, seed: int, size: int | None = None, batch_only: bool = False
-) -> Series:
-    """Calls with random inputs. `size` is for dynamic dimensions, in place of the stored one."""
-    random = np.random.default_rng([seed, size or 0, int(10 * style.spread), style.integers[1]])
-    shapes = {key: _sizes(value, size, batch_only) for key, value in entry.inputs.items()}
+def draw(entry: Entry, style: Style, seed: int, sizes: tuple[int, ...] = ()) -> Series:
+    """Calls with random inputs, at the stored sizes unless `sizes` gives others."""
+    random = np.random.default_rng([seed, sum(sizes), int(10 * style.spread), style.integers[1]])
+    shapes = {key: _sizes(value, sizes) for key, value in entry.inputs.items()}
     calls = [
         {
             key: np.asarray(_tensor(value, shapes[key], style, random))
@@ -76,15 +88,15 @@ def draw(
     return Series(entry.signature, calls)
 
 
-def _sizes(value: Value, size: int | None, batch_only: bool = False) -> tuple[int, ...]:
+def _sizes(value: Value, others: tuple[int, ...]) -> tuple[int, ...]:
     stored, signature, _ = value.declared or declare(value)
     marks = signature if signature and len(signature) == len(stored or ()) else stored
     sizes = []
-    for axis, (own, mark) in enumerate(zip(stored or (), marks or (), strict=True)):
-        is_dynamic = min(own, mark) < 0
-        own = max(own, 1) if is_dynamic else own
-        changes = is_dynamic and size and not (batch_only and axis)
-        sizes.append((size + (size == own)) if changes and size else own)
+    for axis, (size, mark) in enumerate(zip(stored or (), marks or (), strict=True)):
+        if min(size, mark) < 0:
+            other = others[min(axis, len(others) - 1)] if others else 0
+            size = other + (other == size) if other else max(size, 1)
+        sizes.append(size)
     return tuple(sizes)
 
 

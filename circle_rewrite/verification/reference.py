@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from circle_rewrite.errors import UsageError
 from circle_rewrite.verification import inputs
 from circle_rewrite.verification.comparison import varies
 from circle_rewrite.verification.inputs import Entry
@@ -60,9 +61,12 @@ def find_reference(
         return Reference(entry, problem=f"its input {unfed[0].name!r} is of type {unfed[0].dtype}")
     attempts = [Reference(entry), Reference(entry, delegate=True)]
     for reference in attempts:
-        if samples and not reference.attempt(original, samples):
-            continue
+        rejection = (
+            reference.problem if samples and not reference.attempt(original, samples) else ""
+        )
         _explore(reference, original, seed)
+        if reference.series and rejection:
+            raise UsageError(f"the original rejects the given samples: {rejection[:300]}")
         if reference.series:
             return reference
     return attempts[0]
@@ -76,9 +80,6 @@ def _can_draw(type_name: str) -> bool:
 
 def _explore(reference: Reference, original: Subject, seed: int) -> None:
     entry = reference.entry
-    sizes = (
-        [(size, False) for size in inputs.SECOND_SIZES] + [(3, True)] if entry.is_dynamic else []
-    )
     styles = inputs.SIGNED_STYLES
     reference.attempt(original, [inputs.draw(entry, style, seed) for style in styles])
     if reference.problem or reference.silent_outputs():
@@ -91,9 +92,7 @@ def _explore(reference: Reference, original: Subject, seed: int) -> None:
     style = inputs.GENTLER_STYLES[1] if has_indices and reference.problem else styles[0]
     # Stored sizes are often 1, at which a spatial model is empty or does not run.
     wanted = 1 if reference.series and not reference.silent_outputs() else 2
-    for size, batch_only in sizes:
-        if wanted and reference.attempt(
-            original, [inputs.draw(entry, style, seed, size, batch_only)]
-        ):
+    for sizes in inputs.SECOND_SIZES if entry.is_dynamic else ():
+        if wanted and reference.attempt(original, [inputs.draw(entry, style, seed, sizes)]):
             reference.has_second_size = True
             wanted -= not reference.silent_outputs()

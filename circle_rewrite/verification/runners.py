@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from circle_rewrite.errors import UsageError
 from circle_rewrite.ir import Array
 from circle_rewrite.verification import worker
 from circle_rewrite.verification.worker import Series
@@ -33,6 +34,10 @@ class Runner:
     reference_kernels: bool = False
     """Use the plain kernels that TFLite Micro shares, and not the optimized ones."""
     script: ClassVar[str] = worker.__file__
+
+    def __post_init__(self) -> None:
+        if not 0 < self.timeout < 1e6:
+            raise UsageError(f"a timeout of {self.timeout:g} s is out of range")
 
     def run(
         self,

@@ -6,17 +6,22 @@ correct rewrite could stay within a fixed tolerance.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
+from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Array, Buffer, DType, Model, Node, Value
 from circle_rewrite.ops import stored_constant
+from circle_rewrite.verification.comparison import Runs, difference, gaps
+from circle_rewrite.verification.reference import Reference
+from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.worker import Series
 
-TRIALS = 8
-MARGIN = 2.0
+_TRIALS = 8
+_MARGIN = 2.0
 """A difference is accepted up to this many times the largest that the trials showed."""
-
+_CHANCE_FLIPS = 2
 _NOISE = 2.0**-20
 _STEPS = {
     "CEIL",
@@ -30,7 +35,34 @@ _STEPS = {
 }
 
 
-def rounds_on_the_way(model: Model, outputs: Sequence[Value]) -> bool:
+def explain(original: Subject, reference: Reference, key: Any, actual: Runs) -> float | None:
+    """The original's sensitivity at this output, if it accounts for the difference."""
+    model, expected = original.model, reference.outputs
+    error = difference(key, expected, actual).error
+    if error == np.inf or not _rounds_on_the_way(model, [reference.entry.outputs[key]]):
+        return None
+    # One flipped step must not excuse an error in every element, so the sum counts too.
+    found = gaps(key, expected, actual)
+    total = found.sum() - _CHANCE_FLIPS * found.max()
+    own_error = own_total = 0.0
+    random = np.random.default_rng(0)
+    for _ in range(_TRIALS):
+        with _jittered_weights(model, random):
+            variant = Subject(model, to_bytes(model), original.runner)
+        runs = variant.run(_jittered_inputs(reference.series, random), reference.delegate)
+        outputs = [run for run in runs if not isinstance(run, str)]
+        if len(outputs) < len(runs) or (own := difference(key, expected, outputs).error) == np.inf:
+            continue
+        own_error, own_total = (
+            max(own_error, own),
+            max(own_total, gaps(key, expected, outputs).sum()),
+        )
+        if error <= _MARGIN * own_error and total <= _MARGIN * own_total:
+            return own_error
+    return None
+
+
+def _rounds_on_the_way(model: Model, outputs: Sequence[Value]) -> bool:
     """Whether computed floats are rounded anywhere before these outputs."""
     if len(model.graphs) > 1 or any(node.kind == "ASSIGN_VARIABLE" for node in model.main):
         return any(map(_rounds, model.nodes()))
@@ -51,7 +83,7 @@ def _rounds(node: Node) -> bool:
     return is_hybrid or node.kind in _STEPS or (narrows and node.kind not in ("SHAPE", "RANK"))
 
 
-def jittered_inputs(series: Sequence[Series], random: np.random.Generator) -> list[Series]:
+def _jittered_inputs(series: Sequence[Series], random: np.random.Generator) -> list[Series]:
     return [
         Series(
             signature,
@@ -62,7 +94,7 @@ def jittered_inputs(series: Sequence[Series], random: np.random.Generator) -> li
 
 
 @contextmanager
-def jittered_weights(model: Model, random: np.random.Generator) -> Iterator[None]:
+def _jittered_weights(model: Model, random: np.random.Generator) -> Iterator[None]:
     """Inputs alone do not reach the floats of a model whose inputs are integers."""
     originals = {
         v: v.buffer for graph in model.graphs for v in graph.values() if v.dtype is DType.FLOAT32

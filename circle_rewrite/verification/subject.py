@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from circle_rewrite.conversion import convert
 from circle_rewrite.errors import ModelError
 from circle_rewrite.formats import StrPath, from_bytes, load, to_bytes
-from circle_rewrite.ir import Model
+from circle_rewrite.ir import Model, Node
 from circle_rewrite.verification.runners import Outcome, Runner
 from circle_rewrite.verification.worker import Series
+
+_RANDOM = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,18 @@ class Subject:
 
     @staticmethod
     def of(source: StrPath | Model, runner: Runner) -> "Subject":
-        """LiteRT opens only .tflite files, so any other model is converted in memory."""
+        """LiteRT opens only .tflite files, so any other model is converted in memory.
+
+        Random operators get fixed seeds, without which no two runs would agree.
+        """
         model = source if isinstance(source, Model) else load(source)
-        if model.format == "tflite":
+        if model.format == "tflite" and not _unseeded(model):
             return Subject(model, to_bytes(model) if model is source else str(source), runner)
         if model is source:
             model = from_bytes(to_bytes(model))
+        for seed, node in enumerate(_unseeded(model), 1):
+            node.options = {**node.options, "seed": seed, "seed2": seed}
+            node.options_table = "RandomOptions"
         try:
             convert(model, "tflite")
         except ModelError as error:
@@ -39,3 +47,8 @@ class Subject:
         if self.obstacle:
             return [self.obstacle] * len(series)
         return self.runner.run(self.content, series, delegate, inner)
+
+
+def _unseeded(model: Model) -> list[Node]:
+    random = (node for node in model.nodes() if node.kind in _RANDOM and not node.op.is_custom)
+    return [node for node in random if not (node.options.get("seed") or node.options.get("seed2"))]

@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from circle_rewrite.formats import to_bytes
-from circle_rewrite.verification import sensitivity
-from circle_rewrite.verification.comparison import Runs, difference
-from circle_rewrite.verification.inner import differences, last_telling_tensor
-from circle_rewrite.verification.inputs import entries
+from circle_rewrite.ir import Model
+from circle_rewrite.verification.comparison import Runs, difference, has_numbers
+from circle_rewrite.verification.inner import differences, telling_tensor
+from circle_rewrite.verification.inputs import entries, in_turn
 from circle_rewrite.verification.interface import interface_differences
 from circle_rewrite.verification.reference import Reference, find_reference
 from circle_rewrite.verification.runners import InterpreterDied, Tensors
+from circle_rewrite.verification.sensitivity import explain
 from circle_rewrite.verification.spread import KernelSpread
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verdict import Verification
@@ -48,6 +46,8 @@ class Verifier:
             return Verification("failed", f"the interfaces differ: {problem}")
         if obstacle := self.original.obstacle or self.candidate.obstacle:
             return Verification("unverified", obstacle)
+        if _names(self.original.model) != _names(self.candidate.model):
+            self._remarks.append("inputs or outputs have other names")
         try:
             gaps = [gap for reference in self._references() if (gap := self._check(reference))]
         except _Mismatch as mismatch:
@@ -73,6 +73,8 @@ class Verifier:
             narrow = {entry.signature: entry.inputs for entry in entries(self.candidate.model)}
             found = [e._replace(inputs=narrow[e.signature]) for e in found if e.signature in narrow]
             found = found or entries(self.candidate.model)
+        if len(found) > 1 and any(n.kind == "ASSIGN_VARIABLE" for n in self.original.model.nodes()):
+            found.append(in_turn(found))
         return [
             find_reference(
                 self.original,
@@ -129,38 +131,14 @@ class Verifier:
         elif may_spread and (remark := spread.excuse(key, actual)):
             self._remarks.append(remark)
         else:
-            own = 0.0 if self.tolerance_is_firm else self._sensitivity(reference, key, found.error)
-            if found.error > sensitivity.MARGIN * own:
+            own = None if self.tolerance_is_firm else explain(self.original, reference, key, actual)
+            if own is None:
                 raise _Mismatch(f"{what} {found.detail}", found.error)
             self._remarks.append(
                 f"the model rounds floats on the way, and its measured sensitivity to "
                 f"last-bit changes is {own:.2g} at {what}"
             )
         self._error = max(self._error, found.error)
-
-    def _sensitivity(self, reference: Reference, key: Any, error: float) -> float:
-        """Measure until the error is explained, or the trials run out."""
-        model, largest = self.original.model, 0.0
-        if error == np.inf or not sensitivity.rounds_on_the_way(
-            model, [reference.entry.outputs[key]]
-        ):
-            return largest
-        random = np.random.default_rng(self.seed)
-        for _ in range(sensitivity.TRIALS):
-            with sensitivity.jittered_weights(model, random):
-                variant = Subject(model, to_bytes(model), self.original.runner)
-            runs = variant.run(
-                sensitivity.jittered_inputs(reference.series, random), reference.delegate
-            )
-            outputs = [run for run in runs if not isinstance(run, str)]
-            if (
-                len(outputs) == len(runs)
-                and (own := difference(key, reference.outputs, outputs).error) < np.inf
-            ):
-                largest = max(largest, own)
-            if error <= sensitivity.MARGIN * largest:
-                break
-        return largest
 
     def _check_default_delegate(self, reference: Reference) -> None:
         """Most apps get XNNPACK without asking, and it can reject what the builtin kernels take."""
@@ -176,7 +154,9 @@ class Verifier:
 
     def _inner_tensors_agree(self, reference: Reference) -> bool:
         """Outputs that saturate show nothing, but the last tensor before them may."""
-        name = last_telling_tensor(self.original, self.candidate, reference, self.tolerance)
+        if not any(map(has_numbers, (call for run in reference.outputs for call in run))):
+            return False
+        name = telling_tensor(self.original, self.candidate, reference, self.tolerance)
         if name:
             self._remarks.append(f"the outputs never varied, so tensor {name!r} was compared too")
         return name is not None
@@ -189,6 +169,10 @@ class Verifier:
                 if not gap.within(self.tolerance):
                     return name
         return None
+
+
+def _names(model: Model) -> list[str]:
+    return [value.name for value in (*model.main.inputs, *model.main.outputs)]
 
 
 def _try_delegate(subject: Subject, series: list[Series]) -> object:

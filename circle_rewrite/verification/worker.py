@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 class Series(NamedTuple):
     """Calls in a row on one fresh interpreter, so that state carries from one to the next."""
 
-    signature: str | None
-    """None runs the main graph, whose inputs and outputs then go by position."""
+    signature: Any
+    """None runs the main graph, whose inputs and outputs then go by position. With a tuple, a
+    call runs those signatures in turn, and tensors go by (signature, name)."""
     calls: list[dict[Any, Any]]
 
 
@@ -37,13 +38,16 @@ def run(
     for signature, calls in series:
         try:
             interpreter = Interpreter(
-                **{"model_path" if isinstance(model, str) else "model_content": model},
+                model_path=os.fsencode(model) if isinstance(model, str) else None,
+                model_content=None if isinstance(model, str) else model,
                 experimental_op_resolver_type=resolver,
                 experimental_preserve_all_tensors=bool(inner),
                 num_threads=1,
             )
             if signature is None:
                 outcomes.append([_call_main(interpreter, inputs, inner) for inputs in calls])
+            elif isinstance(signature, tuple):
+                outcomes.append([_call_in_turn(interpreter, signature, inputs) for inputs in calls])
             else:
                 runner = interpreter.get_signature_runner(signature)
                 outcomes.append([runner(**inputs) | _inner(interpreter, inner) for inputs in calls])
@@ -65,6 +69,17 @@ def _call_main(interpreter: Any, inputs: dict[Any, Any], inner: list[str]) -> di
         interpreter.get_tensor(output["index"]) for output in interpreter.get_output_details()
     ]
     return dict(enumerate(outputs)) | _inner(interpreter, inner)
+
+
+def _call_in_turn(
+    interpreter: Any, keys: tuple[str, ...], inputs: dict[Any, Any]
+) -> dict[Any, Any]:
+    outputs = {}
+    for key in keys:
+        own = {name: array for (owner, name), array in inputs.items() if owner == key}
+        results = interpreter.get_signature_runner(key)(**own)
+        outputs.update({(key, name): array for name, array in results.items()})
+    return outputs
 
 
 def _inner(interpreter: Any, names: list[str]) -> dict[Any, Any]:

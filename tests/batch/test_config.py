@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from circle_rewrite import UsageError, load
+from circle_rewrite import UsageError, load, optimize, optimize_file
 from circle_rewrite.config import load_config
 from tests.support import kinds, run_command
 from tests.support.files import WRONG_RULE, model_for_wrong_rule, saved, small_model
@@ -96,3 +96,32 @@ def test_a_budget_fails_the_build(budget, message):
     result = run_command("optimize", saved(small_model(), "in.tflite"), "-o", "out.tflite")
     assert (result.exit_code, Path("out.tflite").exists()) == (1, False)
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[tool.circle-rewriter]\nverify = true", "no table"),
+        ("max_bytes = 1\n[tool.circle-rewrite]\nverify = true", "max_bytes belongs inside"),
+        ('tool = "x"', "no table"),
+    ],
+)
+def test_settings_are_never_passed_over_silently(text, message):
+    with pytest.raises(UsageError, match=message):
+        options(text)
+
+
+@pytest.mark.parametrize("glob", ["audio", "audio/", r"audio\*.tflite", "KWS.*"])
+def test_globs_as_people_write_them(glob):
+    text = f"[[tool.circle_rewrite.override]]\nmatch = '{glob}'\nverify = true"
+    assert options(text, "models/audio/kws.tflite").verify
+    assert not options(text, "models/other.tflite").verify
+
+
+def test_budgets_from_python_are_never_passed_over_silently():
+    path = saved(small_model(), "in.tflite")
+    assert optimize_file(path, "out.tflite", forbidden_operators="ABS, PRELU").failures
+    with pytest.raises(UsageError, match="did you mean 'CONV_2D'"):
+        optimize_file(path, "out.tflite", forbidden_operators=["CONV2D"])
+    with pytest.raises(UsageError, match="use optimize_file"):
+        optimize(load(path), verify=True)

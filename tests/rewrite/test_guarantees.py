@@ -143,3 +143,9 @@ def test_a_long_chain_needs_no_recursion():
     for _ in range(3000):
         value = g.Relu(value)
     assert kinds(apply(g.model(value), relu_twice)[0]) == ["RELU"]
+
+
+def test_a_fraction_is_not_cut_off_to_fit_integers():
+    g = GraphBuilder()
+    model = g.model(g.Div(g.input([3], DType.INT32), 2))
+    assert_refused(model, rule(x / 2)(lambda b, x: b.Mul(x, 0.5)), "fraction")

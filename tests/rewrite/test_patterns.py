@@ -95,3 +95,10 @@ def test_mistakes_in_a_rule_show_when_it_is_defined():
         rule(Relu(x))(lambda b, z: z)
     with pytest.raises(TypeError, match="no option"):
         Relu(x, alpha=1)
+
+
+def test_a_label_on_two_options_is_one_value(g):
+    a, act = g.input([3]), Var("act")
+    pattern = Mul(x, x, activation=act) - Add(x, x, activation=act)
+    assert matches(pattern, g.Sub(g.Mul(a, a, activation=1), g.Add(a, a, activation=1)))
+    assert not matches(pattern, g.Sub(g.Mul(a, a, activation=1), g.Add(a, a)))

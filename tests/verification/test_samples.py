@@ -73,3 +73,11 @@ def test_samples_find_what_random_inputs_miss(tmp_path):
     np.save(tmp_path / "loud.npy", [0, 500, 5000])
     assert verify(clipped(1000.0), clipped(2000.0)).passed
     assert verify(clipped(1000.0), clipped(2000.0), data=tmp_path).failed
+
+
+def test_samples_that_the_original_rejects_are_an_error(tmp_path):
+    g = GraphBuilder()
+    model = g.model(g.Gather(np.arange(10.0), g.input([2], DType.INT32)))
+    np.save(tmp_path / "s.npy", [1, 30])
+    with pytest.raises(UsageError, match="rejects the given samples"):
+        verify(model, model, data=tmp_path)

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -5,7 +7,7 @@ from circle_rewrite import verify
 from circle_rewrite.ir import DType, Model, Quantization, Signature, Value
 from circle_rewrite.ops import builtin_op
 from tests.support import GraphBuilder, compare, custom, signed
-from tests.support.files import crashing_model, endless_model
+from tests.support.files import crashing_model, endless_model, saved
 
 
 def model_of(function, shape=(4, 50), *typed):
@@ -140,3 +142,56 @@ def test_a_hang_or_a_crash_is_a_failure_and_not_the_end_of_the_caller():
     verification = compare(crashing_model(), crashing_model())
     assert verification.failed
     assert "crashed" in verification.message
+
+
+def test_a_few_flipped_steps_do_not_excuse_all_of_them():
+    def floored(shift):
+        return model_of(lambda g, x: g.Floor(g.Add(g.Mul(x, 10 * signed(300)), shift)), [1000, 300])
+
+    assert compare(floored(0.0), floored(1.0)).failed
+
+
+def test_a_saturated_output_needs_identical_operators_behind_the_evidence():
+    def dead(seed):
+        return model_of(lambda g, x: g.Mul(g.Relu(g.Add(x, -100.0)), signed(50, seed=seed)))
+
+    assert compare(dead(0), dead(1)).status == "unverified"
+    all_nan = model_of(lambda g, x: g.Log(g.Add(x, -1000.0)))
+    assert compare(all_nan, all_nan).status == "unverified"
+
+
+def test_dynamic_sizes_differ_from_axis_to_axis():
+    def reshaped(order):
+        return model_of(lambda g, x: g.Reshape(x, g.Gather(g.Shape(x), order)), [None, None])
+
+    assert compare(reshaped([0, 1]), reshaped([1, 0])).failed
+
+
+def test_random_operators_get_the_same_seeds():
+    model = model_of(lambda g, x: g.Add(x, g.RandomUniform([4, 50])))
+    assert compare(model, model).passed
+
+
+def test_what_one_signature_stores_shows_in_another():
+    def store(function):
+        put, get = GraphBuilder("put"), GraphBuilder("get")
+        handles = [Value("", DType.RESOURCE, ()) for _ in range(2)]
+        for builder, handle in zip((put, get), handles, strict=True):
+            builder.opaque(builtin_op("VAR_HANDLE"), results=[handle], shared_name="state")
+        x, state = put.input([4]), Value("", DType.FLOAT32, (4,))
+        put.opaque(builtin_op("ASSIGN_VARIABLE"), handles[0], function(put, x), results=[])
+        get.opaque(builtin_op("READ_VARIABLE"), handles[1], results=[state])
+        graphs = [put.graph(put.Tanh(x)), get.graph(get.Add(state, get.input([4])))]
+        return Model(
+            graphs,
+            signatures=[
+                Signature(g.name, g, {"x": g.inputs[0]}, {"y": g.outputs[0]}) for g in graphs
+            ],
+        )
+
+    assert compare(store(lambda g, x: g.Abs(x)), store(lambda g, x: g.Neg(x))).failed
+
+
+def test_a_path_that_is_not_utf8(tmp_path):
+    path = saved(model_of(lambda g, x: g.Tanh(x)), tmp_path / os.fsdecode(b"\xff.tflite"))
+    assert compare(path, path).passed

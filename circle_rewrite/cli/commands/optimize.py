@@ -81,6 +81,8 @@ def command(
         for k, v in flags.items()
         if context.get_parameter_source(k) is ParameterSource.COMMANDLINE
     }
+    if not output:
+        raise click.BadParameter("it is empty", param_hint="-o")
     if given.get("verify") is False:
         given["verify_data"] = None
     settings = load_config(config) if config else find_config(Path())
