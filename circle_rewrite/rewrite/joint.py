@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from circle_rewrite.ir import Buffer, Node, Origin, Value
-from circle_rewrite.ops import NotInferable, ShapeError, stored_constant
+from circle_rewrite.ops import NotInferable, ShapeError
 from circle_rewrite.rewrite import safety
-from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES, Builder
+from circle_rewrite.rewrite.builder import Builder
 from circle_rewrite.rewrite.match import Match
-from circle_rewrite.rewrite.refusal import Refusal, require
+from circle_rewrite.rewrite.refusal import Refusal
 from circle_rewrite.rewrite.rewriter import Rewriter
 from circle_rewrite.rewrite.rules import Quantized
 from circle_rewrite.rewrite.trace import Sketch
@@ -44,7 +44,9 @@ class JointRewrite:
             new = [node for b in self._builders for node in b.nodes]
             safety.check_kernels(new, old, session.objection)
             _store_once(new)
-            _check_growth(old, new)
+            if not session.step[0].grows_file:
+                roots = [value.producer for value, _ in self._pairs if value.producer]
+                safety.check_growth(roots, new, [])
         except (Refusal, ShapeError, NotInferable) as refusal:
             session.refused(root, str(refusal) or "a shape or an operand is not known")
             return False
@@ -68,27 +70,3 @@ def _store_once(new: list[Node]) -> None:
     for value in (value for node in new for value in node.operands):
         if (buffer := value.buffer) and not any(held.uses for held in buffer.holders):
             value.buffer = buffers.setdefault(bytes(buffer), buffer)
-
-
-def _check_growth(old: list[Node], new: list[Node]) -> None:
-    before, after = (
-        {
-            stored.buffer
-            for node in nodes
-            for stored in map(stored_constant, node.operands)
-            if stored
-        }
-        for nodes in (old, new)
-    )
-    leaving = set(old)
-
-    def is_freed(value: Value) -> bool:
-        return not value.is_output and all(
-            user in leaving or (user.kind == "DEQUANTIZE" and is_freed(user.output))
-            for user, _ in value.uses
-        )
-
-    added = sum(buffer.size for buffer in after - before if buffer)
-    freed = sum(b.size for b in before - after if b and all(map(is_freed, b.holders)))
-    growth = added - freed - SMALL_CONSTANT_BYTES * max(0, len(old) - len(new))
-    require(growth <= SMALL_CONSTANT_BYTES, f"the file would grow by {growth:,} bytes")

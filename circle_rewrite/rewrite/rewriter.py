@@ -115,7 +115,7 @@ class Rewriter:
             created = _needed_for(results, builder.nodes)
             safety.check_kernels(created, match.nodes, self.session.objection)
             if not self.session.step[0].grows_file:
-                safety.check_growth(root, created, results)
+                safety.check_growth([root], created, results)
         except (Refusal, ShapeError, NotInferable) as refusal:
             self.session.refused(root, str(refusal) or "a shape or an operand is not known")
             return False

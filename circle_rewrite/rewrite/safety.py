@@ -104,14 +104,14 @@ def kernel_objection(node: Node) -> str | None:
     return None
 
 
-def check_growth(root: Node, created: Sequence[Node], results: Sequence[Value]) -> None:
+def check_growth(roots: Sequence[Node], created: Sequence[Node], results: Sequence[Value]) -> None:
     """The new constants must not outweigh what the rewrite frees."""
     needed = {value for node in created for value in node.operands}.union(results)
     buffers = {value.buffer for value in needed if value.buffer}
     added = sum(b.size for b in buffers if b.size > SMALL_CONSTANT_BYTES and not _is_stored(b))
     if not added:
         return
-    dying = _dying(root, needed)
+    dying = _dying(roots, needed)
     read = {value.buffer for node in dying for value in node.operands if value.buffer} - buffers
     freed = sum(buffer.size for buffer in read if not _is_stored(buffer, despite=dying))
     growth = added - freed - _OPERATOR_BYTES * (len(dying) - len(created))
@@ -124,9 +124,9 @@ def _is_stored(buffer: Buffer, despite: frozenset[Node] = frozenset()) -> bool:
     )
 
 
-def _dying(root: Node, needed: set[Value]) -> frozenset[Node]:
+def _dying(roots: Sequence[Node], needed: set[Value]) -> frozenset[Node]:
     """The nodes that nothing would use any more."""
-    dying, pending = {root}, [value.producer for value in root.operands]
+    dying, pending = set(roots), [value.producer for root in roots for value in root.operands]
     while pending:
         node = pending.pop()
         if node is None or node in dying or node.has_effects:

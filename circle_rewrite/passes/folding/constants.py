@@ -213,4 +213,4 @@ def require_room(node: Node, dtype: DType) -> None:
     """The engine's test for growth, before anything is read or computed."""
     from_halves = any(_packed(value).dtype is DType.FLOAT16 for value in node.data)
     sizes = _require_bounded(node, DType.FLOAT16 if from_halves and dtype.is_float else dtype)
-    check_growth(node, [], [Value("", dtype, None, None, Buffer(b"", size=n)) for n in sizes])
+    check_growth([node], [], [Value("", dtype, None, None, Buffer(b"", size=n)) for n in sizes])
