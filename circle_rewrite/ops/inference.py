@@ -15,6 +15,7 @@ from circle_rewrite.ir import (
     Node,
     Shape,
     Value,
+    hint,
     is_static,
     product,
     symbol,
@@ -26,6 +27,7 @@ from circle_rewrite.ops.shapes import NotInferable, ShapeError, expect, known_el
 _MAX_TRACKED_ELEMENTS = 2 * MAX_RANK
 _TRACKED_TYPES = (DType.INT32, DType.INT64)
 _INDEX_TYPES = (DType.INT16, *_TRACKED_TYPES)
+_SIZED_BY_DATA = ("SEGMENT_SUM", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "SKIP_GRAM")
 _CALLS = ("WHILE", "IF", "STABLEHLO_COMPOSITE")
 
 
@@ -169,6 +171,8 @@ class _Inference:
                 # Without a signature, an old converter wrote 1 for what it did not know.
                 trusted = not node.op.pure or (value.declared and value.declared.signature)
                 value.shape = stored_shape(value) if trusted else None
+                if node.op.is_opaque:
+                    _doubt_unmarked_sizes(node, value)
             try:
                 self._infer_node(node)
             except ShapeError as error:
@@ -223,6 +227,16 @@ class _Inference:
                 value.shape = shape
             self.infer(graph)
         return [value.shape for value in graph.outputs]
+
+
+def _doubt_unmarked_sizes(node: Node, result: Value) -> None:
+    """Stored sizes that follow a dynamic operand, or the data, may just not have been marked."""
+    if not is_static(result.shape) or not result.declared or result.declared.signature:
+        return
+    dynamic = [v.shape for v in node.operands if v.shape is not None and not is_static(v.shape)]
+    guesses = {1, *(hint(dim) for shape in dynamic for dim in shape if not isinstance(dim, int))}
+    if dynamic or (node.kind in _SIZED_BY_DATA and not result.declared.has_rank):
+        result.shape = tuple(symbol(size) if size in guesses else size for size in result.shape)
 
 
 def _static_part(shape: Shape) -> Inferred:

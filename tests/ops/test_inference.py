@@ -87,3 +87,9 @@ def test_the_shape_of_a_quantized_tensor_is_known():
     g = GraphBuilder()
     x = g.input([2, 3], DType.INT8, Quantization.of(0.5))
     assert kinds(optimized(g.model(g.Reshape(g.input([6]), g.Shape(x))))[0]) == ["RESHAPE"]
+
+
+def test_an_unmarked_one_behind_a_dynamic_operand_is_no_fact():
+    g = GraphBuilder()
+    y = custom(g, "Mystery", g.input([None, 4]), shape=[1, 4])
+    assert "SUM" in kinds(optimized(g.model(g.Sum(y, [0], keep_dims=True)))[0])
