@@ -5,6 +5,7 @@ import io
 import mmap
 import zipfile
 import zlib
+from contextlib import suppress
 from typing import BinaryIO
 
 from circle_rewrite.errors import ModelError
@@ -13,6 +14,8 @@ from circle_rewrite.ir import Archive, Buffer, Model
 
 MAX_ARCHIVE_BYTES = 1 << 30
 _ENTRY, _END = b"PK\x03\x04", b"PK\x05\x06"
+_UTF8_NAME = 0x800
+_END_BYTES = 22
 _ZIP_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
@@ -48,7 +51,9 @@ def _read_zip(data: bytes | mmap.mmap, start: int) -> tuple[Archive, int]:
                 f"the associated files are past the limit of {MAX_ARCHIVE_BYTES:,} bytes"
             )
         first = min((info.header_offset for info in infos), default=source.start_dir)
-        return Archive([(info, source.read(info)) for info in infos], source.comment), start + first
+        files = [(info, source.read(info)) for info in infos]
+        end = data.rfind(_END) + _END_BYTES + len(source.comment)
+        return Archive(files, source.comment, data[end:]), start + first
 
 
 def write_appendix(model: Model, file: BinaryIO) -> None:
@@ -59,4 +64,14 @@ def write_appendix(model: Model, file: BinaryIO) -> None:
         with zipfile.ZipFile(file, "w") as target:
             target.comment = model.archive.comment
             for info, content in model.archive.files:
-                target.writestr(copy.copy(info), content)
+                target.writestr(_same_name(info), content)
+        file.write(model.archive.suffix)
+
+
+def _same_name(info: zipfile.ZipInfo) -> zipfile.ZipInfo:
+    """Runtimes find a file by the bytes of its name, and many tools write UTF-8 unflagged."""
+    twin = copy.copy(info)
+    if not info.flag_bits & _UTF8_NAME:
+        with suppress(UnicodeError):
+            twin.filename = info.filename.encode("cp437").decode("utf-8")
+    return twin

@@ -38,6 +38,8 @@ class Archive:
 
     files: list[tuple[ZipInfo, bytes]]
     comment: bytes = b""
+    suffix: bytes = b""
+    """Bytes behind the ZIP."""
 
 
 @dataclass(eq=False, repr=False)

@@ -228,3 +228,13 @@ def test_a_model_with_compressed_weights_is_left_as_it_is():
     model = from_bytes(data := packed(objects))
     assert "compressed" in optimize(model).notes[0]
     assert to_bytes(model) == data
+
+
+def test_unflagged_utf8_names_and_bytes_behind_the_zip_stay(tmp_path):
+    path = saved(small_model(), tmp_path / "model.tflite")
+    append_zip(path, {"@@.txt": "x"})
+    written = to_bytes(
+        from_bytes(path.read_bytes().replace(b"@@.txt", "é.txt".encode()) + b"signed")
+    )
+    assert written.count("é.txt".encode()) == 2
+    assert written.endswith(b"signed")
