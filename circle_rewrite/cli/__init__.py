@@ -30,6 +30,11 @@ class _Commands(click.Group):
         except Error as error:
             complain(str(error))
             ctx.exit(EXIT_UNUSABLE)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            complain(f"{error.filename or 'standard output'}: {error.strerror}")
+            ctx.exit(EXIT_UNUSABLE)
         except KeyboardInterrupt:
             complain("interrupted; no model was left half written")
             ctx.exit(128 + signal.SIGINT)

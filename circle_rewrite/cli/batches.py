@@ -1,11 +1,10 @@
 """`optimize` for several models."""
 
 from collections.abc import Sequence
-from concurrent.futures import Executor
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from circle_rewrite.batch import executors, make_jobs, run_jobs
+from circle_rewrite.batch import make_jobs, run_in_processes, run_jobs
+from circle_rewrite.batch.executors import dask_cluster, usable_cores
 from circle_rewrite.cli import summary
 from circle_rewrite.cli.terminal import progress
 from circle_rewrite.config import Config, Settings
@@ -21,14 +20,18 @@ def optimize_many(
     force: bool,
 ) -> list[Entry]:
     jobs = make_jobs(sources, output, config, flags, force)
-    with _executor(run, len(jobs)) as executor, progress(len(jobs)) as advance:
-        entries = run_jobs(jobs, executor, lambda entry: advance(summary.model_lines(entry)))
+    workers = min(run.get("jobs") or usable_cores(), len(jobs))
+    with progress(len(jobs)) as advance:
+
+        def show(entry: Entry) -> None:
+            advance(summary.model_lines(entry))
+
+        if "scheduler" in run:
+            with dask_cluster(run["scheduler"]) as cluster:
+                entries = run_jobs(jobs, cluster, show)
+        else:
+            entries = (
+                run_in_processes(jobs, workers, show) if workers > 1 else run_jobs(jobs, None, show)
+            )
     summary.show_totals(entries)
     return entries
-
-
-def _executor(run: Settings, job_count: int) -> AbstractContextManager[Executor | None]:
-    if "scheduler" in run:
-        return executors.dask_cluster(run["scheduler"])
-    workers = min(run.get("jobs") or executors.usable_cores(), job_count)
-    return executors.process_pool(workers) if workers > 1 else nullcontext()

@@ -1,13 +1,10 @@
-"""Runs a model on TFLite Micro. As a script, it does so in a process that the runtime may abort.
+"""Runs a model on TFLite Micro. `isolated.py` calls it in a process that the runtime may abort.
 
 It imports nothing of this package, so that it starts quickly.
 """
 
-import faulthandler
 import os
-import pickle
 import re
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +17,7 @@ ARENA_BYTES = 1 << 30
 """Only the pages that a model touches become memory."""
 
 
-def run(model: str | bytes, series: list[Any]) -> list[Any]:
+def run(model: str | bytes, series: list[Any], *_: Any) -> list[Any]:
     """For each series, the outputs of each call, or the runtime's error message.
 
     A series without calls gives the bytes of the arena that the runtime used.
@@ -67,10 +64,3 @@ def _captured_log() -> Iterator[IO[bytes]]:
 def _text(log: IO[bytes]) -> str:
     log.seek(0)
     return " ".join(log.read().decode(errors="replace").split())
-
-
-if __name__ == "__main__":
-    faulthandler.dump_traceback_later(float(sys.argv[1]) + 5, exit=True)
-    with os.fdopen(os.dup(1), "wb") as answers:
-        os.dup2(2, 1)
-        pickle.dump(run(*pickle.load(sys.stdin.buffer)[:2]), answers)

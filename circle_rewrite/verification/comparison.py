@@ -43,12 +43,8 @@ def difference(key: Any, expected: Runs, actual: Runs) -> Difference:
     return worst
 
 
-def mean_gap(key: Any, expected: Runs, actual: Runs) -> float:
-    """The mean absolute difference of one output whose shapes agree."""
-    return float(gaps(key, expected, actual).mean())
-
-
 def gaps(key: Any, expected: Runs, actual: Runs) -> Array:
+    """The absolute difference of every element of one output, whose shapes have to agree."""
     pairs = [
         pair for series in zip(expected, actual, strict=True) for pair in zip(*series, strict=True)
     ]

@@ -1,15 +1,19 @@
 """Finding inputs that the original model runs on, and what it answers."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from circle_rewrite.errors import UsageError
+from circle_rewrite.ir import hint
 from circle_rewrite.verification import inputs
 from circle_rewrite.verification.comparison import varies
 from circle_rewrite.verification.inputs import Entry
 from circle_rewrite.verification.runners import InterpreterDied, Outcome, Tensors
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.worker import Series
+
+_MOST_NUMBERS = 1 << 28
 
 
 @dataclass
@@ -59,6 +63,10 @@ def find_reference(
     """Run the user's samples and random inputs."""
     if unfed := [value for value in entry.inputs.values() if not _can_draw(value.dtype.name)]:
         return Reference(entry, problem=f"its input {unfed[0].name!r} is of type {unfed[0].dtype}")
+    if (
+        count := sum(math.prod(map(hint, v.shape or ())) for v in entry.inputs.values())
+    ) > _MOST_NUMBERS:
+        return Reference(entry, problem=f"its inputs take {count:,} numbers, too many to try")
     attempts = [Reference(entry), Reference(entry, delegate=True)]
     for reference in attempts:
         rejection = (

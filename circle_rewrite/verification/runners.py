@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from circle_rewrite.errors import UsageError
 from circle_rewrite.ir import Array
-from circle_rewrite.verification import worker
+from circle_rewrite.verification import isolated, worker
 from circle_rewrite.verification.worker import Series
 
 Tensors = dict[Any, Array]
@@ -49,7 +49,7 @@ class Runner:
         request = pickle.dumps(
             (model, [tuple(each) for each in series], delegate, list(inner), self.reference_kernels)
         )
-        command = [sys.executable, self.script, str(self.timeout)]
+        command = [sys.executable, isolated.__file__, self.script]
         try:
             done = subprocess.run(
                 command, input=request, capture_output=True, timeout=self.timeout, check=False

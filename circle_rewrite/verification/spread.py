@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.verification.comparison import Runs, difference
+from circle_rewrite.verification.comparison import Runs, difference, gaps
 from circle_rewrite.verification.reference import Reference
 from circle_rewrite.verification.runners import InterpreterDied
 from circle_rewrite.verification.subject import Subject
@@ -33,7 +33,7 @@ class KernelSpread:
         peak, own_peak = (difference(key, expected, runs).error for runs in (actual, other))
         if not peak <= PEAK_MARGIN * own_peak < np.inf:
             return None
-        mean, own_mean = (_mean_gap(key, expected, runs) for runs in (actual, other))
+        mean, own_mean = (float(gaps(key, expected, runs).mean()) for runs in (actual, other))
         if not 0 < mean <= MEAN_MARGIN * own_mean:
             return None
         return (
@@ -53,12 +53,3 @@ class KernelSpread:
             return None
         runs = [outcome for outcome in outcomes if not isinstance(outcome, str)]
         return runs if len(runs) == len(outcomes) else None
-
-
-def _mean_gap(key: Any, expected: Runs, actual: Runs) -> float:
-    gaps = [
-        np.abs(wanted[key].astype(np.float64) - got[key]).ravel()
-        for series in zip(expected, actual, strict=True)
-        for wanted, got in zip(*series, strict=True)
-    ]
-    return float(np.nan_to_num(np.concatenate(gaps), posinf=0).mean())

@@ -1,12 +1,9 @@
-"""Runs a model on LiteRT. As a script, it does so in a process that may crash or be killed.
+"""Runs a model on LiteRT. `isolated.py` calls it in a process that may crash or be killed.
 
 It imports nothing of this package, so that it starts quickly.
 """
 
-import faulthandler
 import os
-import pickle
-import sys
 from typing import Any, NamedTuple
 
 
@@ -89,12 +86,3 @@ def _inner(interpreter: Any, names: list[str]) -> dict[Any, Any]:
         if name in wanted and tensor["shape"].all():
             found["inner", name] = interpreter.get_tensor(tensor["index"])
     return found
-
-
-if __name__ == "__main__":
-    # The caller enforces the timeout. This is for when the caller is killed first.
-    faulthandler.dump_traceback_later(float(sys.argv[1]) + 5, exit=True)
-    # Kernels may print, so the answer goes through a private copy of standard output.
-    with os.fdopen(os.dup(1), "wb") as answers:
-        os.dup2(2, 1)
-        pickle.dump(run(*pickle.load(sys.stdin.buffer)), answers)

@@ -17,6 +17,7 @@ from tests.support.files import (
     WRONG_RULE,
     crashing_model,
     endless_model,
+    model_for_wrong_rule,
     saved,
     small_model,
 )
@@ -158,3 +159,11 @@ def test_an_interrupted_run_leaves_no_partial_model_and_the_next_finishes(ending
     saved(small_model(), "in/z.tflite")
     assert sorted(statuses("in", "out", verify=True)) == ["unchanged"] * 3 + ["written"]
     assert sorted(written("out")) == [*NAMES, "z.tflite"]
+
+
+def test_a_worker_that_is_killed_fails_its_own_file_alone():
+    Path("fatal.py").write_text(WRONG_RULE.replace("b.Relu(x)", "__import__('os')._exit(9)"))
+    saved(model_for_wrong_rule(), "in/b.tflite")
+    result = run_command("optimize", "in", "-o", "out", "--jobs", 2, "--rules", "fatal.py")
+    assert "failed: in/b.tflite\n" in result.stdout
+    assert sorted(name for name in written("out") if not name.endswith(".partial")) == NAMES
