@@ -1,7 +1,6 @@
 """Loading the user's own rules."""
 
 import importlib
-import runpy
 import sys
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,9 @@ def _members(source: str) -> dict[str, Any]:
         if source.endswith(".py"):
             if (folder := str(Path(source).absolute().parent)) not in sys.path:
                 sys.path.append(folder)  # As for a script, so that it can import its neighbours.
-            return runpy.run_path(source)
+            members = {"__name__": __name__, "__file__": source}
+            exec(compile(Path(source).read_bytes(), source, "exec"), members)
+            return members
         return vars(importlib.import_module(source))
     except Exception as error:  # It is the user's code, and may fail in any way.
         raise UsageError(f"{source}: cannot load its rules: {error}") from error

@@ -14,7 +14,7 @@ def plan(inputs: Iterable[Path], output: Path) -> dict[Path, Path]:
     if output.exists() and not output.is_dir():
         raise UsageError(f"{output}: it is a file, and the results need a folder")
     sources: dict[Path, Path] = {}
-    by_folded_name: dict[str, Path] = {}
+    by_folded_name: dict[str, tuple[Path, str]] = {}
     for given in inputs:
         found = list(_walk(given, output)) if given.is_dir() else [given]
         if not found:
@@ -23,8 +23,11 @@ def plan(inputs: Iterable[Path], output: Path) -> dict[Path, Path]:
             relative = source.relative_to(given) if given.is_dir() else Path(source.name)
             # Names that differ in case alone are one file on Windows and macOS, unless they
             # already live side by side.
-            other = by_folded_name.setdefault(relative.as_posix().casefold(), source)
-            if os.path.realpath(other.parent) != os.path.realpath(source.parent):
+            root = os.path.realpath(given if given.is_dir() else given.parent)
+            other, its_root = by_folded_name.setdefault(
+                relative.as_posix().casefold(), (source, root)
+            )
+            if its_root != root:
                 raise UsageError(
                     f"{other} and {source} would both be written to {output / relative}"
                 )

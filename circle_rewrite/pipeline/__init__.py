@@ -1,5 +1,6 @@
 """The main job: rewrite a model, verify it, write it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,13 @@ from circle_rewrite.errors import UsageError
 from circle_rewrite.formats import StrPath
 from circle_rewrite.formats.files import naming
 from circle_rewrite.ir import Model
-from circle_rewrite.options import Options
+from circle_rewrite.options import USER_RULES, Options
 from circle_rewrite.passes import select_passes
 from circle_rewrite.pipeline.files import rewrite_file
 from circle_rewrite.pipeline.models import rewrite_model
 from circle_rewrite.pipeline.prospects import check
 from circle_rewrite.result import Result
-from circle_rewrite.rewrite import Session
+from circle_rewrite.rewrite import Rule, Session
 from circle_rewrite.rewrite.driver import run_passes
 from circle_rewrite.rewrite.explain import near_misses
 from circle_rewrite.rewrite.trace import Miss
@@ -54,8 +55,13 @@ def save(model: Model, path: StrPath) -> None:
     formats.save(model, path)
 
 
-def explain(model: Model, pass_name: str) -> list[Miss]:
-    """Optimize the model with this pass enabled, and return the places that the pass left."""
+def explain(model: Model, pass_name: str, *, rules: Sequence[Rule | str | Path] = ()) -> list[Miss]:
+    """Optimize the model with this pass enabled, and return the places that the pass left.
+
+    The pass of your own `rules` is called "user_rules".
+    """
+    is_own = pass_name == USER_RULES
+    passes = Options(enable=[] if is_own else [pass_name], rules=rules).selected_passes(None)
     session = Session(model)
-    run_passes(session, select_passes(enable=[pass_name]))
-    return near_misses(session, select_passes([pass_name]))
+    run_passes(session, [each for each in passes if each.only_format in (None, model.format)])
+    return near_misses(session, passes[:1] if is_own else select_passes([pass_name]))

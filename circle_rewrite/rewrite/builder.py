@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import DType, Node, Quantization, Shape, Value
+from circle_rewrite.ir import DType, Node, Op, Quantization, Shape, Value
 from circle_rewrite.ops import Emitter, stored_constant
 from circle_rewrite.rewrite.match import Match
 
 SMALL_CONSTANT_BYTES = 128
 """A constant up to this size costs no more than the tables of an operator and its result."""
+_KERNEL_OPTIONS = frozenset({"asymmetric_quantize_inputs", "quantized_bias_type"})
 
 Objection = Callable[[Node], str | None]
 """Why a target cannot run a node, or None if it can."""
@@ -38,6 +39,14 @@ class Builder(Emitter):
     def objection(self, node: Node) -> str | None:
         """Why the target cannot run this node. None if it can, or if there is no target."""
         return self._objection(node) if self._objection else None
+
+    def emit(self, op: Op, *operands: Any, **named: Any) -> Any:
+        """As `Emitter.emit`. Options that choose a quantized kernel carry over from the match."""
+        for option in _KERNEL_OPTIONS.intersection(op.defaults).difference(named):
+            named[option] = max(
+                (node.options.get(option, 0) for node in self.match.nodes), default=0
+            )
+        return super().emit(op, *operands, **named)
 
     def constant(
         self, numbers: Any, dtype: DType | None = None, quantization: Quantization | None = None

@@ -11,6 +11,7 @@ from circle_rewrite.verification.runners import Tensors
 
 FLOAT_TOLERANCE = 1e-4
 _ENOUGH_FOR_A_RANGE = 16
+_FEW_NUMBERS_SHARE = 0.25
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 
 Runs = Sequence[Sequence[Tensors]]
@@ -35,9 +36,8 @@ def difference(key: Any, expected: Runs, actual: Runs) -> Difference:
     worst = Difference(0.0, "identical")
     for wanted, got in zip(expected, actual, strict=True):
         arrays = [call[key] for call in wanted]
-        # A few numbers, or a few integer steps, say little of a range: those use all series.
-        is_telling = arrays[0].size >= _ENOUGH_FOR_A_RANGE and arrays[0].dtype.kind in "fc"
-        spread = _range(arrays) if is_telling else pooled
+        # Wide inputs must not widen what is accepted of ordinary ones. Integer steps do not scale.
+        spread = _range(arrays) if arrays[0].dtype.kind in "fc" else pooled
         for a, call in zip(arrays, got, strict=True):
             worst = max(worst, _difference(a, call[key], spread or pooled))
     return worst
@@ -86,8 +86,12 @@ def _range(arrays: list[Array]) -> float:
     if not finite:
         return 0.0
     low, high = min(n.min() for n in finite), max(n.max() for n in finite)
-    # No float32 result can be held to less than its own last bits.
-    floor = max(-low, high) * _ROUNDING / FLOAT_TOLERANCE if arrays[0].dtype.kind in "fc" else 0
+    # No float32 result can be held to less than its own last bits, and a few numbers that happen
+    # to be close say less of an output's range than their size does.
+    share = (
+        _ROUNDING / FLOAT_TOLERANCE if arrays[0].size >= _ENOUGH_FOR_A_RANGE else _FEW_NUMBERS_SHARE
+    )
+    floor = max(-low, high) * share if arrays[0].dtype.kind in "fc" else 0
     return float(max(high - low, floor))
 
 

@@ -1,11 +1,12 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 
 from circle_rewrite.passes import all_passes
 from tests.support import GraphBuilder, run_command, signed
-from tests.support.files import append_zip, saved, small_model
+from tests.support.files import WRONG_RULE, append_zip, model_for_wrong_rule, saved, small_model
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -44,3 +45,10 @@ def test_explain_names_the_node_and_the_reason():
     output = run_command("explain", "m.tflite", "--pass", "fuse_prelu").stdout
     assert "ADD 'output_0': 'x' and 'other' are not the same value" in output
     assert run_command("explain", "m.tflite", "--pass", "nonsense").exit_code == 2
+
+
+def test_explain_takes_the_users_rules():
+    Path("mine.py").write_text(WRONG_RULE.replace("b.Relu(x)", "b.Reshape(x, [-1])"))
+    saved(model_for_wrong_rule(), "m.tflite")
+    output = run_command("explain", "m.tflite", "--rules", "mine.py", "--pass", "user_rules").stdout
+    assert "ABS 'magnitude': the replacement's shape is [6]" in output

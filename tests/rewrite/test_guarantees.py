@@ -5,9 +5,18 @@ import pytest
 from circle_rewrite import RewriteError, optimize, rule
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import DType, Quantization
-from circle_rewrite.rewrite import SAME_SCALE, Const, Var, require
-from circle_rewrite.rewrite.operators import Abs, Relu, Tanh
-from tests.support import GraphBuilder, assert_same_results, copy, custom, kinds, optimized, signed
+from circle_rewrite.rewrite import SAME_SCALE, WEIGHTS, Const, Var, Weights, require
+from circle_rewrite.rewrite.operators import Abs, FullyConnected, Relu, Tanh
+from tests.support import (
+    GraphBuilder,
+    assert_same_results,
+    copy,
+    custom,
+    kinds,
+    optimized,
+    quantized,
+    signed,
+)
 
 x, c = Var("x"), Const("c")
 SCALE = Quantization.of(0.1, 3)
@@ -149,3 +158,17 @@ def test_a_fraction_is_not_cut_off_to_fit_integers():
     g = GraphBuilder()
     model = g.model(g.Div(g.input([3], DType.INT32), 2))
     assert_refused(model, rule(x / 2)(lambda b, x: b.Mul(x, 0.5)), "fraction")
+
+
+def test_the_choice_of_a_hybrid_kernel_carries_over():
+    @rule(Relu(FullyConnected(x, Weights("w"))), quantized=WEIGHTS)
+    def fuse(b, x, w):
+        return b.FullyConnected(x, w, activation=1)
+
+    g = GraphBuilder()
+    weights = quantized(g, signed(4, 8), 0.02)
+    model = g.model(
+        g.Relu(g.FullyConnected(g.input([1, 8]), weights, asymmetric_quantize_inputs=True))
+    )
+    (node,) = apply(model, fuse)[0].main
+    assert node.asymmetric_quantize_inputs

@@ -195,3 +195,10 @@ def test_what_one_signature_stores_shows_in_another():
 def test_a_path_that_is_not_utf8(tmp_path):
     path = saved(model_of(lambda g, x: g.Tanh(x)), tmp_path / os.fsdecode(b"\xff.tflite"))
     assert compare(path, path).passed
+
+
+def test_wide_inputs_do_not_widen_the_tolerance_of_a_small_output():
+    def shifted(shift):
+        return model_of(lambda g, x: g.Add(g.Exp(g.Mul(x, 2.0)), shift), [4])
+
+    assert compare(shifted(0.0), shifted(1.0)).failed
