@@ -123,7 +123,7 @@ def source_axes(source: Shape, target: Shape) -> list[int | None]:
     return [None if size == 1 else kept.pop(0) for size in target]
 
 
-def _before(padding: int, size: Dim, span: int, stride: int) -> int | None:
+def window_start(padding: int, size: Dim, span: int, stride: int) -> int | None:
     """How far in front of the data the first window starts, if that is known before run time."""
     if padding == Padding.VALID or span <= 2:
         return 0
@@ -135,7 +135,7 @@ def _before(padding: int, size: Dim, span: int, stride: int) -> int | None:
 def padding_before(window: Node) -> list[int]:
     """What a convolution or pool adds above and to the left of its input."""
     axes = zip(known_shape(window.x)[1:3], spans(window), _strides(window), strict=True)
-    befores = [_before(window.padding, *axis) for axis in axes]
+    befores = [window_start(window.padding, *axis) for axis in axes]
     require(None not in befores, f"the padding of {window} is not known before run time")
     return [before or 0 for before in befores]
 
@@ -150,7 +150,7 @@ def padding_for(
     """The padding with which windows start `befores` in front of the data, and number `counts`."""
     axes = list(zip(sizes, extents, _strides(window), strict=True))
     for padding in (Padding.VALID, Padding.SAME):
-        starts = [_before(padding, *axis) for axis in axes]
+        starts = [window_start(padding, *axis) for axis in axes]
         found = [window_count(*axis, padding) for axis in axes]
         if starts == list(befores) and found == list(counts):
             return padding

@@ -4,11 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from circle_rewrite.ir import Array, Node, Padding, Value, same_quantization
+from circle_rewrite.ir import Array, Node, Padding, Value, is_static, same_quantization
 from circle_rewrite.ops.shapes import numbers
 from circle_rewrite.ops.slicing import known_subscript
-from circle_rewrite.ops.spatial import same_padding, window_count
-from circle_rewrite.passes.linear.padding import PADDED, padding_for, require_zero_fill
+from circle_rewrite.ops.spatial import window_count
+from circle_rewrite.passes.linear.padding import (
+    PADDED,
+    padding_for,
+    require_zero_fill,
+    window_start,
+)
 from circle_rewrite.passes.linear.weights import (
     dense_storage,
     own_numbers,
@@ -23,11 +28,12 @@ from circle_rewrite.rewrite import (
     Phase,
     Var,
     Weights,
+    known_shape,
     refuse,
     require,
     static_shape,
 )
-from circle_rewrite.rewrite.operators import Slice, StridedSlice, TransposeConv
+from circle_rewrite.rewrite.operators import Pack, Slice, StridedSlice, TransposeConv
 
 fuse_slice_with_tconv = Pass(
     "fuse_slice_with_tconv",
@@ -54,8 +60,7 @@ def crop_behind_transpose_conv(
 ) -> Value:
     """slice(tconv(pad(x))) → tconv(x), if SAME or VALID crops like that, or else slice(tconv(x))"""
     require(same_quantization(crop.x.quantization, crop.output.quantization), "the scale changes")
-    batch, *sizes, channels = _ranges(crop)
-    require(len(batch) == static_shape(crop.x)[0], f"{crop} takes a part of the batch")
+    *sizes, channels = _ranges(crop)
     kernel, strides = static_shape(tconv.filter)[1:3], np.array([tconv.stride_h, tconv.stride_w])
     starts = np.array([size.start for size in sizes]) + _own_crop(tconv)
     if pad and paddings is not None:
@@ -65,18 +70,19 @@ def crop_behind_transpose_conv(
         starts -= paddings[1:3, 0] * strides
 
     # TRANSPOSE_CONV is the gradient of a convolution from its result to x, and pads as that does.
-    counts, wanted = static_shape(x)[1:3], [len(size) for size in sizes]
+    counts, wanted = _item_shape(x)[:2], [len(size) for size in sizes]
     padding = padding_for(tconv, wanted, kernel, starts.tolist(), counts)
     if padding is not None:
         weights = _output_channels(b, tconv, channels)
-        return b.like(tconv, static_shape(crop.output), x=x, padding=padding, **weights)
+        shape = _shape_operand(b, tconv, _item_shape(crop.output))
+        return b.like(tconv, shape, x=x, padding=padding, **weights)
 
     require(pad, "neither SAME nor VALID crops like that")
     full = (np.array(counts) - 1) * strides + kernel
     require(starts.min() >= 0 and all(starts + wanted <= full), "it keeps some of the padding")
-    shape = [len(batch), *full, static_shape(crop.x)[3]]
+    shape = _shape_operand(b, tconv, [*full, _item_shape(crop.x)[2]])
     whole = b.like(tconv, shape, x=x, padding=Padding.VALID)
-    return b.Slice(whole, [0, *starts, channels.start], static_shape(crop.output))
+    return b.Slice(whole, [0, *starts, channels.start], [-1, *_item_shape(crop.output)])
 
 
 _unstrided = TransposeConv(Var("shape"), Weights("w"), Var("x"), ..., padding=ANY, activation=ANY)
@@ -95,26 +101,45 @@ def unstrided_transpose_conv(b: Builder, tconv: Node, w: Value, x: Value) -> Val
     return b.Conv2D(x, w, tconv.bias or np.zeros(count), activation=tconv.activation)
 
 
+def _item_shape(images: Value) -> tuple[int, ...]:
+    """The height, the width and the channels. Only the batch may be unknown."""
+    if not is_static(shape := known_shape(images)[1:]):
+        refuse(f"the size of {images.name!r} is not known before run time")
+    return shape
+
+
+def _shape_operand(b: Builder, tconv: Node, item: Sequence[int]) -> Value:
+    """For the batch of `tconv`. Keras packs a batch that is not known with three constants."""
+    if isinstance(batch := known_shape(tconv.output)[0], int):
+        return b.constant([batch, *item])
+    pack = tconv.shape.producer
+    require(Pack.matches(pack), f"the shape of {tconv} does not come from PACK")
+    return b.like(pack, pack.values[0], *map(b.constant, item))
+
+
 def _ranges(crop: Node) -> list[range]:
-    """The positions that a slice keeps along each of four axes."""
-    shape, sizes = static_shape(crop.x), static_shape(crop.output)
+    """The rows, columns and channels that a slice keeps."""
+    shape, sizes = _item_shape(crop.x), _item_shape(crop.output)
     require(0 not in sizes, f"{crop} is empty")
+    is_whole = known_shape(crop.output)[:1] == known_shape(crop.x)[:1]
+    require(is_whole, f"{crop} takes a part of the batch")
     if crop.kind == "SLICE":
-        return [range(i, i + size) for i, size in zip(numbers(crop.begin), sizes, strict=True)]
+        return [range(i, i + size) for i, size in zip(numbers(crop.begin)[1:], sizes, strict=True)]
     parts = known_subscript(crop)
     require(all(isinstance(p, slice) and p.step == 1 for p in parts), f"{crop} is no plain crop")
-    return [range(size)[part] for size, part in zip(shape, parts, strict=True)]
+    return [range(size)[part] for size, part in zip(shape, parts[1:], strict=True)]
 
 
 def _own_crop(tconv: Node) -> Sequence[int]:
     """What the operator itself leaves out above and to the left of the full result."""
-    sizes, counts = static_shape(tconv.output)[1:3], static_shape(tconv.x)[1:3]
+    sizes, counts = known_shape(tconv.output)[1:3], known_shape(tconv.x)[1:3]
     kernel, strides = static_shape(tconv.filter)[1:3], (tconv.stride_h, tconv.stride_w)
     crops = []
     for size, count, span, stride in zip(sizes, counts, kernel, strides, strict=True):
-        if count != window_count(size, span, stride, tconv.padding):
-            refuse(f"kernels disagree on the shape of {tconv}")
-        crops.append(same_padding(size, span, stride)[0] if tconv.padding == Padding.SAME else 0)
+        start = window_start(tconv.padding, size, span, stride)
+        if start is None or count != window_count(size, span, stride, tconv.padding):
+            refuse(f"the shape of {tconv} does not provably follow from its padding")
+        crops.append(start)
     return crops
 
 

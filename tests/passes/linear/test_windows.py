@@ -12,6 +12,7 @@ from tests.support import (
     check_rule,
     kinds,
     optimized,
+    signed,
 )
 
 PAD, POOL = "pad_into_convolution", "pad_into_max_pool"
@@ -208,6 +209,32 @@ def test_crops_that_stay():
     check_refused(CROP, cropped([0, 0, 0], [8, 8, C]), "neither SAME nor VALID")
     check_refused(CROP, cropped([1, 1, 0], [6, 6, C]), "neither SAME nor VALID")
     check_refused(CROP, cropped([0, 0, 0], [8, 8, C], (1, 0)))
+
+
+def keras_transpose_conv(g, x, taps, size, **options):
+    sizes = g.Unpack(g.Shape(x), axis=0)
+    spatial = map(g.constant, size) if size else sizes[1:3]
+    shape = g.Pack(sizes[0], *spatial, g.constant(C), axis=0)
+    return g.TransposeConv(shape, signed(C, taps, taps, C), x, signed(C), **options)
+
+
+@pytest.mark.parametrize(("margin", "slices"), [(0, 0), (2, 1)])
+def test_a_crop_with_a_dynamic_batch(margin, slices):
+    g = GraphBuilder()
+    x = source(g, [None, C, C, C])
+    x = g.Pad(x, spatial((margin, 0))) if margin else x
+    y = keras_transpose_conv(g, x, 4, [10 + 2 * margin] * 2, stride_h=2, stride_w=2, padding=VALID)
+    start = 3 * margin or 1
+    masks = {"begin_mask": 9, "end_mask": 9}
+    y = g.StridedSlice(y, [0, start, start, 0], [0, -1, -1, 0], [1] * 4, **masks)
+    left = kinds(check_example(CROP, g.model(y)))
+    assert left == [*left[: left.index("PACK")], "PACK", "TRANSPOSE_CONV", *["SLICE"] * slices]
+
+
+def test_a_transpose_conv_of_dynamic_size_is_a_convolution():
+    g = GraphBuilder()
+    y = keras_transpose_conv(g, source(g, [None, None, None, C]), 3, None)
+    check_example("unstrided_transpose_conv", g.model(y), ["CONV_2D"])
 
 
 def test_a_transpose_conv_without_stride_is_a_convolution():
