@@ -1,6 +1,8 @@
 import pytest
+from flatbuffers import flexbuffers
 
-from circle_rewrite.ir import DType, Quantization
+from circle_rewrite.ir import DType, Quantization, Value
+from circle_rewrite.ops import custom_op
 from tests.support import GraphBuilder, check_refused, check_rule, custom, kinds, optimized
 
 
@@ -44,6 +46,21 @@ def test_real_div_stays_and_the_user_is_told_why(model, because):
     left, result = optimized(model)
     assert kinds(left) == ["FlexRealDiv"]
     assert any(because in note for note in result.notes)
+
+
+def test_a_real_div_with_options_of_its_own_stays():
+    g = GraphBuilder()
+    options = bytes(flexbuffers.Dumps({"epsilon": 0.1}))
+    model = g.model(custom(g, "RealDiv", g.input([3]), g.input([3]), options=options))
+    check_refused("real_div", model, "unknown attribute 'epsilon'")
+
+
+@pytest.mark.parametrize(("name", "count"), [("RealDiv", 2), ("FlexIdentity", 1)])
+def test_a_namesake_with_two_results_stays(name, count):
+    g = GraphBuilder()
+    results = [Value("", DType.FLOAT32, (3,)) for _ in range(2)]
+    g.opaque(custom_op(name), *[g.input([3])] * count, results=results)
+    assert kinds(optimized(g.model(*results))[0]) == [name]
 
 
 def test_identity_goes():

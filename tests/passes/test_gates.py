@@ -19,6 +19,7 @@ from tests.support import (
 )
 
 GELU, HARD_SWISH = "spelled_out_gelu", "spelled_out_hard_swish"
+CLAMPING = ["fuse_hardswish", "transform_min_max_to_relu6", "transform_min_relu_to_relu6"]
 A, B, ROOT_2 = math.sqrt(2 / math.pi), 0.044715, math.sqrt(2)
 
 
@@ -148,13 +149,7 @@ def test_a_float16_sixth_inside_the_gate_is_left():
 
 def test_hard_swish_by_minimum_and_maximum():
     model = example(lambda g, x: g.Mul(x, g.Div(g.Minimum(g.Maximum(g.Add(x, 3), 0), 6), 6)))
-    check_rule(
-        HARD_SWISH,
-        model,
-        ["HARD_SWISH"],
-        passes=["fuse_hardswish", "transform_min_max_to_relu6"],
-        vary=False,
-    )
+    check_rule(HARD_SWISH, model, ["HARD_SWISH"], passes=CLAMPING, vary=False)
 
 
 @pytest.mark.parametrize(
@@ -177,6 +172,31 @@ def test_hard_swish_by_minimum_and_maximum():
 )
 def test_lookalikes_are_left(rule, spelling, because):
     check_refused(rule, example(spelling), because)
+
+
+def test_a_fused_tanh_is_no_gate_since_kernels_ignore_it():
+    def spelling(g, x):
+        gate = g.Mul(g.Add(x, g.Mul(cube(g, x), B)), A, activation=Activation.TANH)
+        return g.Mul(g.Mul(x, 0.5), g.Add(gate, 1))
+
+    check_refused(GELU, example(spelling))
+
+
+def test_somebody_elses_gates_are_left():
+    def erf(g, x):
+        gate = custom(g, "Erf", g.Div(x, ROOT_2), options=b"\xff" * 9)
+        return g.Mul(g.Mul(x, 0.5), g.Add(gate, 1))
+
+    check_refused(GELU, example(erf), "cannot be read")
+    namesake = example(lambda g, x: g.Mul(g.Div(x, 6), custom(g, "RELU6", g.Add(x, 3))))
+    check_refused(HARD_SWISH, namesake)
+
+
+def test_hard_swish_with_half_of_its_clamp_fused():
+    def spelling(g, x):
+        return g.Mul(x, g.Minimum(g.Add(g.Div(x, 6), 0.5, activation=Activation.RELU), 1))
+
+    check_rule(HARD_SWISH, example(spelling), ["HARD_SWISH"], passes=CLAMPING, vary=False)
 
 
 def test_integer_arithmetic_is_left():

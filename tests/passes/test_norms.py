@@ -226,6 +226,15 @@ def test_centering_stays(spelling):
     check_refused(FOLD, example(spelling, [1, 8, 8, 8]))
 
 
+def test_a_filter_of_unknown_rank_is_left():
+    g = GraphBuilder()
+    weights = g.input([8, 1, 1, 8])
+    y = shortest_norm(g, g.Conv2D(g.input([1, 4, 4, 8]), weights, signed(8)))
+    model = g.model(y)
+    weights.shape = weights.declared = None
+    check_refused(FOLD, model)
+
+
 @pytest.mark.parametrize("name", ["torch_vit", "torch_segformer", "dtln_stage2", "toy_llm"])
 def test_real_models(corpus, name):
     model = load(corpus(name))

@@ -19,6 +19,7 @@ SPELLINGS = {
     "from zero": lambda g, x, c: g.Sub(
         g.Relu(x), g.Mul(c, g.Sub(0, x, activation=Activation.RELU))
     ),
+    "remainder": lambda g, x, c: g.Add(r := g.Relu(x), g.Mul(g.Sub(x, r), c)),
     "min and max": lambda g, x, c: g.Add(g.Maximum(x, 0), g.Mul(g.Minimum(x, 0), c)),
 }
 

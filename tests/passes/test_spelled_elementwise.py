@@ -36,7 +36,12 @@ FIRING = [
     ("two_bounds", lambda g, x: g.Minimum(g.Maximum(x, -1), 1), "RELU_N1_TO_1"),
     ("one_bound", lambda g, x: g.Maximum(x, 0), "RELU"),
     ("one_bound", lambda g, x: g.Tanh(g.Maximum(x, -np.inf)), "TANH"),
-    ("one_bound", lambda g, x: g.Minimum(g.Mul(x, 9, activation=Activation.RELU), 6), "MUL RELU6"),
+    (
+        "bound_behind_activation",
+        lambda g, x: g.Minimum(g.Mul(x, 9, activation=Activation.RELU), 6),
+        "MUL RELU6",
+    ),
+    ("mean_of_two_slopes", lambda g, x: g.Add(g.Mul(x, 0.6), g.Mul(g.Abs(x), 0.4)), "LEAKY_RELU"),
     ("extreme_of_two_slopes", lambda g, x: g.Maximum(x, g.Mul(x, 0.2)), "LEAKY_RELU"),
     ("extreme_of_two_slopes", lambda g, x: g.Minimum(g.Mul(x, 3), x), "LEAKY_RELU"),
     ("extreme_of_two_slopes", lambda g, x: g.Maximum(x, g.Mul(x, SLOPES)), "PRELU"),
@@ -94,6 +99,10 @@ LEFT = [
     ("selected_slope", lambda g, x: g.Select(g.Less(x, 0), x, g.Mul(x, 0.1)), ""),
     ("selected_slope", lambda g, x: g.Select(g.Greater(x, 1), x, g.Mul(x, 0.1)), "constant 0"),
     ("divide_by_root", lambda g, x: g.Minimum(g.Div(2, g.Sqrt(x)), 1), "infinite result"),
+    ("divide_by_root", lambda g, x: g.Exp(g.Div(-1, g.Sqrt(x))), "infinite result"),
+    ("constant_power", lambda g, x: g.Equal(g.Abs(g.Pow(x, -0.5)), np.inf), "infinite result"),
+    ("mean_of_two_slopes", lambda g, x: g.Add(g.Mul(x, 0.6), g.Mul(g.Abs(x), 0.5)), "positive"),
+    ("bound_behind_activation", lambda g, x: g.Minimum(g.Mul(x, 9), 6), "no fused clamp"),
     ("constant_power", lambda g, x: g.Pow(x, 3), "exponent"),
     ("square_of_root", lambda g, x: g.Square(g.Sqrt(g.Add(g.Abs(x), -1))), "could be negative"),
     ("spelled_out_logistic", lambda g, x: g.Div(1, g.Add(g.Exp(g.Neg(x)), 2)), "constant 1"),
@@ -122,6 +131,12 @@ def test_holds_back(rule, spelling, because):
 )
 def test_passes_of_circle2circle_work_alone(name, spelling, leaves):
     assert kinds(optimized(example(spelling), passes=[name])[0]) == leaves
+
+
+def test_a_large_convolution_keeps_the_bounds_that_xnnpack_merges_into_it():
+    g = GraphBuilder()
+    y = g.Conv2D(g.input([1, 64, 64, 8]), signed(8, 1, 1, 8), signed(8))
+    check_refused("two_bounds", g.model(g.Minimum(g.Maximum(y, 0), 1)), "XNNPACK")
 
 
 def test_integer_bounds_are_left():

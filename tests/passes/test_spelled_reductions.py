@@ -53,6 +53,7 @@ FIRING = [
     ("sum_over_count", lambda g, x: g.Div(g.Reshape(g.Sum(x, [1]), [-1, 3]), 6), "MEAN RESHAPE"),
     ("spelled_out_softmax", lambda g, x: softmax(g, g.Tanh(x)), "TANH SOFTMAX"),
     ("needless_maximum", lambda g, x: softmax(g, shifted(g, x)), "SOFTMAX"),
+    ("needless_maximum", lambda g, x: softmax(g, g.Sub(x, g.ReduceMax(x, [0, 1, 2]))), "SOFTMAX"),
     (
         "spelled_out_softmax",
         lambda g, x: g.Mul(e := g.Exp(shifted(g, x)), g.Div(1, g.ExpandDims(g.Sum(e, 2), 2))),
@@ -78,6 +79,7 @@ LEFT = [
     ("spelled_out_softmax", lambda g, x: softmax(g, x, 1), "last axis"),
     ("spelled_out_softmax", lambda g, x: g.Div(e := g.Exp(x), g.Sum(e, [2])), "line up"),
     ("needless_maximum", lambda g, x: g.Softmax(shifted(g, x, 1)), "last axis"),
+    ("needless_maximum", lambda g, x: g.Softmax(g.Sub(x, g.ReduceMax(x, [2]))), "last axis"),
     (L2, lambda g, x: keras_l2(g, x, axis=1), "last axis"),
     (L2, lambda g, x: keras_l2(g, x, 1e-6), "epsilon"),
     (L2, torch_l2, "epsilon"),

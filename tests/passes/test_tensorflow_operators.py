@@ -15,8 +15,6 @@ from circle_rewrite.ops import custom_op
 from circle_rewrite.passes.custom.table import EQUALS
 from tests.support import GraphBuilder, check_refused, custom, kinds, optimized, run, signed
 
-tf = pytest.importorskip("tensorflow")
-
 RULE, POOL = "builtin_equal", "resolve_customop_max_pool_with_argmax"
 X, Y = signed(2, 3, 4) * 4, signed(3, 4, seed=1)
 WHOLE, FLAGS = np.int32(X * 3), X > 0
@@ -32,6 +30,8 @@ class Fixed:
 
 def traced(name, operands, attributes):
     """The operator's NodeDef, and what TensorFlow computes."""
+    # Not at collection: once TensorFlow is loaded, every forked interpreter costs far more.
+    tf = pytest.importorskip("tensorflow")
     arrays = [getattr(each, "array", each) for each in operands]
     function = getattr(tf.raw_ops, name)
     if name == "Pack":
@@ -120,8 +120,8 @@ CASES = [
     *each_of("LogicalNot", FLAGS),
     *each_of("Select", np.array([True, False]), X, -X),
     *each_of("SelectV2", Y > 0, X, Y),
-    *each_of("Cast", X, DstT=tf.int64),
-    *each_of("Cast", WHOLE, DstT=tf.bool),
+    *each_of("Cast", X, DstT=np.int64),
+    *each_of("Cast", WHOLE, DstT=np.bool_),
     *each_of("Sum Mean Prod Max Min", X, Fixed([0, -1], np.int64), keep_dims=True),
     *each_of("Sum Max", WHOLE, Fixed([])),
     *each_of("Any All", FLAGS, Fixed(1)),
@@ -136,6 +136,7 @@ CASES = [
     *each_of("Tile", X, Fixed([1, 2, 2])),
     *each_of("Pad", X, Fixed([[0, 1], [2, 0], [1, 1]])),
     *each_of("ReverseV2", X, Fixed([1])),
+    *each_of("ReverseV2", X, Fixed([-1, 1])),
     *each_of("BroadcastTo", Y, Fixed([2, 3, 4])),
     *each_of("Split", Fixed(2), X, num_split=2),
     *each_of("SplitV", X, Fixed([1, -1], np.int64), Fixed(-1), num_split=2),
@@ -182,7 +183,8 @@ def test_every_entry_of_the_table_is_tested():
 def test_custom_gelu(approximate):
     model = holding("Gelu", [X], [X], bytes(flexbuffers.Dumps({"approximate": approximate})))
     (actual,) = run(optimized(model, passes=["resolve_former_customop"])[0], X)
-    np.testing.assert_allclose(actual, tf.nn.gelu(X, approximate), atol=1e-5)
+    expected = pytest.importorskip("tensorflow").nn.gelu(X, approximate)
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(("shape", "leaves"), [(X.shape, ["ADD"]), ((4,), ["BroadcastTo", "ADD"])])
@@ -201,11 +203,22 @@ def test_add_takes_over_a_broadcast(shape, leaves):
         ("AddV2", [np.int8(WHOLE)] * 2, {}, "int8"),
         ("Mul", [np.float64(X)] * 2, {}, "float64"),
         ("Mean", [WHOLE, Fixed(0)], {}, "int32"),
-        ("Cast", [X], {"DstT": tf.float16}, "float16"),
+        ("Cast", [X], {"DstT": np.float16}, "float16"),
         ("Sub", [signed(2, 1, 2, 1, 2), Y[0, :2]], {}, "rank 4"),
         ("Equal", [X, Y], {"incompatible_shape_error": False}, "incompatible_shape_error"),
         ("BiasAdd", [X, Y[:, 0]], {"data_format": "NCHW"}, "NCHW"),
         ("Transpose", [Y, np.int64([1, 0])], {}, "computed int64"),
+        ("Transpose", [signed(), Fixed([])], {}, "scalar"),
+        ("Atan2", [X[:1], X], {}, "does not broadcast"),
+        ("ReverseV2", [X, Fixed([0, 2])], {}, "next to each other"),
+        ("ReverseV2", [X, Fixed([])], {}, "next to each other"),
+        ("ReverseV2", [X, np.int32([0, 2])], {}, ""),
+        (
+            "StridedSlice",
+            [X, Fixed([1]), Fixed([2]), Fixed([1])],
+            {"shrink_axis_mask": 1, "begin_mask": 1},
+            "another mask",
+        ),
     ],
 )
 def test_what_no_builtin_does_stays(name, operands, attributes, because):
@@ -217,12 +230,33 @@ def test_what_no_builtin_does_stays(name, operands, attributes, because):
     [
         (flexbuffers.Dumps({"max_value": 3.0}), "unknown attribute"),
         (flexbuffers.Dumps({"alpha": "steep"}), "wrong type"),
+        (flexbuffers.Dumps({"T": 2.5}), "unknown attribute"),
+        (b"", "no options"),
         (flexbuffers.Dumps([1, 2]), "cannot be read"),
         (b"\xff" * 9, "cannot be read"),
     ],
 )
 def test_somebody_elses_operator_of_the_same_name_stays(options, because):
     check_refused(RULE, holding("LeakyRelu", [X], [X], bytes(options)), because)
+
+
+@pytest.mark.parametrize("name", ["FlexMatMul", "MatMul"])
+@pytest.mark.parametrize(
+    ("shape", "options", "kind"),
+    [
+        ([None, 4], {}, "FULLY_CONNECTED"),
+        ([None, None], {}, "BATCH_MATMUL"),
+        ([None, 4], {"transpose_b": True}, "FULLY_CONNECTED"),
+    ],
+)
+def test_matmul_with_dynamic_sizes_and_few_options(name, shape, options, kind):
+    g = GraphBuilder()
+    weights, stored = signed(4, 4), options and bytes(flexbuffers.Dumps(options))
+    model = g.model(custom(g, name, g.input(shape), g.constant(weights), options=stored))
+    resolved, _ = optimized(model, passes=["resolve_customop_matmul"])
+    assert kinds(resolved) == [kind]
+    (actual,) = run(resolved, Y)
+    np.testing.assert_allclose(actual, Y @ (weights.T if options else weights), atol=1e-5)
 
 
 def test_quantized_operands_stay():

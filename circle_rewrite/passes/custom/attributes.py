@@ -5,7 +5,7 @@ from typing import Any
 
 from circle_rewrite.formats.custom_options import tensorflow_attributes
 from circle_rewrite.ir import Node
-from circle_rewrite.rewrite import Custom, Operator, refuse, require
+from circle_rewrite.rewrite import Builder, Custom, Operator, refuse, require
 
 _SAID_BY_THE_TENSORS = frozenset({
     "DstT", "Index", "N", "SrcT", "T", "Targmax", "Taxis", "Tdim", "Tidx", "Tindices", "Tlen",
@@ -35,6 +35,15 @@ def attributes(node: Node, defaults: Mapping[str, Any]) -> dict[str, Any]:
             fits = not isinstance(value, int) or -(2**31) <= value < 2**31
             require(fits, f"its attribute {name!r} is too large")
         else:
-            is_idle = name in _SAID_BY_THE_TENSORS or name in _HINTS or name.startswith("_")
+            is_type_or_count = name in _SAID_BY_THE_TENSORS and isinstance(value, int | str)
+            is_idle = is_type_or_count or name in _HINTS or name.startswith("_")
             require(is_idle, f"it has the unknown attribute {name!r}")
     return {name: found.get(name, default) for name, default in defaults.items()}
+
+
+def require_understood(b: Builder, **ignored: Any) -> None:
+    """Each custom operator in the match has one result, and no attribute but these that matters."""
+    for node in b.match.nodes:
+        if node.op.is_custom:
+            require(len(node.outputs) == 1, f"{node.kind} does not have one result")
+            attributes(node, ignored)

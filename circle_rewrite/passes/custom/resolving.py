@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from circle_rewrite.formats.custom_options import tensorflow_attributes
 from circle_rewrite.ir import DType, Node, Op, Value
 from circle_rewrite.ops.registry import INTEGERS
-from circle_rewrite.passes.custom.attributes import attributes, tensorflow
+from circle_rewrite.passes.custom.attributes import attributes, require_understood, tensorflow
 from circle_rewrite.passes.custom.table import EQUALS, Equal
 from circle_rewrite.rewrite import Builder, Pass, Phase, Var, broadcasts_to, require
 from circle_rewrite.rewrite.operators import BroadcastTo
@@ -41,6 +42,7 @@ _OWN_PASSES = {
     resolve_former_customop: ("BroadcastTo", "Gelu"),
 }
 _TAKE_INT64_INDICES = ("BROADCAST_TO", "SLICE", "TILE")
+_DIFFER_BY_FRAMEWORK = ("LeakyRelu", "Round")
 _INT32 = np.iinfo(np.int32)
 
 x, y = Var("x"), Var("y")
@@ -52,7 +54,7 @@ def add_broadcast_operand(b: Builder, x: Value, y: Value, spread: Value) -> Valu
     """AddV2(x, BroadcastTo(y)) → x + y, if x already has the full shape"""
     require(x.dtype is y.dtype and EQUALS["AddV2"].takes(x.dtype), f"it is {x.dtype}")
     require(broadcasts_to(spread, x) and broadcasts_to(y, x), "the broadcast enlarges the result")
-    attributes(b.root, {})
+    require_understood(b)
     return b.Add(x, y)
 
 
@@ -61,6 +63,8 @@ def builtin_equal(b: Builder, node: Node) -> Any:
     types, ranks and attributes"""
     equal = EQUALS[node.kind.removeprefix("Flex")]
     require(node.outputs and node.inputs and None not in node.inputs, "an operand is missing")
+    if node.kind in _DIFFER_BY_FRAMEWORK:
+        require(tensorflow_attributes(node) != {}, "it has no options that show it is TensorFlow's")
     options = attributes(node, {**equal.defaults, **equal.fixed})
     for name, only in equal.fixed.items():
         require((value := options.pop(name)) == only, f"no builtin has {name} = {value!r}")
@@ -69,6 +73,8 @@ def builtin_equal(b: Builder, node: Node) -> Any:
     else:
         results = _with_same_operands(b, node, equal.op, options)
     _require_types(equal, made := b.nodes[-1])
+    if equal.check:
+        equal.check(made)
     require(len(made.outputs) == len(node.outputs), "it has the wrong number of results")
     return results
 

@@ -7,7 +7,7 @@ from typing import Any
 from circle_rewrite.ir import DType, Node, Op, Value
 from circle_rewrite.ops import op_by_spelling
 from circle_rewrite.ops.registry import ANY_DATA, FLOAT, INTEGERS
-from circle_rewrite.ops.shapes import numbers
+from circle_rewrite.ops.shapes import axes_of, numbers
 from circle_rewrite.rewrite import Builder, known_shape, require
 
 # Builtin arithmetic takes narrower integers for quantized numbers, and TensorFlow does not.
@@ -26,6 +26,8 @@ class Equal:
     types: frozenset[DType] | None = None
     build: Callable[..., Any] | None = None
     """`build(b, node, **options)`, where the operands differ."""
+    check: Callable[[Node], None] | None = None
+    """Refuses the builtin where its kernel does less than TensorFlow's."""
 
     @property
     def op(self) -> Op:
@@ -57,13 +59,31 @@ def _gather(b: Builder, node: Node, batch_dims: int) -> Value:
 def _matmul(b: Builder, node: Node, transpose_a: bool, transpose_b: bool) -> Value:
     require([v.rank for v in node.operands] == [2, 2], "it does not multiply two matrices")
     x, y = node.operands
-    if transpose_a or not y.is_constant or (weights := y.array) is None:
-        return b.BatchMatMul(x, y, adj_x=transpose_a, adj_y=transpose_b)
-    # FULLY_CONNECTED would make rows of any length fit.
-    require(known_shape(x)[1] == weights.shape[bool(transpose_b)], "its sizes may not agree")
-    if not transpose_b and len(y.uses) > 1:
-        return b.BatchMatMul(x, y)
-    return b.FullyConnected(x, y if transpose_b else weights.T, None)
+    # FULLY_CONNECTED would make rows of any length fit, so their length has to be known.
+    takes_rows = not transpose_a and known_shape(x)[1] == known_shape(y)[bool(transpose_b)]
+    if takes_rows and (weights := y.array) is not None and (transpose_b or len(y.uses) == 1):
+        return b.FullyConnected(x, y if transpose_b else weights.T, None)
+    return b.BatchMatMul(x, y, adj_x=transpose_a, adj_y=transpose_b)
+
+
+def _no_broadcast(made: Node) -> None:
+    require(known_shape(made.x) == known_shape(made.y), f"{made.kind} does not broadcast")
+
+
+def _no_scalar(made: Node) -> None:
+    require(made.x.rank != 0, f"{made.kind} does not copy a scalar")
+
+
+def _adjacent_axes(made: Node) -> None:
+    axes = sorted(axes_of(made.axes, len(known_shape(made.x))))
+    is_run = axes and axes[-1] - axes[0] == len(axes) - 1
+    require(is_run, f"{made.kind} only takes axes that are next to each other")
+
+
+def _plain_shrinking(made: Node) -> None:
+    # TensorFlow takes the element at `begin` all the same, and the builtin takes the first.
+    others = made.begin_mask | made.new_axis_mask | made.ellipsis_mask
+    require(not made.shrink_axis_mask & others, "an axis that it shrinks is in another mask too")
 
 
 def _same(names: str, **traits: Any) -> dict[str, Equal]:
@@ -78,14 +98,17 @@ _MASKS = [f"{kind}_mask" for kind in ("begin", "end", "ellipsis", "new_axis", "s
 _BATCH_MATMUL = Equal("BatchMatMul", {"adj_x": False, "adj_y": False})
 
 EQUALS: dict[str, Equal] = {
-    **_same("Add Sub Mul Div FloorDiv FloorMod Pow Atan2 Maximum Minimum SquaredDifference"),
+    **_same("Add Sub Mul Div FloorDiv FloorMod Pow Maximum Minimum SquaredDifference"),
     **_same("Abs Neg Sign Square Sqrt Rsqrt Exp Log Sin Cos Floor Ceil Round ZerosLike"),
     **_same("Relu Relu6 Elu Tanh Softmax LogSoftmax"),
     **_same("Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot"),
     **_same("Equal NotEqual", fixed={"incompatible_shape_error": True}),
     **_same("Select SelectV2", types=FLOAT | {DType.INT32, DType.BOOL}),
-    **_same("Reshape ExpandDims Transpose Slice Tile Pad ReverseV2 BroadcastTo Split SplitV"),
+    **_same("Reshape ExpandDims Slice Tile Pad BroadcastTo Split SplitV"),
     "AddV2": Equal("Add"),
+    "Atan2": Equal("Atan2", check=_no_broadcast),
+    "ReverseV2": Equal("ReverseV2", check=_adjacent_axes),
+    "Transpose": Equal("Transpose", check=_no_scalar),
     "BiasAdd": Equal("Add", fixed={"data_format": "NHWC"}),
     "Reciprocal": Equal("Div", types=FLOAT, build=_reciprocal),
     "Sigmoid": Equal("Logistic"),
@@ -103,7 +126,7 @@ EQUALS: dict[str, Equal] = {
     "ArgMax": Equal("ArgMax"),
     "ArgMin": Equal("ArgMin"),
     "Cumsum": Equal("Cumsum", {"exclusive": False, "reverse": False}, types=FLOAT | INTEGERS),
-    "StridedSlice": Equal("StridedSlice", dict.fromkeys(_MASKS, 0)),
+    "StridedSlice": Equal("StridedSlice", dict.fromkeys(_MASKS, 0), check=_plain_shrinking),
     "Pack": Equal("Pack", {"axis": 0}),
     "ConcatV2": Equal("Concatenation", types=_PLAIN, build=_concatenation),
     "GatherV2": Equal("Gather", {"batch_dims": 0}, fixed={"bad_indices_policy": ""}, build=_gather),

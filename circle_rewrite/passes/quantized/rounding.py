@@ -1,8 +1,9 @@
 """Passes that drop a rounding step, and with it any clipping that the step did."""
 
 from circle_rewrite.ir import Value
+from circle_rewrite.passes.custom.attributes import require_understood, tensorflow
 from circle_rewrite.passes.quantized.steps import quantized_like
-from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Custom, Pass, Var
+from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Pass, Var
 from circle_rewrite.rewrite.operators import Dequantize, FakeQuant, Quantize
 
 _A_FEW_STEPS = 0.05
@@ -45,14 +46,13 @@ def keep_last_pair(b: Builder, x: Value, last: Value) -> Value:
     return b.Dequantize(quantized_like(b, x, last))
 
 
-_TENSORFLOW_NAMES = [
-    f"{prefix}FakeQuantWithMinMax{suffix}"
-    for prefix in ("", "Flex")
-    for suffix in ("Args", "Vars", "VarsPerChannel")
-]
+_tensorflows_fake_quant = tensorflow(
+    "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel"
+)
 
 
-@remove_fakequant.rule(FakeQuant(x, options=ANY) | Custom(*_TENSORFLOW_NAMES)(x, ...))
+@remove_fakequant.rule(FakeQuant(x, options=ANY) | _tensorflows_fake_quant(x, ...))
 def skip_fake_quant(b: Builder, x: Value) -> Value:
     """fake_quant(x) → x"""
+    require_understood(b, min=0.0, max=0.0, num_bits=8, narrow_range=False)
     return x

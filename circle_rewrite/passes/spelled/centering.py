@@ -15,7 +15,7 @@ from circle_rewrite.ops import Emitter
 from circle_rewrite.passes.spelled.spellings import scalar
 from circle_rewrite.rewrite import Pass, Phase, Rewriter
 from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES
-from circle_rewrite.rewrite.operators import Mean, Sub
+from circle_rewrite.rewrite.operators import Conv2D, FullyConnected, Mean, Sub
 from circle_rewrite.rewrite.trace import Sketch
 
 fold_centering = Pass(
@@ -137,11 +137,8 @@ def _carried_operands(node: Node) -> list[int]:
             positions = [0]
         case "TRANSPOSE":
             perm = node.perm.array
-            positions = (
-                [0]
-                if perm is not None and perm.size and perm.flat[-1] in (-1, perm.size - 1)
-                else []
-            )
+            is_last_kept = perm is not None and perm.size and perm.flat[-1] in (-1, perm.size - 1)
+            positions = [0] if is_last_kept else []
         case _:
             return []
     row = (node.output.shape or ())[-1:]
@@ -150,12 +147,14 @@ def _carried_operands(node: Node) -> list[int]:
 
 
 def _has_own_weights(node: Node) -> bool:
-    if node.kind not in ("CONV_2D", "FULLY_CONNECTED") or node.op.is_custom or node.pinned:
+    if not (Conv2D | FullyConnected).matches(node):
         return False
-    is_grouped = node.kind == "CONV_2D" and (node.x.shape or ())[-1:] != node.filter.shape[-1:]
-    if is_grouped or node.activation or node.options.get("weights_format"):
+    if node.activation or node.options.get("weights_format"):
         return False
-    return _is_replaceable(node.filter) and (not node.bias or _is_replaceable(node.bias))
+    if not all(_is_replaceable(value) for value in (node.filter, node.bias) if value):
+        return False
+    # Each group of a grouped convolution reads other channels.
+    return node.kind != "CONV_2D" or (node.x.shape or ())[-1:] == node.filter.shape[-1:]
 
 
 def _is_replaceable(value: Value) -> bool:

@@ -4,12 +4,18 @@ import math
 
 import numpy as np
 
-from circle_rewrite.ir import Activation, DType, Node, Value
+from circle_rewrite.ir import Activation, Node, Value
 from circle_rewrite.ops import builtin_op
 from circle_rewrite.ops.elementwise import CLAMPS
-from circle_rewrite.passes.spelled.spellings import require_float, scalar
+from circle_rewrite.passes.spelled.spellings import (
+    FUSED_CLAMPS,
+    require_float,
+    require_small,
+    scalar,
+)
 from circle_rewrite.rewrite import (
     SAME_SCALE,
+    WEIGHTS,
     Builder,
     Pass,
     Pattern,
@@ -19,7 +25,20 @@ from circle_rewrite.rewrite import (
     refuse,
     require,
 )
-from circle_rewrite.rewrite.operators import Maximum, Minimum, Relu, Relu0To1, Relu6, ReluN1To1
+from circle_rewrite.rewrite.operators import (
+    Add,
+    Conv2D,
+    DepthwiseConv2D,
+    FullyConnected,
+    Maximum,
+    Minimum,
+    Mul,
+    Relu,
+    Relu0To1,
+    Relu6,
+    ReluN1To1,
+    Sub,
+)
 
 transform_min_max_to_relu6 = Pass(
     "transform_min_max_to_relu6",
@@ -37,8 +56,7 @@ transform_max_to_relu = Pass(
 
 Bounds = tuple[float, float]
 _UNBOUNDED = (-math.inf, math.inf)
-_APPLY_ACTIVATION = ("ADD", "SUB", "MUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
-_FUSED = {each.value: CLAMPS[each.name] for each in Activation if each.name in CLAMPS}
+_LINEAR = Conv2D | DepthwiseConv2D | FullyConnected
 
 x = Var("x")
 
@@ -67,13 +85,21 @@ def two_bounds(
     return _clamped(b, x, _both(_bounds(inner, inner_limit), _bounds(outer, outer_limit)))
 
 
+@transform_min_relu_to_relu6.rule(
+    _bound((_LINEAR | Add | Sub | Mul).any("inner"), "outer"), quantized=WEIGHTS
+)
+def bound_behind_activation(b: Builder, inner: Node, outer: Node, outer_limit: Value) -> Value:
+    """min(y, 6), where y has a fused RELU → relu6 of y without it; likewise 0..1"""
+    if not (fused := FUSED_CLAMPS.get(inner.activation)):
+        refuse(f"{inner} has no fused clamp")
+    bounds = _both(CLAMPS[fused.name], _bounds(outer, outer_limit))
+    return _clamped(b, b.like(inner, activation=Activation.NONE), bounds)
+
+
 @transform_max_to_relu.rule(_bound(x, "outer"), quantized=SAME_SCALE)
 def one_bound(b: Builder, x: Value, outer: Node, outer_limit: Value) -> Value:
-    """max(x, 0) → relu(x), min(x, 6) → relu6(x) behind a fused RELU, and max(x, -∞) → x"""
-    known = _UNBOUNDED
-    if x.producer and x.producer.kind in _APPLY_ACTIVATION and x.dtype is DType.FLOAT32:
-        known = _FUSED.get(x.producer.options.get("activation", 0), _UNBOUNDED)
-    bounds = _both(known, _bounds(outer, outer_limit))
+    """max(x, 0) → relu(x), and max(x, -∞) → x"""
+    bounds = _bounds(outer, outer_limit)
     return x if bounds == _UNBOUNDED else _clamped(b, x, bounds)
 
 
@@ -94,6 +120,8 @@ def _both(first: Bounds, second: Bounds) -> Bounds:
 def _clamped(b: Builder, x: Value, bounds: Bounds) -> Value:
     for name, candidate in CLAMPS.items():
         if _as_stored(x, candidate) == _as_stored(x, bounds):
+            if name == "RELU_0_TO_1" and _LINEAR.matches(x.producer):
+                require_small(x)  # XNNPACK merges MINIMUM and MAXIMUM into such a producer.
             return b.emit(builtin_op(name), x)
     return refuse(f"no operator clamps to {bounds[0]:g}..{bounds[1]:g}")
 

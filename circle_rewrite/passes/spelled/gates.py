@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from circle_rewrite.ir import Value
+from circle_rewrite.passes.custom.attributes import require_understood, tensorflow
 from circle_rewrite.passes.spelled.polynomials import Gating, gated, is_arithmetic
 from circle_rewrite.passes.spelled.spellings import require_float, scalar
-from circle_rewrite.rewrite import Builder, Pass, Phase, refuse, require
+from circle_rewrite.rewrite import Builder, Operator, Pass, Phase, refuse, require
+from circle_rewrite.rewrite.operators import Logistic, Relu0To1, Relu6, ReluN1To1, Tanh
 
 fuse_gelu = Pass("fuse_gelu", "GELU, spelled with erf or tanh, becomes GELU.", Phase.RECOGNIZE)
 fuse_hardswish = Pass("fuse_hardswish", "x * relu6(x + 3) / 6 becomes HARD_SWISH.", Phase.RECOGNIZE)
@@ -21,7 +23,7 @@ _GELU_ROUNDING = 2e-4
 class _Form(NamedTuple):
     """gate(inner(x)) goes from `closed` to `opened` as x grows."""
 
-    gate: str
+    gate: Operator
     inner: dict[int, float]
     closed: float
     opened: float
@@ -29,36 +31,31 @@ class _Form(NamedTuple):
 
 _ERF, _TANH = math.sqrt(0.5), math.sqrt(2 / math.pi)
 _GELU = [
-    *(
-        _Form(prefix + gate, {1: sign * _ERF}, closed, opened)
-        for prefix in ("", "Flex")
-        for gate, sign, closed, opened in [
-            ("Erf", 1, -1, 1),
-            ("Erf", -1, 1, -1),
-            ("Erfc", -1, 0, 2),
-            ("Erfc", 1, 2, 0),
-        ]
-    ),
-    _Form("TANH", {1: _TANH, 3: 0.044715 * _TANH}, -1, 1),
-    _Form("LOGISTIC", {1: 2 * _TANH, 3: 2 * 0.044715 * _TANH}, 0, 1),
+    _Form(tensorflow("Erf"), {1: _ERF}, -1, 1),
+    _Form(tensorflow("Erf"), {1: -_ERF}, 1, -1),
+    _Form(tensorflow("Erfc"), {1: -_ERF}, 0, 2),
+    _Form(tensorflow("Erfc"), {1: _ERF}, 2, 0),
+    _Form(Tanh, {1: _TANH, 3: 0.044715 * _TANH}, -1, 1),
+    _Form(Logistic, {1: 2 * _TANH, 3: 2 * 0.044715 * _TANH}, 0, 1),
 ]
 _HARD_SWISH = [
-    _Form("RELU6", {0: 3, 1: 1}, 0, 6),
-    _Form("RELU_0_TO_1", {0: 1 / 2, 1: 1 / 6}, 0, 1),
-    _Form("RELU_N1_TO_1", {1: 1 / 3}, -1, 1),
+    _Form(Relu6, {0: 3, 1: 1}, 0, 6),
+    _Form(Relu0To1, {0: 1 / 2, 1: 1 / 6}, 0, 1),
+    _Form(ReluN1To1, {1: 1 / 3}, -1, 1),
 ]
 
 
-@fuse_gelu.rule(gated(*(form.gate for form in _GELU)))
+@fuse_gelu.rule(gated(form.gate for form in _GELU))
 def spelled_out_gelu(b: Builder, x: Value, gating: Gating) -> Value:
     """x/2 * (1 + erf(x/√2)) or x/2 * (1 + tanh(√(2/π) * (x + 0.044715 x³))) → gelu(x), however
     the arithmetic is arranged, and also by way of erfc or the logistic function"""
     require_float(x)
+    require_understood(b)
     height = _height(gating, _GELU, _GELU_ROUNDING)
-    return _scaled(b, b.Gelu(x, approximate="Erf" not in gating.gate), height)
+    return _scaled(b, b.Gelu(x, approximate=not gating.gate.is_custom), height)
 
 
-@fuse_hardswish.rule(gated(*(form.gate for form in _HARD_SWISH)))
+@fuse_hardswish.rule(gated(form.gate for form in _HARD_SWISH))
 def spelled_out_hard_swish(b: Builder, x: Value, gating: Gating) -> Value:
     """x * relu6(x + 3) / 6 or x * clip(x/6 + 1/2, 0, 1) → hard_swish(x), however the arithmetic
     is arranged"""
@@ -69,8 +66,13 @@ def spelled_out_hard_swish(b: Builder, x: Value, gating: Gating) -> Value:
 def _height(gating: Gating, forms: Sequence[_Form], tolerance: float) -> float:
     """What x is multiplied by once the gate is open."""
     for gate, inner, closed, opened in forms:
-        if (gate, inner.keys()) == (gating.gate, gating.inner.keys()) and all(
-            math.isclose(gating.inner[power], c, rel_tol=tolerance) for power, c in inner.items()
+        if (
+            gating.gate in gate.ops
+            and inner.keys() == gating.inner.keys()
+            and all(
+                math.isclose(gating.inner[power], c, rel_tol=tolerance)
+                for power, c in inner.items()
+            )
         ):
             is_closed = math.isclose(gating.offset, -gating.gain * closed, rel_tol=1e-7)
             require(is_closed, "the result does not go to 0 for negative inputs")

@@ -1,10 +1,13 @@
 """A choice between x and a multiple of it: LEAKY_RELU, or PRELU for several slopes."""
 
+import numpy as np
+
 from circle_rewrite.ir import Array, Value
 from circle_rewrite.passes.spelled.prelu import portable_slope
 from circle_rewrite.passes.spelled.spellings import require_float
 from circle_rewrite.rewrite import Builder, Const, Pass, Phase, Var, require
 from circle_rewrite.rewrite.operators import (
+    Abs,
     Greater,
     GreaterEqual,
     Less,
@@ -43,3 +46,11 @@ def extreme_of_two_slopes(b: Builder, x: Value, slope: Array, sign: int) -> Valu
 def selected_slope(b: Builder, x: Value, slope: Array) -> Value:
     """select(x > 0, x, a * x) → leaky_relu(x) or prelu(x)"""
     return _leak(b, x, slope)
+
+
+@fuse_leaky_relu.rule(Const("mean") * x + Const("spread") * Abs(x))
+def mean_of_two_slopes(b: Builder, x: Value, mean: Array, spread: Array) -> Value:
+    """(1 + a)/2 * x + (1 - a)/2 * |x| → leaky_relu(x) or prelu(x)"""
+    require(mean.shape == spread.shape, "its constants are of different shapes")
+    require(np.allclose(mean + spread, 1, rtol=2e-7, atol=0), "it scales positive inputs too")
+    return _leak(b, x, np.asarray(mean - spread))

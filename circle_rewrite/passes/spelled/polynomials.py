@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from circle_rewrite.ir import Activation, DType, Node, Value
-from circle_rewrite.passes.spelled.spellings import scalar
+from circle_rewrite.ir import DType, Node, Op, Value
+from circle_rewrite.passes.spelled.spellings import FUSED_CLAMPS, scalar
 from circle_rewrite.rewrite.match import Match
 from circle_rewrite.rewrite.operators import Add, Div, Mul, Neg, Pow, Square, Sub
-from circle_rewrite.rewrite.patterns import NodePattern, Source
+from circle_rewrite.rewrite.patterns import NodePattern, Operator, Source
 
 Polynomial = dict[tuple[int, int], float]
 """Coefficients by the powers of x and of a gate's result."""
 
 _ARITHMETIC = Add | Sub | Mul | Div | Neg | Square | Pow
-_FUSED = {each.value: each.name for each in Activation}
 _MAX_DEPTH = 6
 _OUTER_DEPTH = 4
 _MAX_POWER = 3
@@ -30,7 +29,7 @@ _GATE: Polynomial = {(0, 1): 1.0}
 class Gating:
     """x * (offset + gain * gate(inner(x)))"""
 
-    gate: str
+    gate: Op
     inner: dict[int, float]
     """Coefficients by the power of x."""
     offset: float
@@ -39,30 +38,30 @@ class Gating:
 
 @dataclass(frozen=True, eq=False)
 class _Gated(NodePattern):
-    gates: frozenset[str] = frozenset()
+    gates: frozenset[Op] = frozenset()
 
     def own_labels(self) -> set[str]:
         return {"x", "gating"}
 
     def admits_operands(self, op: object, sources: Sequence[Source]) -> bool:
-        return any(s in self.ops or getattr(s, "name", None) in self.gates for s in sources)
+        return any(s in self.ops or s in self.gates for s in sources)
 
     def match_node(self, node: Node, state: Match) -> Iterator[Match]:
         if not is_arithmetic(node):
             return
         for result in _upstream(node, _OUTER_DEPTH):
-            if (gate := result.producer) and _function_of(gate) in self.gates:
+            if (gate := result.producer) and (function := _function_of(gate)) in self.gates:
                 for x in _upstream(gate, _MAX_DEPTH):
                     if len(x.uses) > 1 and (x not in gate.inputs or gate.op in self.ops):
-                        yield from _match_gating(node, gate, x, state)
+                        yield from _match_gating(node, gate, function, x, state)
 
 
-def gated(*gates: str) -> NodePattern:
+def gated(gates: Iterable[Operator]) -> NodePattern:
     """Any arithmetic that equals a `Gating` with one of these gates. Binds `x` and `gating`.
 
     A gate is an operator of one operand, or the fused activation of an arithmetic operator.
     """
-    return _Gated(_ARITHMETIC.ops, (), True, gates=frozenset(gates))
+    return _Gated(_ARITHMETIC.ops, (), True, gates=frozenset(op for g in gates for op in g.ops))
 
 
 def is_arithmetic(node: Node | None) -> bool:
@@ -75,13 +74,13 @@ def is_arithmetic(node: Node | None) -> bool:
     )
 
 
-def _function_of(node: Node) -> str | None:
-    """The name of the function that the node applies last."""
+def _function_of(node: Node) -> Op | None:
+    """The function of one operand that the node applies last."""
     if node.pinned or len(node.outputs) != 1:
         return None
     if node.op not in _ARITHMETIC.ops:
-        return node.kind if len(node.inputs) == len(node.operands) == 1 else None
-    return _FUSED.get(node.options.get("activation", 0))
+        return node.op if len(node.inputs) == len(node.operands) == 1 else None
+    return FUSED_CLAMPS.get(node.options.get("activation", 0))
 
 
 def _upstream(start: Node, depth: int) -> list[Value]:
@@ -105,7 +104,7 @@ def _upstream(start: Node, depth: int) -> list[Value]:
     return list(found)
 
 
-def _match_gating(root: Node, gate: Node, x: Value, state: Match) -> Iterator[Match]:
+def _match_gating(root: Node, gate: Node, function: Op, x: Value, state: Match) -> Iterator[Match]:
     outside, inside = _Reader({x: _X, gate.output: _GATE}), _Reader({x: _X})
     outer = outside.result_of(root)
     if not outer or (1, 1) not in outer or outer.keys() - {(1, 0), (1, 1)}:
@@ -116,7 +115,7 @@ def _match_gating(root: Node, gate: Node, x: Value, state: Match) -> Iterator[Ma
     for node in (*reversed(outside.nodes), gate, *reversed(inside.nodes)):
         state = state.with_node(node, kept=False)
     coefficients = {power: c for (power, _), c in inner.items()}
-    gating = Gating(_function_of(gate) or "", coefficients, outer.get((1, 0), 0), outer[1, 1])
+    gating = Gating(function, coefficients, outer.get((1, 0), 0), outer[1, 1])
     yield state.bind("x", x).bind("gating", gating).with_leaf(x)
 
 

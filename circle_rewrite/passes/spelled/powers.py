@@ -1,5 +1,7 @@
 """Roots, squares and the logistic function."""
 
+from itertools import islice
+
 from circle_rewrite.ir import Activation, Array, Node, Value
 from circle_rewrite.ops.elementwise import CLAMPS
 from circle_rewrite.passes.spelled.spellings import negated, require_float, scalar, squared
@@ -32,9 +34,11 @@ fuse_logistic = Pass("fuse_logistic", "1 / (1 + exp(-x)) becomes LOGISTIC.", Pha
 
 _NEVER_NEGATIVE = ("SQUARE", "SQUARED_DIFFERENCE", "ABS", "EXP", "RELU", "RELU6", "LOGISTIC")
 _TAME_INFINITY = frozenset({
-    *CLAMPS, "DIV", "EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "LOGISTIC",
+    *CLAMPS, "DIV", "EQUAL", "EXP", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "LOGISTIC",
     "MAXIMUM", "MINIMUM", "NOT_EQUAL", "TANH",
 })  # fmt: skip
+_KEEP_INFINITY = ("ABS", "ADD", "MUL", "NEG", "SQUARE", "SUB")
+_MOST_FOLLOWED = 16
 _KEEP_THE_SIGN = ("ADD", "MUL", "SUM", "MEAN", "RESHAPE", "TRANSPOSE")
 
 x, y, c, activation = Var("x"), Var("y"), Const("c"), Var("activation")
@@ -47,13 +51,26 @@ def _times(b: Builder, factor: Value | None, value: Value, activation: int = 0) 
 
 def _inverse_root(b: Builder, x: Value) -> Value:
     """XNNPACK's RSQRT of 0 is NaN. That matters where the model makes use of the infinity."""
-    padding = x.producer.operands if (Add | Maximum).matches(x.producer) and x.producer else []
-    if not any((scalar(operand) or 0) > 0 for operand in padding):
-        is_tamed = b.root.options.get("activation") or any(
-            user.kind in _TAME_INFINITY for user, _ in b.result.uses
-        )
-        require(not is_tamed, "the model relies on an infinite result at 0, which RSQRT may lack")
+    padding = x.producer.operands if x.producer and (Add | Maximum).matches(x.producer) else []
+    require(
+        any((scalar(operand) or 0) > 0 for operand in padding) or not _tames_infinity(b.root),
+        "the model may rely on an infinite result at 0, where XNNPACK's RSQRT gives NaN",
+    )
     return b.Rsqrt(x)
+
+
+def _tames_infinity(source: Node) -> bool:
+    """Whether an operator close behind would make a finite number of an infinite result."""
+    followed = [source]
+    for node in islice(followed, _MOST_FOLLOWED):
+        if node.options.get("activation"):
+            return True
+        for user in (user for value in node.outputs for user, _ in value.uses):
+            if user.kind in _TAME_INFINITY:
+                return True
+            if user.op.moves_data or user.kind in _KEEP_INFINITY:
+                followed.append(user)
+    return False
 
 
 @fuse_rsqrt.rule(Div(Weights("x"), Sqrt(y), activation=activation))

@@ -27,6 +27,7 @@ _PRELU_RANKS = range(1, 5)
 
 x, c, factor = Var("x"), Const("c"), Const("factor")
 
+_positive_part = Relu(x) | Maximum(x, 0)
 _relu_of_minus_x = (
     Relu(negated(x))
     | Mul(x, Number(-1, tolerance=1e-7), activation=Activation.RELU)
@@ -37,11 +38,11 @@ _negative_part = (
     _relu_of_minus_x.giving(times=-1)
     | negated(_relu_of_minus_x).giving(times=1)
     | Minimum(x, 0).giving(times=1)
+    | (x - _positive_part).giving(times=1)
     | (x - Abs(x)).giving(times=2)
     | (Abs(x) - x).giving(times=-2)
 )
 _scaled = c * _negative_part | factor * (c * _negative_part)
-_positive_part = Relu(x) | Maximum(x, 0)
 PRELU_PATTERN = (Add | Sub)(_positive_part, _scaled).node("combine")
 
 
@@ -65,7 +66,7 @@ def portable_slope(x: Value, slope: Array) -> Array:
 def spelled_out_prelu(
     b: Builder, x: Value, combine: Node, times: int, c: Array, factor: Array | None
 ) -> Value:
-    """relu(x) ± c * n → prelu(x), where n is relu(-x), -relu(-x), min(x, 0) or ±(x - |x|)"""
+    """relu(x) ± c * n → prelu(x), where n is ±relu(-x), min(x, 0), x - relu(x) or ±(x - |x|)"""
     require_float(x)
     slope = prelu_slope(combine, times, c, factor)
     if slope.size == 1 and x.rank not in _PRELU_RANKS:

@@ -2,12 +2,13 @@
 
 import math
 
-from circle_rewrite.ir import Node, Value, hint, product
+from circle_rewrite.ir import Node, Value, product
 from circle_rewrite.passes.spelled.spellings import (
     long_axes,
     reduced,
     require_float,
     require_last_axis,
+    require_small,
     reshaped,
     scalar,
     squared,
@@ -54,7 +55,6 @@ approximate_l2_normalization = Pass(
 _KERNEL_EPSILON = 1e-6
 """L2_NORMALIZATION divides by at least this."""
 _LARGEST_EPSILON = 1e-3
-_MOST_WITHOUT_XNNPACK = 1 << 14
 
 x, c = Var("x"), Weights("c")
 
@@ -74,13 +74,6 @@ def sum_over_count(b: Builder, x: Value, total: Node, sums: Value, c: Value, pow
     return b.like(sums.producer, mean) if sums.producer and sums is not total.output else mean
 
 
-def _require_small(x: Value) -> None:
-    """XNNPACK lacks LOG_SOFTMAX and L2_NORMALIZATION, and runs their parts faster than LiteRT's
-    own kernels run the whole."""
-    size = hint(product(known_shape(x)))
-    require(size <= _MOST_WITHOUT_XNNPACK, f"on {size:,} elements XNNPACK runs the parts faster")
-
-
 _exp = Exp(x)
 _sum_of_exp = reduced(Sum, _exp, "total")
 _divisor = reshaped(_sum_of_exp).named("statistic")
@@ -98,15 +91,15 @@ def spelled_out_softmax(b: Builder, x: Value, total: Node, statistic: Value) -> 
 def spelled_out_log_softmax(b: Builder, x: Value, total: Node, statistic: Value) -> Value:
     """x - log(sum(exp(x))) over the last axis → log_softmax(x)"""
     require_last_axis(total, statistic)
-    _require_small(x)
+    require_small(x)
     return b.LogSoftmax(x)
 
 
 @fuse_softmax.rule(Softmax(x - _maximum))
 @fuse_log_softmax.rule(LogSoftmax(x - _maximum))
-def needless_maximum(b: Builder, x: Value, maximum: Node, shift: Value) -> Value:
+def needless_maximum(b: Builder, x: Value, shift: Value) -> Value:
     """softmax(x - max(x)) → softmax(x), since the kernel subtracts it too; likewise log_softmax"""
-    require_last_axis(maximum, shift)
+    require(known_shape(shift)[-1:] in ((), (1,)), "the maximum varies along the last axis")
     return b.like(b.root, x)
 
 
@@ -147,7 +140,7 @@ def spelled_out_l2_normalization(
         not is_added and math.isclose(_epsilon(c, power), _KERNEL_EPSILON, rel_tol=1e-5),
         "its epsilon is not the kernel's; approximate_l2_normalization accepts that",
     )
-    _require_small(x)
+    require_small(x)
     return _normalized(b, x, total, statistic)
 
 

@@ -2,14 +2,19 @@
 
 import math
 
-from circle_rewrite.ir import DType, Node, Shape, Value, is_static
-from circle_rewrite.ops import real_constant, stored_constant
+from circle_rewrite.ir import Activation, DType, Node, Shape, Value, hint, is_static, product
+from circle_rewrite.ops import builtin_op, real_constant, stored_constant
+from circle_rewrite.ops.elementwise import CLAMPS
 from circle_rewrite.ops.shapes import axes_of
 from circle_rewrite.rewrite import ANY, Number, Operator, Pattern, known_shape, require
 from circle_rewrite.rewrite.operators import ExpandDims, Pow, Reshape, Square
 from circle_rewrite.rewrite.patterns import NodePattern
 
+FUSED_CLAMPS = {each.value: builtin_op(each.name) for each in Activation if each.name in CLAMPS}
+"""The operator that each fused activation equals. Kernels ignore the other activations."""
+
 _MOST_COPIES_OF_A_SCALAR = 4096
+_MOST_WITHOUT_XNNPACK = 1 << 14
 
 
 def scalar(value: Value) -> float | None:
@@ -25,7 +30,13 @@ def scalar(value: Value) -> float | None:
 
 
 def require_float(value: Value) -> None:
-    require(value.dtype is DType.FLOAT32, f"it is {value.dtype}")
+    require(value.dtype is DType.FLOAT32, f"it is {value.dtype}, not float32")
+
+
+def require_small(x: Value) -> None:
+    """For an operator that XNNPACK lacks, although it runs the operator's parts."""
+    size = hint(product(known_shape(x)))
+    require(size <= _MOST_WITHOUT_XNNPACK, f"on {size:,} elements XNNPACK runs the parts faster")
 
 
 def negated(x: Pattern) -> Pattern:
