@@ -1,10 +1,12 @@
 """Crops and paddings around TRANSPOSE_CONV, which exporters use where SAME and VALID do not fit."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Array, Node, Padding, Value, is_static, same_quantization
+from circle_rewrite.ir import Array, DType, Node, Padding, Value, is_static, same_quantization
 from circle_rewrite.ops.shapes import numbers
 from circle_rewrite.ops.slicing import known_subscript
 from circle_rewrite.ops.spatial import window_count
@@ -47,6 +49,9 @@ replace_tconv_with_conv = Pass(
     Phase.FUSE,
 )
 
+_UINT8_BLOCK = 16
+"""LiteRT requantizes this many results at a time, and breaks ties differently in the rest."""
+
 _tconv = TransposeConv(
     Var("shape"), Var("filter"), PADDED.kept() | Var("x"), ..., options=ANY, activation=ANY
 ).node("tconv")
@@ -74,14 +79,12 @@ def crop_behind_transpose_conv(
     padding = padding_for(tconv, wanted, kernel, starts.tolist(), counts)
     if padding is not None:
         weights = _output_channels(b, tconv, channels)
-        shape = _shape_operand(b, tconv, _item_shape(crop.output))
-        return b.like(tconv, shape, x=x, padding=padding, **weights)
+        return _resized(b, tconv, _item_shape(crop.output), x=x, padding=padding, **weights)
 
     require(pad, "neither SAME nor VALID crops like that")
     full = (np.array(counts) - 1) * strides + kernel
     require(starts.min() >= 0 and all(starts + wanted <= full), "it keeps some of the padding")
-    shape = _shape_operand(b, tconv, [*full, _item_shape(crop.x)[2]])
-    whole = b.like(tconv, shape, x=x, padding=Padding.VALID)
+    whole = _resized(b, tconv, [*full, _item_shape(crop.x)[2]], x=x, padding=Padding.VALID)
     return b.Slice(whole, [0, *starts, channels.start], [-1, *_item_shape(crop.output)])
 
 
@@ -106,6 +109,14 @@ def _item_shape(images: Value) -> tuple[int, ...]:
     if not is_static(shape := known_shape(images)[1:]):
         refuse(f"the size of {images.name!r} is not known before run time")
     return shape
+
+
+def _resized(b: Builder, tconv: Node, item: Sequence[int], **changes: Any) -> Value:
+    """The same operator with another height, width and depth of its result."""
+    if tconv.output.dtype is DType.UINT8:
+        rests = [math.prod(shape) % _UINT8_BLOCK for shape in (item, _item_shape(tconv.output))]
+        require(not any(rests), "the uint8 kernel rounds its last few results differently")
+    return b.like(tconv, _shape_operand(b, tconv, item), **changes)
 
 
 def _shape_operand(b: Builder, tconv: Node, item: Sequence[int]) -> Value:

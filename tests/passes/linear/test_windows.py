@@ -205,6 +205,11 @@ def test_kinds_of_crops(arguments, leaves):
     check_example(CROP, cropped(*arguments), leaves)
 
 
+def test_a_uint8_crop_only_if_no_result_is_left_over_from_the_blocks():
+    check_example(CROP, cropped([1, 1, 0], [8, 8, C], dtype=DType.UINT8), ["TRANSPOSE_CONV"])
+    check_refused(CROP, cropped([1, 1, 0], [7, 7, C], dtype=DType.UINT8), "last few results")
+
+
 def test_crops_that_stay():
     check_refused(CROP, cropped([0, 0, 0], [8, 8, C]), "neither SAME nor VALID")
     check_refused(CROP, cropped([1, 1, 0], [6, 6, C]), "neither SAME nor VALID")
