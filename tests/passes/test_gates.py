@@ -206,3 +206,11 @@ def test_integer_arithmetic_is_left():
 
 def test_an_erf_outside_gelu_stays():
     assert kinds(optimized(example(lambda g, x: custom(g, "FlexErf", x)))[0]) == ["FlexErf"]
+
+
+def test_gelu_around_a_real_div_with_a_dynamic_batch():
+    def spelling(g, x):
+        gate = custom(g, "FlexErf", custom(g, "FlexRealDiv", x, g.constant(ROOT_2)))
+        return g.Mul(g.Mul(x, 0.5), g.Add(gate, 1))
+
+    assert kinds(optimized(example(spelling, [None, 16]))[0]) == ["GELU"]

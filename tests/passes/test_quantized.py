@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from circle_rewrite import load
-from circle_rewrite.ir import DType, Quantization
+from circle_rewrite.ir import Activation, DType, Padding, Quantization
 from tests.support import (
     GraphBuilder,
     assert_same_results,
@@ -13,6 +13,7 @@ from tests.support import (
     optimized,
     quantized,
     run,
+    signed,
 )
 
 REAL = DType.FLOAT32, None
@@ -132,6 +133,16 @@ def test_simulated_quantization_goes_on_request(rule, rounded):
     model = g.model(rounded(g, g.Tanh(g.input([4, 8]))))
     check_rule(rule, model, ["TANH"])
     assert not optimized(model)[1].rewrites
+
+
+def test_the_tolerance_covers_the_rounding_noise_of_a_deep_model():
+    g = GraphBuilder()
+    x = g.input([1, 8, 8, 16])
+    for seed in range(12):
+        weights, bias = signed(16, 3, 3, 16, seed=seed) / 72**0.5, signed(16, seed=seed) / 10
+        x = g.Conv2D(x, weights, bias, activation=Activation.RELU6, padding=Padding.SAME)
+        x = g.Dequantize(convert(g, x, (DType.INT8, Quantization.of(6 / 255, -128))))
+    check_rule("stay_real", g.model(x), ["CONV_2D"] * 12, vary=False)
 
 
 def test_tensorflows_fake_quant_goes_too():

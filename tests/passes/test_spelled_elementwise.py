@@ -27,6 +27,7 @@ def positive(g, x):
     return g.Exp(g.Tanh(x))
 
 
+# The first example of each rule also gets the variants, so it is a small one.
 FIRING = [
     ("two_bounds", lambda g, x: g.Maximum(g.Minimum(x, 6), 0), "RELU6"),
     ("two_bounds", lambda g, x: g.Minimum(6, g.Maximum(0, x)), "RELU6"),
@@ -48,7 +49,7 @@ FIRING = [
     ("selected_slope", lambda g, x: g.Select(g.Greater(x, 0), x, g.Mul(x, 1.5)), "LEAKY_RELU"),
     ("selected_slope", lambda g, x: g.SelectV2(g.Less(x, 0), g.Mul(x, SLOPES), x), "PRELU"),
     ("selected_slope", lambda g, x: g.Select(g.LessEqual(0, x), x, g.Mul(x, 0.1)), "LEAKY_RELU"),
-    ("divide_by_root", lambda g, x: g.Div(1, g.Sqrt(positive(g, x))), "TANH EXP RSQRT"),
+    ("divide_by_root", lambda g, x: g.Div(1, g.Sqrt(g.Exp(x))), "EXP RSQRT"),
     ("divide_by_root", lambda g, x: g.Div(x, g.Sqrt(positive(g, x))), "TANH EXP RSQRT MUL"),
     (
         "divide_by_root",
@@ -60,6 +61,7 @@ FIRING = [
     ("constant_power", lambda g, x: g.Pow(positive(g, x), 0.5), "TANH EXP SQRT"),
     ("constant_power", lambda g, x: g.Pow(positive(g, x), -0.5), "TANH EXP RSQRT"),
     ("constant_power", lambda g, x: g.Pow(positive(g, x), -1), "TANH EXP DIV"),
+    ("square_of_root", lambda g, x: g.Square(g.Sqrt(g.Abs(x))), "ABS"),
     ("square_of_root", lambda g, x: g.Square(g.Sqrt(g.Add(g.Mul(x, x), 1))), "MUL ADD"),
     (
         "square_of_root",

@@ -47,11 +47,13 @@ def torch_l2(g, x, epsilon=1e-12):
     return g.Div(x, g.Maximum(length, epsilon))
 
 
+# The first example of each rule also gets the variants, so it is a small one.
 FIRING = [
     ("sum_over_count", lambda g, x: g.Div(g.Sum(x, [1, -1]), 36), "MEAN"),
     ("sum_over_count", lambda g, x: g.Mul(total(g, x), 1 / 6), "MEAN"),
     ("sum_over_count", lambda g, x: g.Div(g.Reshape(g.Sum(x, [1]), [-1, 3]), 6), "MEAN RESHAPE"),
-    ("spelled_out_softmax", lambda g, x: softmax(g, g.Tanh(x)), "TANH SOFTMAX"),
+    ("spelled_out_softmax", softmax, "SOFTMAX"),
+    ("needless_maximum", lambda g, x: g.Softmax(shifted(g, x)), "SOFTMAX"),
     ("needless_maximum", lambda g, x: softmax(g, shifted(g, x)), "SOFTMAX"),
     ("needless_maximum", lambda g, x: softmax(g, g.Sub(x, g.ReduceMax(x, [0, 1, 2]))), "SOFTMAX"),
     (
@@ -59,6 +61,7 @@ FIRING = [
         lambda g, x: g.Mul(e := g.Exp(shifted(g, x)), g.Div(1, g.ExpandDims(g.Sum(e, 2), 2))),
         "SOFTMAX",
     ),
+    ("spelled_out_log_softmax", log_softmax, "LOG_SOFTMAX"),
     ("spelled_out_log_softmax", lambda g, x: log_softmax(g, shifted(g, x)), "LOG_SOFTMAX"),
     (L2, keras_l2, "L2_NORMALIZATION"),
     (L2, lambda g, x: torch_l2(g, x, 1e-6), "L2_NORMALIZATION"),

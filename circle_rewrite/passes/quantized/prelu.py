@@ -4,7 +4,7 @@ import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Quantization, Value
 from circle_rewrite.ops import real_constant
-from circle_rewrite.passes.quantized.steps import one_scale
+from circle_rewrite.passes.quantized.steps import ROUNDING_NOISE, one_scale
 from circle_rewrite.passes.spelled.prelu import PRELU_PATTERN, portable_slope, prelu_slope
 from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, refuse, require
 
@@ -13,7 +13,7 @@ fuse_quantized_prelu = Pass(
     "A quantized, spelled-out PReLU becomes PRELU or LEAKY_RELU, and is rounded only once.",
     Phase.RECOGNIZE,
     default=False,
-    tolerance=0.1,
+    tolerance=ROUNDING_NOISE,
 )
 
 

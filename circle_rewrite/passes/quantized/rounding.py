@@ -2,16 +2,13 @@
 
 from circle_rewrite.ir import Value
 from circle_rewrite.passes.custom.attributes import require_understood, tensorflow
-from circle_rewrite.passes.quantized.steps import quantized_like
+from circle_rewrite.passes.quantized.steps import ROUNDING_NOISE, quantized_like
 from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Pass, Var
 from circle_rewrite.rewrite.operators import Dequantize, FakeQuant, Quantize
 
-_A_FEW_STEPS = 0.05
-"""Of an 8-bit output: a changed step mid-way grows a little in the layers behind it."""
-
 
 def _dropping(name: str, summary: str) -> Pass:
-    return Pass(name, summary, default=False, tolerance=_A_FEW_STEPS)
+    return Pass(name, summary, default=False, tolerance=ROUNDING_NOISE)
 
 
 remove_redundant_quantize = _dropping(

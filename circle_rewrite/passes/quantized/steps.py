@@ -5,6 +5,10 @@ import math
 from circle_rewrite.ir import DType, Quantization, Value, same_quantization
 from circle_rewrite.rewrite import Builder, refuse, require
 
+ROUNDING_NOISE = 0.1
+"""The share of an output's range by which dropped 8-bit rounding steps may move it. Their errors
+add up over the layers of a deep model."""
+
 _I8, _U8, _I16 = DType.INT8, DType.UINT8, DType.INT16
 _ALL = (_I8, _U8, _I16)
 _KERNELS = {DType.FLOAT32: _ALL, _I8: _ALL, _U8: _ALL, _I16: (_I8, _I16)}
