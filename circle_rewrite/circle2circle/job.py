@@ -6,8 +6,8 @@ from pathlib import Path
 
 from circle_rewrite.circle2circle.switches import O1, PASS_SWITCHES, SPARSIFY
 from circle_rewrite.conversion import convert, format_named_by
-from circle_rewrite.edits import Edits, apply_edits
-from circle_rewrite.edits.channels import to_channels_last
+from circle_rewrite.edits.apply import apply_edits
+from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import RewriteError, UsageError
 from circle_rewrite.formats import add_profile_data, load, save
 from circle_rewrite.formats.files import naming
@@ -28,13 +28,13 @@ class Job:
     """The names of those that are on."""
     change_outputs: str | None = None
     """Tensor names with commas between them."""
+    turned_off: Collection[str] = ()
+    """Members of O1 that are not to run with it."""
 
     def __post_init__(self) -> None:
         for name in self.switches:
             if name in SPARSIFY or (name in PASS_SWITCHES and name not in all_passes()):
                 raise UsageError(f"--{name} is not implemented")
-            if name in _SIDES and "convert_nchw_to_nhwc" not in self.switches:
-                raise UsageError(f"--{name} needs --convert_nchw_to_nhwc")
 
 
 def run(job: Job) -> Result:
@@ -52,27 +52,38 @@ def run(job: Job) -> Result:
 
 def _rewrite(model: Model, job: Job) -> Result:
     before, wanted = model.operator_counts(), format_named_by(job.destination)
-    notes = convert(model, wanted) if wanted and wanted != format_named_by(job.source) else []
-    passes = _passes(job.switches, model.format, notes)
-    outputs = () if job.change_outputs is None else job.change_outputs.split(",")
-    applied = apply_edits(model, Edits(outputs=outputs))
-    if sides := [side for name, side in _SIDES.items() if name in job.switches]:
-        to_channels_last(model, applied, sides)
+    outputs = () if job.change_outputs is None else job.change_outputs.removesuffix(",").split(",")
+    notes: list[str] = []
+    sides = _nhwc_sides(job.switches, notes)
+    edits = Edits(outputs=outputs, channels_last=bool(sides))
+    notes += apply_edits(model, edits, nhwc_sides=sides).notes
+    if wanted and wanted != format_named_by(job.source):
+        notes += convert(model, wanted)
+    passes = _passes(job, model.format, notes)
     result = rewrite_model(model, Options(passes=passes))
     if "generate_profile_data" in job.switches:
         add_profile_data(model)
-    result.operators_before, result.notes = before, [*notes, *applied.notes, *result.notes]
+    result.operators_before, result.notes = before, [*notes, *result.notes]
     return result
 
 
-def _passes(switches: Collection[str], format_name: str, notes: list[str]) -> list[str]:
+def _nhwc_sides(switches: Collection[str], notes: list[str]) -> list[str]:
+    named = [name for name in _SIDES if name in switches]
+    if "convert_nchw_to_nhwc" in switches:
+        return [_SIDES[name] for name in named]
+    notes += [f"{name} has no effect without convert_nchw_to_nhwc" for name in named]
+    return []
+
+
+def _passes(job: Job, format_name: str, notes: list[str]) -> list[str]:
+    group = set(O1).difference(job.turned_off) if "O1" in job.switches else ()
     chosen = []
     for name in PASS_SWITCHES:
-        if name not in switches and not ("O1" in switches and name in O1):
+        if name not in job.switches and name not in group:
             continue
         if (only := all_passes()[name].only_format) in (None, format_name):
             chosen.append(name)
-        elif name in switches:
+        elif name in job.switches:
             raise UsageError(
                 f"--{name} needs .{only} output: .{format_name} cannot hold its result"
             )

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from circle_rewrite.edits import IO_TYPES
+from circle_rewrite.edits.request import IO_TYPES
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -1,23 +1,25 @@
 """The order of the edits."""
 
+from collections.abc import Sequence
+
 from circle_rewrite.edits.channels import to_channels_last
 from circle_rewrite.edits.cutting import cut, keep_signature
 from circle_rewrite.edits.io_type import set_io_type
 from circle_rewrite.edits.naming import rename, strip
-from circle_rewrite.edits.ports import Applied, entry_graphs, refuse_sealed
+from circle_rewrite.edits.ports import SIDES, Applied, entry_graphs
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.edits.sizes import resize
-from circle_rewrite.errors import RewriteError
+from circle_rewrite.errors import ModelError, RewriteError
 from circle_rewrite.ir import DType, Model, problems
 
 _INTERFACE_METADATA = "TFLITE_METADATA"
 
 
-def apply_edits(model: Model, edits: Edits) -> Applied:
+def apply_edits(model: Model, edits: Edits, *, nhwc_sides: Sequence[str] = SIDES) -> Applied:
     """Edit a model in place. After a UsageError or ModelError it may be half edited."""
     applied = Applied()
-    if edits.changes_interface or edits.strip:
-        refuse_sealed(model)
+    if model.sealed and (edits.changes_interface or edits.strip):
+        raise ModelError(f"the model cannot be edited, because {model.sealed}")
     if not edits.changes_interface:
         return applied
     before = _interface(model)
@@ -27,15 +29,15 @@ def apply_edits(model: Model, edits: Edits) -> Applied:
         cut(model, edits, applied.notes)
     if edits.input_shapes or edits.batch:
         resize(model, edits, applied)
+    if edits.rename:
+        rename(model, edits.rename)
     applied.fed = {graph: graph.inputs for graph in entry_graphs(model)}
     if edits.io_type:
         set_io_type(model, DType[edits.io_type.upper()], applied)
     if edits.channels_last:
-        to_channels_last(model, applied)
+        to_channels_last(model, nhwc_sides, applied)
     if model.find_metadata(_INTERFACE_METADATA) and _interface(model) != before:
         applied.notes.append(f"{_INTERFACE_METADATA} still describes the former inputs and outputs")
-    if edits.rename:
-        rename(model, edits.rename)
     if problem := next(problems(model), None):
         raise RewriteError(f"editing broke the graph: {problem}")
     return applied

@@ -4,12 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from circle_rewrite.edits.liveness import drop_graphs, prune, reachable
-from circle_rewrite.edits.ports import (
-    Names,
-    entry_graphs,
-    signatures_of,
-    stand_in,
-)
+from circle_rewrite.edits.ports import Names, entry_graphs, signatures_of, stand_in
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import UsageError
 from circle_rewrite.ir import Model, Value
@@ -74,7 +69,7 @@ def set_ends(model: Model, inputs: Sequence[Value], outputs: Sequence[Value]) ->
 
 
 def _resolve(model: Model, *lists: Sequence[str]) -> list[list[Value]]:
-    names, resolved = Names(model, entry_graphs(model)), []
+    names, resolved = Names(model), []
     for given in lists:
         values = []
         for name in given:

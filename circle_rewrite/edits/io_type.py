@@ -1,39 +1,39 @@
 """Stripping and adding QUANTIZE and DEQUANTIZE at the edges."""
 
-from circle_rewrite.edits.ports import Applied, entry_graphs, replace_port
+from circle_rewrite.edits.ports import Applied, ending_in, entry_graphs, ports, replace_port
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import DType, Graph, Model, Node, Quantization, Value, same_quantization
 from circle_rewrite.ops import Emitter
 
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
-_QUANTIZED = (DType.INT8, DType.UINT8, DType.INT16)
+_QUANTIZED = (DType.INT8, DType.UINT8, DType.INT16, DType.INT32)
 
 
 def set_io_type(model: Model, dtype: DType, applied: Applied) -> None:
     """Indices, counts and text keep their types. Only real numbers are converted."""
-    obstacles, has_type = [], False
+    converted, obstacles, others = [], [], []
     for graph in entry_graphs(model):
-        for side in ("inputs", "outputs"):
-            for port in getattr(graph, side):
-                if not _holds_reals(port):
+        for side, port in ports(graph):
+            what = f"{side[:-1]} {port.name!r}"
+            if not _holds_reals(port):
+                others.append(f"{what} stays {port.dtype}: it has no single scale")
+                continue
+            if port.dtype is not dtype:
+                core = _behind_input(port) if side == "inputs" else _behind_output(port)
+                if dtype.is_integer and not core.quantization:
+                    core = port
+                if obstacle := _obstacle(core, dtype):
+                    obstacles.append(f"{what} stays {port.dtype}: {obstacle}")
                     continue
-                what = f"{side[:-1]} {port.name!r}"
-                if port.dtype is not dtype:
-                    core = _behind_input(port) if side == "inputs" else _behind_output(port)
-                    if dtype.is_integer and not core.quantization:
-                        core = port
-                    if obstacle := _obstacle(core, dtype):
-                        obstacles.append(f"{what} stays {port.dtype}: {obstacle}")
-                        continue
-                    convert = _convert_input if side == "inputs" else _convert_output
-                    port = convert(model, graph, port, core, dtype)
-                    applied.sources[port] = core
-                has_type = True
-                applied.notes.append(f"{what} is {_described(port)}")
-    if not has_type:
-        reason = obstacles[0] if obstacles else "none of them holds real numbers"
-        raise ModelError(f"no input or output can be {dtype}; {reason}")
-    applied.notes += obstacles
+                convert = _convert_input if side == "inputs" else _convert_output
+                port = convert(model, graph, port, core, dtype)
+                applied.sources[port] = core
+            converted.append(f"{what} is {_described(port)}")
+    if not converted:
+        raise ModelError(
+            "; ".join([f"no input or output can be {dtype}", *(obstacles or others)[:1]])
+        )
+    applied.notes += [*converted, *others, *obstacles]
 
 
 def _holds_reals(value: Value) -> bool:
@@ -70,7 +70,7 @@ def _behind_output(port: Value) -> Value:
 
 def _obstacle(core: Value, dtype: DType) -> str | None:
     if dtype.is_float:
-        return None
+        return "DEQUANTIZE does not take int32" if core.dtype is DType.INT32 else None
     if not core.quantization:
         return "the model computes it in floats, so it has no scale"
     return f"{dtype} cannot hold its {core.dtype} numbers" if dtype.bits < core.dtype.bits else None
@@ -96,9 +96,7 @@ def _conversion(source: Value, result: Value) -> list[Node]:
         b.Quantize(source, dtype=result.dtype, quantization=result.quantization)
     elif not b.nodes:
         b.Reshape(source, b.Shape(source))
-    b.nodes[-1].outputs.clear()
-    b.nodes[-1].add_output(result)
-    return b.nodes
+    return ending_in(b, result)
 
 
 def _convert_input(model: Model, graph: Graph, port: Value, core: Value, dtype: DType) -> Value:

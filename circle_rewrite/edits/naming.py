@@ -14,7 +14,7 @@ _DEBUG_METADATA = ("CONVERSION_METADATA", "ONE_op_table", "ONE_source_table", "d
 
 def rename(model: Model, names: Mapping[str, str]) -> None:
     """A tensor gets its new name in the graph and in every signature. Names may be swapped."""
-    known = Names(model, entry_graphs(model))
+    known = Names(model)
     new: dict[Value, str] = {}
     for old, name in names.items():
         for value in known.find(old).values():

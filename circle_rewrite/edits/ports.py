@@ -1,12 +1,16 @@
 """What every edit does with inputs and outputs: find them, replace them, and keep the record."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from circle_rewrite.errors import ModelError, UsageError
+from circle_rewrite.errors import UsageError
 from circle_rewrite.ir import Graph, Model, Node, Origin, Signature, Value
+from circle_rewrite.ops import Emitter
 from circle_rewrite.rewrite import Rewriter, Session
 from circle_rewrite.spelling import unknown
+
+SIDES = ("inputs", "outputs")
+_MOST_SHOWN = 3
 
 
 @dataclass
@@ -29,11 +33,6 @@ class Applied:
         return self.sources.get(port, port)
 
 
-def refuse_sealed(model: Model) -> None:
-    if model.sealed:
-        raise ModelError(f"the model cannot be edited, because {model.sealed}")
-
-
 def entry_graphs(model: Model) -> list[Graph]:
     return list(dict.fromkeys([model.main, *(signature.graph for signature in model.signatures)]))
 
@@ -42,24 +41,41 @@ def signatures_of(model: Model, graph: Graph) -> list[Signature]:
     return [signature for signature in model.signatures if signature.graph is graph]
 
 
+def ports(graph: Graph, sides: Iterable[str] = SIDES) -> Iterator[tuple[str, Value]]:
+    """Each input and output with its side, once even if the graph lists it twice."""
+    for side in sides:
+        for port in dict.fromkeys(getattr(graph, side)):
+            yield side, port
+
+
 class Names:
     """Finds a tensor by its own name, by its name in a signature, or by `#index`."""
 
-    def __init__(self, model: Model, graphs: Iterable[Graph], *, inputs_only: bool = False) -> None:
-        self._kind = "input" if inputs_only else "tensor"
-        self._tables = {graph: _name_table(model, graph, inputs_only) for graph in graphs}
+    def __init__(self, model: Model, *, inputs_only: bool = False) -> None:
+        self._model, self._kind = model, "input" if inputs_only else "tensor"
+        self._tables = {g: _name_table(model, g, inputs_only) for g in entry_graphs(model)}
 
     def find(self, name: str) -> dict[Graph, Value]:
         """The tensor of this name in each graph that has one. Raises UsageError if none has."""
         found = {graph: table[name] for graph, table in self._tables.items() if name in table}
         if not found:
-            known = {n for table in self._tables.values() for n in table if not n.startswith("#")}
-            raise UsageError(unknown(self._kind, name, known))
+            raise UsageError(self._not_found(name))
         for first, *others in found.values():
             if others:
                 choices = ", ".join(f"'#{value.position}'" for value in (first, *others[:9]))
                 raise UsageError(f"several tensors are named {name!r}; choose one of {choices}")
         return {graph: values[0] for graph, values in found.items()}
+
+    def _not_found(self, name: str) -> str:
+        for number, graph in enumerate(self._model.graphs):
+            if graph not in self._tables and any(value.name == name for value in graph.values()):
+                return f"{name!r} lies inside subgraph {number}, which is no entry point"
+        known = {n for table in self._tables.values() for n in table if not n.startswith("#")}
+        # Converters put scopes in front of a layer's name, and join the names of fused layers.
+        if holding := sorted((n for n in known if name in n), key=lambda n: (len(n), n)):
+            shown = " or ".join(map(repr, holding[:_MOST_SHOWN]))
+            return f"unknown {self._kind} {name!r}; did you mean {shown}?"
+        return unknown(self._kind, name, known)
 
 
 def _name_table(model: Model, graph: Graph, inputs_only: bool) -> dict[str, list[Value]]:
@@ -95,8 +111,8 @@ def replace_port(
     interface[side] = tuple(new if value is old else value for value in interface[side])
     graph.set_interface(**interface)
     for signature in signatures_of(model, graph):
-        ports = getattr(signature, side)
-        ports.update({name: new for name, value in ports.items() if value is old})
+        keyed = getattr(signature, side)
+        keyed.update({name: new for name, value in keyed.items() if value is old})
     new.name = old.name
     if not (old.is_input or old.is_output):
         old.name = graph.fresh_name("inner")
@@ -104,6 +120,13 @@ def replace_port(
     rewriter = Rewriter(Session(model), graph, model.graphs.index(graph))
     place = next(iter(graph), None) if side == "inputs" else None
     rewriter.add(nodes, place, Origin(*(node.origin for node in neighbours)))
+
+
+def ending_in(b: Emitter, result: Value) -> list[Node]:
+    """The emitter's nodes, the last of which now writes a tensor that exists already."""
+    b.nodes[-1].outputs.clear()
+    b.nodes[-1].add_output(result)
+    return b.nodes
 
 
 def stand_in(value: Value) -> Value:

@@ -1,7 +1,8 @@
 """The edits that a user can ask for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 from circle_rewrite.errors import UsageError
@@ -52,15 +53,17 @@ class Edits:
             raise UsageError(unknown("io_type", str(self.io_type), IO_TYPES))
 
     @property
-    def changes_tensors(self) -> bool:
-        """Whether an app has to pass or expect other tensors, not only other names."""
-        return self.signature is not None or any(
-            (self.cuts, self.input_shapes, self.batch, self.io_type, self.channels_last)
-        )
-
-    @property
     def changes_interface(self) -> bool:
-        return self.changes_tensors or bool(self.rename)
+        return self.signature is not None or any(
+            (
+                self.cuts,
+                self.input_shapes,
+                self.batch,
+                self.io_type,
+                self.channels_last,
+                self.rename,
+            )
+        )
 
     @property
     def cuts(self) -> bool:
@@ -77,8 +80,8 @@ def _are_names(names: Sequence[Any]) -> bool:
 
 
 def _is_size(size: Any) -> bool:
-    return type(size) is int and 0 < size <= _MAX_SIZE
+    return isinstance(size, Integral) and size is not True and 0 < int(size) <= _MAX_SIZE
 
 
 def _is_shape(sizes: Any) -> bool:
-    return isinstance(sizes, list | tuple) and all(size == -1 or _is_size(size) for size in sizes)
+    return isinstance(sizes, Collection) and all(_is_size(size) or size == -1 for size in sizes)

@@ -16,22 +16,27 @@ _CALLS = ("IF", "STABLEHLO_COMPOSITE", "WHILE")
 
 
 def resize(model: Model, edits: Edits, applied: Applied) -> None:
-    names = Names(model, entry_graphs(model), inputs_only=True)
+    names = Names(model, inputs_only=True)
     shapes = {
         value: _requested(value, sizes)
         for name, sizes in edits.input_shapes.items()
         for value in names.find(name).values()
     }
-    batch = edits.batch
+    batch = edits.batch and int(edits.batch)
     batched = {graph: _batched(graph, shapes, batch) for graph in entry_graphs(model)}
     if batch and not any(batched.values()):
-        raise UsageError("no input is left that has a batch dimension")
+        raise UsageError("no input has a first size that could be the batch")
     for graph, inputs in batched.items():
         wanted = {
             v: shapes.get(v, v.shape or ()) for v in graph.inputs if v in shapes or v in inputs
         }
         if batch and inputs:
             _set_batch(model, graph, wanted, inputs, batch, applied)
+            applied.notes += [
+                f"input {value.name!r} is not taken to have a batch, and stays {list(value.shape)}"
+                for value in graph.inputs
+                if value.shape and value not in wanted and value.shape[0] != batch
+            ]
         elif wanted:
             _set_shapes(model, graph, wanted)
 
@@ -40,7 +45,7 @@ def _requested(value: Value, sizes: Sequence[int]) -> Shape:
     if value.shape is not None and len(sizes) != value.rank:
         raise UsageError(f"the input {value.name!r} has {value.rank} dimensions, not {len(sizes)}")
     former = value.shape or (1,) * len(sizes)
-    return tuple(symbol(hint(d)) if n == -1 else n for n, d in zip(sizes, former, strict=True))
+    return tuple(symbol(hint(d)) if n == -1 else int(n) for n, d in zip(sizes, former, strict=True))
 
 
 def _batched(graph: Graph, shapes: Mapping[Value, Shape], batch: int | None) -> dict[Value, int]:

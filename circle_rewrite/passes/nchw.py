@@ -1,6 +1,6 @@
 """Making the operators of an NCHW model work in NHWC, whether or not that saves transposes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -22,10 +22,10 @@ from circle_rewrite.rewrite import (
 from circle_rewrite.rewrite.driver import rewritable_graphs
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
-ON_NHWC = frozenset({
-    "AVERAGE_POOL_2D", "CONV_2D", "DEPTH_TO_SPACE", "DEPTHWISE_CONV_2D", "INSTANCE_NORM",
-    "L2_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SPACE_TO_DEPTH",
-    "TRANSPOSE_CONV",
+_ON_NHWC = frozenset({
+    "AVERAGE_POOL_2D", "BATCH_TO_SPACE_ND", "CONV_2D", "DEPTH_TO_SPACE", "DEPTHWISE_CONV_2D",
+    "INSTANCE_NORM", "L2_POOL_2D", "LOCAL_RESPONSE_NORMALIZATION", "MAX_POOL_2D", "RESIZE_BILINEAR",
+    "RESIZE_NEAREST_NEIGHBOR", "SPACE_TO_BATCH_ND", "SPACE_TO_DEPTH", "TRANSPOSE_CONV",
 })  # fmt: skip
 """Operators that take and give images in no other layout."""
 
@@ -46,7 +46,8 @@ def work_in_nhwc(session: Session) -> None:
     if convert_nchw_to_nhwc.name in (rewrite.pass_name for rewrite in session.rewrites):
         return
     for number, graph in rewritable_graphs(session.model):
-        rewriter, nhwc = Rewriter(session, graph, number), _known_nhwc(graph)
+        rewriter = Rewriter(session, graph, number)
+        nhwc = known_nhwc(graph, _transposed_ends(graph)).keys()
         for node in graph:
             images = _images(node)
             if images and nhwc.isdisjoint(images) and (permuted := _permuted(node)):
@@ -59,26 +60,39 @@ def _images(node: Node) -> list[Value]:
     return [value for value in values if value.rank == 4 and not stored_constant(value)]
 
 
-def _known_nhwc(graph: Graph) -> set[Value]:
-    found, visited, pending = set(), set(), list(_witnessed(graph))
+def known_nhwc(graph: Graph, also: Iterable[tuple[Value, Node]] = ()) -> dict[Value, Node]:
+    """The tensors that share their axes with an NHWC operator, each with such an operator."""
+    seeds = [
+        (value, node)
+        for node in graph
+        if node.kind in _ON_NHWC
+        for value in (*node.operands, *node.outputs)
+        if value.rank == 4
+    ]
+    found: dict[Value, Node] = {}
+    visited, pending = set(), [*also, *reversed(seeds)]
     while pending:
-        if (value := pending.pop()) not in found and not stored_constant(value):
-            found.add(value)
+        value, witness = pending.pop()
+        if value not in found and not stored_constant(value):
+            found[value] = witness
             for node in (value.producer, *value.users):
                 if node and node not in visited:
                     visited.add(node)
-                    pending += _images(node)
+                    pending += [(each, witness) for each in _sharing_axes(node)]
     return found
 
 
-def _witnessed(graph: Graph) -> Iterator[Value]:
+def _sharing_axes(node: Node) -> list[Value]:
+    """One number suits every layout, so it says nothing about those that it meets."""
+    return [value for value in _images(node) if value.shape != (1, 1, 1, 1)]
+
+
+def _transposed_ends(graph: Graph) -> Iterator[tuple[Value, Node]]:
     for node in graph:
-        if node.kind in ON_NHWC:
-            yield from (value for value in (*node.operands, *node.outputs) if value.rank == 4)
-        elif node.kind == "TRANSPOSE" and not node.pinned and node.perm.array is not None:
+        if node.kind == "TRANSPOSE" and not node.pinned and node.perm.array is not None:
             perm = permutation(node.perm.array)
             if perm in (TO_NHWC, TO_NCHW):
-                yield node.output if perm == TO_NHWC else node.x
+                yield node.output if perm == TO_NHWC else node.x, node
 
 
 def _permuted(node: Node) -> Permuted | None:

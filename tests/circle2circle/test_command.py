@@ -36,7 +36,7 @@ def test_just_the_named_passes_run(command, files, format_name):
         ("--fuse_bcq in.circle out", "--fuse_bcq is not implemented"),
         ("--fuse_instnorm in.tflite out", "needs .circle output"),
         ("--O1 --fuse_instnorm in.tflite out", "needs .circle output"),
-        ("--nchw_to_nhwc_input_shape in.circle out", "needs --convert_nchw_to_nhwc"),
+        ("-O2 in.circle out", "'2' is not '1'"),
         ("--fuse_prelus in.circle out", "--fuse_prelu"),
         ("--change_outputs feature in.circle out", "did you mean 'features'"),
         ("missing.circle out", "missing.circle: No such file"),
@@ -56,8 +56,28 @@ def test_o1_on_tflite_says_what_it_leaves_out(command):
     assert command("--O1 --mute_warnings in.tflite out").output == ""
 
 
-def test_change_outputs(command):
-    command("--change_outputs features,nhwc in.circle out")
+def test_switches_as_one_optimize_spells_them(command):
+    assert command("-O 1 -i in.circle -o out").exit_code == command("-v").exit_code == 0
+    assert "RELU" not in kinds(load("out"))
+
+
+def test_a_shape_switch_without_its_pass_only_warns(command):
+    done = command("--nchw_to_nhwc_input_shape in.circle out")
+    assert "no effect without convert_nchw_to_nhwc" in done.stderr
+    assert load("out").main.inputs[0].shape == (1, 3, 4, 5)
+
+
+def test_metadata_of_the_former_layout_is_pointed_out(command):
+    model = load("in.tflite")
+    model.set_metadata("TFLITE_METADATA", b"described")
+    save(model, "described.tflite")
+    done = command("--convert_nchw_to_nhwc --nchw_to_nhwc_input_shape described.tflite out")
+    assert "TFLITE_METADATA" in done.stderr
+
+
+@pytest.mark.parametrize("names", ["features,nhwc", "features,nhwc,"])
+def test_change_outputs(command, names):
+    command(f"--change_outputs {names} in.circle out")
     model = load("out")
     assert [value.name for value in model.main.outputs] == ["features", "nhwc"]
     assert kinds(model) == ["TRANSPOSE", "CONV_2D", "RELU"]
@@ -107,6 +127,8 @@ replace_sub_with_add={}
         ("1", "ADD"),
         ("no", "ADD"),
         ("FALSE", "SUB"),
+        ("False # for now", "SUB"),
+        ("False ; for now", "SUB"),
         ("0", "SUB"),
         ("N", "SUB"),
         ("", "SUB"),
@@ -132,12 +154,26 @@ def test_o1_in_a_file(command, tmp_path, text):
     assert "RELU" not in kinds(load("out"))
 
 
+def test_a_file_can_turn_a_member_of_o1_off(command, tmp_path):
+    text = "[onecc]\ninclude=O1\n[one-optimize]\nfuse_activation_function=False"
+    (tmp_path / "a.cfg").write_text(text)
+    command("-C a.cfg in.circle out")
+    assert "RELU" in kinds(load("out"))
+
+
+def test_paths_in_a_file_may_start_at_home(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "a.cfg").write_text("[one-optimize]\ninput_path=~/in.circle\noutput_path=~/out")
+    assert (command("-C a.cfg").exit_code, (tmp_path / "out").exists()) == (0, True)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         (b"[one-optimize]\nfuse_prelus=False", "a.cfg: unknown key 'fuse_prelus'; did you mean"),
         (b"[one-optimize]\nsparsify_tensor=w", "not implemented"),
-        (b"[one-optimize]\ninclude=O2", "not implemented"),
+        (b"[onecc]\ninclude=O2\n[one-optimize]", "not implemented"),
+        (b"[one-optimize]\ninclude=O1", "belongs in the [onecc] section"),
         (b"[one-optimize]\nfuse_prelu=1\nfuse_prelu=0", "line 3"),
         (b"[one-quantize]", "no [one-optimize] section"),
         ("[one-optimize]".encode("utf-16"), "UTF-8"),

@@ -65,6 +65,19 @@ def test_wrong_requests(edit, request_, message):
         edit(chain(), **request_)
 
 
+def test_a_part_of_a_long_name_gets_the_whole(edit):
+    g, name = GraphBuilder(), "model/block_1/Relu;model/block_1/BiasAdd;model/block_1/Conv2D"
+    with pytest.raises(UsageError, match=f"did you mean '{name}'"):
+        edit(g.model(g.Neg(named(g.Tanh(g.input([3])), name))), outputs=["block_1/Relu"])
+
+
+def test_a_tensor_inside_a_subgraph_says_so(edit):
+    b, g = GraphBuilder("body"), GraphBuilder()
+    body = b.graph(b.Neg(named(b.Tanh(b.input([3])), "deep")))
+    with pytest.raises(UsageError, match="'deep' lies inside subgraph 1"):
+        edit(g.model(g.Abs(g.input([3])), subgraphs=[body]), outputs=["deep"])
+
+
 def test_a_shared_name_is_told_apart_by_index(edit):
     g = GraphBuilder()
     original = g.model(g.Neg(named(g.Abs(named(g.Tanh(g.input([3])), "t")), "t")))

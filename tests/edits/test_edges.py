@@ -37,6 +37,30 @@ def test_what_is_nhwc_already_stays(edit):
     assert "NHWC already" in notes[0]
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda g, x: g.Split(3, x, num_splits=2)[0],
+        lambda g, x: g.StridedSlice(x, [0, 0, 0, 0], [1, 4, 4, 3], [1, 2, 2, 1]),
+        lambda g, x: g.Slice(g.SpaceToBatchNd(x, [2, 2], [[0, 0]] * 2), [0] * 4, [4, 2, 2, 3]),
+    ],
+)
+def test_nhwc_shows_through_operators_that_keep_axes(edit, step):
+    g = GraphBuilder()
+    y = g.Conv2D(step(g, g.input([1, 4, 4, 6])), signed(2, 1, 1, 3), signed(2))
+    model, _ = edit(g.model(g.Mean(y, [1], keep_dims=True)), channels_last=True)
+    assert "TRANSPOSE" not in kinds(model)
+
+
+def test_each_input_is_judged_by_its_own_layout(edit):
+    g = GraphBuilder()
+    image, state, gain = g.input([1, 3, 4, 5]), g.input([1, 4, 5, 2]), g.input([1, 1, 1, 1])
+    y = g.Conv2D(g.Transpose(g.Mul(image, gain), [0, 2, 3, 1]), signed(2, 1, 1, 3), signed(2))
+    model, _ = edit(g.model(g.Mul(g.Add(y, state), gain)), channels_last=True)
+    shapes = [value.shape for value in (*model.main.inputs, *model.main.outputs)]
+    assert shapes == [(1, 4, 5, 3), (1, 4, 5, 2), (1, 1, 1, 1), (1, 4, 5, 2)]
+
+
 def test_channels_last_leaves_no_transpose_in_resnet(edit, corpus):
     assert "TRANSPOSE" not in kinds(
         edit(corpus("torch_resnet"), passes=None, channels_last=True)[0]
@@ -99,6 +123,34 @@ def test_indices_keep_their_type_and_a_float_output_is_reported(edit):
     model, notes = edit(g.model(y), io_type="uint8")
     assert [value.dtype for value in model.main.inputs] == [DType.UINT8, DType.INT32]
     assert "stays float32" in notes[-1]
+
+
+def test_an_int32_result_with_a_scale_is_converted_and_raw_bytes_are_reported(edit):
+    g = GraphBuilder()
+    x = g.Quantize(
+        g.Cast(g.input([4], DType.UINT8), dtype=DType.FLOAT32),
+        dtype=DType.INT16,
+        quantization=Quantization.of(0.5),
+    )
+    y = g.Quantize(x, dtype=DType.INT32, quantization=Quantization.of(0.25))
+    model, notes = edit(g.model(y), io_type="float32")
+    assert kinds(model) == ["CAST", "QUANTIZE", "DEQUANTIZE"]
+    assert notes[-1] == "input 'input_0' stays uint8: it has no single scale"
+
+
+@pytest.mark.parametrize("request_", [{"io_type": "uint8"}, {"channels_last": True}])
+def test_an_output_that_is_listed_twice_is_converted_once(request_):
+    model = quantized_core(DType.INT8)
+    model.main.set_interface(model.main.inputs, model.main.outputs * 2)
+    assert len(apply_edits(model, Edits(**request_)).notes) == 2
+    assert (len(model.main), len(set(model.main.outputs))) == (3, 1)
+
+
+@pytest.mark.parametrize("request_", [{"io_type": "int8"}, {"channels_last": True}])
+def test_an_input_that_is_converted_can_be_renamed_by_index(edit, request_):
+    model, notes = edit(quantized_core(DType.FLOAT32), rename={"#0": "image"}, **request_)
+    assert (model.main.inputs[0].name, list(model.signatures[0].inputs)) == ("image", ["image"])
+    assert notes[0].startswith("input 'image'")
 
 
 def test_names_can_be_swapped_but_not_shared(edit):

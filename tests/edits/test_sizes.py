@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 from circle_rewrite import ModelError, UsageError
-from circle_rewrite.ir import DType, Padding, Value
+from circle_rewrite.ir import Buffer, DType, Padding, Value
 from circle_rewrite.ops import builtin_op
 from tests.support import GraphBuilder, custom, kinds, run, signed
 
@@ -38,6 +39,12 @@ def test_a_batch_that_is_only_called_dynamic(edit):
     np.testing.assert_allclose(run(model, x)[0], rows, atol=1e-4)
 
 
+def dilated(g, x, then):
+    no_edges = [[0, 0], [0, 0]]
+    y = g.SpaceToBatchNd(g.Reshape(x, [1, 4, 6, 1]), [2, 2], no_edges)
+    return g.BatchToSpaceNd(then(g.Conv2D(y, signed(2, 2, 2, 1), signed(2))), [2, 2], no_edges)
+
+
 KEEP_EXAMPLES_APART = {
     "time major": lambda g, x: g.Softmax(g.Reshape(g.Transpose(x, [1, 0, 2]), [4, 2, 3])),
     "merged rows": lambda g, x: g.Reshape(g.FullyConnected(x, signed(2, 6)), [1, 8]),
@@ -56,6 +63,10 @@ KEEP_EXAMPLES_APART = {
     "layer norm": lambda g, x: g.Sub(x, g.Reshape(g.Mean(x, [0, 2]), [1, 4, 1])),
     "residual": lambda g, x: g.Add(x, g.FullyConnected(x, signed(6, 6))),
     "pad": lambda g, x: g.Pad(x, [[0, 0], [1, 1], [0, 0]]),
+    "select": lambda g, x: g.Select(g.Less(x, 0.0), x, signed(1, 4, 6)),
+    "one hot": lambda g, x: g.OneHot(g.ArgMax(x, 2), 6, 1.0, 0.0, axis=0),
+    "one part": lambda g, x: g.Split(0, x, num_splits=1)[0],
+    "dilated": lambda g, x: dilated(g, x, lambda y: g.Add(y, signed(2))),
     "upsample": lambda g, x: g.TransposeConv(
         [1, 4, 4, 2], signed(2, 2, 2, 6), g.Reshape(x, [1, 2, 2, 6]), stride_h=2, stride_w=2
     ),
@@ -76,6 +87,12 @@ def test_each_example_gets_its_former_result(edit, name):
         ("CONCATENATION", lambda g, x: g.Concatenation(x, x, axis=0)),
         ("RESHAPE", lambda g, x: g.Reshape(g.Transpose(x, [1, 0, 2]), [24])),
         ("SOFTMAX", lambda g, x: g.Softmax(g.Reshape(x, [24]))),
+        ("SPACE_TO_BATCH_ND", lambda g, x: dilated(g, x, lambda y: g.Add(y, signed(4, 1, 1, 1)))),
+        (
+            "BATCH_TO_SPACE_ND",
+            lambda g, x: g.BatchToSpaceNd(g.Reshape(x, [4, 6, 1]), [4], [[0, 0]]),
+        ),
+        ("SHAPE", lambda g, x: g.Shape(x)),
         ("Decoder", lambda g, x: custom(g, "Decoder", x)),
     ],
 )
@@ -87,8 +104,19 @@ def test_what_mixes_examples_is_refused_by_name(edit, culprit, build):
 
 def test_inputs_without_a_batch_stay(edit):
     g = GraphBuilder()
-    model, _ = edit(g.model(g.Mul(g.input([3]), g.input([1, 3]))), batch=2)
+    model, notes = edit(g.model(g.Mul(g.input([3]), g.input([1, 3]))), batch=2)
     assert shapes(model.main.inputs) == [[3], [2, 3]]
+    assert notes == ["input 'input_0' is not taken to have a batch, and stays [3]"]
+
+
+def test_a_composite_takes_the_batch(edit):
+    b, g = GraphBuilder("flatten"), GraphBuilder()
+    body = b.graph(b.Softmax(b.Reshape(b.input([1, 4, 6]), [1, 24])))
+    y, op = Value("y", DType.FLOAT32, (1, 24)), builtin_op("STABLEHLO_COMPOSITE")
+    options = {"name": "flatten", "composite_attributes": Buffer(bytes(flexbuffers.Dumps({})))}
+    g.opaque(op, g.input([1, 4, 6]), results=[y], decomposition_subgraph=body, **options)
+    model, _ = edit(g.model(y, subgraphs=[body]), batch=3)
+    assert [shapes(graph.outputs) for graph in model.graphs] == [[[3, 24]]] * 2
 
 
 def convolution():
@@ -101,6 +129,7 @@ def convolution():
     ("request_", "result"),
     [
         ({"input_shapes": {"a=b:0": [1, 9, 7, 3]}}, [1, 7, 5, 4]),
+        ({"input_shapes": {"a=b:0": np.array([1, 9, 7, 3], np.int32)}}, [1, 7, 5, 4]),
         ({"input_shapes": {"a=b:0": [1, -1, -1, 3]}}, [1, -1, -1, 4]),
         ({"input_shapes": {"a=b:0": [2, 9, 7, 3]}, "batch": 2}, [2, 7, 5, 4]),
     ],

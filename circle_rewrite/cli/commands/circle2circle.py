@@ -1,3 +1,4 @@
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from circle_rewrite.passes import all_passes
 from circle_rewrite.report import entry_of
 from circle_rewrite.version import __version__
 
-_SHORT = {"O1": ["-O1"], "generate_profile_data": ["-p"], "verbose": ["-V"]}
+_SHORT = {"generate_profile_data": ["-p"], "verbose": ["-V"]}
 
 
 def _switches() -> list[click.Parameter]:
@@ -28,23 +29,28 @@ def _switches() -> list[click.Parameter]:
 @click.command(params=_switches(), options_metavar="[SWITCH...]")
 @click.argument("paths", metavar="IN OUT", nargs=-1)
 @click.option("--change_outputs", metavar="A,B", help="End the main graph at these tensors.")
+@click.option("-O", "group", type=click.Choice(["1"]), help="-O1 and -O 1 are --O1.")
 @click.option("-C", "--config", type=click.Path(path_type=Path), help="A onecc file.")
 @click.option("-S", "--section", default=SECTION, show_default=True, help="Its section to read.")
 @click.option("-i", "--input_path", metavar="IN", help="As one-optimize spells IN.")
 @click.option("-o", "--output_path", metavar="OUT", help="As one-optimize spells OUT.")
-@click.version_option(__version__, prog_name="circle-rewrite")
+@click.version_option(__version__, "-v", "--version", prog_name="circle-rewrite")
 def command(paths: tuple[str, ...], config: Path | None, section: str, **given: Any) -> None:
     """Run just the named passes, with the switches of ONE's circle2circle."""
+    given["O1"] |= bool(given.pop("group"))
     onecc = read_onecc(config, section) if config else Onecc()
     flagged = {key: given.pop(key) for key in ("input_path", "output_path", "change_outputs")}
     texts = onecc.texts | {key: text for key, text in flagged.items() if text is not None}
     if paths and (flagged["input_path"] or flagged["output_path"]):
         raise click.UsageError("give the files either as IN OUT or with -i and -o")
-    files = paths or [texts[key] for key in ("input_path", "output_path") if key in texts]
+    files = paths or [
+        expanduser(texts[key]) for key in ("input_path", "output_path") if key in texts
+    ]
     if len(files) != 2:
         raise click.UsageError("give IN and OUT, or input_path and output_path in a onecc file")
     switches = onecc.switches + [name for name, on in given.items() if on not in (None, False)]
-    result = run(Job(Path(files[0]), Path(files[1]), switches, texts.get("change_outputs")))
+    source, destination = map(Path, files)
+    result = run(Job(source, destination, switches, texts.get("change_outputs"), onecc.turned_off))
     warnings, result.notes = onecc.notes + result.notes, []
     if "verbose" in switches:
         show_model(entry_of(result, detailed=False))
