@@ -1,12 +1,9 @@
 """What several clean-up rules share."""
 
 import math
-from collections.abc import Callable, Sequence
 
-from circle_rewrite.ir import DType, Node, Origin, Shape, Value, is_static
-from circle_rewrite.ops import NotInferable, ShapeError
-from circle_rewrite.rewrite import Builder, Rewriter, known_shape, require, safety
-from circle_rewrite.rewrite.match import Match
+from circle_rewrite.ir import DType, Node, Shape, Value, is_static
+from circle_rewrite.rewrite import Builder, known_shape
 from circle_rewrite.rewrite.operators import (
     ExpandDims,
     Mean,
@@ -19,8 +16,6 @@ from circle_rewrite.rewrite.operators import (
     Squeeze,
     Sum,
 )
-from circle_rewrite.rewrite.refusal import Refusal
-from circle_rewrite.rewrite.trace import Sketch
 
 AnyReshape = Reshape | Squeeze | ExpandDims
 AnyReduction = Mean | Sum | ReduceMax | ReduceMin | ReduceProd | ReduceAny | ReduceAll
@@ -51,32 +46,3 @@ def reshaped(b: Builder, x: Value, shape: Shape | None = None) -> Value:
     result = b.reshape(x, shape)
     result.shape = shape  # The counts are equal, so the -1 stands for this size.
     return result
-
-
-def replace_together(
-    rewriter: Rewriter, before: Node, nodes: Sequence[Node], build: Callable[[Builder], list[Value]]
-) -> None:
-    """Replace several nodes by new ones in front of `before`, with a new result for each.
-
-    The caller answers for the size of new constants.
-    """
-    graph, session = rewriter.graph, rewriter.session
-    b = Builder(before, Match({}, tuple(nodes)), session.objection)
-    try:
-        pairs = list(zip(nodes, build(b), strict=True))
-        require(len({new for _, new in pairs}) == len(pairs), "two of them are the same")
-        for node, new in pairs:
-            safety.check_result(node.output, new)
-        safety.check_kernels(b.nodes, [before, *nodes], session.objection)
-    except (Refusal, ShapeError, NotInferable) as refusal:
-        session.refused(before, str(refusal) or "a shape or an operand is not known")
-        return
-    name, sketches = nodes[0].name, Sketch.of(nodes)
-    origin = Origin(before.origin, *(node.origin for node in nodes))
-    rewriter.add(b.nodes, before, origin)
-    producers = [value.producer for node in nodes for value in node.operands]
-    for node, new in pairs:
-        graph.remove(node)
-        graph.redefine(node.output, new)
-    graph.remove_dead(producers)
-    rewriter.record(name, sketches, b.nodes, origin)

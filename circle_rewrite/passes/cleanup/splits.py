@@ -8,7 +8,7 @@ from itertools import pairwise
 from circle_rewrite.ir import DType, Node, Value
 from circle_rewrite.ops import ShapeError
 from circle_rewrite.ops.slicing import split_axis, split_sizes
-from circle_rewrite.passes.cleanup.common import is_tiny, replace_together
+from circle_rewrite.passes.cleanup.common import is_tiny
 from circle_rewrite.passes.cleanup.parts import AnySlice, Part, is_delegated, part_of
 from circle_rewrite.rewrite import (
     ANY_SCALE,
@@ -20,6 +20,7 @@ from circle_rewrite.rewrite import (
     known_shape,
     require,
 )
+from circle_rewrite.rewrite.joint import JointRewrite
 from circle_rewrite.rewrite.operators import SplitV
 from circle_rewrite.rewrite.refusal import Refusal
 
@@ -56,11 +57,12 @@ def slices_to_split(rewriter: Rewriter) -> None:
                     groups[node.x, part.cut_axes[0], keeps_axis][node] = part
     for (_, axis, _), parts in groups.items():
         if 1 < len(parts) <= _MOST_PARTS_IN_A_FILE:
-            build = partial(_split, parts=parts, axis=axis)
-            replace_together(rewriter, next(iter(parts)), list(parts), build)
+            plan = partial(_split, parts=parts, axis=axis)
+            JointRewrite(rewriter).attempt(next(iter(parts)), plan)
 
 
-def _split(b: Builder, parts: dict[Node, Part], axis: int) -> list[Value]:
+def _split(rewrite: JointRewrite, parts: dict[Node, Part], axis: int) -> None:
+    b = rewrite.builder(*parts, quantized=ANY_SCALE)
     x = b.root.x
     spans = sorted((part.along(axis) for part in parts.values()), key=lambda span: span.start)
     meet = all(left.stop == right.start for left, right in pairwise(spans))
@@ -79,4 +81,5 @@ def _split(b: Builder, parts: dict[Node, Part], axis: int) -> list[Value]:
     else:
         results = b.Split(axis, x, num_splits=len(sizes)) if is_even else b.SplitV(x, sizes, axis)
     by_start = {span.start: result for span, result in zip(spans, results, strict=True)}
-    return [by_start[part.along(axis).start] for part in parts.values()]
+    for node, part in parts.items():
+        rewrite.replace(node.output, by_start[part.along(axis).start])
