@@ -20,14 +20,14 @@ from circle_rewrite.rewrite import (
     refuse,
     require,
 )
-from circle_rewrite.rewrite.operators import Add, Div, FloorDiv, Mul, Neg, Sub
+from circle_rewrite.rewrite.operators import Add, Div, FloorDiv, Maximum, Minimum, Mul, Neg, Sub
 
 replace_div_with_mul = Pass("replace_div_with_mul", "x / c becomes x * (1 / c).")
 fuse_mul_with_div = Pass(
     "fuse_mul_with_div", "A multiplication and a division with constants become one operator."
 )
 fuse_constant_arithmetic = Pass(
-    "fuse_constant_arithmetic", "Scales and shifts in a row become one of each at most."
+    "fuse_constant_arithmetic", "Scales, shifts or bounds in a row become one of each at most."
 )
 fuse_negation = Pass("fuse_negation", "A negation goes into the sum or product next to it.")
 fuse_remainder = Pass("fuse_remainder", "x - (x // c) * c becomes FLOOR_MOD.")
@@ -128,6 +128,10 @@ class _Affine(NamedTuple):
     def then(self, outer: "_Affine") -> "_Affine":
         scale, shift = self
         if outer.scale is not None:
+            if shift is not None and shift.dtype.kind == "f" and not _scales_exactly(outer.scale):
+                # (pressure - 101325) * c is precise, and pressure * c - 101325 * c is not.
+                is_small = np.abs(shift).max(initial=0) <= _MOST_CANCELLATION
+                require(is_small, "a large offset would be taken off after rounding, not before")
             scale = outer.scale if scale is None else _product(scale, outer.scale)
             shift = None if shift is None else _product(shift, outer.scale)
         if outer.shift is not None:
@@ -198,6 +202,14 @@ def _is_exact(steps: list[_Affine]) -> bool:
     """Whether one operation at most rounds, so that the merged form rounds alike."""
     inexact = sum((not _scales_exactly(scale)) + (shift is not None) for scale, shift in steps)
     return inexact <= 1
+
+
+@fuse_constant_arithmetic.rule(Maximum(Maximum(x, c), d) | Minimum(Minimum(x, c), d))
+def merge_bounds(b: Builder, x: Value, c: Array, d: Array) -> Value:
+    """max(max(x, c), d) → max(x, max(c, d)), and likewise for min"""
+    _require_no_larger(c, d)
+    require(not (np.isnan(c).any() or np.isnan(d).any()), "kernels disagree on NaN")
+    return b.like(b.root, x, (np.maximum if b.root.kind == "MAXIMUM" else np.minimum)(c, d))
 
 
 def _minus(operand: Pattern) -> Pattern:

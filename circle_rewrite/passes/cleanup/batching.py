@@ -69,18 +69,24 @@ def long_sum(b: Builder) -> Value:
     require(_adds_like_shapes(b.root), "it broadcasts")
     size = result.dtype.bytes_for(math.prod(static_shape(result)))
     limit = min(_MOST_TERMS, _MOST_LIVE_BYTES // max(size, 1))
-    terms: list[Value] = []
-    pending = b.root.operands[::-1]
-    while pending:
-        inner = (value := pending.pop()).producer
-        fits = inner and len(terms) + len(pending) + len(inner.inputs) <= limit
-        if inner and fits and sole_user(value) and _adds_like_shapes(inner):
-            pending += inner.operands[::-1]
-        else:
-            terms.append(value)
+    terms = _in_order(b.root)
+    # Only the sum so far is opened, so the terms are still added in the same order.
+    while (inner := _inner_sum(terms[0])) and len(terms) - 1 + len(inner.inputs) <= limit:
+        terms[:1] = _in_order(inner)
     require(len(terms) >= _FEWEST_CALLS, "the sum is short")
     require_no_step_follows(result)
     return b.AddN(*terms)
+
+
+def _in_order(node: Node) -> list[Value]:
+    """The terms of a sum, with the sum so far first."""
+    is_swapped = node.kind == "ADD" and not _inner_sum(node.x) and _inner_sum(node.y)
+    return node.operands[::-1] if is_swapped else node.operands
+
+
+def _inner_sum(value: Value) -> Node | None:
+    node = value.producer
+    return node if node and sole_user(value) and _adds_like_shapes(node) else None
 
 
 def _adds_like_shapes(node: Node) -> bool:

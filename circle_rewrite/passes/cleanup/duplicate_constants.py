@@ -1,6 +1,5 @@
 """Constants that are stored more than once."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
@@ -99,7 +98,9 @@ def _sample(buffer: Buffer) -> bytes:
 def _digest(buffer: Buffer) -> bytes:
     if buffer.size <= _SAMPLE_BYTES:
         return b""  # The sample was all of it.
-    digest = hashlib.sha256()
+    from hashlib import sha256  # Slow to load, and few models get here.
+
+    digest = sha256()
     for chunk in buffer.chunks():
         digest.update(chunk)
     return digest.digest()

@@ -28,7 +28,10 @@ from circle_rewrite.rewrite.operators import (
     Ceil,
     Div,
     Floor,
+    FloorDiv,
+    LogicalAnd,
     LogicalNot,
+    LogicalOr,
     Maximum,
     Minimum,
     Mul,
@@ -37,6 +40,7 @@ from circle_rewrite.rewrite.operators import (
     Select,
     SelectV2,
     Sub,
+    ZerosLike,
 )
 
 remove_unnecessary_add = Pass("remove_unnecessary_add", "Adding or subtracting zero goes.")
@@ -49,7 +53,6 @@ remove_identities = Pass(
     "remove_identities", "Other operators that give back an operand, or undo each other, go."
 )
 
-_NEUTRAL_OPERANDS = {"ADD": 0, "SUB": 0, "MUL": 1, "DIV": 1, "POW": 1}
 _MOST_DRIFT = 0.45
 """In steps of the quantization. Anything under a half rounds back to the same integer."""
 
@@ -59,10 +62,12 @@ x, y, c = Var("x"), Var("y"), Weights("c")
 @remove_unnecessary_add.rule((Add | Sub)(x, c, activation=ANY).node("node"), quantized=ANY_SCALE)
 @remove_unnecessary_mul.rule(Mul(x, c, activation=ANY).node("node"), quantized=ANY_SCALE)
 @remove_unnecessary_div.rule(Div(x, c, activation=ANY).node("node"))
-@remove_identities.rule(Pow(x, c).node("node"))
+@remove_identities.rule((Pow | FloorDiv | LogicalAnd | LogicalOr)(x, c).node("node"))
 def neutral_operand(b: Builder, node: Node, x: Value, c: Value) -> Value:
-    """x + 0, x - 0, x * 1, x / 1 or x ** 1 → x. Quantized, if every input rounds back to itself."""
-    neutral, activation = _NEUTRAL_OPERANDS[node.kind], node.options.get("activation", 0)
+    """x + 0, x - 0, x * 1, x / 1 and the like → x. Quantized, if each input rounds to itself."""
+    neutral = 0 if node.kind in ("ADD", "SUB", "LOGICAL_OR") else 1
+    activation = node.options.get("activation", 0)
+    require(node.kind != "FLOOR_DIV" or x.dtype.is_integer, "it rounds down")
     _require_no_more_elements(b, x)
     if x.quantization or c.quantization:
         require(not activation, "it has a fused activation")
@@ -76,6 +81,13 @@ def neutral_operand(b: Builder, node: Node, x: Value, c: Value) -> Value:
     return reshaped(b, x)
 
 
+@remove_unnecessary_add.rule((Add | Sub)(x, ZerosLike(y).kept()))
+def add_zeros_like(b: Builder, x: Value) -> Value:
+    """x + zeros_like(y) → x"""
+    _require_no_more_elements(b, x)
+    return reshaped(b, x)
+
+
 def _require_no_more_elements(b: Builder, x: Value) -> None:
     shape, result = known_shape(x), known_shape(b.result)
     require((1,) * (len(result) - len(shape)) + shape == result, "the other operand enlarges it")
@@ -83,7 +95,7 @@ def _require_no_more_elements(b: Builder, x: Value) -> None:
 
 def _real_numbers(c: Value) -> Array:
     numbers = real_constant(c)
-    if numbers is None or not numbers.size or numbers.dtype.kind not in "fiu":
+    if numbers is None or not numbers.size or numbers.dtype.kind not in "bfiu":
         refuse(f"the constant {c.name!r} cannot be read")
     return numbers
 

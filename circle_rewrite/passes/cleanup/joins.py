@@ -6,7 +6,7 @@ import numpy as np
 
 from circle_rewrite.ir import Node, Value, same_quantization
 from circle_rewrite.passes.cleanup.common import DELEGATED_TYPES, is_tiny, sole_user
-from circle_rewrite.passes.cleanup.parts import MOST_PARTS, Part, join_axis, part_of, take
+from circle_rewrite.passes.cleanup.parts import Part, join_axis, parts_of, take
 from circle_rewrite.rewrite import ANY, SAME_SCALE, Builder, Pass, known_shape, require
 from circle_rewrite.rewrite.operators import Concatenation, Pack, Reshape
 
@@ -63,9 +63,8 @@ def drop_empty_operands(b: Builder, join: Node) -> Value:
 @fuse_concatenations.rule(_join, quantized=SAME_SCALE)
 def join_neighbouring_parts(b: Builder, join: Node) -> Value:
     """concat(x[a:b], x[b:c]) → x[a:c], or x. Likewise for the parts of a split, and for pack."""
-    require(1 < len(join.values) <= MOST_PARTS, "it has one operand, or too many")
-    first, *others = parts = [part_of(value) for value in join.values]
-    require(all(part.source is first.source for part in others), "they have several sources")
+    require(len(join.values) > 1, "it has one operand")
+    first, *_ = parts = parts_of(join.values)
     same = same_quantization(first.source.quantization, b.result.quantization)
     require(same, "they were quantized differently")
     axis = _differing_axis(parts)

@@ -33,7 +33,8 @@ def private_loops(model: Model) -> Iterator[tuple[int, Node]]:
 @remove_dead_loop_variables.model_step
 def drop_loop_variables(session: Session) -> None:
     """while(a, b) → while(a), if neither the condition, a, nor a user of the loop needs b"""
-    for number, loop in private_loops(session.model):
+    # Last first, since a variable that goes may be all that needed one of the loop before.
+    for number, loop in reversed(list(private_loops(session.model))):
         live = sorted(_live_variables(loop))
         if not 0 < len(live) < len(loop.inputs):
             continue

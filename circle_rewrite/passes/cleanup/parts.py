@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +23,7 @@ Span = range | None
 """The indices that are taken along one axis, in rising order. None is all of them."""
 
 MOST_PARTS = 128
-"""Rules that look at every part of a split or a join stop here, to stay near-linear."""
+"""Each user of a split or a join looks at all its parts. Rules stop here, to stay near-linear."""
 _STRIDED_RANK_LIMIT = 4  # TFLite Micro's.
 
 
@@ -65,13 +67,38 @@ def _normal(span: range, size: Dim) -> Span:
     return None if len(span) == size else range(span[0], span[-1] + 1, span.step if span[1:] else 1)
 
 
+def parts_of(values: Sequence[Value]) -> list[Part]:
+    """What results of slices and splits hold of one tensor. Refuses if there are several."""
+    parts: dict[Value, Part] = {}
+    for value in values:
+        if value in parts:
+            continue
+        if (node := value.producer) and AnySplit.matches(node):
+            require(len(node.outputs) <= max(MOST_PARTS, len(values)), "it has too many parts")
+            parts.update(zip(node.outputs, _split_parts(node), strict=True))
+        else:
+            parts[value] = part_of(value)
+        require(parts[value].source is parts[values[0]].source, "they have several sources")
+    return [parts[value] for value in values]
+
+
+def _split_parts(node: Node) -> list[Part]:
+    if node.kind == "UNPACK":
+        axis, sizes = normalize_axis(node.axis, len(known_shape(node.x))), [1] * len(node.outputs)
+    else:
+        axis = split_axis(node)
+        sizes = [len(whole(result).along(axis)) for result in node.outputs]
+    bounds = pairwise(accumulate(sizes, initial=0))
+    return [whole(node.x).with_span(axis, range(*each)) for each in bounds]
+
+
 def part_of(value: Value) -> Part:
-    """What a value holds of its producer's operand. Refuses if that is no regular part."""
+    """What a slice's result holds of its operand. Refuses if that is no regular part."""
     node = value.producer
-    if not (node and (AnySlice | AnySplit).matches(node)):
+    if not (node and AnySlice.matches(node)):
         refuse(f"{value.name!r} is not a slice")
     try:
-        subscript = _subscript(node, value)
+        subscript = _subscript(node)
     except NotInferable:
         refuse("its bounds are only known at run time")
     part = whole(node.x)
@@ -82,8 +109,7 @@ def part_of(value: Value) -> Part:
     return part
 
 
-def _subscript(node: Node, value: Value) -> dict[int, slice]:
-    shape = known_shape(node.x)
+def _subscript(node: Node) -> dict[int, slice]:
     if node.kind == "SLICE":
         bounds = enumerate(zip(numbers(node.begin), numbers(node.size), strict=True))
         return {
@@ -92,15 +118,7 @@ def _subscript(node: Node, value: Value) -> dict[int, slice]:
     if node.kind == "STRIDED_SLICE":
         items = enumerate(item for item in known_subscript(node) if item is not None)
         return {axis: i if isinstance(i, slice) else slice(i, i + 1 or None) for axis, i in items}
-    if node.kind == "GATHER":
-        return _gathered(node)
-    require(len(node.outputs) <= MOST_PARTS, "it has too many parts")
-    index = node.outputs.index(value)
-    if node.kind == "UNPACK":
-        return {normalize_axis(node.axis, len(shape)): slice(index, index + 1)}
-    axis = split_axis(node)
-    sizes = [len(_all_of(known_shape(part)[axis])) for part in node.outputs[: index + 1]]
-    return {axis: slice(sum(sizes[:-1]), sum(sizes))}
+    return _gathered(node)
 
 
 def _gathered(node: Node) -> dict[int, slice]:

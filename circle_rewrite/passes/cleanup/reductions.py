@@ -1,6 +1,6 @@
 """Reductions in a row, and the reshape that puts their axes back."""
 
-from circle_rewrite.ir import DType, Node, Value
+from circle_rewrite.ir import DType, Node, Value, product
 from circle_rewrite.ops.shapes import axes_of
 from circle_rewrite.passes.cleanup.common import AnyReduction, reshaped
 from circle_rewrite.rewrite import (
@@ -21,6 +21,9 @@ fuse_reductions = Pass(
     "Other like reductions in a row become one, and a reshape behind one becomes keep_dims.",
 )
 
+_MOST_TERMS = 1 << 13
+"""Kernels add one float32 after another. Over a flat image, each term costs 1e-8 of the sum."""
+
 _NotMean = Operator(AnyReduction.ops - Mean.ops)
 
 x = Var("x")
@@ -39,6 +42,9 @@ def merge_reductions(b: Builder, inner: Node, x: Value) -> Value:
     first = _axes(inner)
     left = [a for a in range(len(known_shape(x))) if inner.keep_dims or a not in first]
     axes = sorted({*first, *(left[axis] for axis in _axes(outer))})
+    if outer.kind in ("MEAN", "SUM") and x.dtype.is_float:
+        terms = product(tuple(known_shape(x)[axis] for axis in axes))
+        require(isinstance(terms, int) and terms <= _MOST_TERMS, "one long sum is less precise")
     return reshaped(b, b.like(outer, x, axes, keep_dims=inner.keep_dims and outer.keep_dims))
 
 

@@ -18,16 +18,20 @@ from circle_rewrite.rewrite import (
     require,
 )
 from circle_rewrite.rewrite.operators import (
+    AveragePool2D,
     BroadcastTo,
     Concatenation,
     DepthToSpace,
     ExpandDims,
     Gather,
+    MaxPool2D,
     MirrorPad,
     Pack,
     Pad,
     PadV2,
     Reshape,
+    ResizeBilinear,
+    ResizeNearestNeighbor,
     ReverseV2,
     Slice,
     SpaceToDepth,
@@ -70,14 +74,21 @@ substitute_copy_to_reshape = Pass(
 
 x = Var("x")
 
+_Resize = ResizeBilinear | ResizeNearestNeighbor
 _Enlarging = Pad | PadV2 | MirrorPad | Tile | BroadcastTo
 
 
 @remove_unnecessary_reshape.rule(Reshape(x, ...), quantized=SAME_SCALE)
 @remove_unnecessary_slice.rule(Slice(x, ...), quantized=SAME_SCALE)
 @remove_unnecessary_split.rule(Split(Var("axis"), x) | SplitV(x, ...), quantized=SAME_SCALE)
+@substitute_copy_to_reshape.rule(
+    (MaxPool2D | AveragePool2D)(x, filter_height=1, filter_width=1, options=ANY)
+    | _Resize(x, ..., align_corners=ANY)
+    | _Resize(x, ..., half_pixel_centers=True),
+    quantized=SAME_SCALE,
+)
 def same_shape(b: Builder, x: Value) -> list[Value]:
-    """reshape(x), slice(x) or split(x) → x, if that is the whole result"""
+    """reshape(x), slice(x), split(x), resize(x) or a pool of one pixel → x, if the shape stays"""
     require(len(b.root.outputs) == 1, "it has several results")
     require(known_shape(x) == b.result.shape, "it changes the shape")
     return [x]
@@ -160,6 +171,16 @@ def reverse_of_single_elements(b: Builder, x: Value, axes: Value) -> Value:
     """reverse(x) → x, along axes of size 1"""
     shape = known_shape(x)
     require(all(shape[axis] == 1 for axis in axes_of(axes, len(shape))), "it reorders elements")
+    return x
+
+
+@substitute_copy_to_reshape.rule(
+    ReverseV2(ReverseV2(x, Var("inner")).kept(), Var("outer")), quantized=SAME_SCALE
+)
+def reverse_twice(b: Builder, x: Value, inner: Value, outer: Value) -> Value:
+    """reverse(reverse(x)) → x, along the same axes"""
+    rank = len(known_shape(x))
+    require(set(axes_of(inner, rank)) == set(axes_of(outer, rank)), "they reverse different axes")
     return x
 
 

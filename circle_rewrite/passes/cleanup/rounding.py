@@ -1,29 +1,31 @@
 """How far kernels round, and where a change in the last bit would not stay that small."""
 
 import math
-from collections import deque
 from itertools import islice
 
 from circle_rewrite.ir import DType, Node, Value
-from circle_rewrite.rewrite import refuse
+from circle_rewrite.rewrite import refuse, require
 
 _STEP_FUNCTIONS = frozenset({
     "CEIL", "EQUAL", "FAKE_QUANT", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "GREATER", "GREATER_EQUAL",
     "LESS", "LESS_EQUAL", "NOT_EQUAL", "QUANTIZE", "ROUND", "SIGN",
 })  # fmt: skip
-_MOST_NODES_TO_SEARCH = 24
+_REDUCTIONS = frozenset({"MAX_POOL_2D", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "SUM"})
+_MOST_VALUES_TO_SEARCH = 24
+_MOST_USERS = 128
 
 
 def require_no_step_follows(value: Value) -> None:
     """floor(x / 49) is 1 at x = 49 and floor(x * (1 / 49)) is 0, and such inputs are common."""
-    pending, budget = deque([value]), _MOST_NODES_TO_SEARCH
-    while pending and budget:
-        for user, _ in islice(pending.popleft().uses, budget):
-            budget -= 1
+    reached = [value]
+    for each in reached:
+        require(each is value or len(each.uses) <= _MOST_USERS, "too many operators depend on it")
+        for user, _ in each.uses:
             if _is_step(user):
                 refuse(f"{user} would turn a change in the last bit into a whole step")
-            if user.op.elementwise or user.op.moves_data:
-                pending.extend(user.outputs)
+            if user.op.elementwise or user.op.moves_data or user.kind in _REDUCTIONS:
+                results = islice(user.outputs, _MOST_VALUES_TO_SEARCH - len(reached))
+                reached += [result for result in results if result not in reached]
 
 
 def _is_step(node: Node) -> bool:

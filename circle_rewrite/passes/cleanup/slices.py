@@ -7,7 +7,6 @@ import numpy as np
 
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops.shapes import numbers
-from circle_rewrite.passes.cleanup.common import reshaped
 from circle_rewrite.passes.cleanup.parts import (
     MOST_PARTS,
     AnySlice,
@@ -16,6 +15,7 @@ from circle_rewrite.passes.cleanup.parts import (
     is_delegated,
     join_axis,
     part_of,
+    parts_of,
     take,
     whole,
 )
@@ -60,6 +60,7 @@ class _Narrow(NodePattern):
 
 
 x = Var("x")
+_any_join = (Concatenation | Pack)(..., axis=ANY).kept().node("join")
 _join = _Narrow((Concatenation | Pack).ops, (), True, {"axis": ANY}, "join")
 
 
@@ -113,19 +114,18 @@ def slice_drops_operands(b: Builder, join: Node) -> Value:
 
 
 @fuse_slices.rule(
-    Split(Var("axis"), _join.kept()) | (SplitV | Unpack)(_join.kept(), ..., options=ANY),
+    Split(Var("axis"), _any_join) | (SplitV | Unpack)(_any_join, ..., options=ANY),
     quantized=SAME_SCALE,
 )
 def split_of_join(b: Builder, join: Node) -> list[Value]:
     """split(concat(x, y)) → x, y, if it cuts where they were joined. Likewise for unpack."""
     results = b.root.outputs
     require(len(results) == len(join.values), "it cuts elsewhere")
-    axis = join_axis(join)
-    require(part_of(results[0]).cut_axes == [axis], "it cuts along another axis")
+    require(parts_of(results)[0].cut_axes == [join_axis(join)], "it cuts along another axis")
     pairs = list(zip(results, join.values, strict=True))
     require(all(known_shape(old) == new.shape for old, new in pairs), "it cuts elsewhere")
     require(sum(old.is_output for old in results) < 2, "each output would need an operator")
-    return [reshaped(b, new, old.shape) for old, new in pairs]
+    return list(join.values)
 
 
 def _starts(join: Node) -> list[int]:

@@ -8,6 +8,7 @@ from circle_rewrite.ir import Array, Buffer, DType, Node, Op, Value, same_quanti
 from circle_rewrite.limits import MAX_FOLDED_BYTES
 from circle_rewrite.ops import DESCRIBED, constant, evaluate
 from circle_rewrite.ops.spatial import spans
+from circle_rewrite.passes.cleanup.rounding import require_no_step_follows
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -59,6 +60,10 @@ _RESHAPES = Reshape | ExpandDims | Squeeze
 _NAMED = Cast | DepthwiseConv2D | FullyConnected | Gather | Mul | _RESHAPES
 _OTHERS = Operator(frozenset(op for op in DESCRIBED.values() if op.evaluate) - _NAMED.ops)
 _PICKS_AN_OPERAND = ("MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN", "SELECT", "SELECT_V2")
+_ROUNDS_LIKE_NUMPY = frozenset({
+    "ABS", "ADD", "CAST", "CEIL", "DIV", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "MUL", "NEG", "ONE_HOT",
+    "RANGE", "RELU", "RELU6", "ROUND", "SIGN", "SQRT", "SQUARE", "SUB", "ZEROS_LIKE",
+})  # fmt: skip
 _COMPUTED_TYPES = (DType.FLOAT32, DType.INT32, DType.INT64, DType.BOOL)
 _MOST_COMPUTED_BYTES = 32 << 20
 """Arithmetic takes several times its operands' size in memory."""
@@ -188,6 +193,8 @@ def _require_modelled(node: Node) -> None:
     require(node.kind == "CAST" or node.data[0].dtype in _COMPUTED_TYPES, "its type is narrow")
     size = sum(v.dtype.bytes_for(math.prod(static_shape(v))) for v in node.data)
     require(size <= _MOST_COMPUTED_BYTES, f"its operands take {size:,} bytes")
+    if node.output.dtype.is_float and node.kind not in _ROUNDS_LIKE_NUMPY:
+        require_no_step_follows(node.output)
     if "stride_h" in node.options:
         require(math.prod(spans(node)) <= _MOST_WINDOW_ELEMENTS, "its window is too large")
     if node.kind in ("DIV", "FLOOR_DIV", "FLOOR_MOD"):

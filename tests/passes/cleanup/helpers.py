@@ -55,4 +55,4 @@ def check_cleaned(example, leaves, rule=None):
 def check_case(cases, rule, compute, example, leaves):
     """`check_rule` for a row of a table. Only a rule's first row gets the variants."""
     is_first = compute is next(case[1] for case in cases if case[0] == rule)
-    check_rule(rule, example, leaves, twin=None if is_first else example)
+    check_rule(rule, example, leaves, vary=is_first)

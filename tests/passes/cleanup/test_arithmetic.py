@@ -14,6 +14,9 @@ ONE_INPUT_CASES = [
     ("neutral_operand", lambda g, x: g.Mul(x, np.ones((1, 1, 3))), ["RESHAPE"]),
     ("neutral_operand", lambda g, x: g.Div(x, 1, activation=RELU), ["RELU"]),
     ("neutral_operand", lambda g, x: g.Pow(x, 1), []),
+    ("add_zeros_like", lambda g, x: g.Add(g.ZerosLike(x), x), []),
+    ("merge_bounds", lambda g, x: g.Maximum(g.Maximum(x, A - 3), 0.1), ["MAXIMUM"]),
+    ("merge_bounds", lambda g, x: g.Minimum(0.1, g.Minimum(x, A - 3)), ["MINIMUM"]),
     ("unbounded_clamp", lambda g, x: g.Maximum(x, -np.inf), []),
     ("repeated_operation", lambda g, x: g.Minimum(x, x), []),
     ("repeated_operation", lambda g, x: g.Floor(g.Ceil(x)), ["CEIL"]),
@@ -61,6 +64,12 @@ def test_two_inputs(rule, compute, leaves):
         ("neutral_operand", lambda g, x: g.Add(x, [0, 0, 1e-30]), "not 0"),
         ("neutral_operand", lambda g, x: g.Add(x, np.zeros((2, 1, 1))), "enlarges"),
         ("neutral_operand", lambda g, x: g.Sub(0, x), ""),
+        ("neutral_operand", lambda g, x: g.FloorDiv(x, 1), "rounds down"),
+        ("add_zeros_like", lambda g, x: g.Add(x, g.ZerosLike(g.Pack(x, x))), "enlarges"),
+        ("merge_bounds", lambda g, x: g.Maximum(g.Maximum(x, np.nan), 1), "NaN"),
+        ("divide_by_constant", lambda g, x: g.Floor(g.ReduceMax(g.Div(x, 41), [0])), "whole step"),
+        ("merge_three_steps", lambda g, x: g.Add(g.Mul(g.Sub(x, 101325), 0.3), 0.5), "offset"),
+        ("merge_three_steps", lambda g, x: g.Mul(g.Add(g.Mul(x, 0.3), -3e4), 0.7), "offset"),
         ("constant_choice", lambda g, x: g.SelectV2([True, False, True], 2.0, x), "differs"),
         ("divide_by_constant", lambda g, x: g.Div(x, [1, 0, 1]), "range"),
         ("divide_by_constant", lambda g, x: g.Div(x, 3e38), "range"),
@@ -74,6 +83,22 @@ def test_two_inputs(rule, compute, leaves):
 )
 def test_what_would_differ_stays(rule, compute, because):
     check_refused(rule, model_of(compute, [3, 3]), because)
+
+
+@pytest.mark.parametrize("users", [40, 200])
+def test_a_floor_is_found_behind_many_other_users(users):
+    def compute(g, x):
+        quotient = g.Tanh(g.Div(x, 41))
+        return [*(g.Exp(quotient) for _ in range(users)), g.Floor(quotient)]
+
+    check_refused("divide_by_constant", model_of(compute, [3]))
+
+
+def test_neutral_truth_values_and_divisors_go():
+    def compute(g, x):
+        return g.LogicalOr(g.LogicalAnd([True], g.Less(g.FloorDiv(x, 1), 3)), [False])
+
+    check_cleaned(model_of(compute, ([16], DType.INT32)), ["LESS"])
 
 
 def test_float16_constants_are_seen_through():

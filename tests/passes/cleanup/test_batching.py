@@ -1,8 +1,10 @@
 from functools import reduce
 
+import numpy as np
+
 from circle_rewrite.ir import DType
 from tests.passes.cleanup.helpers import check_cleaned, cut, model_of
-from tests.support import check_refused
+from tests.support import check_refused, kinds, optimized, run
 
 
 def test_work_on_each_row_is_done_on_the_whole():
@@ -42,3 +44,14 @@ def test_short_large_or_broadcasting_sums_stay():
     check_refused("long_sum", model_of(total, *[[3]] * 7), "short")
     check_refused("long_sum", model_of(total, *[[999]] * 9), "small")
     check_refused("long_sum", model_of(total, *[[3], [1]] * 5))
+
+
+def test_a_sum_keeps_the_order_of_its_terms():
+    def compute(g, *terms):
+        return g.Add(reduce(lambda so_far, term: g.Add(term, so_far), terms), g.Add(*terms[:2]))
+
+    example = model_of(compute, *[[2]] * 9)
+    model, _ = optimized(example, passes=["fuse_long_sums"])
+    terms = [np.full(2, term, np.float32) for term in [1e8, -1e8, *[1] * 7]]
+    assert kinds(model) == ["ADD", "ADD_N"]
+    np.testing.assert_array_equal(run(model, *terms), [[7, 7]])

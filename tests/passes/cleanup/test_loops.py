@@ -3,6 +3,8 @@ import pytest
 
 from circle_rewrite.ir import DType, Value, symbol
 from circle_rewrite.ops import builtin_op
+from circle_rewrite.passes.cleanup.loops import drop_loop_variables, remove_dead_loop_variables
+from circle_rewrite.rewrite import Session
 from tests.support import GraphBuilder, check_refused, check_rule, optimized
 
 I32 = DType.INT32
@@ -73,3 +75,23 @@ def test_either_term_of_the_condition_may_bound_the_counter():
 @pytest.mark.parametrize("how", [{"both": "LogicalOr"}, {"limit": 5}, {"start": -1}, {"step": 2}])
 def test_a_list_that_may_change_its_length_stays(how):
     check_refused("update_list_item", recurrence(**how))
+
+
+def test_a_variable_goes_from_a_row_of_loops_in_one_round():
+    g, subgraphs = GraphBuilder(), []
+    values = [g.input([2]), g.input([2])]
+    for _ in range(3):
+        condition, body = GraphBuilder("condition"), GraphBuilder("body")
+        index, *_ = condition.input([], I32), condition.input([2]), condition.input([2])
+        results = body.Add(body.input([], I32), 1), *(body.Tanh(body.input([2])) for _ in values)
+        graphs = {
+            "cond_subgraph": condition.graph(condition.Less(index, 2)),
+            "body_subgraph": body.graph(*results),
+        }
+        results = [Value("", value.dtype, value.shape) for value in results]
+        g.opaque(builtin_op("WHILE"), g.constant(0), *values, results=results, **graphs)
+        values, subgraphs = results[1:], [*subgraphs, *graphs.values()]
+    session = Session(g.model(values[0], subgraphs=subgraphs))
+    session.step = remove_dead_loop_variables, "drop_loop_variables"
+    drop_loop_variables(session)
+    assert [len(loop.inputs) for loop in session.model.main] == [2, 2, 2]

@@ -21,7 +21,7 @@ def test_the_second_axes_count_what_the_first_left(reduce, first, second, leaves
         operator = getattr(g, reduce)
         return operator(operator(x, [1], keep_dims=first), [2], keep_dims=second)
 
-    check_rule("merge_reductions", model_of(compute, CUBE), leaves)
+    check_rule("merge_reductions", model_of(compute, CUBE), leaves, vary=first == second)
 
 
 def test_different_reductions_stay():
@@ -46,3 +46,10 @@ def test_a_reshape_becomes_keep_dims():
 def test_another_reshape_stays():
     example = model_of(lambda g, x: g.Reshape(g.Sum(x, [1]), [3, 3, 1]), [3, 3, 3])
     check_refused("reshape_into_keep_dims", example, "that shape")
+
+
+@pytest.mark.parametrize("shape", [[1, 256, 256, 3], [1, None, 8, 3]])
+@pytest.mark.parametrize("reduce", ["Mean", "Sum"])
+def test_a_sum_that_may_be_long_stays_in_two_stages(reduce, shape):
+    example = model_of(lambda g, x: getattr(g, reduce)(getattr(g, reduce)(x, [1]), [1]), shape)
+    check_refused("merge_reductions", example, "less precise")

@@ -26,6 +26,7 @@ COPIES = [
     ("transpose_as_reshape", lambda g, x: g.Transpose(x, [1, 0, 2]), RESHAPED),
     ("gather_as_reshape", lambda g, x: g.Gather(x, [[0, 1, 2]], axis=-1), RESHAPED),
     ("reverse_of_single_elements", lambda g, x: g.ReverseV2(x, [1]), GONE),
+    ("reverse_twice", lambda g, x: g.ReverseV2(g.ReverseV2(x, [2]), [-1]), GONE),
 ]
 
 
@@ -43,6 +44,7 @@ def test_copies_go(rule, compute, leaves):
         ("transpose_as_reshape", lambda g, x: g.Transpose(x, [2, 1, 0]), "reorders"),
         ("gather_as_reshape", lambda g, x: g.Gather(x, [0, 2, 1]), "picks"),
         ("reverse_of_single_elements", lambda g, x: g.ReverseV2(x, [0]), "reorders"),
+        ("reverse_twice", lambda g, x: g.ReverseV2(g.ReverseV2(x, [2]), [0]), "different axes"),
         ("same_count", lambda g, x: g.Sum(x, [0]), "element count"),
     ],
 )
@@ -64,7 +66,7 @@ def test_a_computed_shape_survives_the_merge():
     def compute(g, x, y):
         return g.Reshape(g.Reshape(g.Add(x, y), [-1]), g.Shape(y))
 
-    check_rule("merge_reshapes", model_of(compute, [1, 1], [None, None]))
+    check_rule("merge_reshapes", model_of(compute, [1, 1], [None, None]), vary=False)
 
 
 @pytest.mark.parametrize("reduce", ["Mean", "Sum", "ReduceMax"])
@@ -83,3 +85,33 @@ def test_a_quantized_product_of_one_element_stays():
         return g.ReduceProd(x, [0], quantization=x.quantization)
 
     check_refused("same_count", model_of(compute, ([1, 256], *I8)), "rounds")
+
+
+@pytest.mark.parametrize(
+    "kind", [(), I8, (DType.UINT8, Quantization.of(0.3, 77)), (DType.INT16, Quantization.of(0.01))]
+)
+def test_resizes_and_pools_that_keep_each_pixel_go(kind):
+    def compute(g, x):
+        same = {"quantization": x.quantization}
+        for how in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
+            x = g.ResizeBilinear(g.ResizeNearestNeighbor(x, [7, 49], **how), [7, 49], **how, **same)
+        for pool in (g.MaxPool2D, g.AveragePool2D):
+            x = pool(x, filter_height=1, filter_width=1, **same)
+        return x
+
+    check_cleaned(model_of(inner(compute), ([1, 7, 49, 3], *kind)), GONE)
+
+
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda g, x: g.ResizeNearestNeighbor(
+            x, [3, 3], align_corners=True, half_pixel_centers=True
+        ),
+        lambda g, x: g.MaxPool2D(x, filter_height=1, filter_width=1, activation=1),
+        lambda g, x: g.MaxPool2D(x, filter_height=1, filter_width=1, stride_h=2),
+        lambda g, x: g.MaxPool2D(x, filter_height=1, filter_width=2, padding=0),
+    ],
+)
+def test_resizes_and_pools_that_change_a_pixel_stay(compute):
+    check_refused("same_shape", model_of(inner(compute), [1, 3, 3, 1]))

@@ -3,7 +3,7 @@ import pytest
 from numpy import s_
 
 from circle_rewrite.ir import DType, Quantization
-from tests.passes.cleanup.helpers import I8, check_case, cut, inner, model_of
+from tests.passes.cleanup.helpers import I8, check_case, check_cleaned, cut, inner, model_of
 from tests.support import check_refused, check_rule, signed
 
 ALL, CUBE = s_[:], [4, 4, 4]
@@ -110,6 +110,14 @@ def test_what_would_differ_stays(rule, compute, because):
     check_refused(rule, model_of(compute, CUBE), because)
 
 
+def test_hundreds_of_time_steps_are_put_back_together():
+    def compute(g, x):
+        steps = g.Unpack(g.Pack(*g.Unpack(x, axis=1), axis=0), axis=0)
+        return g.Neg(g.Pack(*steps, axis=1))
+
+    check_cleaned(model_of(compute, [2, 200]), ["NEG"])
+
+
 def test_reshape_unpack_and_concatenation_reorder():
     def compute(g, x):
         return g.Concatenation(*g.Unpack(g.Reshape(x, [2, 2, 2]), axis=2), axis=1)
@@ -124,7 +132,8 @@ def test_concatenations_stay_as_narrow_as_runtimes_need(dtype, widest):
             x = g.Concatenation(x, y)
         return x
 
-    model = check_rule("flatten_concatenations", model_of(compute, ([1], dtype), ([2], dtype)))
+    example = model_of(compute, ([1], dtype), ([2], dtype))
+    model = check_rule("flatten_concatenations", example, vary=False)
     assert max(len(node.inputs) for node in model.main) == widest
 
 

@@ -75,7 +75,8 @@ def test_a_reshaped_constant_shares_its_bytes_with_the_original():
         weights = c(g, 40, 50)
         return g.Add(x, weights), g.Add(g.Reshape(x, [-1]), g.Reshape(weights, [-1]))
 
-    model = check_rule("reshape_constant", model_of(compute, [40, 50]), ["ADD", "RESHAPE", "ADD"])
+    example = model_of(compute, [40, 50])
+    model = check_rule("reshape_constant", example, ["ADD", "RESHAPE", "ADD"], vary=False)
     assert len(to_bytes(model)) < 10_000
 
 
@@ -112,6 +113,13 @@ def uint8_of_two_scales(g):
 )
 def test_what_is_large_or_not_exact_stays(make, because):
     check_refused(RULE, beside_input(make), because)
+
+
+def test_a_logarithm_that_is_rounded_up_is_left_to_the_kernel():
+    def bits(g):
+        return g.Ceil(g.Div(g.Log(g.constant(2.0 ** np.arange(1, 40))), np.log(2)))
+
+    check_cleaned(beside_input(bits), ["LOG", "DIV", "CEIL", "PACK"])
 
 
 def test_random_numbers_are_not_constants():

@@ -12,7 +12,7 @@ def test_fixed_sizes_fold_beside_a_dynamic_batch():
         count = g.Add(g.Mul(size(g, x, 1), size(g, x, 2)), g.Rank(x))
         return g.Div(x, g.Cast(count, dtype=DType.FLOAT32))
 
-    check_rule("fold_known_sizes", model_of(compute, [None, 2, 3]), ["CAST", "DIV"])
+    check_rule("fold_known_sizes", model_of(compute, [None, 2, 3]), ["CAST", "DIV"], vary=False)
 
 
 def test_a_dynamic_size_is_not_its_stored_1():
@@ -22,7 +22,7 @@ def test_a_dynamic_size_is_not_its_stored_1():
 
 def test_one_unknown_size_becomes_minus_one():
     example = model_of(lambda g, x: g.Reshape(x, g.Pack(size(g, x, 0), -1, 2)), [None, 4, 3])
-    model = check_rule("constant_reshape_target", example, ["RESHAPE"])
+    model = check_rule("constant_reshape_target", example, ["RESHAPE"], vary=False)
     assert run(model, signed(5, 4, 3))[0].shape == (5, 6, 2)
 
 
