@@ -13,6 +13,7 @@ from circle_rewrite.rewrite import Rewriter
 from circle_rewrite.rewrite.safety import kernel_objection
 
 MIXES = "it mixes the examples of a batch"
+_FIXED = "an operand is fixed to the old batch"
 
 
 @dataclass
@@ -44,13 +45,24 @@ class Batch:
     def repeat(self, node: Node, position: int, axis: int) -> None:
         """Give each example its own copy of an operand that does not depend on the batch."""
         value = node.inputs[position]
-        expect(self.old == 1, "an operand is fixed to the old batch")
         assert value
+        if self.old != 1:
+            value = self._common_block(value, axis)
         b = Emitter()
-        tiled = b.Tile(value, self.scaled((1,) * len(shape_of(value)), axis))
-        expect(not kernel_objection(tiled.producer), "an operand is fixed to the old batch")
+        tiled = b.Tile(value, [self.new if i == axis else 1 for i in range(len(shape_of(value)))])
+        expect(not kernel_objection(tiled.producer), _FIXED)
         self.rewriter.add(b.nodes, node, node.origin)
         self.rewriter.graph.set_input(node, position, tiled)
+
+    def _common_block(self, value: Value, axis: int) -> Value:
+        """What a constant holds for one example, if it holds the same for all."""
+        array, quantization = value.array, value.quantization
+        expect(array is not None and (not quantization or quantization.per_tensor), _FIXED)
+        assert array is not None
+        expect(array.shape[axis] % self.old == 0 and value.dtype.bits >= 8, _FIXED)
+        first, *others = np.split(array, self.old, axis)
+        expect(all(np.array_equal(first, other) for other in others), _FIXED)
+        return Value.constant(first, quantization)
 
     def realign(self, node: Node, position: int, axis: int) -> None:
         """Reshape an operand so that its examples lie along this axis, counted from the end."""

@@ -25,7 +25,8 @@ def resize(model: Model, edits: Edits, applied: Applied) -> None:
     batch = edits.batch and int(edits.batch)
     batched = {graph: _batched(graph, shapes, batch) for graph in entry_graphs(model)}
     if batch and not any(batched.values()):
-        raise UsageError("no input has a first size that could be the batch")
+        cause = "the input shapes give another first size" if shapes else "no input has a size"
+        raise UsageError(f"the batch cannot be {batch}: {cause}")
     for graph, inputs in batched.items():
         wanted = {
             v: shapes.get(v, v.shape or ()) for v in graph.inputs if v in shapes or v in inputs
@@ -50,11 +51,8 @@ def _requested(value: Value, sizes: Sequence[int]) -> Shape:
 
 def _batched(graph: Graph, shapes: Mapping[Value, Shape], batch: int | None) -> dict[Value, int]:
     """The inputs whose first size is dynamic, or else is the leading input's, and that size."""
-    first = {
-        value: value.shape[0]
-        for value in graph.inputs
-        if batch and value.shape and (value not in shapes or shapes[value][0] == batch)
-    }
+    ruled_out = {v for v, shape in shapes.items() if _contradicts(shape[:1], (batch or 0,))}
+    first = {v: v.shape[0] for v in graph.inputs if batch and v.shape and v not in ruled_out}
     if dynamic := {v: max(hint(size), 1) for v, size in first.items() if not isinstance(size, int)}:
         return dynamic
     leading = next((v for v in first if v.rank != 1), next(iter(first), None))

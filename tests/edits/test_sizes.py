@@ -102,6 +102,23 @@ def test_what_mixes_examples_is_refused_by_name(edit, culprit, build):
         edit(g.model(build(g, g.input([1, 4, 6]))), batch=2)
 
 
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_constant_follows_a_larger_batch_if_it_is_the_same_for_each_example(edit, batch):
+    def with_token(token):
+        g = GraphBuilder()
+        return g.model(g.Concatenation(token, g.input([2, 4, 6]), axis=1))
+
+    model, _ = edit(with_token(np.tile(signed(1, 1, 6), (2, 1, 1))), batch=batch)
+    assert shapes(model.main.outputs) == [[batch, 5, 6]]
+    with pytest.raises(ModelError, match=r"CONCATENATION .* fixed to the old batch"):
+        edit(with_token(signed(2, 1, 6)), batch=batch)
+
+
+def test_a_batch_that_the_shape_contradicts_is_refused(edit):
+    with pytest.raises(UsageError, match="give another first size"):
+        edit(classifier(1, [1, 64]), input_shapes={"image": [1, 6, 6, 3]}, batch=2)
+
+
 def test_inputs_without_a_batch_stay(edit):
     g = GraphBuilder()
     model, notes = edit(g.model(g.Mul(g.input([3]), g.input([1, 3]))), batch=2)
@@ -132,6 +149,7 @@ def convolution():
         ({"input_shapes": {"a=b:0": np.array([1, 9, 7, 3], np.int32)}}, [1, 7, 5, 4]),
         ({"input_shapes": {"a=b:0": [1, -1, -1, 3]}}, [1, -1, -1, 4]),
         ({"input_shapes": {"a=b:0": [2, 9, 7, 3]}, "batch": 2}, [2, 7, 5, 4]),
+        ({"input_shapes": {"a=b:0": [-1, 9, 7, 3]}, "batch": 2}, [2, 7, 5, 4]),
     ],
 )
 def test_another_size(edit, request_, result):
