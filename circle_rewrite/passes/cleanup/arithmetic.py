@@ -93,8 +93,10 @@ def _sum(c: Array, d: Array) -> Array:
         # Models round with (x + big) - big, and keep log(1 - x) finite with (1 - x) + tiny.
         cancels = np.abs(c) > _MOST_CANCELLATION * np.maximum(np.abs(total), 1)
         require(not cancels.any(), "the constants cancel, so the rounding between them shows")
-        error = np.abs(total.astype(np.float64) - c - d).max()
-        require(error <= 1e-5 * np.abs(d).max(), "the second constant would be lost in the first")
+        # Among many constants some are small by chance. Those only must not vanish.
+        error = np.abs(total.astype(np.float64) - c - d)
+        is_kept = error.max() <= 1e-5 * np.abs(d).max() and (error <= np.abs(d) / 16).all()
+        require(is_kept, "the second constant would be lost in the first")
     return total
 
 
@@ -130,8 +132,11 @@ class _Affine(NamedTuple):
         if outer.scale is not None:
             if shift is not None and shift.dtype.kind == "f" and not _scales_exactly(outer.scale):
                 # (pressure - 101325) * c is precise, and pressure * c - 101325 * c is not.
-                is_small = np.abs(shift).max(initial=0) <= _MOST_CANCELLATION
-                require(is_small, "a large offset would be taken off after rounding, not before")
+                offset = max(np.abs(each).max() for each in (_product(shift, outer.scale), shift))
+                require(
+                    offset <= _MOST_CANCELLATION,
+                    "a large offset would be taken off after rounding, not before",
+                )
             scale = outer.scale if scale is None else _product(scale, outer.scale)
             shift = None if shift is None else _product(shift, outer.scale)
         if outer.shift is not None:

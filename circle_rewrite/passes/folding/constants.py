@@ -199,6 +199,10 @@ def _require_modelled(node: Node) -> None:
         require(math.prod(spans(node)) <= _MOST_WINDOW_ELEMENTS, "its window is too large")
     if node.kind in ("DIV", "FLOOR_DIV", "FLOOR_MOD"):
         require(_numbers(node.y).all(), "it divides by zero")
+    if node.kind == "POW" and node.x.dtype.is_integer:
+        with np.errstate(all="ignore"):
+            powers = np.abs(_numbers(node.x).astype(np.float64)) ** _numbers(node.y)
+        require((powers < 1 << 31).all(), "a power overflows")
     if node.kind == "CAST" and node.x.dtype.is_float and node.output.dtype.is_integer:
         limits, numbers = np.iinfo(node.output.dtype.numpy), _numbers(node.x).astype(np.float64)
         fits = ((limits.min - 1 < numbers) & (numbers < limits.max + 1)).all()

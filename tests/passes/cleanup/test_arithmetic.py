@@ -77,6 +77,8 @@ def test_two_inputs(rule, compute, leaves):
         ("merge_two_steps", lambda g, x: g.Mul(g.Mul(x, 1e30), 1e30), "range"),
         ("merge_two_steps", lambda g, x: g.Add(g.Add(x, 3 << 22), -3 << 22), "cancel"),
         ("merge_two_steps", lambda g, x: g.Add(g.Sub(1, x), 1e-10), "lost"),
+        ("merge_two_steps", lambda g, x: g.Add(g.Sub(1, x), [1, 1e-10, 1]), "lost"),
+        ("merge_three_steps", lambda g, x: g.Mul(g.Sub(g.Mul(x, 0.1), 1), 1e9), "offset"),
         ("merge_two_steps", lambda g, x: g.Mul(g.Mul(x, A), B[:, None]), "different axes"),
         ("merge_two_steps", lambda g, x: g.Less(g.Mul(g.Mul(x, 0.1), 10), 1), "whole step"),
     ],

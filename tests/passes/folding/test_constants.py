@@ -105,6 +105,7 @@ def uint8_of_two_scales(g):
         (lambda g: g.Log(g.constant([0.0, 1.0])), "infinity"),
         (lambda g: g.Div(g.constant([4, 2]), [2, 0]), "by zero"),
         (lambda g: g.Cast(g.constant([3e9]), dtype=DType.INT32), "does not fit"),
+        (lambda g: g.Pow(g.constant([3, 2]), [21, 3]), "overflows"),
         (lambda g: g.Gather(c(g, 3), [-1]), "not defined"),
         (lambda g: g.Tanh(quantized(g, [1], 0.1), quantization=Quantization.of(1 / 128)), "rounds"),
         (uint8_of_two_scales, "quantized differently"),
