@@ -15,8 +15,8 @@ from typing import NamedTuple
 import click
 
 from circle_rewrite import optimize_file
-from circle_rewrite.targets import blockers, load_target, run_on_target
-from circle_rewrite.targets.micro import RUNTIME_TOLERANCE, measured_arena
+from circle_rewrite.targets import blockers, load_target
+from circle_rewrite.targets.micro import RUNTIME_TOLERANCE, measured_arena, run_on_target
 from circle_rewrite.verification.runners import Runner
 from circle_rewrite.verification.subject import Subject
 

@@ -25,13 +25,14 @@ if TYPE_CHECKING:
     from circle_rewrite.report import write_report
     from circle_rewrite.result import Result
     from circle_rewrite.rewrite import rule
-    from circle_rewrite.verification import Verification, verify
+    from circle_rewrite.verification.verdict import Verification
+    from circle_rewrite.verification.verifier import verify
 else:
     # The command starts anew for each model of a build, so it loads only what it uses.
     _HOMES = {
         "optimize_all": "batch", "convert": "conversion", "load": "formats", "Model": "ir",
         "inspect": "overview", "write_report": "report", "Result": "result", "rule": "rewrite",
-        "Verification": "verification", "verify": "verification",
+        "Verification": "verification.verdict", "verify": "verification.verifier",
     }  # fmt: skip
 
     def __getattr__(name: str) -> Any:

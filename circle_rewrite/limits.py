@@ -6,3 +6,5 @@ MAX_SUBGRAPH_NESTING = 64
 MAX_OPERATORS = 5_000_000
 MAX_TENSORS = 10_000_000
 MAX_FOLDED_BYTES = 1 << 30
+DEFAULT_TIMEOUT = 300.0
+"""Seconds for one run of an interpreter."""

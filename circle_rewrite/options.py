@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from circle_rewrite.edits import Edits
+from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import UsageError
+from circle_rewrite.limits import DEFAULT_TIMEOUT
 from circle_rewrite.passes import select_passes
 from circle_rewrite.rewrite import Pass, Phase, Rule
 from circle_rewrite.schema import schema_of
 from circle_rewrite.spelling import nearest, unknown
 from circle_rewrite.targets import Target, load_target
 from circle_rewrite.user_rules import load_rules
-from circle_rewrite.verification.runners import DEFAULT_TIMEOUT
 
 USER_RULES = "user_rules"
 C_EXTENSIONS = (".c", ".cc", ".cpp")

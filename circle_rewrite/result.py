@@ -8,7 +8,7 @@ from pathlib import Path
 
 from circle_rewrite.rewrite.trace import Miss, Rewrite
 from circle_rewrite.targets import Blocker
-from circle_rewrite.verification import Verification
+from circle_rewrite.verification.verdict import Verification
 
 
 @dataclass(kw_only=True)

@@ -3,6 +3,5 @@
 from circle_rewrite.edits.apply import apply_edits, finish_edits
 from circle_rewrite.edits.ports import Applied
 from circle_rewrite.edits.request import IO_TYPES, Edits
-from circle_rewrite.edits.verifying import verify_edited
 
-__all__ = ["IO_TYPES", "Applied", "Edits", "apply_edits", "finish_edits", "verify_edited"]
+__all__ = ["IO_TYPES", "Applied", "Edits", "apply_edits", "finish_edits"]

@@ -22,11 +22,11 @@ from circle_rewrite.formats import StrPath, load
 from circle_rewrite.ir import Array, Graph, Model, Value, is_static
 from circle_rewrite.ops import declare
 from circle_rewrite.passes.nchw import TO_NCHW, TO_NHWC
-from circle_rewrite.verification import Verification
 from circle_rewrite.verification.inputs import Entry, entries
 from circle_rewrite.verification.interface import interface_differences
 from circle_rewrite.verification.runners import Outcome, Runner, Tensors
 from circle_rewrite.verification.subject import Subject
+from circle_rewrite.verification.verdict import Verification
 from circle_rewrite.verification.verifier import Verifier
 from circle_rewrite.verification.worker import Series
 

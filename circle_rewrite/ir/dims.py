@@ -44,6 +44,8 @@ class Symbolic:
         return _polynomial(total)
 
     def __mul__(self, other: Dim) -> Dim:
+        if isinstance(other, int):
+            return self if other == 1 else _polynomial({m: c * other for m, c in self.terms})
         total: dict[_Monomial, int] = {}
         for left, a in self.terms:
             for right, b in _terms(other).items():
@@ -103,10 +105,7 @@ def is_static(shape: Shape | None) -> TypeGuard[tuple[int, ...]]:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in dims:
-        result = result * dim
-    return result
+    return math.prod(dims)  # type: ignore[arg-type]
 
 
 def floor_divide(a: Dim, b: Dim) -> Dim:

@@ -90,7 +90,8 @@ def subscript(node: Node) -> list[Any]:
         if node.offset:
             end = UNKNOWN if UNKNOWN in (begin, end) or begin < 0 else begin + end
         begin = None if node.begin_mask >> bit & 1 else begin
-        end = None if node.end_mask >> bit & 1 else end
+        is_endless = isinstance(end, int) and end >= 2**31 - 1 and stride != UNKNOWN and stride > 0
+        end = None if node.end_mask >> bit & 1 or is_endless else end
         if node.ellipsis_mask >> bit & 1:
             items.append(...)
         elif node.new_axis_mask >> bit & 1:

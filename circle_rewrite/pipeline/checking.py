@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from circle_rewrite.edits import verify_edited
+from circle_rewrite.edits.verifying import verify_edited
 from circle_rewrite.formats import load, save
 from circle_rewrite.options import Options
 from circle_rewrite.pipeline.models import rewrite_model
 from circle_rewrite.result import Result
-from circle_rewrite.targets import run_on_target
+from circle_rewrite.targets.micro import run_on_target
 from circle_rewrite.verification.runners import Runner
 from circle_rewrite.verification.samples import load_samples
 from circle_rewrite.verification.subject import Subject
@@ -35,14 +35,25 @@ class RewriteCheck:
         data = options.verify_data
         self._samples = load_samples(Path(data), self._original.model) if data else ()
 
-    def verify(self, written: Path) -> Verification:
+    def run(self, written: Path) -> None:
+        """Put the verdicts, and a failure if there is one, into the result."""
+        result = self.result
+        result.verification = last = self._verify(written)
+        # A partial result is not expected to run on the target.
+        if not last.failed and not result.blockers:
+            result.target_verification = self._verify_on_target(written)
+            last = last if result.target_verification is None else result.target_verification
+        if last.failed:
+            result.failures.append(f"verification {last}")
+
+    def _verify(self, written: Path) -> Verification:
         verification = self._on_litert(written)
         if verification.failed and not verification.interpreter_died:
             with TemporaryDirectory() as folder:
                 return replace(verification, fault=self._bisect(Path(folder, "model")))
         return verification
 
-    def verify_on_target(self, written: Path) -> Verification | None:
+    def _verify_on_target(self, written: Path) -> Verification | None:
         """None without a target whose runtime is installed."""
         if not (target := self.options.loaded_target()):
             return None

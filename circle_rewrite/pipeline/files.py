@@ -8,10 +8,8 @@ from circle_rewrite.errors import UsageError
 from circle_rewrite.formats.files import naming, write_new
 from circle_rewrite.options import Options
 from circle_rewrite.pipeline.budgets import overruns
-from circle_rewrite.pipeline.checking import RewriteCheck
 from circle_rewrite.pipeline.frugal import rewrite_frugally
 from circle_rewrite.result import Result
-from circle_rewrite.targets.c_source import write_c_source
 
 
 def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
@@ -27,21 +25,15 @@ def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
         result.bytes_after = staged.stat().st_size
         result.failures += overruns(result, options)
         if (options.verify or options.verify_data) and not result.failures:
-            _verify(RewriteCheck(source, model.format, options, result), staged, result)
+            from circle_rewrite.pipeline.checking import RewriteCheck  # Most runs do without.
+
+            RewriteCheck(source, model.format, options, result).run(staged)
         if result.failures:
             staged.unlink()
         else:
             if c_array := options.c_array_for(destination):
+                from circle_rewrite.targets.c_source import write_c_source
+
                 result.notes += write_c_source(staged, c_array)
             result.destination = destination
     return result
-
-
-def _verify(check: RewriteCheck, written: Path, result: Result) -> None:
-    result.verification = last = check.verify(written)
-    # A partial result is not expected to run on the target.
-    if not last.failed and not result.blockers:
-        result.target_verification = check.verify_on_target(written)
-        last = last if result.target_verification is None else result.target_verification
-    if last.failed:
-        result.failures.append(f"verification {last}")

@@ -38,7 +38,6 @@ def rewrite_model(
     else:
         with collector_paused():
             run_passes(session, passes)
-    finish_edits(model, options)
     if session.rewrites and (problem := next(problems(model), None)):
         raise RewriteError(f"rewriting broke the graph: {problem}")
     result.operators_after, result.refusals = model.operator_counts(), session.misses()
@@ -46,6 +45,7 @@ def rewrite_model(
     _note_consequences(result, model, passes)
     if target:
         _hold_to_target(result, model, target, options.allow_partial)
+    finish_edits(model, options)
     return result
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from circle_rewrite.result import Result
 from circle_rewrite.rewrite.trace import Rewrite, Sketch
-from circle_rewrite.verification import Verification
+from circle_rewrite.verification.verdict import Verification
 
 Entry = dict[str, Any]
 

@@ -120,7 +120,8 @@ def check_growth(roots: Sequence[Node], created: Sequence[Node], results: Sequen
 
 def _is_stored(buffer: Buffer, despite: frozenset[Node] = frozenset()) -> bool:
     return any(
-        v.is_output or any(user not in despite for user, _ in v.uses) for v in buffer.holders
+        v.is_output or any(user not in despite for user, _ in v.uses)
+        for v in reversed(buffer.holders)
     )
 
 

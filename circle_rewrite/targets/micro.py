@@ -10,12 +10,13 @@ from typing import ClassVar
 
 from circle_rewrite.formats import StrPath
 from circle_rewrite.ir import Model, hint
+from circle_rewrite.limits import DEFAULT_TIMEOUT
 from circle_rewrite.targets import micro_worker
 from circle_rewrite.targets.target import Target, blockers
 from circle_rewrite.verification.comparison import Runs, difference
 from circle_rewrite.verification.inputs import Entry
 from circle_rewrite.verification.reference import Reference, find_reference
-from circle_rewrite.verification.runners import DEFAULT_TIMEOUT, InterpreterDied, Runner
+from circle_rewrite.verification.runners import InterpreterDied, Runner
 from circle_rewrite.verification.spread import KernelSpread
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verdict import Verification

@@ -10,14 +10,13 @@ from typing import Any, ClassVar
 
 from circle_rewrite.errors import UsageError
 from circle_rewrite.ir import Array
+from circle_rewrite.limits import DEFAULT_TIMEOUT
 from circle_rewrite.verification import isolated, worker
 from circle_rewrite.verification.worker import Series
 
 Tensors = dict[Any, Array]
 Outcome = list[Tensors] | str
 """The outputs of each call of a series, or why it did not run."""
-
-DEFAULT_TIMEOUT = 300.0
 
 
 class InterpreterDied(Exception):

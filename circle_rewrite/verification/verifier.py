@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from circle_rewrite.formats import StrPath
 from circle_rewrite.ir import Model
+from circle_rewrite.limits import DEFAULT_TIMEOUT
 from circle_rewrite.verification.comparison import Runs, difference, has_numbers
 from circle_rewrite.verification.inner import differences, telling_tensor
 from circle_rewrite.verification.inputs import entries, in_turn
 from circle_rewrite.verification.interface import interface_differences
 from circle_rewrite.verification.reference import Reference, find_reference
-from circle_rewrite.verification.runners import InterpreterDied, Tensors
+from circle_rewrite.verification.runners import InterpreterDied, Runner, Tensors
+from circle_rewrite.verification.samples import load_samples
 from circle_rewrite.verification.sensitivity import explain
 from circle_rewrite.verification.spread import KernelSpread
 from circle_rewrite.verification.subject import Subject
@@ -180,3 +184,25 @@ def _try_delegate(subject: Subject, series: list[Series]) -> object:
         return subject.run(series, delegate=True)[0]
     except InterpreterDied as death:
         return str(death)
+
+
+def verify(
+    original: StrPath | Model,
+    candidate: StrPath | Model,
+    *,
+    data: StrPath | None = None,
+    tolerance: float | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Verification:
+    """Run both models on the same seeded inputs and compare every output.
+
+    Integers must be identical and floats within 1e-4 of the output's range, unless `tolerance`
+    gives another share of the range. `timeout` is in seconds for each run of the interpreter.
+    `data` adds the user's own samples: a .npz file, or a folder of .npy files.
+    """
+    runner = Runner(timeout)
+    first, second = Subject.of(original, runner), Subject.of(candidate, runner)
+    samples = load_samples(Path(data), first.model) if data else ()
+    return Verifier(
+        first, second, tolerance, samples=samples, tolerance_is_firm=tolerance is not None
+    ).verify()

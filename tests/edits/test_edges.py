@@ -7,7 +7,8 @@ from click.testing import CliRunner
 
 from circle_rewrite import ModelError, UsageError, load, optimize, save
 from circle_rewrite.cli.edit_options import edit_options
-from circle_rewrite.edits import Edits, apply_edits, verify_edited
+from circle_rewrite.edits import Edits, apply_edits
+from circle_rewrite.edits.verifying import verify_edited
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Buffer, DType, Quantization
 from tests.support import GraphBuilder, kinds, run, run_command, signed

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from circle_rewrite import load, optimize_file, save
-from circle_rewrite.targets import blockers, load_target, run_on_target
-from circle_rewrite.targets.micro import measured_arena
+from circle_rewrite.targets import blockers, load_target
+from circle_rewrite.targets.micro import measured_arena, run_on_target
 from circle_rewrite.verification.runners import Runner
 from circle_rewrite.verification.subject import Subject
 from tests.targets.cases import F32, I8, I32, build

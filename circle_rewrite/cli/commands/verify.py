@@ -1,8 +1,8 @@
 import click
 
 from circle_rewrite.cli.terminal import EXIT_FAILED, complain, say
-from circle_rewrite.verification import verify
-from circle_rewrite.verification.runners import DEFAULT_TIMEOUT
+from circle_rewrite.limits import DEFAULT_TIMEOUT
+from circle_rewrite.verification.verifier import verify
 
 
 @click.command()
