@@ -50,7 +50,8 @@ def strip(model: Model) -> None:
         for value in graph.values():
             if graph in entries and (value.is_input or value.is_output):
                 continue
-            value.name, value.extras = "", _without(value.extras, "name")
+            # An empty name is written, because onert crashes on a tensor that has none.
+            value.name, value.extras = "", {**value.extras, "name": ""}
             # The ranges that calibration saw; kernels only read scales and zero points.
             if value.quantization:
                 value.quantization = replace(value.quantization, minimum=None, maximum=None)

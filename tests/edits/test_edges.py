@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from circle_rewrite import ModelError, UsageError, load, optimize, save
+from circle_rewrite import ModelError, UsageError, convert, load, optimize, save
 from circle_rewrite.cli.edit_options import edit_options
 from circle_rewrite.edits import Edits, apply_edits
 from circle_rewrite.edits.verifying import verify_edited
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Buffer, DType, Quantization
+from tests.circle.runtime import needs_onert, run_on_onert
 from tests.support import GraphBuilder, kinds, run, run_command, signed
 from tests.support.interpreter import ForkRunner
 
@@ -171,6 +172,13 @@ def test_strip_leaves_only_the_interface_named(edit):
     assert {value.name for value in model.main.values()} == {"", "input_0", "output_0"}
     assert [entry.name for entry in model.metadata] == ["mine"]
     assert b"converted" not in to_bytes(model)
+
+
+@needs_onert
+def test_onert_runs_a_stripped_model(edit):
+    model, x = edit(nchw(), strip=True)[0], signed(1, 3, 4, 5)
+    convert(model, "circle")
+    np.testing.assert_allclose(run_on_onert(model, x)[0], run(nchw(), x)[0], atol=1e-5)
 
 
 @pytest.mark.parametrize(
