@@ -105,7 +105,7 @@ def is_static(shape: Shape | None) -> TypeGuard[tuple[int, ...]]:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    return math.prod(dims)  # type: ignore[arg-type]
+    return math.prod(dims)
 
 
 def floor_divide(a: Dim, b: Dim) -> Dim:

@@ -9,6 +9,7 @@ from circle_rewrite.rewrite.refusal import refuse, require
 from circle_rewrite.rewrite.rules import Quantized
 
 MAX_BROADCAST_RANK = 4
+_NO_BROADCAST = ("ADD_N", "ATAN2")
 _OPERATOR_BYTES = 64
 """The least that an operator and its result take in a file."""
 
@@ -98,6 +99,8 @@ def kernel_objection(node: Node) -> str | None:
         ranks = [value.rank for value in (*data, *node.outputs)]
         if any(rank is None or rank > limit for rank in ranks):
             return f"it is not relied on {'' if op.max_rank else 'to broadcast '}above rank {limit}"
+    if node.kind in _NO_BROADCAST and any(value.shape != data[0].shape for value in data):
+        return "its kernel does not broadcast"
     activation = node.options.get("activation", 0)
     if activation > 3 or (activation and node.kind in ("CONCATENATION", "L2_NORMALIZATION")):
         return "its kernel does not apply that activation"
