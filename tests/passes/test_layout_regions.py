@@ -3,7 +3,7 @@ import pytest
 
 from circle_rewrite import load, optimize
 from circle_rewrite.formats import to_bytes
-from circle_rewrite.ir import DType, Quantization
+from circle_rewrite.ir import Buffer, DType, Quantization, Value
 from circle_rewrite.passes import select_passes
 from circle_rewrite.rewrite import Session
 from circle_rewrite.rewrite.driver import run_passes
@@ -174,6 +174,43 @@ def test_a_transpose_before_a_flatten_goes_into_the_weights(storage):
     assert len(to_bytes(model)) < len(to_bytes(original))
 
 
+def test_int4_weights_are_reordered_and_stay_packed():
+    g = GraphBuilder()
+    nibbles = np.random.default_rng(0).integers(0, 256, 240, np.uint8)
+    weights = Value("", DType.INT4, (8, 60), Quantization.of(0.02), Buffer(nibbles.tobytes()))
+    flat = g.Reshape(g.Transpose(g.input([1, 4, 5, 3], **INT8), TO_NCHW), [-1, 60])
+    y = g.FullyConnected(flat, weights, None, quantization=Quantization.of(0.05))
+    (layer,) = switched(g.model(y), ["FULLY_CONNECTED"]).main
+    assert (layer.filter.dtype, layer.filter.buffer.size) == (DType.INT4, 240)
+
+
+@pytest.mark.parametrize(("leading", "keep"), [([None], False), ([2, 3], True), ([2, 3], False)])
+def test_a_transpose_behind_an_unflatten_goes_into_the_weights(leading, keep):
+    g = GraphBuilder()
+    y = g.FullyConnected(g.input([*leading, 7]), signed(60, 7), signed(60), keep_num_dims=keep)
+    y = g.Transpose(g.Reshape(y, [-1, 3, 4, 5]), TO_NHWC)
+    switched(g.model(y), ["FULLY_CONNECTED", "RESHAPE"])
+
+
+@pytest.mark.parametrize("typed", [{}, INT8])
+@pytest.mark.parametrize("adj_x", [False, True])
+@pytest.mark.parametrize("adj_y", [False, True])
+def test_a_transposed_product_is_the_product_of_the_swapped_operands(typed, adj_x, adj_y):
+    g = GraphBuilder()
+    x = g.input([2, 4, 4], **typed)
+    y = g.input([4, 4], x.dtype, x.quantization and Quantization.of(0.03, 7))
+    scale = x.quantization and Quantization.of(0.2, 1)
+    result = g.BatchMatmul(x, y, adj_x=adj_x, adj_y=adj_y, quantization=scale)
+    switched(g.model(g.Transpose(result, [0, 2, 1])), ["BATCH_MATMUL"])
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_weights_and_large_operands_stay_on_the_right_of_a_product(is_constant):
+    g = GraphBuilder()
+    x, y = (g.input([9, 3]), signed(3, 4)) if is_constant else (g.input([2, 9]), g.input([9, 4]))
+    check_refused(RULE, g.model(g.Transpose(g.BatchMatmul(x, y), [1, 0])))
+
+
 def test_a_channel_shuffle_goes_into_a_convolution():
     g = GraphBuilder()
     groups = g.Reshape(g.Conv2D(g.input([1, 3, 3, 2]), signed(6, 1, 1, 2), signed(6)), [9, 2, 3])
@@ -215,7 +252,7 @@ def test_a_per_channel_quantization_follows_its_axis():
     assert quantize.output.quantization == scales.along(3)
 
 
-def test_an_int8_mean_keeps_its_kernel():
+def test_an_int8_mean_does_not_get_the_kernel_for_height_and_width():
     g = GraphBuilder()
     result = Quantization.of(0.013, 3)
     y = in_nchw(
@@ -223,7 +260,16 @@ def test_an_int8_mean_keeps_its_kernel():
         g.input([1, 6, 6, 40], **INT8),
         lambda x: g.Mean(x, [2, 3], keep_dims=True, quantization=result),
     )
-    check_refused(RULE, g.model(y), "rounds differently")
+    model, _ = optimized(original := g.model(y))
+    assert kinds(model) == ["MEAN", "RESHAPE"]
+    assert_same_results(original, model)
+
+
+def test_an_int8_mean_does_not_lose_the_kernel_for_height_and_width():
+    g = GraphBuilder()
+    x = g.Transpose(g.input([1, 40, 6, 6], **INT8), TO_NHWC)
+    y = g.Mean(x, [1, 2], keep_dims=True, quantization=Quantization.of(0.013, 3))
+    check_refused(RULE, g.model(g.Transpose(y, TO_NCHW)), "rounds differently")
 
 
 @pytest.mark.parametrize(
@@ -241,10 +287,24 @@ def test_a_change_of_scale_switches_if_every_position_rounds_alike(width, scale,
         check_refused(RULE, original, "rounded differently")
 
 
-def test_prelu_keeps_its_slope_on_the_last_axis():
+def test_a_slope_leaves_the_last_axis_to_save_transposes():
     g = GraphBuilder()
     y = in_nchw(g, g.input([1, 4, 5, 3]), lambda x: g.PRelu(x, signed(5)))
-    check_refused(RULE, g.model(y), "along the last axis")
+    switched(g.model(y), ["PRELU"])
+
+
+def test_a_slope_stays_on_the_last_axis_if_only_reshapes_would_go():
+    g = GraphBuilder()
+    y = g.PRelu(g.Reshape(g.input([4, 2, 3]), [4, 6]), signed(6))
+    check_refused(RULE, g.model(g.Reshape(y, [4, 2, 3])), "along the last axis")
+
+
+def test_the_slopes_of_an_int16_prelu_keep_their_order():
+    g, scale = GraphBuilder(), Quantization.of(2e-4)
+    slopes = quantized(g, signed(3, 4, 5), 2e-4, dtype=DType.INT16)
+    x = g.input([2, 4, 5, 3], DType.INT16, scale)
+    y = in_nchw(g, x, lambda x: g.PRelu(x, slopes, quantization=scale))
+    check_refused(RULE, g.model(y), "change places")
 
 
 def test_a_pad_does_not_move_to_rows_of_one_element():

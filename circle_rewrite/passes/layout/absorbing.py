@@ -1,6 +1,7 @@
 """How matrix products and convolutions take a new layout into their weights or options."""
 
-from circle_rewrite.ir import Node, Shape, product
+from circle_rewrite.ir import Node, Shape, hint, product
+from circle_rewrite.ops import stored_constant
 from circle_rewrite.ops.matmul import is_hybrid
 from circle_rewrite.ops.shapes import shape_of
 from circle_rewrite.passes.layout.index_map import IndexMap, Order
@@ -19,6 +20,8 @@ def fully_connected_plan(node: Node, slot: int, wanted: IndexMap) -> Plan | None
     row_order, column_order = parts
     leading: Shape = wanted.target[:-1]
     if slot:
+        if wanted.target[-1] != units and column_order:
+            wanted, leading = wanted._replace(target=result_shape), result_shape[:-1]
         if wanted.target[-1] != units or (weights := _outputs_moved(node, column_order)) is None:
             return None
         x_target = x_shape if len(leading) == 1 and not row_order else (*leading, depth)
@@ -46,21 +49,26 @@ def convolution_plan(node: Node, slot: int, wanted: IndexMap) -> Plan | None:
     weights = _outputs_moved(node, parts[1]) if slot else {1: _inputs_moved(node, parts[1])}
     if weights is None:
         return None
-    unchanged = IndexMap(node.output.shape, node.output.shape)
-    return Plan({result: unchanged, slot: wanted._replace(target=shape), **weights}, {})
+    return Plan({slot: wanted._replace(target=shape), **weights}, {})
 
 
 def adjoint_plan(node: Node, slot: int, wanted: IndexMap) -> Plan | None:
     """BATCH_MATMUL reads an operand with its last two axes swapped when a flag says so."""
-    shape, flag = wanted.source, ("adj_x", "adj_y", None)[slot]
-    if not flag or not node.output.shape or is_hybrid(node):
+    shape, rank = wanted.source, len(wanted.source)
+    if not node.output.shape or is_hybrid(node):
         return None
-    rank = len(shape)
     swapped = IndexMap.transposing(shape, (*range(rank - 2), rank - 1, rank - 2))
     if not wanted.order or wanted.order != swapped.order:
         return None
-    unchanged = IndexMap(node.output.shape, node.output.shape)
-    return Plan({slot: swapped, 2: unchanged}, {flag: not node.options[flag]})
+    if slot < len(node.inputs):
+        flag = ("adj_x", "adj_y")[slot]
+        return Plan({slot: swapped}, {flag: not node.options[flag]})
+    # (x y)ᵀ = yᵀ xᵀ. Runtimes pack a constant in advance, and transpose `x` for `adj_x`.
+    is_cheap = node.adj_y or hint(product(shape_of(node.y))) <= swapped.elements
+    if not is_cheap or any(map(stored_constant, node.data)) or node.x.dtype is not node.y.dtype:
+        return None
+    changes = {"x": node.y, "y": node.x, "adj_x": not node.adj_y, "adj_y": not node.adj_x}
+    return Plan({slot: swapped}, changes)
 
 
 def _inputs_moved(node: Node, order: Order) -> IndexMap:

@@ -5,13 +5,14 @@ from itertools import permutations
 
 from circle_rewrite.ir import Node, Perm, Shape, product
 from circle_rewrite.ops import NotInferable, ShapeError, stored_constant
+from circle_rewrite.ops.registry import BYTES
 from circle_rewrite.ops.shapes import without_axes
 from circle_rewrite.passes.layout.absorbing import (
     adjoint_plan,
     convolution_plan,
     fully_connected_plan,
 )
-from circle_rewrite.passes.layout.index_map import IndexMap
+from circle_rewrite.passes.layout.index_map import IndexMap, own_permutation
 from circle_rewrite.passes.layout.plan import Plan, raised, result_slots, tensor_shapes
 from circle_rewrite.passes.layout.regrouping import regrouped
 
@@ -50,7 +51,7 @@ def _plans(node: Node, slot: int, wanted: IndexMap, transposing: bool) -> Iterat
     shapes = tensor_shapes(node) if node.op.permute else None
     if not shapes or slot not in shapes or all(map(stored_constant, node.data)):
         return
-    perm = wanted.permutation()
+    perm = own_permutation(wanted)
     is_transpose = perm is not None and IndexMap.transposing(wanted.source, perm) == wanted
     if not wanted.order and not (transposing and is_transpose):
         yield regrouped(node, shapes, slot, wanted.target)
@@ -93,8 +94,19 @@ def _transposed(node: Node, shapes: dict[int, Shape], slot: int, perm: Perm) -> 
                 else IndexMap.transposing(raised(shape, rank), candidate)._replace(source=shape)
                 for s, shape in shapes.items()
             }
-            return Plan(layouts, found.changes)
+            return _with_same_mean_kernel(node, Plan(layouts, found.changes))
     return None
+
+
+def _with_same_mean_kernel(node: Node, plan: Plan) -> Plan:
+    """An 8-bit MEAN that kept height and width as axes would get a kernel of other rounding."""
+    is_at_risk = node.kind == "MEAN" and node.x.dtype in BYTES and node.keep_dims
+    if not is_at_risk or node.x.rank != 4 or plan.changes["axes"] != [1, 2]:
+        return plan
+    (slot,) = result_slots(node)
+    batch, _, _, channels = plan.layouts[slot].target
+    result = plan.layouts[slot]._replace(target=(batch, channels))
+    return Plan({**plan.layouts, slot: result}, {**plan.changes, "keep_dims": False})
 
 
 def _packed(node: Node, shapes: dict[int, Shape], perm: Perm) -> Plan:

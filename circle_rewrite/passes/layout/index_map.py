@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -39,7 +40,7 @@ class Order(NamedTuple):
 
     @property
     def inverse(self) -> Order:
-        return Order(permuted(self.factors, self.perm), inverse(self.perm))
+        return Order(permuted(self.factors, self.perm), inverse(self.perm)) if self else self
 
     def cut_at(self, sizes: Shape) -> tuple[Shape, Perm, list[range]] | None:
         """Finer factors, their permutation, and which of them make up each of `sizes`."""
@@ -86,7 +87,7 @@ class IndexMap(NamedTuple):
 
     @property
     def elements(self) -> int:
-        return hint(product(self.source))
+        return math.prod(map(hint, self.source))
 
     def then(self, later: IndexMap) -> IndexMap | None:
         """Both in a row, or None if that takes more than one transpose."""
@@ -110,20 +111,17 @@ class IndexMap(NamedTuple):
         places = (i for i, dim in enumerate(self.target) if dim == size)
         return next((i for i in places if product(self.target[:i]) == outer), None)
 
-    def permutation(self) -> Perm | None:
-        """A transpose of the source's own axes that puts the elements in this order.
-
-        Axes of size 1 go where the target has them if that gives its shape, and stay if not.
-        """
-        return _permutation(self)
-
 
 def permuted(shape: Shape, perm: Perm) -> Shape:
     return tuple(shape[axis] for axis in perm)
 
 
 @lru_cache(maxsize=4096)
-def _permutation(mapping: IndexMap) -> Perm | None:
+def own_permutation(mapping: IndexMap) -> Perm | None:
+    """A transpose of the source's own axes that puts the elements in the map's order.
+
+    Axes of size 1 go where the target has them if that gives its shape, and stay if not.
+    """
     source, target, order = mapping
     cut = order.cut_at(source)
     if cut is None or any(len(pieces) > 1 for pieces in cut[2]):

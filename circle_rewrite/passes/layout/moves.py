@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from circle_rewrite.ir import (
+    Array,
+    Buffer,
     Node,
     Perm,
     Quantization,
@@ -20,7 +22,7 @@ from circle_rewrite.ir import (
 )
 from circle_rewrite.ops import Emitter, stored_constant
 from circle_rewrite.ops.shapes import inverse
-from circle_rewrite.passes.layout.index_map import IndexMap, permuted
+from circle_rewrite.passes.layout.index_map import IndexMap, own_permutation, permuted
 from circle_rewrite.rewrite import permutation, refuse, require
 from circle_rewrite.rewrite.refusal import Refusal
 
@@ -69,11 +71,11 @@ def route(mapping: IndexMap) -> tuple[Step, ...] | None:
     if not order and _is_writable(last):
         return (last,)
     routes: list[tuple[Step, ...]] = []
-    if (perm := mapping.permutation()) is not None:
+    if (perm := own_permutation(mapping)) is not None:
         if permuted(source, perm) == target:
             return (Step(target, perm),)
         routes.append((Step(permuted(source, perm), perm), last))
-    if (back := mapping.inverse.permutation()) is not None:
+    if (back := own_permutation(mapping.inverse)) is not None:
         routes.append((Step(permuted(target, back)), Step(target, inverse(back))))
     routes.append((Step(order.factors), Step(order.inverse.factors, order.perm), last))
     return min(
@@ -121,11 +123,22 @@ def moved_constant(b: Emitter, value: Value, mapping: IndexMap) -> Value:
         result = Value("", stored.dtype, mapping.target, quantization, stored.buffer)
     elif stored.buffer and stored.buffer.size > _MAX_REORDERED_BYTES:
         refuse(f"the constant {value.name!r} is too large to reorder in memory")
-    elif stored.dtype.bits >= 8 and (array := stored.array) is not None:
-        result = Value.constant(mapping.apply(array), quantization)
+    elif (array := stored.array) is not None:
+        buffer = Buffer(_packed(mapping.apply(array), stored.dtype.bits))
+        result = Value("", stored.dtype, mapping.target, quantization, buffer)
     else:
         refuse(f"the elements of the constant {value.name!r} cannot be reordered")
     return b.like(value.producer, result) if value.producer else result
+
+
+def _packed(array: Array, bits: int) -> bytes:
+    """Elements of 2 or 4 bits share bytes, with the first in the lowest bits."""
+    if bits >= 8:
+        return array.tobytes()
+    count = 8 // bits
+    fields = np.pad(array.ravel().view(np.uint8), (0, -array.size % count)) & (1 << bits) - 1
+    shifted = fields.reshape(-1, count) << np.arange(0, 8, bits, dtype=np.uint8)
+    return bytes(shifted.sum(axis=1, dtype=np.uint8))
 
 
 def _channels_reordered(

@@ -14,6 +14,10 @@ class Plan(NamedTuple):
     changes: dict[str, Any]
     """Index operands and options to replace, by name."""
 
+    @property
+    def reorders(self) -> bool:
+        return any(layout.order for layout in self.layouts.values())
+
 
 def value_at(node: Node, slot: int) -> Value:
     count = len(node.inputs)

@@ -7,6 +7,7 @@ Each of those operators can then stay or switch, and a minimum cut finds the che
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops import stored_constant
@@ -125,17 +126,18 @@ class _Region:
         self._families[family] = None
         family.tried.add(layout)
         family.visits_left -= 1
-        if producer := family.root.producer:
-            slot = len(producer.inputs) + producer.outputs.index(family.root)
-            self._propose(producer, slot, layout)
+        if family.writer:
+            self._propose(*family.writer, layout)
         for node, slot, value in family.readers:
             self._propose(node, slot, family.members[value].inverse.then(layout))
 
     def _propose(self, node: Node, slot: int, wanted: IndexMap | None) -> None:
+        if not wanted or wanted.is_identity or node in self.plans:
+            return
         # A new order says more about the node's other tensors than a new shape does.
-        if wanted and wanted.order:
+        if wanted.order:
             self._proposals.appendleft((node, slot, wanted))
-        elif wanted and not wanted.is_identity:
+        else:
             self._proposals.append((node, slot, wanted))
 
     def cheapest(self, weigh: Weigh) -> dict[Node, Plan]:
@@ -150,14 +152,10 @@ class _Region:
             choices.charge(-extra, if_no=switches[node])
         for family in self._families:
             writer, written = NO, family.members[family.root]
-            if (producer := family.root.producer) and producer in self.plans:
-                slot = len(producer.inputs) + producer.outputs.index(family.root)
-                writer = switches[producer]
-                written = self.plans[producer].layouts.get(slot, written)
+            if family.writer and (layout := family.written(self.plans)):
+                writer, written = switches[family.writer[0]], layout
             for is_order, demand in self._demands(family, switches):
-                layouts = demand.layout, written.inverse.then(demand.layout)
-                stay, switch = (_price(layout, is_order, weigh) for layout in layouts)
-                _charge(choices, demand, writer, stay, switch)
+                _charge(choices, demand, writer, *_prices(written, demand.layout, is_order, weigh))
         chosen = choices.solve()
         return {node: plan for node, plan in self.plans.items() if switches[node] in chosen}
 
@@ -183,6 +181,12 @@ class _Region:
             change = self.plans[node].layouts.get(slot) if node in self.plans else None
             need(value, switches[node] if change else NO, change)
         return [(is_order, demand) for (is_order, _), demand in demands.items()]
+
+
+@lru_cache(maxsize=4096)
+def _prices(written: IndexMap, needed: IndexMap, is_order: bool, weigh: Weigh) -> tuple[int, int]:
+    """What a form costs if the writer stays, and if it switches to the layout `written`."""
+    return _price(needed, is_order, weigh), _price(written.inverse.then(needed), is_order, weigh)
 
 
 def _price(layout: IndexMap | None, is_order: bool, weigh: Weigh) -> int:

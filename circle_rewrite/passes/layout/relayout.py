@@ -96,7 +96,7 @@ class Relayout:
         for family in self._families:
             needed |= self._still_needed(family)
             copies += [v.producer for v in family.members if v.producer and v is not family.root]
-            if not self._is_rewritten(family):
+            if not family.written(self._plans):
                 self._forms[family] = _Forms(family.members[family.root], family.root)
         for node in sorted([*self._plans, *copies], key=self._survey.positions.__getitem__):
             if node in self._plans:
@@ -107,19 +107,12 @@ class Relayout:
                 self._removed[node] = None
         self._check_growth()
 
-    def _is_rewritten(self, family: Family) -> bool:
-        """Whether the root itself gets another layout."""
-        node = family.root.producer
-        if node is None or node not in self._plans:
-            return False
-        return len(node.inputs) + node.outputs.index(family.root) in self._plans[node].layouts
-
     def _still_needed(self, family: Family) -> set[Value]:
         needed = {value for value in family.members if value.is_output}
         for node, slot, value in family.readers:
             if node not in self._plans or slot not in self._plans[node].layouts:
                 needed.add(value)
-        if not self._is_rewritten(family):
+        if not family.written(self._plans):
             for value in reversed(family.members):
                 if value in needed and value is not family.root and value.producer:
                     needed.add(value.producer.x)
@@ -163,7 +156,7 @@ class Relayout:
         family, place = self._survey.families[value], value.producer
         forms, layout, writer = self._forms[family], family.members[value], family.root.producer
         assert place
-        if not self._is_rewritten(family):
+        if not family.written(self._plans):
             twin = forms.values.get(layout)
             if twin is None or twin in family.members or value.is_output:
                 forms.add(layout, value)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from circle_rewrite.ir import Graph, Node, Value
 from circle_rewrite.passes.layout.index_map import IndexMap
 from circle_rewrite.passes.layout.moves import index_map_of, route
+from circle_rewrite.passes.layout.plan import Plan
 
 _VISITS = 8
 """How many layouts are tried on one tensor in one sweep. This keeps a sweep linear."""
@@ -15,12 +16,19 @@ class Family:
     """A tensor and its rearranged copies."""
 
     root: Value
+    writer: tuple[Node, int] | None
+    """The root's producer, and the root's slot there."""
     members: dict[Value, IndexMap]
     """How each comes from the root, in execution order. The root is the first."""
     readers: list[tuple[Node, int, Value]] = field(default_factory=list)
     """Every use, with its operand position, but those that make another member."""
     tried: set[IndexMap] = field(default_factory=set)
     visits_left: int = _VISITS
+
+    def written(self, plans: dict[Node, Plan]) -> IndexMap | None:
+        """The root's new layout under these plans, if it gets one."""
+        plan = plans.get(self.writer[0]) if self.writer else None
+        return plan.layouts.get(self.writer[1]) if plan and self.writer else None
 
 
 class Survey:
@@ -36,12 +44,13 @@ class Survey:
             for slot, value in enumerate(node.inputs[first:], first):
                 if value and not value.is_constant and (family := self._family(value)):
                     family.readers.append((node, slot, value))
-            for value in node.outputs:
-                self._family(value)
+            for slot, value in enumerate(node.outputs, len(node.inputs)):
+                self._family(value, (node, slot))
 
-    def _family(self, value: Value) -> Family | None:
+    def _family(self, value: Value, writer: tuple[Node, int] | None = None) -> Family | None:
         if value not in self.families and value.shape is not None:
-            self.families[value] = Family(value, {value: IndexMap(value.shape, value.shape)})
+            members = {value: IndexMap(value.shape, value.shape)}
+            self.families[value] = Family(value, writer, members)
         return self.families.get(value)
 
     def _extends_family(self, node: Node) -> bool:

@@ -28,25 +28,25 @@ def switched(b: Emitter, node: Node, plan: Plan, operands: Sequence[Value | None
         new.quantization = quantization_after(old.quantization, layout)
     if node.output.quantization:
         _require_same_rounding(node, copy, plan)
-    if node.kind == "PRELU":
+    if node.kind == "PRELU" and not plan.reorders:
+        # Saving a transpose is worth that risk, and saving a reshape is not.
         require(
             _has_channel_slope(copy) or not _has_channel_slope(node),
-            "delegates only take a slope along the last axis",
+            "some delegates only take a slope along the last axis",
         )
     return copy
 
 
 def _require_same_rounding(node: Node, copy: Node, plan: Plan) -> None:
-    reorders = any(layout.order for layout in plan.layouts.values())
     match node.kind:
         case "REDUCE_PROD":
-            require(not reorders, "a quantized product rounds after every factor")
+            require(not plan.reorders, "a quantized product rounds after every factor")
         case "MEAN" if node.x.dtype in BYTES:
             require(
                 not _is_spatial_mean(node) and not _is_spatial_mean(copy),
                 "an 8-bit mean over height and width has a kernel that rounds differently",
             )
-        case "QUANTIZE" if reorders and {node.x.dtype, node.output.dtype} <= BYTES:
+        case "QUANTIZE" if plan.reorders and {node.x.dtype, node.output.dtype} <= BYTES:
             require(
                 product(known_shape(node.x)) % _VECTOR_LANES == 0 or _has_one_rounding(node),
                 "the last few elements of an 8-bit QUANTIZE are rounded differently",
@@ -55,6 +55,10 @@ def _require_same_rounding(node: Node, copy: Node, plan: Plan) -> None:
             require(
                 hint(product(known_shape(node.alpha))) < hint(product(known_shape(node.x))),
                 "a 16-bit PRELU gives other results when it does not broadcast",
+            )
+            require(
+                1 not in plan.layouts or not plan.layouts[1].order,
+                "a 16-bit PRELU gives other results when its slopes change places",
             )
 
 
