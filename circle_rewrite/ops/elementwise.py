@@ -129,7 +129,7 @@ elementwise(
 elementwise(
     "FLOOR_DIV",
     "x y",
-    lambda x, y: np.floor(x / y) if x.dtype.kind == "f" else x // y,
+    lambda x, y: np.floor(x.astype(np.float64) / y) if x.dtype.kind == "f" else x // y,
     "FloorDivOptions",
     tracks_elements=True,
     types=FLOAT | {I32},

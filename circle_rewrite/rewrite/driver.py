@@ -9,6 +9,7 @@ from itertools import groupby
 from circle_rewrite.errors import Error, RewriteError
 from circle_rewrite.ir import Graph, Model, Node, Op
 from circle_rewrite.ops import ShapeError, infer_node
+from circle_rewrite.rewrite.branches import copy_constant_results, pin_branch_copies
 from circle_rewrite.rewrite.overwrites import copy_before_overwriting, pin_earlier_copies
 from circle_rewrite.rewrite.patterns import NodePattern, Source, source_of
 from circle_rewrite.rewrite.rewriter import LimitReached, Rewriter, Session
@@ -21,6 +22,7 @@ def run_passes(session: Session, passes: Sequence[Pass]) -> None:
     ordered = sorted(passes, key=lambda each: each.phase)
     phases = [_Phase(list(group)) for _, group in groupby(ordered, lambda each: each.phase)]
     pin_earlier_copies(session)
+    pin_branch_copies(session.model)
     with suppress(LimitReached), _blaming(session):
         done = None
         while done != len(session.rewrites) != session.limit:
@@ -29,9 +31,11 @@ def run_passes(session: Session, passes: Sequence[Pass]) -> None:
                 phase.run(session)
             if done == len(session.rewrites):
                 copy_before_overwriting(session)
+                copy_constant_results(session)
     if session.limit is not None:
         session.limit = None
         copy_before_overwriting(session)
+        copy_constant_results(session)
 
 
 @contextmanager

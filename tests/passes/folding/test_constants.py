@@ -214,3 +214,7 @@ def test_weights_that_would_not_fold_are_not_read():
         return g.Pack(x, weights, g.Transpose(weights, [1, 0]))
 
     assert not optimize(model_of(compute, [999, 999]), passes=["fold_other_constants"]).rewrites
+
+
+def test_floor_div_divides_in_double_precision():
+    check_cleaned(beside_input(lambda g: g.FloorDiv(g.constant([1.0, 6.0]), [0.1, 0.2])), ["PACK"])

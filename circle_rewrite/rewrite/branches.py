@@ -1,0 +1,72 @@
+"""Keeping rewritten branches clear of a fault in LiteRT's IF.
+
+IF has a branch write straight into the caller's tensors. RESHAPE, MUL, TILE and a growing number
+of other kernels compute a result of constants only once, into memory of their own. If that is the
+branch's result, the caller gets stale numbers and the memory is freed twice.
+"""
+
+from collections.abc import Iterator
+
+from circle_rewrite.ir import DType, Graph, Model, Node, Value
+from circle_rewrite.ops import Emitter
+from circle_rewrite.ops.registry import NUMBERS
+from circle_rewrite.rewrite.rewriter import Rewriter, Session
+from circle_rewrite.rewrite.rules import Pass, Phase
+
+_CALLS = ("IF", "STABLEHLO_COMPOSITE")
+_COPIES = ("MAXIMUM", "LOGICAL_OR")
+"""These kernels run on every call."""
+_GUARD = Pass("guard_branch_results", "A branch writes its results on every call.", Phase.FINISH)
+
+
+def pin_branch_copies(model: Model) -> None:
+    """Keep rules from folding the copies of an earlier run."""
+    for _, graph in _branches(model):
+        for node in _constant_writers(graph):
+            node.pinned |= _is_copy(node)
+
+
+def copy_constant_results(session: Session) -> None:
+    """In each edited branch, put a copy behind a result that comes from constants alone."""
+    session.step = _GUARD, copy_constant_results.__name__
+    for number, graph in _branches(session.model):
+        for node in _constant_writers(graph) if graph.revision else ():
+            for result in [] if _is_copy(node) else list(node.outputs):
+                if result.is_output and result.dtype in {*NUMBERS, DType.BOOL}:
+                    _copy(Rewriter(session, graph, number), node, result)
+
+
+def _copy(rewriter: Rewriter, node: Node, result: Value) -> None:
+    graph, b = rewriter.graph, Emitter()
+    inner = Value(graph.fresh_name("constant"), result.dtype, result.shape, result.quantization)
+    node.outputs[node.outputs.index(result)] = inner
+    inner.producer, result.producer = node, None
+    operator = b.LogicalOr if result.dtype is DType.BOOL else b.Maximum
+    copy = operator(inner, inner, quantization=inner.quantization)
+    copy.producer.pinned = True
+    rewriter.add(b.nodes, node.next, node.origin)
+    graph.redefine(result, copy)
+    rewriter.record(result.name, (), b.nodes, node.origin)
+
+
+def _is_copy(node: Node) -> bool:
+    return node.kind in _COPIES and len(set(node.inputs)) == 1
+
+
+def _branches(model: Model) -> Iterator[tuple[int, Graph]]:
+    callers = (node for node in model.nodes() if node.kind in _CALLS) if model.graphs[1:] else ()
+    called = {graph for node in callers for graph in node.subgraphs}
+    return ((number, graph) for number, graph in enumerate(model.graphs) if graph in called)
+
+
+def _constant_writers(graph: Graph) -> list[Node]:
+    """The nodes that write a result of the graph from constants and shapes alone."""
+    known: set[Value] = set()
+    writers = []
+    for node in graph:
+        is_known = all(value.is_constant or value in known for value in node.operands)
+        if node.op.pure and (is_known or node.kind in ("SHAPE", "RANK")):
+            known.update(node.outputs)
+            if any(value.is_output for value in node.outputs):
+                writers.append(node)
+    return writers
