@@ -145,8 +145,8 @@ def known_subscript(node: Node) -> list[Any]:
 
 
 def strided_slice_arguments(items: list[Any]) -> dict[str, Any]:
-    """The operands and options of a STRIDED_SLICE, from a slice or an index for each axis."""
-    parts = [i if isinstance(i, slice) else slice(i, i + 1, 1) for i in items]
+    """The operands and options of a STRIDED_SLICE, from what `known_subscript` gives."""
+    parts = [slice(i, i + 1, 1) if isinstance(i, int) else i or slice(0, 0, 1) for i in items]
 
     def mask(flags: Any) -> int:
         return sum(1 << bit for bit, flag in enumerate(flags) if flag)
@@ -159,17 +159,19 @@ def strided_slice_arguments(items: list[Any]) -> dict[str, Any]:
         "end_mask": mask(part.stop is None for part in parts),
         "shrink_axis_mask": mask(isinstance(item, int) for item in items),
         "ellipsis_mask": 0,
-        "new_axis_mask": 0,
+        "new_axis_mask": mask(item is None for item in items),
         "offset": False,
     }
 
 
-def _strided_slice_permuted(node: Node, perm: Perm) -> Permuted | None:
+def _strided_slice_permuted(node: Node, perm: Perm) -> Permuted:
     items = known_subscript(node)
-    if None in items:
-        return None
-    dropped = [axis for axis, item in enumerate(items) if isinstance(item, int)]
-    return Permuted(strided_slice_arguments([items[a] for a in perm]), without_axes(perm, dropped))
+    places = [place for place, item in enumerate(items) if item is not None]
+    moved = (places[axis] for axis in perm)
+    order = tuple(place if item is None else next(moved) for place, item in enumerate(items))
+    dropped = [place for place, item in enumerate(items) if isinstance(item, int)]
+    arguments = strided_slice_arguments([items[place] for place in order])
+    return Permuted(arguments, without_axes(order, dropped))
 
 
 describe(
