@@ -102,6 +102,8 @@ class Verifier:
         for key in entry.outputs:
             self._judge(reference, key, actual, spread)
         self._check_default_delegate(reference)
+        if reference.crashed:
+            self._remarks.append("the original crashes the interpreter on some inputs")
         if entry.is_dynamic and not reference.has_second_size:
             self._remarks.append("the original runs at no second size")
         silent = reference.silent_outputs()
