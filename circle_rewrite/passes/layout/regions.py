@@ -97,7 +97,7 @@ class _Region:
         self._offer(family, layout)
         while self._proposals:
             node, slot, wanted = self._proposals.popleft()
-            if node in self.plans or node.graph is None or node not in self.survey.positions:
+            if node in self.plans or not self.survey.admits_proposal(node):
                 continue
             plan = follow(node, slot, wanted, self.transposing)
             if plan and (offers := self._consequences(node, plan)) is not None:

@@ -1,5 +1,6 @@
 """A graph seen without its reshapes and transposes: who reads each tensor, and in what layout."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from circle_rewrite.ir import Graph, Node, Value
@@ -9,6 +10,8 @@ from circle_rewrite.passes.layout.plan import Plan
 
 _VISITS = 8
 """How many layouts are tried on one tensor in one sweep. This keeps a sweep linear."""
+_PROPOSALS = 4 * _VISITS
+"""Likewise for a node, which each of thousands of operands could otherwise ask in turn."""
 
 
 @dataclass(eq=False)
@@ -38,6 +41,7 @@ class Survey:
         self.positions: dict[Node, int] = {}
         self.families: dict[Value, Family] = {}
         """The family of each value of known rank."""
+        self._proposals: Counter[Node] = Counter()
         for position, node in enumerate(graph):
             self.positions[node] = position
             first = 1 if self._extends_family(node) else 0
@@ -46,6 +50,11 @@ class Survey:
                     family.readers.append((node, slot, value))
             for slot, value in enumerate(node.outputs, len(node.inputs)):
                 self._family(value, (node, slot))
+
+    def admits_proposal(self, node: Node) -> bool:
+        """Whether to try one more layout on the node. It must be as the survey found it."""
+        self._proposals[node] += 1
+        return bool(node.graph) and node in self.positions and self._proposals[node] <= _PROPOSALS
 
     def _family(self, value: Value, writer: tuple[Node, int] | None = None) -> Family | None:
         if value not in self.families and value.shape is not None:
