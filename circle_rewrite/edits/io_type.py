@@ -20,7 +20,7 @@ def set_io_type(model: Model, dtype: DType, applied: Applied) -> None:
                 continue
             if port.dtype is not dtype:
                 core = _behind_input(port) if side == "inputs" else _behind_output(port)
-                if dtype.is_integer and not core.quantization:
+                if _obstacle(core, dtype) and port.quantization:
                     core = port
                 if obstacle := _obstacle(core, dtype):
                     obstacles.append(f"{what} stays {port.dtype}: {obstacle}")

@@ -113,6 +113,19 @@ def test_all_edits_at_once(edit):
     assert (image.name, image.shape, image.dtype) == ("image", (2, 3, 4, 2), DType.UINT8)
 
 
+def test_a_16_bit_core_takes_8_bits_only_where_its_edges_had_them(edit):
+    def with_edges(dtype, scale):
+        g, outer = GraphBuilder(), Quantization.of(scale)
+        x = g.input([6], dtype, outer)
+        y = g.Quantize(x, dtype=DType.INT16, quantization=Quantization.of(0.001))
+        return g.model(g.Quantize(g.Pad(y, [[1, 0]]), dtype=dtype, quantization=outer))
+
+    _, notes = edit(with_edges(DType.INT8, 0.25), io_type="uint8")
+    assert all(note.endswith("uint8 with scale 0.25 and zero point 128") for note in notes)
+    with pytest.raises(ModelError, match="uint8 cannot hold its int16 numbers"):
+        edit(with_edges(DType.INT16, 0.002), io_type="uint8")
+
+
 def test_a_float_model_has_no_scale_to_offer(edit):
     with pytest.raises(ModelError, match="computes it in floats"):
         edit(nchw(), io_type="int8")
