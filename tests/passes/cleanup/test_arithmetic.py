@@ -181,4 +181,4 @@ def test_only_a_cast_that_loses_nothing_is_skipped(types, leaves):
     if len(leaves) == 2:
         check_refused("cast_through_wider_type", example, "does not hold")
     else:
-        check_rule("cast_through_wider_type", example, [*leaves, "PACK"])
+        check_rule("cast_through_wider_type", example, [*leaves, "PACK"], vary=not leaves)

@@ -47,7 +47,7 @@ def test_a_variable_that_is_returned_stays():
 
 
 def test_the_list_goes_if_only_the_last_state_is_used():
-    model = check_rule("drop_loop_variables", recurrence(returned=(3,)))
+    model = check_rule("drop_loop_variables", recurrence(returned=(3,)), vary=False)
     assert [node.kind for node in model.graphs[2]] == ["ADD", "TANH"]
 
 
@@ -62,14 +62,14 @@ def test_subgraphs_that_two_loops_share_keep_their_variables():
 
 @pytest.mark.parametrize("how", [{}, {"start": 1, "limit": 3}])
 def test_a_list_is_updated_and_keeps_its_length(how):
-    check_rule("update_list_item", recurrence(**how))
+    check_rule("update_list_item", recurrence(**how), vary=not how)
     model, _ = optimized(recurrence(**how))
     assert [n.kind for n in model.graphs[2]] == ["ADD", "TANH", "PACK", "DYNAMIC_UPDATE_SLICE"]
     assert model.main.outputs[0].shape == (4, 2)
 
 
 def test_either_term_of_the_condition_may_bound_the_counter():
-    check_rule("update_list_item", recurrence(both="LogicalAnd"))
+    check_rule("update_list_item", recurrence(both="LogicalAnd"), vary=False)
 
 
 @pytest.mark.parametrize("how", [{"both": "LogicalOr"}, {"limit": 5}, {"start": -1}, {"step": 2}])

@@ -156,7 +156,7 @@ def test_an_index_vector_becomes_one_pack():
 )
 def test_slices_that_cover_a_tensor(items, leaves):
     example = model_of(lambda g, x: [cut(g, x, ALL, item) for item in items], CUBE)
-    check_rule("slices_to_split", example, leaves)
+    check_rule("slices_to_split", example, leaves, vary=leaves == ["SPLIT"])
 
 
 @pytest.mark.parametrize(
