@@ -46,8 +46,11 @@ class Kernel:
     """The values that an option may have."""
     checks: Sequence[NodeCheck] = ()
 
-    def objections(self, node: Node) -> Iterator[str]:
-        """Take only the first: later tests rely on the earlier ones."""
+    def objection(self, node: Node) -> str | None:
+        """Only the first, since later tests rely on the earlier ones."""
+        return next(self._objections(node), None)
+
+    def _objections(self, node: Node) -> Iterator[str]:
         yield from self._type_objections(node)
         yield from self._rank_objections(node)
         if self.max_version and (version := _version(node)) > self.max_version:

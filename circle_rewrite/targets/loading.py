@@ -1,7 +1,7 @@
 """Reading a target's TOML file."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from circle_rewrite.ops import builtin_op
 from circle_rewrite.passes import all_passes
 from circle_rewrite.schema import schema_of
 from circle_rewrite.spelling import unknown
-from circle_rewrite.targets.checks import all_checks
+from circle_rewrite.targets.checks import NodeCheck, all_checks
 from circle_rewrite.targets.kernel import Kernel, TypeRule, Types
 from circle_rewrite.targets.target import Target
 from circle_rewrite.toml import read_toml
@@ -20,7 +20,8 @@ from circle_rewrite.toml import read_toml
 Table = dict[str, Any]
 
 _DATA = Path(__file__).parent / "data"
-_TYPES = {dtype.short_name: dtype for dtype in DType}
+_TYPES = {name: dtype for dtype in DType for name in (dtype.short_name, str(dtype))}
+_RUNTIMES = ("tflite-micro",)
 _FILE_KEYS: Mapping[str, type] = {
     "name": str, "summary": str, "extends": str, "runtime": str, "falls_back": bool,
     "passes": list, "model_checks": list, "only": list, "without": list, "custom": list,
@@ -56,64 +57,82 @@ def load_target(name_or_path: StrPath) -> Target:
 
 def _extended(table: Table) -> Table:
     """A file's table, laid over that of the target that it extends."""
+    if isinstance(table.get("operators"), list):
+        raise UsageError("'operators' has to be a table: the key for a list of names is 'only'")
     own = _checked(table, _FILE_KEYS, "the file")
     base: Table = {}
     if "extends" in own:
         name = _known("target", own["extends"], builtin_targets())
         base = _extended(read_toml(_DATA / f"{name}.toml"))
-    custom = own.get("custom", ())
-    operators: Table = {kind: {} for kind in custom} | base.get("operators", {})
-    for kind, entry in own.get("operators", {}).items():
-        if kind.isupper() and kind not in operators:
-            _known("operator", kind, schema_of("circle").codes["BuiltinOperator"])
-        operators[kind] = operators.get(kind, {}) | _checked(entry, _KERNEL_KEYS, kind)
-    for kind in (*own.get("only", ()), *own.get("without", ())):
-        _known("operator", kind, operators)
-    kept = {*own.get("only", operators), *custom} - set(own.get("without", ()))
-    if not kept:
-        raise UsageError("the target has no operators")
     common = _checked(own.get("every_operator", {}), _KERNEL_KEYS, "every_operator")
+    custom = [*base.get("custom", ()), *own.get("custom", ())]
     merged = {
-        "operators": {kind: entry for kind, entry in operators.items() if kind in kept},
-        "every_operator": _overlaid(base.get("every_operator", {}), common),
+        "custom": custom,
+        "operators": _operators(own, base, custom),
+        "every_operator": base.get("every_operator", common),
+        "further_limits": common if base else {},
         "passes": [*base.get("passes", ()), *own.get("passes", ())],
     }
     return base | own | merged
 
 
-def _overlaid(common: Table, own: Table) -> Table:
-    """Checks and the limits on options add up. Any other key replaces the common one."""
-    checks = [*common.get("checks", ()), *own.get("checks", ())]
-    options = common.get("options", {}) | own.get("options", {})
-    return common | own | {"checks": checks, "options": options}
+def _operators(own: Table, base: Table, custom: list[str]) -> Table:
+    entries, without = own.get("operators", {}), own.get("without", ())
+    names = {*schema_of("circle").codes["BuiltinOperator"], *custom}
+    for kind in (*entries, *own.get("only", ()), *without):
+        if kind not in names:
+            offer = kind.upper() if kind.upper() in names else None
+            problem = f"write {kind!r} as {offer!r}" if offer else unknown("operator", kind, names)
+            raise UsageError(f"{problem} (custom operators are declared in 'custom')")
+    operators: Table = {kind: {} for kind in custom}
+    operators |= base["operators"] if base else {kind: {} for kind in own.get("only", ())}
+    for kind, entry in entries.items():
+        operators[kind] = operators.get(kind, {}) | _checked(entry, _KERNEL_KEYS, kind)
+    kept = {*own.get("only", operators), *own.get("custom", ())} - set(without)
+    if not kept:
+        raise UsageError("the target has no operators")
+    if lacking := min(kept - operators.keys(), default=None):
+        advice = f"if the firmware has one, add `{lacking} = {{}}` under [operators]"
+        raise UsageError(f"{own['extends']} has no kernel for {lacking}: {advice}")
+    return {kind: entry for kind, entry in operators.items() if kind in kept}
 
 
 def _target(table: Table) -> Target:
     checks = all_checks()[1]
+    further = [_kernel({}, limits).objection] if (limits := table["further_limits"]) else []
+    kernels = {}
+    for kind, entry in table["operators"].items():
+        _check_names(kind, entry)
+        kernels[kind] = _kernel(entry, table["every_operator"], further)
     return Target(
         name=table["name"],
         summary=table.get("summary", ""),
-        kernels={
-            kind: _kernel(kind, entry, table["every_operator"])
-            for kind, entry in table["operators"].items()
-        },
+        kernels=kernels,
+        custom=frozenset(table["custom"]),
         model_checks=[checks[_known("check", n, checks)] for n in table.get("model_checks", ())],
         passes=[_known("pass", name, all_passes()) for name in table["passes"]],
-        runtime=table.get("runtime"),
+        runtime=_known("runtime", table["runtime"], _RUNTIMES) if "runtime" in table else None,
         falls_back=table.get("falls_back", False),
     )
 
 
-def _kernel(kind: str, own: Table, common: Table) -> Kernel:
-    op, checks = builtin_op(kind), all_checks()[0]
-    for name in own.get("constant", ()):
+def _check_names(kind: str, entry: Table) -> None:
+    op = builtin_op(kind)
+    for name in entry.get("constant", ()):
         _known(f"{kind} operand", name, op.operands)
-    for name in own.get("options", ()) if op.defaults else ():
+    for name in entry.get("options", ()) if op.defaults else ():
         _known(f"{kind} option", name, op.defaults)
-    entry = _overlaid(common, own)
-    if not all(isinstance(allowed, list) for allowed in entry["options"].values()):
-        raise UsageError(f"each option of {kind} needs a list of the values that it may have")
-    entry["checks"] = [checks[_known("check", name, checks)] for name in entry["checks"]]
+
+
+def _kernel(own: Table, common: Table, further: Sequence[NodeCheck] = ()) -> Kernel:
+    """Checks and the limits on options add up. Any other key replaces the common one."""
+    entry, checks = common | own, all_checks()[0]
+    entry["options"] = common.get("options", {}) | own.get("options", {})
+    for name, allowed in entry["options"].items():
+        if not (isinstance(allowed, list) and all(isinstance(v, int | float) for v in allowed)):
+            raise UsageError(f"the option {name!r} needs a list of numbers, as in the schema")
+    names = *common.get("checks", ()), *own.get("checks", ())
+    entry["checks"] = [*(checks[_known("check", name, checks)] for name in names), *further]
     if "types" in entry:
         entry["types"] = [_type_rule(text) for text in entry["types"]]
     if "index_types" in entry:

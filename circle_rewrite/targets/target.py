@@ -15,19 +15,22 @@ class Target:
     summary: str = ""
     kernels: Mapping[str, Kernel] = field(default_factory=dict)
     """By the operator's name in the schema, or a custom operator's own."""
+    custom: frozenset[str] = frozenset()
+    """The kernels that are for custom operators, which may have any name."""
     model_checks: Sequence[ModelCheck] = ()
     passes: Sequence[str] = ()
     """The passes to enable for it."""
     runtime: str | None = None
-    """The program that runs or compiles models for it."""
+    """The program that verification also runs the result on."""
     falls_back: bool = False
     """Whether what it cannot run goes to the CPU, so that the model still runs."""
 
     def objection(self, node: Node) -> str | None:
         """Why the target cannot run this node, or None if it can."""
-        if (kernel := self.kernels.get(node.kind)) is None:
+        kernel = self.kernels.get(node.kind)
+        if kernel is None or node.op.is_custom != (node.kind in self.custom):
             return f"{self.name} has no such kernel"
-        return next(kernel.objections(node), None)
+        return kernel.objection(node)
 
 
 class Blocker(NamedTuple):

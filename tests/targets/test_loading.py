@@ -42,6 +42,25 @@ def test_only_restricts_the_operators_and_keeps_their_limits(target_file):
     ]
 
 
+def test_a_list_of_names_is_a_whole_target(target_file):
+    path = target_file('only = ["EXP", "GELU"]\nwithout = ["TILE"]')
+    assert reasons(path, lambda g, x: g.Sin(g.Gelu(g.Exp(x)))) == ["board has no such kernel"]
+
+
+def test_limits_for_every_operator_narrow_those_of_the_base(target_file):
+    path = target_file('extends = "tflm"\n[every_operator]\ntypes = ["int8|int32"]\nmax_rank = 2')
+    assert "float32" in reasons(path, lambda g, x: g.Add(x, x))[0]
+    assert reasons(path, lambda g, x: g.Add(x, x), dtype=DType.INT32) == []
+    assert reasons(path, lambda g, x: g.Exp(x), dtype=DType.INT32)
+    padded = reasons(path, lambda g, x: g.Pad(x, [[1, 1]] * 3), (2, 2, 2), DType.INT32)
+    assert "stops at 2" in padded[0]
+
+
+@pytest.mark.parametrize("target", builtin_targets())
+def test_a_custom_operator_is_not_the_builtin_one_of_its_name(target):
+    assert f"{target} has no such kernel" in reasons(target, lambda g, x: custom(g, "ADD", x, x))
+
+
 def test_an_entry_changes_only_the_keys_that_it_gives(target_file):
     path = target_file('extends = "tflm"\n[operators]\nTRANSPOSE.max_rank = 1\nGELU = {}')
     assert reasons(path, lambda g, x: g.Gelu(x)) == []
@@ -100,6 +119,12 @@ def test_no_rule_creates_what_the_firmware_lacks(target_file):
         ('[operators]\nADD.checks = ["nothing"]', "unknown check"),
         ('[operators]\nADD.constant = ["z"]', "unknown ADD operand"),
         ("[operators]\nADD.options.activation = 0", "needs a list"),
+        ('[operators]\nCONV_2D.options.padding = ["SAME"]', "needs a list of numbers"),
+        ('operators = ["ADD"]', "the key for a list of names is 'only'"),
+        ("[operators]\nconv_2d.max_rank = 2", "write 'conv_2d' as 'CONV_2D'"),
+        ("[operators]\nMyOp = {}", "declared in 'custom'"),
+        ('extends = "tflm"\nonly = ["GELU"]', "tflm has no kernel for GELU"),
+        ('extends = "tflm"\nruntime = "tflite_micro"', "did you mean 'tflite-micro'"),
     ],
 )
 def test_a_wrong_file_is_named_with_its_fault(target_file, text, message):

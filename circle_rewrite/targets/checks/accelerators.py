@@ -6,8 +6,6 @@ from circle_rewrite.targets.checks import node_check
 
 @node_check
 def well_formed(node: Node) -> str | None:
-    if node.op.is_custom and node.kind.isupper():
-        return "it is a custom operator"
     if node.pinned and node.op.pure:
         return "its operands do not fit it, or it is tied to a variable or to another operator"
     return None
