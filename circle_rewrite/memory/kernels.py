@@ -58,8 +58,6 @@ def scratch_bytes(node: Node) -> list[int]:
         return _recurrent_scratch(node)
     if kind == "MIRROR_PAD":
         return [4 * (result.rank or 0)] * 2
-    if kind in ("REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL"):
-        return [4 * (node.x.rank or 0), 4 * _elements(node.inputs[1])]
     if kind == "SignalRfft":
         return [result.dtype.bytes_for(max(hint((result.shape or [0])[-1]) - 2, 0))]
     if kind == "ADD_N":
@@ -68,6 +66,8 @@ def scratch_bytes(node: Node) -> list[int]:
     if kind in ("MEAN", "SUM", "TRANSPOSE_CONV") and result.dtype in (DType.INT8, DType.INT16):
         is_wide = kind == "TRANSPOSE_CONV" and result.dtype is DType.INT16
         scratch.append((8 if is_wide else 4) * _elements(result))
+    if kind in ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL"):
+        scratch += [4 * (node.x.rank or 0), 4 * _elements(node.axes)]
     if kind in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"):
         scratch += [_elements(value) for value in node.operands if value.dtype is DType.INT4]
     return scratch

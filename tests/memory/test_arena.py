@@ -13,6 +13,7 @@ from circle_rewrite.memory.kernels import IN_PLACE
 from circle_rewrite.ops import builtin_op
 from circle_rewrite.targets import blockers, load_target
 from tests.support import GraphBuilder, copy, optimized, signed
+from tests.targets.cases import F32, I8, build
 from tests.targets.micro import on_micro
 
 runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
@@ -160,6 +161,13 @@ def test_scratch_buffers_are_counted(measured):
     y = g.TransposeConv([1, 12, 12, 4], weights, x, stride_h=2, stride_w=2, quantization=Q)
     model = g.model(g.Mean(y, [1], quantization=Q))
     assert arena_bytes(model) == measured(model) > 4 * 576
+
+
+@pytest.mark.parametrize("dtype", [F32, I8])
+@pytest.mark.parametrize("name", ["Mean last", "Sum five axes", "ReduceMax spatial"])
+def test_reductions_count_their_axes_in_scratch_buffers(measured, name, dtype):
+    model, _ = build(name, dtype)
+    assert arena_bytes(model) == measured(model)
 
 
 def test_a_plan_leaves_room_for_a_loop(measured):

@@ -403,6 +403,12 @@ def _wrong_multiplier(g):
     return result
 
 
+def _split_with_two_scales(g):
+    first, second = g.Split(0, g.x(4, 3), num_splits=2)
+    first.quantization = g.scaled(7)
+    return [first, second]
+
+
 def _oddities():
     for name in ("Conv2D", "DepthwiseConv2D", "FullyConnected"):
         yield f"{name} int4", _with_filter(f"{name} plain", _int4, I8)
@@ -431,6 +437,24 @@ def _oddities():
             g.fed(np.int32([-(2**31), 2**31 - 1, -65537, 16777217])),
             g.index([3, 2, 1, 0]),
         ),
+        "Gather best reshaped": lambda g: g.Gather(
+            g.const(5, 2), g.Reshape(g.Slice(g.ArgMax(g.x(5, 5), 1, dtype=I64), [1], [4]), [2, 2])
+        ),
+        "Equal best": lambda g: g.Equal(g.ArgMax(g.x(9, 3), 1, dtype=I64), g.long(1)),
+        "Cast mask twice": lambda g: g.Cast(g.Cast(g.mask(9), dtype=I64), dtype=F32),
+        "Cumsum forward": lambda g: g.Cumsum(g.x(2, 5, 3), 1),
+        "Cumsum exclusive": lambda g: g.Cumsum(g.x(2, 8), -1, exclusive=True),
+        "Cumsum both": lambda g: g.Cumsum(g.x(3, 2), 0, exclusive=True, reverse=True),
+        "Gelu 5": lambda g: g.Gelu(g.x(*SHAPES[5]), quantization=g.scaled()),
+        "Tanh rescaling": lambda g: g.Tanh(g.x(2, 9), quantization=g.scaled(1.5)),
+        "Logistic shifted": lambda g: g.Logistic(g.x(2, 9), quantization=g.scaled(0.5)),
+        "Softmax rescaling": lambda g: g.Softmax(
+            g.x(2, 9), quantization=g.scaled() and Quantization.of(0.005, g.unit(0).zero_point)
+        ),
+        "MaxPool2D rescaling": lambda g: g.MaxPool2D(
+            g.x(1, 4, 4, 2), filter_height=2, filter_width=2, quantization=g.scaled(7)
+        ),
+        "Split rescaling": _split_with_two_scales,
         "Select rows": lambda g: g.Select(g.mask(3), g.x(3, 3), g.x(3, 3), quantization=g.scaled()),
         "FloorDiv signed": lambda g: g.FloorDiv(g.x(9, 4), [-3, 3, -1, 2], quantization=g.scaled()),
         "FloorMod signed": lambda g: g.FloorMod(g.x(9, 4), [-3, 3, -1, 2], quantization=g.scaled()),

@@ -67,29 +67,34 @@ def test_the_size_of_an_unknown_operators_result_is_not_guessed(tmp_path):
     assert "SHAPE" not in kinds(lowered) and not result.failures
 
 
-def list_loop(step=1):
+def list_loop(step=1, row=(3,)):
     """for i in range(4): items[i] = exp(x[i]), as the converter writes it."""
 
     def parameters(g):
-        return g.input((), I32), g.input((None, 3)), g.input((4, 3))
+        return g.input((), I32), g.input((None, *row)), g.input((4, *row))
+
+    def bound(first, rest):
+        first = body.Reshape(first, [1])
+        return body.Concatenation(first, [rest]) if row else first
 
     test, body, g = GraphBuilder("test"), GraphBuilder("body"), GraphBuilder()
     condition = test.graph(test.Less(parameters(test)[0], 4))
     i, items, x = parameters(body)
     following = body.Add(i, step)
-    before = body.Slice(items, [0, 0], body.Concatenation(body.Reshape(i, [1]), [-1]))
-    after = body.Slice(items, body.Concatenation(body.Reshape(following, [1]), [0]), [-1, -1])
-    item = body.Reshape(body.Exp(body.Gather(x, i)), [1, 3])
+    before = body.Slice(items, [0] * items.rank, bound(i, -1))
+    after = body.Slice(items, bound(following, 0), [-1] * items.rank)
+    item = body.Reshape(body.Exp(body.Gather(x, i)), [1, *row])
     turn = body.graph(following, body.Concatenation(before, item, after), x)
-    start = g.constant(0), g.constant(np.zeros((4, 3))), g.input((4, 3))
+    start = g.constant(0), g.constant(np.zeros((4, *row))), g.input((4, *row))
     results = call(
         g, "WHILE", *start, like=(i, items, x), cond_subgraph=condition, body_subgraph=turn
     )
     return g.model(results[1], subgraphs=[condition, turn])
 
 
-def test_a_list_that_a_loop_fills_gets_one_size():
-    lowered, result = check_lowered(list_loop(), [signed(4, 3)])
+@pytest.mark.parametrize("row", [(3,), ()])
+def test_a_list_that_a_loop_fills_gets_one_size(row):
+    lowered, result = check_lowered(list_loop(row=row), [signed(4, *row)])
     assert "update_list_in_place" in rules(result) and "SLICE" not in kinds(lowered)
 
 
@@ -299,3 +304,8 @@ def test_outputs_that_are_constants_inputs_or_each_other():
     y = g.Exp(x)
     model = g.model(g.Tile(g.constant([1.0, 2.0]), [50]), g.Tile(x, [1, 1]), y, g.Pow(y, 1))
     check_lowered(model, [signed(2, 3)])
+
+
+@pytest.mark.parametrize("dtype", [I8, U8])
+def test_a_quantized_select_is_lowered_exactly(dtype):
+    check_lowered(*build("Select rows", dtype), steps=0)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+from circle_rewrite.ir import Quantization, Value
 from circle_rewrite.ops import DESCRIBED
 from circle_rewrite.rewrite import Builder, Operator, Pass, Pattern, Phase, require
 from circle_rewrite.rewrite.rules import NEVER, Function, Quantized
@@ -39,3 +40,11 @@ def lowering(
         return function
 
     return add
+
+
+def relabelled(b: Builder, x: Value, quantization: Quantization | None) -> Value:
+    """The same stored integers under another quantization."""
+    if x.quantization != quantization:
+        x = b.identity(x)
+        x.quantization = quantization
+    return x

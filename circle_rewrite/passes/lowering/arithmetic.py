@@ -15,7 +15,7 @@ from circle_rewrite.ops.elementwise import CLAMPS
 from circle_rewrite.passes.lowering import lowering
 from circle_rewrite.rewrite import (
     ANY,
-    SAME_SCALE,
+    ANY_SCALE,
     Builder,
     Const,
     Pass,
@@ -155,7 +155,7 @@ def floor_by_truncation(b: Builder, node: Node, x: Value, y: Value) -> Value:
     return b.Add(remainder, b.Mul(overshot, y))
 
 
-@lowering((op.Select | op.SelectV2)(condition, x, y).node("node"), quantized=SAME_SCALE)
+@lowering((op.Select | op.SelectV2)(condition, x, y).node("node"), quantized=ANY_SCALE)
 def select_by_broadcasting(b: Builder, node: Node, condition: Value, x: Value, y: Value) -> Value:
     """SELECT → SELECT_V2, or c * x + (1 - c) * y on int32, or logic on booleans"""
     rank = len(known_shape(x))
@@ -163,11 +163,11 @@ def select_by_broadcasting(b: Builder, node: Node, condition: Value, x: Value, y
         condition = b.reshape(condition, (*known_shape(condition), *[1] * (rank - 1)))
     if x.dtype is DType.BOOL:
         return b.LogicalOr(b.LogicalAnd(condition, x), b.LogicalAnd(b.LogicalNot(condition), y))
-    if x.dtype is DType.INT32:
+    if x.dtype is DType.INT32 and not (x.quantization or y.quantization):
         chosen = b.Cast(condition, dtype=DType.INT32)
         return b.Add(b.Mul(chosen, x), b.Mul(b.Sub(1, chosen), y))
     require(node.kind == "SELECT", f"it selects {x.dtype}")
-    return b.SelectV2(condition, x, y, quantization=x.quantization)
+    return b.SelectV2(condition, x, y, quantization=node.output.quantization)
 
 
 @lowering(op.OneHot(Var("indices"), Const("depth"), x, y, axis=Var("axis")))
@@ -213,3 +213,21 @@ def _reduce_middle(b: Builder, x: Value, combine: Callable[[Value, Value], Value
             odd_ones.append(part(length - 1, 1))
         x = combine(part(0, length // 2), part(length // 2, length // 2))
     return functools.reduce(combine, odd_ones, x)
+
+
+@lowering(op.Cumsum(x, Const("axis"), exclusive=ANY, reverse=ANY).node("node"))
+def cumsum_by_doubling(b: Builder, node: Node, x: Value, axis: Array) -> Value:
+    """cumsum(x) → x + x shifted by 1, that + itself shifted by 2, then by 4 and so on"""
+    shape = static_shape(x)
+    require(shape and 0 not in shape, "it is a scalar or empty")
+    at = int(axis.flat[0]) % len(shape)
+    length = shape[at]
+
+    def shifted(rows: Value, by: int) -> Value:
+        padded = b.Pad(rows, [[0, 0], [0, by] if node.reverse else [by, 0], [0, 0]])
+        return b.Slice(padded, [0, by if node.reverse else 0, 0], [-1, length, -1])
+
+    x = b.reshape(x, (math.prod(shape[:at]), length, math.prod(shape[at + 1 :])))
+    for step in range((length - 1).bit_length()):
+        x = b.Add(x, shifted(x, 1 << step))
+    return b.reshape(shifted(x, 1) if node.exclusive else x, shape)

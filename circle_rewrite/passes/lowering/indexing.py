@@ -7,7 +7,7 @@ import numpy as np
 from circle_rewrite.ir import Array, DType, Node, Value
 from circle_rewrite.ops import constant
 from circle_rewrite.ops.slicing import known_subscript, strided_slice_arguments
-from circle_rewrite.passes.lowering import ANY_PURE, lowering
+from circle_rewrite.passes.lowering import ANY_PURE, decompose_operators, lowering
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -23,33 +23,60 @@ from circle_rewrite.rewrite import (
 from circle_rewrite.rewrite import operators as op
 
 _MOST_CONCATENATED = 10
+_MOST_MOVES = 8
+_TAKE_ANY_INTEGERS = frozenset({
+    "CAST", "EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL",
+})  # fmt: skip
 
 x = Var("x")
 
 
-@lowering(ANY_PURE.any("node"), quantized=ANY_SCALE)
+@decompose_operators.rule(ANY_PURE.any("node"), quantized=ANY_SCALE)
 def narrow_indices(b: Builder, node: Node) -> Value | list[Value]:
-    """op(x, int64 indices) → op(x, int32 indices), for constants, casts and ARG_MAX results"""
-    positions = {0} if node.kind == "CAST" else node.op.index_positions
-    operands = [
-        _narrowed(b, value) if value and i in positions and value.dtype is DType.INT64 else value
-        for i, value in enumerate(node.inputs)
-    ]
-    require(operands != node.inputs, "it has no int64 indices")
-    return b.like(node, *operands)
+    """op(int64 indices) → op(int32 indices), for constants, casts and ARG_MAX results
+
+    Casts and comparisons count too, and the indices may have been reshaped or sliced on the way.
+    """
+    takes_any = node.kind in _TAKE_ANY_INTEGERS
+    wide = {
+        position: value
+        for position, value in enumerate(node.inputs)
+        if value and value.dtype is DType.INT64
+        if takes_any or position in node.op.index_positions
+    }
+    require(wide, "it has no int64 indices")
+    makers = (maker for value in wide.values() for maker in _makers(value))
+    require(any(map(b.objection, (node, *makers))), "there is no target that lacks it")
+    return b.like(node, *(_narrowed(b, v) if i in wide else v for i, v in enumerate(node.inputs)))
+
+
+def _makers(value: Value) -> list[Node]:
+    """The operators that moved these numbers, last first, and then the one that computed them."""
+    makers: list[Node] = []
+    while (node := value.producer) and not node.pinned and len(makers) < _MOST_MOVES:
+        makers.append(node)
+        if not (node.op.moves_data and len(node.data) == len(node.outputs) == 1):
+            break
+        (value,) = node.data
+    return makers
 
 
 def _narrowed(b: Builder, value: Value) -> Value:
     if (numbers := constant(value)) is not None:
         require(np.array_equal(numbers.astype(np.int32), numbers), "an index exceeds 32 bits")
         return b.constant(numbers, DType.INT32)
-    source = value.producer
-    if source and source.kind == "CAST" and source.x.dtype is DType.INT32:
-        return source.x
-    require(source and source.kind in ("ARG_MAX", "ARG_MIN", "SHAPE"), "it may exceed 32 bits")
-    assert source
-    operands = [_narrowed(b, v) if v.dtype is DType.INT64 else v for v in source.operands[1:]]
-    return b.emit(source.op, source.x, *operands, dtype=DType.INT32)
+    require(makers := _makers(value), "it may exceed 32 bits")
+    *moves, source = makers
+    if source.kind == "CAST" and source.x.dtype is DType.INT32:
+        narrow = source.x
+    else:
+        is_bool = source.kind == "CAST" and source.x.dtype is DType.BOOL
+        require(is_bool or source.kind in ("ARG_MAX", "ARG_MIN", "SHAPE"), "it may exceed 32 bits")
+        axes = [_narrowed(b, v) if v.dtype is DType.INT64 else v for v in source.operands[1:]]
+        narrow = b.emit(source.op, source.x, *axes, dtype=DType.INT32)
+    for move in reversed(moves):
+        narrow = b.like(move, *(narrow if v in move.data else v for v in move.inputs))
+    return narrow
 
 
 @lowering((op.Squeeze | op.ExpandDims).any("node"), quantized=SAME_SCALE)

@@ -61,14 +61,29 @@ def _broadcast_roles(shapes: list[tuple[int, ...]]) -> list[tuple[bool, ...] | N
     return [None if all(flags) else flags for flags in repeated]
 
 
-@_rule(Operator(frozenset(each for each in DESCRIBED.values() if each.elementwise)))
+_Elementwise = Operator(frozenset(each for each in DESCRIBED.values() if each.elementwise))
+
+
+@_rule(_Elementwise)
 def elementwise_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """f(x, y) → reshape(f(reshape(x), reshape(y)))"""
+    return accepted(b, _on_views(b, node))
+
+
+@lowering(_Elementwise.any("node"), quantized=ANY_SCALE)
+def make_room_to_broadcast(b: Builder, node: Node) -> Value:
+    """f(x) above rank 4 → reshape(f(reshape(x))), where the parts of f can take scalars"""
+    result = static_shape(node.output)
+    require(len(result) > RANK, "its rank is not the obstacle")
+    return reshaped(b, _on_views(b, node), result)
+
+
+def _on_views(b: Builder, node: Node) -> Value:
     result = static_shape(node.output)
     shapes = _broadcast_shapes(node.operands, len(result))
     groups = axis_groups(result, _broadcast_roles(shapes))
     views = [view(b, x, shape, groups) for x, shape in zip(node.operands, shapes, strict=True)]
-    return accepted(b, b.like(node, *views))
+    return b.like(node, *views)
 
 
 @_rule(op.BatchMatMul)

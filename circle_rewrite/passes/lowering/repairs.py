@@ -6,7 +6,7 @@ from flatbuffers import flexbuffers
 
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops import declare
-from circle_rewrite.passes.lowering import require_objection
+from circle_rewrite.passes.lowering import lowering, relabelled
 from circle_rewrite.rewrite import (
     ANY_SCALE,
     Builder,
@@ -17,12 +17,12 @@ from circle_rewrite.rewrite import (
     known_shape,
     require,
 )
-from circle_rewrite.rewrite.operators import DepthwiseConv2D
+from circle_rewrite.rewrite.operators import AveragePool2D, DepthwiseConv2D, MaxPool2D
 
 repair_model = Pass(
     "repair_model",
     "Corrects what only some runtimes forgive: a bias's quantized axis, a wrong depth multiplier,"
-    " missing result sizes, weights outside the flatbuffer.",
+    " a pool's scale, missing result sizes, weights outside the flatbuffer.",
     Phase.RESOLVE,
     default=False,
 )
@@ -43,14 +43,20 @@ def repair_quantized_axis(rewriter: Rewriter) -> None:
                 rewriter.record(value.name, (), (), node.origin)
 
 
-@repair_model.rule(DepthwiseConv2D.any("conv"), quantized=ANY_SCALE)
+@lowering(DepthwiseConv2D.any("conv"), into=repair_model, quantized=ANY_SCALE)
 def repair_depth_multiplier(b: Builder, conv: Node) -> Value:
     """depth_multiplier → the filter's channels / the input's channels"""
-    require_objection(b)
     channels = known_shape(conv.x)[-1] * conv.depth_multiplier
     require(isinstance(channels, int), "the number of channels is not known")
     require(channels != known_shape(conv.filter)[-1], "the depth multiplier is right")
     return b.like(conv)
+
+
+@lowering((AveragePool2D | MaxPool2D).any("pool"), into=repair_model, quantized=ANY_SCALE)
+def repair_pool_scale(b: Builder, pool: Node) -> Value:
+    """pool(x) → pool(x under the result's scale), since LiteRT's kernels do not rescale"""
+    require(pool.x.quantization != pool.output.quantization, "it keeps the scale")
+    return b.like(pool, relabelled(b, pool.x, pool.output.quantization))
 
 
 @repair_model.graph_step

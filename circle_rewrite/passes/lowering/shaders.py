@@ -1,12 +1,14 @@
 """Arithmetic in the forms that the GPU delegate's shaders have."""
 
-from functools import reduce
-
 import numpy as np
 
-from circle_rewrite.ir import Array, DType, Node, Value
+from circle_rewrite.ir import Array, DType, Value
 from circle_rewrite.passes.lowering import lowering
-from circle_rewrite.passes.lowering.arithmetic import clamp_by_extremes, leak_by_extremes
+from circle_rewrite.passes.lowering.arithmetic import (
+    add_in_pairs,
+    clamp_by_extremes,
+    leak_by_extremes,
+)
 from circle_rewrite.passes.lowering.views import accepted
 from circle_rewrite.rewrite import (
     ANY_SCALE,
@@ -47,15 +49,10 @@ def slope_per_channel(b: Builder, x: Value, slope: Array) -> Value:
     )
 
 
-# Any other slope, and a clamp that the delegate lacks, are spelled as for any other target.
+# Any other slope, and what else the delegate lacks, are spelled as for any other target.
 lowering(PRelu(x, Var("alpha")), into=lower_for_shaders)(leak_by_extremes)
 lowering(Relu0To1(x).node("relu"), into=lower_for_shaders)(clamp_by_extremes)
-
-
-@lowering(AddN.any("node"), into=lower_for_shaders)
-def add_n_as_additions(b: Builder, node: Node) -> list[Value]:
-    """add_n(x, y, z) → x + y + z"""
-    return accepted(b, reduce(b.Add, node.operands))
+lowering(AddN(...).node("node"), into=lower_for_shaders)(add_in_pairs)
 
 
 @lowering(Softmax(x, beta=Var("beta")), into=lower_for_shaders)

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 
 from circle_rewrite.ir import Model, Node, Value, is_static
-from circle_rewrite.ops import constant, declare, infer_model
+from circle_rewrite.ops import declare, infer_model
 from circle_rewrite.rewrite import (
     SAME_SCALE,
     Builder,
-    Const,
     Pass,
     Phase,
     Session,
@@ -84,24 +83,25 @@ def _is_stale(value: Value) -> bool:
 
 
 items, item, index = Var("items"), Var("item"), Var("index")
-_before = Slice(items, 0, Concatenation(Reshape(index, ...).kept(), -1).kept())
-_next = Reshape((index + 1).kept(), ...).kept()
-_after = Slice(items, Concatenation(_next, Const("zeros")).kept(), -1)
+_this, _next = Reshape(index, ...).kept(), Reshape((index + 1).kept(), ...).kept()
+_before = Slice(items, 0, _this | Concatenation(_this, -1).kept())
+_after = Slice(items, _next | Concatenation(_next, 0).kept(), -1)
 
 
-@fix_dynamic_shapes.rule(Concatenation(_before, item, _after).node("join"), quantized=SAME_SCALE)
-def update_list_in_place(b: Builder, join: Node, items: Value, item: Value, index: Value) -> Value:
+@fix_dynamic_shapes.rule(Concatenation(_before, item, _after), quantized=SAME_SCALE)
+def update_list_in_place(b: Builder, items: Value, item: Value, index: Value) -> Value:
     """concat(items[:i], item, items[i + 1:]) → DYNAMIC_UPDATE_SLICE(items, item, [i, 0, ...])
 
     This is how the converter writes a TensorList in a loop. Both slices change size on each turn.
+    `fuse_list_update` needs a constant bound for i, which a loop over a dynamic length lacks.
     """
     shape = known_shape(items)
     require(index.shape in ((), (1,)), "the index is not one number")
     require(known_shape(item) == (1, *shape[1:]), "the item is not one row of the list")
-    zeros = constant(b.value("zeros"))
-    require(zeros is not None and not zeros.any(), "the second slice does not take whole rows")
-    begin = b.Concatenation(b.Reshape(index, [1]), b.value("zeros"))
+    begin = b.Reshape(index, [1])
+    if shape[1:]:
+        begin = b.Concatenation(begin, [0] * len(shape[1:]))
     updated: Value = b.DynamicUpdateSlice(items, item, begin)
     # Inference sees i + 1 + (n - i - 1) as a new size.
-    updated.shape = join.output.shape
+    updated.shape = b.result.shape
     return updated

@@ -23,7 +23,7 @@ def uncalled_graphs(model: Model) -> list[Graph]:
 
 def asks_for_scratch(node: Node) -> bool:
     """The runtime crashes on such a request from a graph that its planner does not enter."""
-    return node.kind in ("MEAN", "SUM") or node.op.is_custom or bool(scratch_bytes(node))
+    return node.op.is_custom or bool(scratch_bytes(node))
 
 
 @drop_other_signatures.model_step

@@ -4,8 +4,6 @@ Each operator is converted on its own, between two QUANTIZE operators that only 
 The next one reads past the shift, so that shifts remain only at the rim of the graph.
 """
 
-from typing import Any
-
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Quantization, Value, same_quantization
@@ -38,21 +36,16 @@ def shift_to_int8(b: Builder, node: Node) -> list[Value]:
     require(not _is_shift(node), "it is the conversion itself")
     follows_shift = any(_is_shift(value.producer) for value in unsigned)
     require(follows_shift or b.objection(node), "there is no target that lacks it")
-    scheme = node.output.quantization
     operands = [_signed(b, v) if v in unsigned else v for v in node.inputs]
-    changes: dict[str, Any] = {}
-    if node.output in unsigned:
-        changes = {"dtype": DType.INT8, "quantization": (scheme := _shifted(node.output))}
-    if node.kind in _CHANNEL_AXES:
-        changes |= _symmetric_weights(node)
     if node.kind == "CONCATENATION":  # The uint8 kernel rescales, and the int8 one does not.
-        operands = [_rescaled(b, value, scheme) for value in operands if value]
-    results = b.like(node, *operands, **changes)
-    pairs = zip(node.outputs, results if isinstance(results, list) else [results], strict=True)
-    return [
-        b.Quantize(new, dtype=old.dtype, quantization=old.quantization) if old in unsigned else new
-        for old, new in pairs
-    ]
+        operands = [_rescaled(b, value, _shifted(node.output)) for value in operands if value]
+    b.like(node, *operands, **(_symmetric_weights(node) if node.kind in _CHANNEL_AXES else {}))
+    results = list(b.nodes[-1].outputs)
+    for position, (old, new) in enumerate(zip(node.outputs, results, strict=True)):
+        if old in unsigned:
+            new.dtype, new.quantization = DType.INT8, _shifted(old)
+            results[position] = b.Quantize(new, dtype=old.dtype, quantization=old.quantization)
+    return results
 
 
 @uint8_to_int8.graph_step
@@ -97,7 +90,7 @@ def _signed(b: Builder, value: Value) -> Value:
     return b.Quantize(value, dtype=DType.INT8, quantization=_shifted(value))
 
 
-def _rescaled(b: Builder, value: Value, scheme: Quantization | None) -> Value:
+def _rescaled(b: Builder, value: Value, scheme: Quantization) -> Value:
     if same_quantization(value.quantization, scheme):
         return value
     return b.Quantize(value, dtype=DType.INT8, quantization=scheme)

@@ -5,7 +5,7 @@ from typing import Any
 
 from circle_rewrite.ir import DType, Node, Quantization, Value, same_quantization
 from circle_rewrite.ops import real_constant
-from circle_rewrite.passes.lowering import ANY_PURE, decompose_operators, lowering
+from circle_rewrite.passes.lowering import ANY_PURE, decompose_operators, lowering, relabelled
 from circle_rewrite.passes.lowering.arithmetic import approximate_gelu
 from circle_rewrite.rewrite import ANY, ANY_SCALE, SAME_SCALE, Builder, Pass, Phase, Var, require
 from circle_rewrite.rewrite.operators import Cast
@@ -47,11 +47,7 @@ _RESPECT_SCALES = frozenset({
 def cast_by_dequantize(b: Builder, cast: Node, x: Value) -> Value:
     """cast(uint8 x) → dequantize(x), with a scale of 1"""
     require(x.dtype is DType.UINT8, f"it is {x.dtype}")
-    plain = Quantization.of(1)
-    if x.quantization != plain:
-        x = b.identity(x)
-        x.quantization = plain
-    real: Value = b.Dequantize(x)
+    real: Value = b.Dequantize(relabelled(b, x, Quantization.of(1)))
     return real if cast.output.dtype is DType.FLOAT32 else b.like(cast, real)
 
 
@@ -60,9 +56,9 @@ def cast_by_quantize(b: Builder, cast: Node, x: Value) -> Value:
     """cast(float x) to uint8 → quantize(floor(x)), with a scale of 1"""
     require(x.dtype is DType.FLOAT32 and cast.output.dtype is DType.UINT8, "it is not to uint8")
     signed = b.Quantize(b.Floor(x), dtype=DType.INT8, quantization=Quantization.of(1, -128))
-    plain = b.identity(b.Quantize(signed, dtype=DType.UINT8, quantization=Quantization.of(1)))
-    plain.quantization = None
-    return plain
+    return relabelled(
+        b, b.Quantize(signed, dtype=DType.UINT8, quantization=Quantization.of(1)), None
+    )
 
 
 @lowering(ANY_PURE.any("node"), into=widen_types, quantized=SAME_SCALE)
@@ -99,6 +95,8 @@ def dequantize_around(b: Builder, node: Node) -> list[Value]:
     if "filter" in node.op.positions:
         require(not any(node.filter.quantization.zero_points), "its filter has a zero point")
     require(node.kind != "PRELU" or node.alpha.dtype.bits == 8, "its slope is not 8-bit")
+    if node.kind == "SOFTMAX" and node.output.dtype is DType.INT8:
+        require(node.output.quantization.zero_point == -128, "LiteRT ignores its zero point")
     return _through_float(b, node)
 
 

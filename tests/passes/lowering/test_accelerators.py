@@ -84,7 +84,7 @@ SHUFFLED = np.stack(
 @pytest.mark.parametrize(
     ("rule", "build"),
     [
-        ("add_n_as_additions", lambda g, x: g.AddN(x, g.Sin(x), g.Cos(x))),
+        ("add_in_pairs", lambda g, x: g.AddN(x, g.Sin(x), g.Cos(x))),
         ("softmax_without_beta", lambda g, x: g.Softmax(x, beta=0.5)),
         ("gather_nd_as_gather", lambda g, x: g.GatherNd(x, SHUFFLED)),
         ("broadcast_as_tile", lambda g, x: g.BroadcastTo(x, [2, 4, 3, 5])),
