@@ -128,7 +128,7 @@ class _Writer:
             "is_variable": value.is_variable,
             "sparsity": value.sparsity,
         }
-        if value.name:
+        if value.name or self._dialect.name == "circle":  # onert crashes on a tensor without one.
             table["name"] = value.name
         if value.quantization:
             table["quantization"] = _quantization(value, self._tensors[graph])

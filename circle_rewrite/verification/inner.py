@@ -35,6 +35,8 @@ def telling_tensor(
     original: Subject, candidate: Subject, reference: Reference, tolerance: float | None
 ) -> str | None:
     """A tensor that varies and agrees, if from such tensors on the two models are identical."""
+    if original.model.main.outputs == candidate.model.main.outputs:
+        return None  # Across an edit, the candidate only wears the original's interface.
     found = differences(original, candidate, reference, _LAST_TENSORS)
     telling = {name for name, (varying, gap) in found.items() if varying and gap.within(tolerance)}
     ours, theirs = original.model.main, candidate.model.main

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from circle_rewrite import ModelError, UsageError, convert, load, optimize, save
+from circle_rewrite import ModelError, UsageError, convert, load, optimize, optimize_file, save
 from circle_rewrite.cli.edit_options import edit_options
 from circle_rewrite.edits import Edits, apply_edits
 from circle_rewrite.edits.verifying import verify_edited
@@ -249,3 +249,12 @@ def test_the_command_verifies_edits_with_samples_for_the_original(tmp_path):
         True,
     )
     assert load(tmp_path / "out.tflite").signatures[0].inputs["image"].shape == (1, 4, 5, 3)
+
+
+def test_outputs_that_never_vary_leave_an_edit_unverified(tmp_path):
+    g = GraphBuilder()
+    save(
+        g.model(g.Logistic(g.Add(g.Tanh(g.input([1, 4])), 100.0))), source := tmp_path / "a.tflite"
+    )
+    result = optimize_file(source, tmp_path / "b.tflite", rename={"input_0": "x"}, verify=True)
+    assert result.verification.status == "unverified"
