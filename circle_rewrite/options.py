@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from circle_rewrite.edits.request import Edits
@@ -12,11 +13,12 @@ from circle_rewrite.passes import select_passes
 from circle_rewrite.rewrite import Pass, Phase, Rule
 from circle_rewrite.schema import schema_of
 from circle_rewrite.spelling import nearest, unknown
-from circle_rewrite.targets import Target, load_target
+from circle_rewrite.targets import Target, builtin_targets, load_target
 from circle_rewrite.user_rules import load_rules
 
 USER_RULES = "user_rules"
 C_EXTENSIONS = (".c", ".cc", ".cpp")
+_builtin_target = cache(load_target)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +85,8 @@ class Options(Edits):
         return Path(self.c_array) if self.c_array else None
 
     def loaded_target(self) -> Target | None:
+        if self.target and self.target in builtin_targets():
+            return _builtin_target(self.target)
         return load_target(self.target) if self.target else None
 
     def selected_passes(self, target: Target | None) -> list[Pass]:

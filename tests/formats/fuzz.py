@@ -14,14 +14,14 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-from ai_edge_litert import schema_py_generated as schema
-
 from circle_rewrite import ModelError, convert, inspect, optimize
 from circle_rewrite.formats import from_bytes, to_bytes
-from circle_rewrite.ir import model_text
+from circle_rewrite.formats.decoder import Decoder
+from circle_rewrite.formats.encoder import Encoder
+from circle_rewrite.ir import Buffer, model_text
+from circle_rewrite.schema import schema_of
 from tests.random_graphs.generator import random_model
-from tests.support.files import TESTDATA, packed
+from tests.support.files import TESTDATA
 
 _NUMBERS = [0, 1, 2, 3, 4, 5, 7, 9, 17, 127, 255, -1, -2, -5, 2**15, 2**30, 2**31 - 1, -(2**31)]
 _CPU_SECONDS_EACH = 10
@@ -36,7 +36,7 @@ def seed_files(folders):
         for p in paths
         if p.suffix in (".tflite", ".circle") and p.stat().st_size < 64_000
     ]
-    for seed in range(40 * (1 + 5 * len(folders))):
+    for seed in range(200 if folders else 40):
         model = random_model(seed)
         if seed % 8 == 0:
             convert(model, "circle")
@@ -61,52 +61,53 @@ def mutate_bytes(data, chance):
 
 def mutate_meaning(data, chance):
     """A well-formed flatbuffer that says something odd, which gets past the reader more often."""
-    model = schema.ModelT.InitFromPackedBuf(data, 0)
-    graph = chance.choice(model.subgraphs)
+    schema = schema_of("tflite" if data[4:8] == b"TFL3" else "circle")
+    model = Decoder(data, schema).root("Model")
+    graph = chance.choice(model["subgraphs"])
     for _ in range(chance.choice([1, 1, 2, 3])):
-        operator, tensor = (
-            chance.choice(graph.operators or graph.tensors),
-            chance.choice(graph.tensors),
-        )
-        parts = [getattr(operator, "builtinOptions", None), tensor.quantization]
-        shared = [
-            model.buffers[tensor.buffer % len(model.buffers)],
-            chance.choice(model.operatorCodes),
-        ]
-        item = chance.choice([operator, operator, tensor, tensor, *filter(None, parts), *shared])
-        if fields := [
-            name
-            for name, value in vars(item).items()
-            if isinstance(value, int | float | np.ndarray)
-        ]:
+        tensor = chance.choice(graph["tensors"])
+        operator = chance.choice(graph["operators"] or [tensor])
+        options = (operator.get("builtin_options") or ("", {}))[1]
+        buffer = model["buffers"][tensor["buffer"] % len(model["buffers"])]
+        code = chance.choice(model["operator_codes"])
+        tables = [operator, operator, tensor, tensor, options, tensor["quantization"], buffer, code]
+        table = chance.choice(tables) or tensor
+        if fields := [name for name, value in table.items() if _is_numeric(value)]:
             name = chance.choice(fields)
-            setattr(item, name, _changed(getattr(item, name), chance))
-    return packed(model)
+            table[name] = _changed(table[name], chance)
+    encoder = Encoder(schema)
+    encoder.finish("Model", model, data[4:8])
+    return b"".join(encoder.chunks())
+
+
+def _is_numeric(value):
+    return isinstance(
+        value[0] if isinstance(value, tuple) and value else value, int | float | Buffer
+    )
 
 
 def _changed(value, chance):
-    if isinstance(value, bool):
-        return not value
-    if not isinstance(value, np.ndarray):
-        return chance.choice([0, 1, 2, 3, 9, chance.randrange(100)])
-    value = value.copy()
-    if value.dtype == np.uint8 and value.size % 4 == 0 and value.size:
-        words = value.view(np.int32)
-        words[chance.randrange(words.size)] = chance.choice([*_NUMBERS, 0x7F800000])
-    elif not value.size or chance.random() < 0.4:
-        return chance.choice(
-            [value[:-1], value[1:], value[:0], np.append(value, value[:1]), value[::-1].copy()]
+    if isinstance(value, Buffer):
+        data = bytearray(bytes(value).ljust(4, b"\0"))
+        word = chance.choice([*_NUMBERS, 0x7F800000])
+        struct.pack_into("<i", data, chance.randrange(len(data) - 3) & ~3, word)
+        return Buffer(bytes(data))
+    if not isinstance(value, tuple):
+        return (
+            not value
+            if isinstance(value, bool)
+            else chance.choice([0, 1, 2, 3, 9, chance.randrange(100)])
         )
-    else:
-        value[chance.randrange(value.size)] = np.array(chance.choice(_NUMBERS)).astype(value.dtype)
-    return value
+    if chance.random() < 0.4:
+        return chance.choice([value[:-1], value[1:], (), value + value[:1], value[::-1]])
+    at = chance.randrange(len(value))
+    return (*value[:at], chance.choice(_NUMBERS), *value[at + 1 :])
 
 
 def mutant(seed, folders=()):
     chance = random.Random(seed)
     data = chance.choice(seed_files(folders))
-    by_meaning = data[4:8] == b"TFL3" and chance.random() < 0.4
-    return (mutate_meaning if by_meaning else mutate_bytes)(data, chance)
+    return (mutate_meaning if chance.random() < 0.3 else mutate_bytes)(data, chance)
 
 
 def process(data, target=None):
@@ -129,7 +130,9 @@ def fuzz(first, count, folders=(), before_each=lambda: None):
         before_each()
         try:
             outcomes[
-                process(data, ("tflm", "gpu", "ethos-u")[seed // 8 % 3] if seed % 8 == 0 else None)
+                process(
+                    data, ("tflm", "gpu", "ethos-u")[seed // 16 % 3] if seed % 16 == 0 else None
+                )
             ] += 1
         except Exception as error:
             outcomes["fault"] += 1
