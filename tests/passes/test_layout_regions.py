@@ -4,9 +4,12 @@ import pytest
 from circle_rewrite import load, optimize
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Buffer, DType, Quantization, Value
+from circle_rewrite.ops import builtin_op
 from circle_rewrite.passes import select_passes
+from circle_rewrite.passes.layout import regions
 from circle_rewrite.rewrite import Session
 from circle_rewrite.rewrite.driver import run_passes
+from tests.passes.folding.test_constants import sparse
 from tests.support import (
     GraphBuilder,
     assert_same_results,
@@ -174,6 +177,12 @@ def test_a_transpose_before_a_flatten_goes_into_the_weights(storage):
     assert len(to_bytes(model)) < len(to_bytes(original))
 
 
+def test_sparse_weights_keep_the_transpose_before_them():
+    g = GraphBuilder()
+    flat = g.Reshape(g.Transpose(g.input([5, 8]), [1, 0]), [1, 40])
+    check_refused(RULE, g.model(g.FullyConnected(flat, sparse(g, DType.FLOAT32), None)), "sparse")
+
+
 def test_int4_weights_are_reordered_and_stay_packed():
     g = GraphBuilder()
     nibbles = np.random.default_rng(0).integers(0, 256, 240, np.uint8)
@@ -220,9 +229,41 @@ def test_a_channel_shuffle_goes_into_a_convolution():
 
 def test_a_large_constant_is_not_stored_twice():
     g = GraphBuilder()
+    shared = g.constant(signed(3, 6, 5))
+    y = in_nchw(g, g.input([1, 6, 5, 3]), lambda x: g.Add(x, shared))
+    check_refused(RULE, g.model(y, g.Mul(g.input([3, 6, 5]), shared)), "in two layouts")
+
+
+def test_the_transposes_that_go_pay_for_a_second_copy_of_a_smaller_constant():
+    g = GraphBuilder()
     shared = g.constant(signed(3, 4, 5))
     y = in_nchw(g, g.input([1, 4, 5, 3]), lambda x: g.Add(x, shared))
-    check_refused(RULE, g.model(y, g.Mul(g.input([3, 4, 5]), shared)), "in two layouts")
+    original = g.model(y, g.Mul(g.input([3, 4, 5]), shared))
+    assert len(to_bytes(switched(original, ["ADD", "MUL"]))) < len(to_bytes(original))
+
+
+def test_a_region_in_a_loop_body_switches():
+    condition, body, g = GraphBuilder("condition"), GraphBuilder("body"), GraphBuilder()
+    (i, _), (j, x) = ((b.input([], DType.INT32), b.input([1, 3, 3, 3])) for b in (condition, body))
+    y = in_nchw(body, x, lambda x: body.Tanh(body.Sub(x, signed(3, 1, 3))))
+    graphs = {
+        "cond_subgraph": condition.graph(condition.Less(i, 3)),
+        "body_subgraph": body.graph(body.Add(j, 1), y),
+    }
+    results = [Value("", value.dtype, value.shape) for value in (j, x)]
+    g.opaque(builtin_op("WHILE"), g.constant(0), g.input(x.shape), results=results, **graphs)
+    switched(
+        g.model(results[1], subgraphs=graphs.values()), ["WHILE", "LESS", "SUB", "TANH", "ADD"]
+    )
+
+
+def test_a_wide_join_is_not_asked_once_for_each_operand(monkeypatch):
+    asked = []
+    monkeypatch.setattr(regions, "follow", lambda node, *_: asked.append(node))
+    g = GraphBuilder()
+    parts = [g.Reshape(g.input([2, 4]), [8]) for _ in range(200)]
+    optimized(g.model(g.Concatenation(*parts)), passes=PASSES)
+    assert 0 < len(asked) < 50
 
 
 def test_a_large_constant_that_only_the_region_shares_is_transposed_once():

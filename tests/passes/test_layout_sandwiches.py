@@ -54,6 +54,9 @@ FILLINGS = {
     "shrink": lambda s, g, x: g.StridedSlice(
         x, [0, -1], [0, 0], [1, 1], end_mask=1, shrink_axis_mask=2
     ),
+    "new_axis": lambda s, g, x: g.StridedSlice(
+        x, [0, 0, 1], [0, 0, 3], [1, 1, 1], end_mask=1, new_axis_mask=2
+    ),
     "pack": lambda s, g, x: g.Pack(x, s.operand(), axis=2),
     "unpack": lambda s, g, x: g.Unpack(x, axis=-1),
     "gather": lambda s, g, x: g.Gather(x, [[3, 0], [1, 1]], axis=1),

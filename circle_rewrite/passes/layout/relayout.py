@@ -64,8 +64,7 @@ class Relayout:
             for value, _ in self._constants
             if value.producer and self._only_switched_nodes_read(value)
         }
-        created = (node for nodes in self._created.values() for node in nodes)
-        return Cost.of(created).improves_on(Cost.of([*self._removed, *unpacking]))
+        return Cost.of(self._new_nodes()).improves_on(Cost.of([*self._removed, *unpacking]))
 
     def commit(self) -> None:
         graph, families = self._rewriter.graph, self._survey.families
@@ -87,8 +86,8 @@ class Relayout:
         results += [value for node in dead for value in node.outputs]
         for family in (*self._families, *(families[v] for v in results if v in families)):
             family.visits_left = 0  # The survey no longer describes it.
-        created = [node for nodes in self._created.values() for node in nodes]
-        self._rewriter.record(name, before, created, Origin(*(node.origin for node in removed)))
+        origin = Origin(*(node.origin for node in removed))
+        self._rewriter.record(name, before, self._new_nodes(), origin)
 
     def _build(self) -> None:
         needed: set[Value] = set()
@@ -184,15 +183,23 @@ class Relayout:
         self._created.setdefault(place, []).extend(b.nodes)
 
     def _check_growth(self) -> None:
-        """A reordered constant has to take the place of the original."""
+        """A reordered constant takes the original's place, or that of the operators that go."""
+        growth, blamed = 0, []
         for buffer, uses in self._reordered.items():
-            is_replaced = len({new for _, _, new in uses}) == 1 and all(
+            reads = sum(len(value.uses) for value in {value for _, value, _ in uses})
+            is_freed = reads == len(uses) and all(
                 map(self._only_switched_nodes_read, buffer.holders)
             )
-            count = sum(len(value.uses) for value in {value for _, value, _ in uses})
-            if not is_replaced or count != len(uses):
-                for node, value, _ in uses:
-                    self.refusals[node] = f"the file would hold {value.name!r} in two layouts"
+            if copies := len({new for _, _, new in uses}) - is_freed:
+                growth += copies * buffer.size
+                blamed += uses
+        saved = len(self._removed) - len(self._new_nodes())
+        if growth > SMALL_CONSTANT_BYTES * saved:
+            for node, value, _ in blamed:
+                self.refusals[node] = f"the file would hold {value.name!r} in two layouts"
+
+    def _new_nodes(self) -> list[Node]:
+        return [node for nodes in self._created.values() for node in nodes]
 
     def _only_switched_nodes_read(self, value: Value) -> bool:
         """Whether every reader of a constant, also behind DEQUANTIZE, takes it in a new layout."""
