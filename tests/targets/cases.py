@@ -454,6 +454,11 @@ def _oddities():
         "MaxPool2D rescaling": lambda g: g.MaxPool2D(
             g.x(1, 4, 4, 2), filter_height=2, filter_width=2, quantization=g.scaled(7)
         ),
+        "Less two scales": lambda g: g.Less(g.x(40), g.x(40, reach=2)),
+        "Softmax of nothing": lambda g: g.Softmax(g.x(2, 9, reach=1e-7), quantization=g.unit(0)),
+        "Add empty": lambda g: g.Concatenation(
+            g.Add(g.x(0, 3), g.x(3), quantization=g.scaled()), g.x(2, 3)
+        ),
         "Split rescaling": _split_with_two_scales,
         "Select rows": lambda g: g.Select(g.mask(3), g.x(3, 3), g.x(3, 3), quantization=g.scaled()),
         "FloorDiv signed": lambda g: g.FloorDiv(g.x(9, 4), [-3, 3, -1, 2], quantization=g.scaled()),

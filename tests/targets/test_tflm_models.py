@@ -309,3 +309,13 @@ def test_outputs_that_are_constants_inputs_or_each_other():
 @pytest.mark.parametrize("dtype", [I8, U8])
 def test_a_quantized_select_is_lowered_exactly(dtype):
     check_lowered(*build("Select rows", dtype), steps=0)
+
+
+def test_a_comparison_with_coarse_scales_runs_in_float():
+    g = Case(I8)
+    x, y = g.x(40, reach=128), g.x(40, reach=400)
+    model = g.model(g.Less(x, y))
+    assert on_micro([(model, g.feeds)]) == ["aborted"]
+    reals = [v.quantization.dequantize(feed) for v, feed in zip((x, y), g.feeds, strict=True)]
+    (outputs,) = on_micro([(optimized(model, target="tflm")[0], g.feeds)])
+    np.testing.assert_equal(outputs, [np.less(*reals)])

@@ -83,6 +83,7 @@ def test_whatever_is_lowered_runs_with_the_right_results(trials):
 NEEDS_RULE = {
     "Abs": "abs_by_maximum",
     "Add clamped": "unfuse_activation",
+    "Add empty": "store_empty_result",
     "AddN": "add_in_pairs",
     "Cast fractions": "cast_by_quantize",
     "Cast mask twice": "narrow_indices",
@@ -110,6 +111,7 @@ NEEDS_RULE = {
     "Gelu": "gelu_by_logistic",
     "Gelu 5": "make_room_to_broadcast",
     "Gelu tanh": "gelu_by_logistic",
+    "Less two scales": "order_as_int32",
     "Logistic shifted": "dequantize_around",
     "MaxPool2D rescaling": "repair_pool_scale",
     "Neg": "negate_by_product",
@@ -123,6 +125,7 @@ NEEDS_RULE = {
     "ReluN1To1": "clamp_by_extremes",
     "Select rows": "select_by_broadcasting",
     "Sign": "sign_by_comparison",
+    "Softmax of nothing": "dequantize_around",
     "Softmax rescaling": "dequantize_around",
     "SpaceToBatchNd": "pad_before_batching",
     "Split rescaling": "shift_to_int8",

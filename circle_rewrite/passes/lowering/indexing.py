@@ -24,9 +24,9 @@ from circle_rewrite.rewrite import operators as op
 
 _MOST_CONCATENATED = 10
 _MOST_MOVES = 8
-_TAKE_ANY_INTEGERS = frozenset({
-    "CAST", "EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL",
-})  # fmt: skip
+_TakesAnyIntegers = (
+    op.Cast | op.Equal | op.NotEqual | op.Less | op.LessEqual | op.Greater | op.GreaterEqual
+)
 
 x = Var("x")
 
@@ -37,7 +37,7 @@ def narrow_indices(b: Builder, node: Node) -> Value | list[Value]:
 
     Casts and comparisons count too, and the indices may have been reshaped or sliced on the way.
     """
-    takes_any = node.kind in _TAKE_ANY_INTEGERS
+    takes_any = node.op in _TakesAnyIntegers.ops
     wide = {
         position: value
         for position, value in enumerate(node.inputs)
@@ -47,7 +47,8 @@ def narrow_indices(b: Builder, node: Node) -> Value | list[Value]:
     require(wide, "it has no int64 indices")
     makers = (maker for value in wide.values() for maker in _makers(value))
     require(any(map(b.objection, (node, *makers))), "there is no target that lacks it")
-    return b.like(node, *(_narrowed(b, v) if i in wide else v for i, v in enumerate(node.inputs)))
+    narrow = {position: _narrowed(b, value) for position, value in wide.items()}
+    return b.like(node, *(narrow.get(i, value) for i, value in enumerate(node.inputs)))
 
 
 def _makers(value: Value) -> list[Node]:
@@ -77,6 +78,14 @@ def _narrowed(b: Builder, value: Value) -> Value:
     for move in reversed(moves):
         narrow = b.like(move, *(narrow if v in move.data else v for v in move.inputs))
     return narrow
+
+
+@lowering(ANY_PURE.any("node"), quantized=ANY_SCALE)
+def store_empty_result(b: Builder, node: Node) -> list[Array]:
+    """An operator whose results have no elements → empty constants"""
+    shapes = [static_shape(value) for value in node.outputs]
+    require(all(0 in shape for shape in shapes), "its result has elements")
+    return [np.empty(shape) for shape in shapes]
 
 
 @lowering((op.Squeeze | op.ExpandDims).any("node"), quantized=SAME_SCALE)

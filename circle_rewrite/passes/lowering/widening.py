@@ -8,11 +8,11 @@ from circle_rewrite.ops import real_constant
 from circle_rewrite.passes.lowering import ANY_PURE, decompose_operators, lowering, relabelled
 from circle_rewrite.passes.lowering.arithmetic import approximate_gelu
 from circle_rewrite.rewrite import ANY, ANY_SCALE, SAME_SCALE, Builder, Pass, Phase, Var, require
-from circle_rewrite.rewrite.operators import Cast
+from circle_rewrite.rewrite.operators import Cast, Greater, GreaterEqual, Less, LessEqual
 
 widen_types = Pass(
     "widen_types",
-    "Data of a type that the target's kernel cannot move goes through it as float32, unchanged.",
+    "Data of a type that the target's kernel cannot move or order goes through it in a wider one.",
     Phase.LOWER,
     default=False,
     grows_file=True,
@@ -34,13 +34,14 @@ _KEEP_THE_SCALE = frozenset({
 })  # fmt: skip
 _RESPECT_SCALES = frozenset({
     "ABS", "ADD", "ARG_MAX", "ARG_MIN", "BATCH_MATMUL", "CONV_2D", "COS", "DEPTHWISE_CONV_2D",
-    "DIV", "ELU", "EQUAL", "EXP", "FULLY_CONNECTED", "GELU", "GREATER", "GREATER_EQUAL",
-    "HARD_SWISH", "L2_NORMALIZATION", "LEAKY_RELU", "LESS", "LESS_EQUAL", "LOG", "LOG_SOFTMAX",
+    "DIV", "ELU", "EQUAL", "EXP", "FULLY_CONNECTED", "GELU",
+    "HARD_SWISH", "L2_NORMALIZATION", "LEAKY_RELU", "LOG", "LOG_SOFTMAX",
     "LOGISTIC", "MEAN", "MUL", "NOT_EQUAL", "PRELU", "REDUCE_PROD", "RELU", "RELU6", "RELU_0_TO_1",
     "RELU_N1_TO_1", "RSQRT", "SIN", "SOFTMAX", "SQRT", "SQUARED_DIFFERENCE", "SUB", "SUM", "TANH",
     "TRANSPOSE_CONV",
 })  # fmt: skip
 """Others, such as NEG and FLOOR_DIV, work on the stored integers as if they had no scale."""
+_Ordering = Less | LessEqual | Greater | GreaterEqual
 
 
 @lowering(Cast(Var("x"), options=ANY).node("cast"), into=widen_types, quantized=ANY_SCALE)
@@ -59,6 +60,13 @@ def cast_by_quantize(b: Builder, cast: Node, x: Value) -> Value:
     return relabelled(
         b, b.Quantize(signed, dtype=DType.UINT8, quantization=Quantization.of(1)), None
     )
+
+
+@lowering(_Ordering.any("node"), into=widen_types, quantized=ANY_SCALE)
+def order_as_int32(b: Builder, node: Node) -> Value:
+    """int16 x < y → cast(x) < cast(y), since LiteRT orders the stored integers"""
+    require(node.x.dtype is DType.INT16, f"it is {node.x.dtype}")
+    return b.like(node, *(b.Cast(value, dtype=DType.INT32) for value in node.operands))
 
 
 @lowering(ANY_PURE.any("node"), into=widen_types, quantized=SAME_SCALE)
@@ -85,19 +93,24 @@ def move_as_float(b: Builder, node: Node) -> list[Value]:
 @lowering(ANY_PURE.any("node"), into=compute_in_float, quantized=ANY_SCALE)
 def dequantize_around(b: Builder, node: Node) -> list[Value]:
     """op(quantized x) → quantize(op(dequantize(x)))"""
-    is_real = node.kind in _RESPECT_SCALES or (
-        node.kind in _KEEP_THE_SCALE
-        and all(same_quantization(v.quantization, node.output.quantization) for v in node.data)
-    )
-    require(is_real, "LiteRT's kernel would compute something else")
+    require(_computes_on_real_numbers(node), "LiteRT's kernel would compute something else")
     numbers = [value for value in node.data if value.dtype is not DType.BOOL]
     require(numbers and all(value.quantization for value in numbers), "it is not quantized")
     if "filter" in node.op.positions:
         require(not any(node.filter.quantization.zero_points), "its filter has a zero point")
     require(node.kind != "PRELU" or node.alpha.dtype.bits == 8, "its slope is not 8-bit")
-    if node.kind == "SOFTMAX" and node.output.dtype is DType.INT8:
-        require(node.output.quantization.zero_point == -128, "LiteRT ignores its zero point")
     return _through_float(b, node)
+
+
+def _computes_on_real_numbers(node: Node) -> bool:
+    result = node.output.quantization
+    if node.kind in _KEEP_THE_SCALE:
+        return all(same_quantization(value.quantization, result) for value in node.data)
+    if node.op in _Ordering.ops:
+        return node.x.dtype is not DType.INT16
+    if node.kind == "SOFTMAX" and result and node.output.dtype is DType.INT8:
+        return result.zero_point == -128  # The kernel assumes it.
+    return node.kind in _RESPECT_SCALES
 
 
 def _through_float(b: Builder, node: Node) -> list[Value]:

@@ -22,6 +22,12 @@ def dense_operands(node: Node) -> str | None:
 
 
 @node_check
+def no_empty_results(node: Node) -> str | None:
+    is_empty = any(0 in (value.shape or ()) for value in node.outputs)
+    return "the runtime takes an empty result for a dynamic one" if is_empty else None
+
+
+@node_check
 def one_scale_per_tensor(node: Node) -> str | None:
     """Only a filter and its bias may have a scale for each channel."""
     linear = "filter" in node.op.positions
@@ -66,6 +72,21 @@ def prescribed_result_scale(node: Node) -> str | None:
     if wanted and is_int8 and not same_quantization(node.output.quantization, wanted):
         scheme = f"the scale 1/{1 / wanted.scale:g} and the zero point {wanted.zero_point}"
         return f"the kernel needs a result with {scheme}"
+    return None
+
+
+@node_check
+def scales_below_one(node: Node) -> str | None:
+    scales = [value.quantization.scale for value in node.operands if value.quantization]
+    is_coarse = node.x.dtype is DType.INT8 and max(scales, default=0) >= 1
+    return "the kernel aborts on a scale of 1 or more" if is_coarse else None
+
+
+@node_check
+def softmax_input_scale(node: Node) -> str | None:
+    quantization = node.x.quantization
+    if node.x.dtype is DType.INT8 and quantization and quantization.scale * node.beta <= 2**-26:
+        return "the kernel aborts on so small a scale"
     return None
 
 
