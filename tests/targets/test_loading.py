@@ -1,7 +1,7 @@
 import pytest
 
 from circle_rewrite.errors import UsageError
-from circle_rewrite.ir import Activation, DType
+from circle_rewrite.ir import Activation, DType, Quantization
 from circle_rewrite.targets import blockers, builtin_targets, load_target
 from tests.support import GraphBuilder, custom, kinds, optimized
 
@@ -135,3 +135,11 @@ def test_a_wrong_file_is_named_with_its_fault(target_file, text, message):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(UsageError, match=r"absent\.toml: No such file"):
         load_target(tmp_path / "absent.toml")
+
+
+def test_a_move_that_the_firmware_lacks_in_every_type_is_only_reported(target_file):
+    g = GraphBuilder()
+    x, y = (g.input((16,), DType.INT8, Quantization.of(0.1)) for _ in range(2))
+    path = target_file('extends = "tflm"\nwithout = ["CONCATENATION"]')
+    lowered, result = optimized(g.model(g.Concatenation(x, y)), target=path)
+    assert kinds(lowered) == ["CONCATENATION"] and len(result.failures) == 1

@@ -141,7 +141,10 @@ def _in_float(b: Builder, node: Node, convert: Callable[[Value], Value]) -> list
     twin = b.nodes[-1]
     twin.version = 1
     objection = b.objection(twin)
-    require(not objection or _is_decomposed(twin), f"in float32 too, {objection}")
+    # The decompositions of a move take any type, so with the same obstacle nothing is gained.
+    is_no_further = node.op.moves_data and objection == b.objection(node)
+    is_hopeful = not objection or (not is_no_further and _is_decomposed(twin))
+    require(is_hopeful, f"in float32 too, {objection}")
     return twin.outputs
 
 
