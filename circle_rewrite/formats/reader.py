@@ -268,6 +268,8 @@ def _check_size(value: Value) -> None:
         raise ModelError(f"the constant {value.name!r} has a negative size")
     if not value.dtype.bits or value.sparsity or value.extras.get("compression_type"):
         return
+    if math.prod(filter(None, sizes or ())) >> 48:
+        raise ModelError(f"the constant {value.name!r} has the impossible shape {sizes}")
     count = math.prod(sizes or ())
     # Writers pad buffers, and early ones gave each 4-bit number a byte.
     needed, most = value.dtype.bytes_for(count), max(value.dtype.bytes_for(count), count) + 16

@@ -43,7 +43,7 @@ class Quantization:
 
     @property
     def per_tensor(self) -> bool:
-        return len(self.scales) == 1 and self.scheme is None
+        return len(self.scales) == 1 and len(self.zero_points) <= 1 and self.scheme is None
 
     @property
     def scale(self) -> float:
@@ -61,7 +61,7 @@ class Quantization:
     def fits(self, shape: tuple[int, ...]) -> bool:
         """Whether `dequantize` can decode a tensor of this shape."""
         count = len(self.scales)
-        if self.scheme or len(self.zero_points) not in (0, 1, count):
+        if self.scheme or len(self.zero_points) not in {0, 1, count}:
             return False
         return count == 1 or (0 <= self.axis < len(shape) and shape[self.axis] == count)
 

@@ -91,8 +91,8 @@ describe("EXPAND_DIMS", "x axis", "ExpandDimsOptions", shape=_expand_dims_shape,
 
 
 def _transpose_shape(node: Node) -> Inferred:
-    shape = shape_of(node.x)
     shape_of(node.perm, 1)
+    shape = (None,) * len(entries(node.perm)) if node.x.shape is None else node.x.shape
     if known_elements(node.perm) is None:
         return (None,) * len(shape)
     perm = [normalize_axis(axis, len(shape)) for axis in numbers(node.perm)]

@@ -7,8 +7,8 @@ from functools import partial
 from itertools import groupby
 
 from circle_rewrite.errors import Error, RewriteError
-from circle_rewrite.ir import Graph, Model, Node, Op
-from circle_rewrite.ops import ShapeError, infer_node
+from circle_rewrite.ir import Graph, Model, Node, Op, is_static
+from circle_rewrite.ops import ShapeError, infer_model, infer_node
 from circle_rewrite.rewrite.branches import copy_constant_results, pin_branch_copies
 from circle_rewrite.rewrite.overwrites import copy_before_overwriting, pin_earlier_copies
 from circle_rewrite.rewrite.patterns import NodePattern, Source, source_of
@@ -19,23 +19,35 @@ _INDEXED_OPERANDS = 4
 
 
 def run_passes(session: Session, passes: Sequence[Pass]) -> None:
-    ordered = sorted(passes, key=lambda each: each.phase)
-    phases = [_Phase(list(group)) for _, group in groupby(ordered, lambda each: each.phase)]
+    phases = _phases(passes)
     pin_earlier_copies(session)
     pin_branch_copies(session.model)
     with suppress(LimitReached), _blaming(session):
-        done = None
+        done, inferred_at = -1, 0
         while done != len(session.rewrites) != session.limit:
             done = len(session.rewrites)
             for phase in phases:
                 phase.run(session)
-            if done == len(session.rewrites):
+            if done == len(session.rewrites) != inferred_at and _is_dynamic(session.model):
+                # Symbols that a rewrite kept are true, but a second run could prove more.
+                infer_model(session.model)
+                phases, done, inferred_at = _phases(passes), -1, done
+            elif done == len(session.rewrites):
                 copy_before_overwriting(session)
                 copy_constant_results(session)
     if session.limit is not None:
         session.limit = None
         copy_before_overwriting(session)
         copy_constant_results(session)
+
+
+def _phases(passes: Sequence[Pass]) -> list["_Phase"]:
+    ordered = sorted(passes, key=lambda each: each.phase)
+    return [_Phase(list(group)) for _, group in groupby(ordered, lambda each: each.phase)]
+
+
+def _is_dynamic(model: Model) -> bool:
+    return any(value.shape and not is_static(value.shape) for value in model.main.inputs)
 
 
 @contextmanager

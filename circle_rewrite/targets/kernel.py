@@ -48,7 +48,10 @@ class Kernel:
 
     def objection(self, node: Node) -> str | None:
         """Only the first, since later tests rely on the earlier ones."""
-        return next(self._objections(node), None)
+        try:
+            return next(self._objections(node), None)
+        except (AttributeError, IndexError, TypeError, ValueError):
+            return "its operands are not those that the kernel takes"  # Checks assume they are.
 
     def _objections(self, node: Node) -> Iterator[str]:
         yield from self._type_objections(node)
