@@ -40,9 +40,14 @@ class ForkRunner(Runner):
         return pickle.loads(answer)
 
 
-def compare(original, candidate, tolerance=None, sizes_fixed=False):
+class InProcessRunner(Runner):
+    def run(self, model, series, delegate=False, inner=()):
+        return worker.run(model, list(series), delegate, list(inner), self.reference_kernels)
+
+
+def compare(original, candidate, tolerance=None, sizes_fixed=False, runner=None):
     """The product's verification of two models or files."""
-    runner = ForkRunner()
+    runner = runner or ForkRunner()
     return Verifier(
         Subject.of(original, runner),
         Subject.of(candidate, runner),
