@@ -126,6 +126,8 @@ class Emitter:
             if operand is None or isinstance(operand, Value):
                 inputs.append(operand)
             elif position in op.index_positions:
+                sizes = np.asarray(operand, np.float64)
+                expect(np.all((sizes >= -(2**31)) & (sizes < 2**31)), "a size does not fit int32")
                 inputs.append(self.constant(operand, DType.INT32))
             elif model is None or np.asarray(operand).dtype == bool:
                 inputs.append(self.constant(operand))

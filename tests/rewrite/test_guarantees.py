@@ -172,3 +172,12 @@ def test_the_choice_of_a_hybrid_kernel_carries_over():
     )
     (node,) = apply(model, fuse)[0].main
     assert node.asymmetric_quantize_inputs
+
+
+def test_a_size_is_not_wrapped_to_fit_int32():
+    g = GraphBuilder()
+    assert_refused(
+        g.model(g.Tanh(g.input([3]))),
+        rule(Tanh(x))(lambda b, x: b.Reshape(x, [2**32 + 3])),
+        "int32",
+    )
