@@ -79,22 +79,15 @@ class Benchmark:
         yield work, f"{batch:.1f} s (peer: {total:.1f} s)", "at most half", batch <= total / 2
 
     def jobs(self) -> Iterator[Row]:
-        for flags in ([], ["--verify"]):
-            rounds = [
-                [
-                    self.ours(*self.models, *flags, "--force", "--jobs", n, output="all/").seconds
-                    for n in (1, 2)
-                ]
-                for _ in range(1 if flags else 3)
-            ]
-            one, two = map(median, zip(*rounds, strict=True))
-            work = " ".join(["2 jobs against 1", *flags])
-            yield (
-                work,
-                f"{one / two:.2f}x ({two:.1f} s, {one:.1f} s)",
-                "at least 1.6x",
-                one / two >= 1.6,
-            )
+        rounds = [
+            [self.ours(*self.models, "--force", "--jobs", n, output="all/").seconds for n in (1, 2)]
+            for _ in range(3)
+        ]
+        one, two = map(median, zip(*rounds, strict=True))
+        measured = f"{one / two:.2f}x ({two:.1f} s against {one:.1f} s)"
+        yield "2 jobs against 1", measured, "at least 1.6x", one / two >= 1.6
+        again = self.ours(*self.models, output="all/").seconds
+        yield "a second run", f"{again:.2f} s", "", True
 
     def weights(self) -> Iterator[Row]:
         model = self.synthetic("weights", 500)

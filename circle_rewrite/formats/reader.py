@@ -268,8 +268,8 @@ def _check_size(value: Value) -> None:
         raise ModelError(f"the constant {value.name!r} has a negative size")
     if not value.dtype.bits or value.sparsity or value.extras.get("compression_type"):
         return
-    if math.prod(filter(None, sizes or ())) >> 48:
-        raise ModelError(f"the constant {value.name!r} has the impossible shape {sizes}")
+    if 0 in (sizes or ()) and math.prod(filter(None, sizes or ())) > limits.MAX_EMPTY_EXTENT:
+        raise ModelError(f"the empty constant {value.name!r} has the absurd shape {sizes}")
     count = math.prod(sizes or ())
     # Writers pad buffers, and early ones gave each 4-bit number a byte.
     needed, most = value.dtype.bytes_for(count), max(value.dtype.bytes_for(count), count) + 16

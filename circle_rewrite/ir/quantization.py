@@ -75,7 +75,7 @@ class Quantization:
         steps = (np.asarray(real, np.float32) / scales.astype(np.float32)).astype(np.float64)
         rounded = np.trunc(steps + np.copysign(0.5, steps)) + zero_points
         limits = np.iinfo(dtype.numpy)
-        return np.asarray(np.clip(rounded, limits.min, limits.max), dtype.numpy)
+        return np.asarray(np.clip(np.nan_to_num(rounded), limits.min, limits.max), dtype.numpy)
 
     def _parameters(self, rank: int) -> tuple[Array, Array]:
         shape = [] if self.per_tensor else [-1] + [1] * (rank - self.axis - 1)

@@ -60,7 +60,7 @@ class _Printer:
         if not value.is_constant:
             return self._name(value)
         array = value.array
-        if array is None or array.size > _INLINE_ELEMENTS or value.quantization:
+        if array is None or not 0 < array.size <= _INLINE_ELEMENTS or value.quantization:
             return f"const {self._type(value)}"
         return re.sub(r"(\.\d{5})\d+", r"\1", str(array.tolist()))
 

@@ -40,6 +40,7 @@ def call_itself(objects):
         (lambda m: setattr(operator(m, 0), "inputs", operator(m, 5).outputs), "cycle"),
         (lambda m: setattr(operator(m, 0), "outputs", operator(m, 1).outputs), "two operators"),
         (lambda m: setattr(m.signatureDefs[0], "subgraphIndex", 5), "subgraph 5"),
+        (lambda m: setattr(tensor(m, 4), "shape", [1 << 30, 0]), "absurd shape"),
         (call_itself, "call each other in a cycle"),
     ],
 )
