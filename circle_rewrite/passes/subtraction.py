@@ -70,7 +70,11 @@ def _require_same_rounding(sub: Node, c: Array) -> None:
     require(xs.size * cs.size <= _MOST_PAIRS_TO_TRY, "there are too many cases to prove it exact")
 
     def stored(total: Array) -> Array:
-        return np.clip(rescale(total, common / (scale * 2**shift)) + zero, limits.min, limits.max)
+        steps = rescale(total, common / (scale * 2**shift))
+        # The vectorized 8-bit ADD narrows to 16 bits, without saturating, before it clamps.
+        is_safe = dtype is DType.INT16 or np.abs(steps).max(initial=0) < 2**15 - 256
+        require(is_safe, "the result's scale is too small for ADD")
+        return np.clip(steps + zero, limits.min, limits.max)
 
     difference = stored(rescale(xs, x_scale / common) - rescale(cs, c_scale / common))
     for once in (False, True):

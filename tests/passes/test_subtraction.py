@@ -96,3 +96,8 @@ def test_a_large_shared_constant_is_not_stored_twice():
     g = GraphBuilder()
     x, c = g.input([2, 500]), g.constant(signed(500))
     check_refused(RULE, g.model(g.Sub(x, c), g.Mul(x, c)), "the file would grow")
+
+
+def test_a_sum_that_would_wrap_in_the_vectorized_kernel_is_left():
+    model, _ = quantized_sub(DType.INT8, (0.0064, 0.0236, 7.8e-5), (-126, -128, 0), [127])
+    check_refused(RULE, model, "too small for ADD")
