@@ -20,7 +20,7 @@ from circle_rewrite.ops.registry import (
     describe,
     versions,
 )
-from circle_rewrite.ops.shapes import broadcast, same_as_input, shape_of
+from circle_rewrite.ops.shapes import broadcast, expect, same_as_input, shape_of
 from circle_rewrite.schema import schema_of
 
 F16, I8, U8, I16 = DType.FLOAT16, DType.INT8, DType.UINT8, DType.INT16
@@ -29,6 +29,8 @@ TYPE_CODES = schema_of("tflite").codes["TensorType"]
 
 
 def _broadcast_shape(node: Node) -> Shape:
+    if node.op.operands == ("x", "y"):
+        expect(node.x.dtype is node.y.dtype, "the operands differ in type")
     return broadcast(*map(shape_of, node.operands))
 
 
