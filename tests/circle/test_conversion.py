@@ -10,6 +10,7 @@ from circle_rewrite.ir import Activation, DType, Quantization, Scheme
 from circle_rewrite.ops import evaluate
 from tests.circle.building import Bindings, circle
 from tests.support import compare, copy, kinds, run, run_command, signed
+from tests.support.files import contents
 
 
 def converted(model, format_name):
@@ -41,7 +42,7 @@ def test_real_models_go_there_and_back_with_nothing_lost(model_path):
     assert data[4:8] == b"CIR0"
     model = from_bytes(data)
     convert(model, "tflite")
-    assert to_bytes(model) == expected
+    assert contents(to_bytes(model)) == contents(expected)
 
 
 def test_codes_that_differ_between_the_formats_are_translated():
