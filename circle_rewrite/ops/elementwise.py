@@ -34,8 +34,18 @@ def _broadcast_shape(node: Node) -> Shape:
     return broadcast(*map(shape_of, node.operands))
 
 
-def _follows(node: Node, perm: Perm) -> Permuted:
-    return Permuted({}, perm)
+def _follows(node: Node, perm: Perm) -> Permuted | None:
+    return None if _may_wrap(node) else Permuted({}, perm)
+
+
+def _may_wrap(node: Node) -> bool:
+    """8-bit ADD narrows to 16 bits in its vectorized part, so results then depend on position."""
+    if node.kind != "ADD" or node.output.dtype not in BYTES:
+        return False
+    x, y, result = (value.quantization for value in (node.x, node.y, node.output))
+    if not (x and y and result and x.scales and y.scales and result.scales):
+        return False
+    return 255 * (x.scales[0] + y.scales[0]) >= (2**15 - 256) * result.scales[0]
 
 
 def elementwise(
