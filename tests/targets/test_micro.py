@@ -5,10 +5,12 @@ from dataclasses import replace
 import pytest
 
 from circle_rewrite import load, optimize_file, save
+from circle_rewrite.ir import DType
 from circle_rewrite.targets import blockers, load_target
 from circle_rewrite.targets.micro import measured_arena, run_on_target
 from circle_rewrite.verification.runners import Runner
 from circle_rewrite.verification.subject import Subject
+from tests.support import GraphBuilder, optimized
 from tests.targets.cases import F32, I8, I32, build
 
 pytest.importorskip("tflite_micro")
@@ -86,3 +88,9 @@ def test_models_that_did_not_run_now_do(corpus, tmp_path, prefix):
     result = optimize_file(source, output, target="tflm")
     verification = verdict(source, output, result.tolerance)
     assert verification.passed, verification
+
+
+def test_a_blocked_add_keeps_its_activation_and_the_rules_settle():
+    g = GraphBuilder()
+    x = g.input([2], DType.INT64)
+    assert optimized(g.model(g.Add(x, x, activation=1)), target="tflm")[1].blockers

@@ -73,7 +73,9 @@ def clamp_by_extremes(b: Builder, relu: Node, x: Value) -> Value:
 def unfuse_activation(b: Builder, add: Node, x: Value, y: Value) -> Value:
     """add(x, y, activation) → activation(x + y)"""
     require(Activation.NONE < add.activation <= Activation.RELU6, "it has no fused activation")
-    return _clamped(b, b.Add(x, y), Activation(add.activation).name)
+    total = b.Add(x, y)
+    require(not b.objection(total.producer), "the target lacks it without the activation too")
+    return _clamped(b, total, Activation(add.activation).name)
 
 
 @lowering(op.PRelu(x, Var("alpha")) | op.LeakyRelu(x, alpha=Var("alpha")))
