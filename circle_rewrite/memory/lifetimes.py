@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 from circle_rewrite.ir import Graph, Model, Node, Value
 from circle_rewrite.memory.kernels import scratch_bytes
@@ -22,30 +21,10 @@ class Block:
     first: int = NEVER
     last: int = NEVER
 
-
-def live_bytes(graph: Graph) -> list[int]:
-    """For each node in execution order, the bytes of the tensors that exist while it runs.
-
-    Constants and variables do not count, and dynamic dimensions have their stored sizes.
-    """
-    blocks = {value: Block(tensor_bytes(value, graph), 0, -1) for value in graph.values()}
-    for step, node in enumerate(graph):
-        for value in node.outputs:
-            blocks[value].first = step
-        for value in (*node.operands, *node.outputs):
-            blocks[value].last = step
-    for value in graph.outputs:
-        blocks[value].last = len(graph) - 1
-    return load_curve(blocks.values(), len(graph))
-
-
-def load_curve(blocks: Iterable[Block], steps: int) -> list[int]:
-    changes = [0] * (steps + 1)
-    for block in blocks:
-        if block.last >= 0:
-            changes[max(block.first, 0)] += block.size
-            changes[block.last + 1] -= block.size
-    return list(accumulate(changes[:-1]))
+    @property
+    def span(self) -> tuple[int, int, int]:
+        """For `load_curve`. What nothing creates is there from the start."""
+        return self.size, max(self.first, 0), self.last
 
 
 class Timeline:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from circle_rewrite.ir import Graph, Node, Value
 from circle_rewrite.memory.kernels import overwritable_operands, scratch_bytes, view_sources
-from circle_rewrite.memory.lifetimes import Block, load_curve
-from circle_rewrite.memory.sizes import aligned, tensor_bytes
+from circle_rewrite.memory.lifetimes import Block
+from circle_rewrite.memory.sizes import aligned, load_curve, tensor_bytes
 
 _WINDOW = 400
 _MOST_WINDOWS = 12
@@ -85,7 +85,7 @@ class _Costs:
 
     def curve(self, order: Sequence[Node]) -> list[int]:
         blocks = self.lifetimes(order)
-        curve = load_curve(blocks.values(), len(order) + 1)[:-1]
+        curve = load_curve((block.span for block in blocks.values()), len(order) + 1)[:-1]
         for time, step in enumerate(map(self.steps.__getitem__, order)):
             dying = [value for value in step.overwrites if blocks[value].last == time]
             curve[time] += step.scratch - self.total(dying[:1])
@@ -111,10 +111,8 @@ class _Costs:
     def refined(self, start: Sequence[Node]) -> list[Node]:
         order, floor = list(start), self.floor
         curve, blocks = self.curve(order), self.lifetimes(order)
-        carried = load_curve(
-            (Block(block.size, block.first + 1, block.last) for block in blocks.values()),
-            len(order) + 1,
-        )
+        between_steps = ((block.size, block.first + 1, block.last) for block in blocks.values())
+        carried = load_curve(between_steps, len(order) + 1)
         # The windows are laid out so that one has the peak in its middle.
         shift = (curve.index(max(curve)) + _WINDOW // 2) % _WINDOW if len(order) > _WINDOW else 0
         cuts = sorted({0, *range(shift, len(order), _WINDOW), len(order)})

@@ -4,7 +4,8 @@ import heapq
 import random
 from collections.abc import Iterable, Mapping, Sequence
 
-from circle_rewrite.memory.lifetimes import Block, load_curve
+from circle_rewrite.memory.lifetimes import NEVER, Block
+from circle_rewrite.memory.sizes import load_curve
 
 Offsets = dict[Block, int]
 
@@ -26,8 +27,8 @@ def extent(offsets: Mapping[Block, int]) -> int:
 def peak(blocks: Sequence[Block]) -> int:
     """No layout is smaller than this."""
     steps = 1 + max((block.last for block in blocks), default=0)
-    unused = sum(block.size for block in blocks if block.first < 0)
-    return max([unused, *load_curve(blocks, steps)])
+    unused = sum(block.size for block in blocks if block.first == NEVER)
+    return max([unused, *load_curve((block.span for block in blocks), steps)])
 
 
 class Placer:

@@ -1,6 +1,8 @@
 """How many bytes TFLite Micro sets aside for a tensor. It goes by the shapes in the file."""
 
 import math
+from collections.abc import Iterable
+from itertools import accumulate
 
 from circle_rewrite.ir import DType, Graph, Value
 from circle_rewrite.ops import declare, written_shape
@@ -17,6 +19,27 @@ def tensor_bytes(value: Value, graph: Graph) -> int:
     if value.is_constant or value.is_variable or value.dtype is DType.RESOURCE:
         return 0
     return -(-value.dtype.bits // 8) * math.prod(max(size, 0) for size in _stored(value, graph))
+
+
+def live_bytes(graph: Graph) -> list[int]:
+    """For each node in execution order, the bytes of the tensors that exist while it runs.
+
+    Constants and variables do not count, and dynamic dimensions have their stored sizes.
+    """
+    first = {value: step for step, node in enumerate(graph) for value in node.outputs}
+    last = first | {value: step for step, node in enumerate(graph) for value in node.operands}
+    last |= dict.fromkeys(graph.outputs, len(graph) - 1)
+    spans = ((tensor_bytes(value, graph), first.get(value, 0), end) for value, end in last.items())
+    return load_curve(spans, len(graph))
+
+
+def load_curve(spans: Iterable[tuple[int, int, int]], steps: int) -> list[int]:
+    """The bytes in use at each step, given each size with its first and its last step."""
+    changes = [0] * (steps + 1)
+    for size, first, last in spans:
+        changes[first] += size
+        changes[last + 1] -= size
+    return list(accumulate(changes[:-1]))
 
 
 def has_certain_size(value: Value, graph: Graph) -> bool:

@@ -1,13 +1,8 @@
 """Passes that make a model need less memory on TFLite Micro. They change no operator."""
 
-from circle_rewrite.memory import (
-    PLAN_METADATA,
-    arena_bytes,
-    best_plan,
-    better_order,
-    current_plan,
-    live_bytes,
-)
+from circle_rewrite.memory.arena import PLAN_METADATA, arena_bytes, best_plan, current_plan
+from circle_rewrite.memory.order import better_order
+from circle_rewrite.memory.sizes import live_bytes
 from circle_rewrite.rewrite import Pass, Phase, Session
 from circle_rewrite.rewrite.driver import rewritable_graphs
 

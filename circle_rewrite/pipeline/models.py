@@ -6,7 +6,8 @@ from circle_rewrite.errors import RewriteError
 from circle_rewrite.formats import stale_entries
 from circle_rewrite.formats.files import collector_paused
 from circle_rewrite.ir import Model, problems
-from circle_rewrite.memory import arena_bytes, live_bytes
+from circle_rewrite.memory.arena import arena_bytes
+from circle_rewrite.memory.sizes import live_bytes
 from circle_rewrite.options import Options, pass_names
 from circle_rewrite.passes import select_passes
 from circle_rewrite.result import Result

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from circle_rewrite.formats.custom_options import tensorflow_attributes
 from circle_rewrite.ir import Node
 from circle_rewrite.rewrite import Builder, Custom, Operator, refuse, require
 
@@ -20,14 +19,21 @@ def tensorflow(*names: str) -> Operator:
     return Custom(*names, *("Flex" + name for name in names))
 
 
+def stored_attributes(node: Node) -> dict[str, Any]:
+    from circle_rewrite.formats.custom_options import tensorflow_attributes  # Few runs get here.
+
+    found = tensorflow_attributes(node)
+    if found is None:
+        refuse("its options cannot be read")
+    return found
+
+
 def attributes(node: Node, defaults: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes that `defaults` names. Refuses the rewrite if others could matter.
 
     That also keeps rules away from somebody's own operator that happens to have the same name.
     """
-    found = tensorflow_attributes(node)
-    if found is None:
-        refuse("its options cannot be read")
+    found = stored_attributes(node)
     for name, value in found.items():
         if name in defaults:
             kinds = (bool, int) if isinstance(defaults[name], int) else type(defaults[name])

@@ -4,10 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.formats.custom_options import tensorflow_attributes
 from circle_rewrite.ir import DType, Node, Op, Value
 from circle_rewrite.ops.registry import INTEGERS
-from circle_rewrite.passes.custom.attributes import attributes, require_understood, tensorflow
+from circle_rewrite.passes.custom.attributes import (
+    attributes,
+    require_understood,
+    stored_attributes,
+    tensorflow,
+)
 from circle_rewrite.passes.custom.table import EQUALS, Equal
 from circle_rewrite.rewrite import Builder, Pass, Phase, Var, broadcasts_to, require
 from circle_rewrite.rewrite.operators import BroadcastTo
@@ -64,7 +68,7 @@ def builtin_equal(b: Builder, node: Node) -> Any:
     equal = EQUALS[node.kind.removeprefix("Flex")]
     require(node.outputs and node.inputs and None not in node.inputs, "an operand is missing")
     if node.kind in _DIFFER_BY_FRAMEWORK:
-        require(tensorflow_attributes(node) != {}, "it has no options that show it is TensorFlow's")
+        require(stored_attributes(node), "it has no options that show it is TensorFlow's")
     options = attributes(node, {**equal.defaults, **equal.fixed})
     for name, only in equal.fixed.items():
         require((value := options.pop(name)) == only, f"no builtin has {name} = {value!r}")

@@ -1,8 +1,7 @@
 """TensorFlow operators, and the builtin operators that compute the same."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from circle_rewrite.ir import DType, Node, Op, Value
 from circle_rewrite.ops import op_by_spelling
@@ -14,14 +13,13 @@ from circle_rewrite.rewrite import Builder, known_shape, require
 _PLAIN = FLOAT | INTEGERS | {DType.BOOL}
 
 
-@dataclass(frozen=True)
-class Equal:
+class Equal(NamedTuple):
     """By default the builtin takes the same operands, and options named like the attributes."""
 
     spelling: str
-    defaults: Mapping[str, Any] = field(default_factory=dict)
+    defaults: Mapping[str, Any] = {}
     """The attributes that matter, as they are when a file leaves them out."""
-    fixed: Mapping[str, Any] = field(default_factory=dict)
+    fixed: Mapping[str, Any] = {}
     """Attributes that the builtin has no option for, and what they must be."""
     types: frozenset[DType] | None = None
     build: Callable[..., Any] | None = None

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from circle_rewrite.ir import DType, Model, Node, Padding, Value, hint, same_quantization
-from circle_rewrite.memory import current_plan
+from circle_rewrite.memory.arena import current_plan
 from circle_rewrite.ops import NotInferable
 from circle_rewrite.ops.shapes import axes_of
 from circle_rewrite.ops.slicing import known_subscript
