@@ -1,7 +1,6 @@
 """Writing a file so that a failure leaves what was there."""
 
 import os
-import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +24,7 @@ def staging(path: Path) -> Iterator[Path]:
         yield staged
         if staged.exists():
             if path.exists():
-                shutil.copymode(path, staged)
+                staged.chmod(path.stat().st_mode)
             staged.replace(path)
     finally:
         _staged.remove(staged)

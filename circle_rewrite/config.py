@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import fields
 from fnmatch import fnmatch
 from pathlib import Path
 from types import UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from circle_rewrite.errors import UsageError
 from circle_rewrite.options import C_EXTENSIONS, Options, pass_names
@@ -22,13 +22,12 @@ _RUN_KEYS = {"jobs": int, "scheduler": str, "report": Sequence[str]}
 _PASS_KEYS = ("passes", "enable", "disable")
 
 
-@dataclass(frozen=True)
-class Config:
-    folder: Path = Path()
+class Config(NamedTuple):
+    folder: Path
     """What relative paths and globs start from."""
-    settings: Settings = field(default_factory=dict)
-    overrides: Sequence[tuple[Sequence[str], Settings]] = ()
-    run: Settings = field(default_factory=dict)
+    settings: Settings
+    overrides: Sequence[tuple[Sequence[str], Settings]]
+    run: Settings
     """What is said of the whole run and not of a model."""
 
     def options_for(self, source: Path, relative: Path, flags: Settings) -> Options:
@@ -43,6 +42,9 @@ class Config:
         for layer in (self.settings, *layers, flags):
             merged = _merge(merged, layer)
         return Options(**merged)
+
+
+NO_CONFIG = Config(Path(), {}, (), {})
 
 
 def _matches(names: list[str], globs: Sequence[str]) -> bool:
@@ -71,7 +73,7 @@ def find_config(folder: Path) -> Config:
     for name in (FILE_NAME, _PYPROJECT):
         if (folder / name).is_file():
             return load_config(folder / name, required=name == FILE_NAME)
-    return Config()
+    return NO_CONFIG
 
 
 def load_config(path: Path, required: bool = True) -> Config:

@@ -12,7 +12,7 @@ from circle_rewrite.batch.executors import process_pool
 from circle_rewrite.batch.jobs import Job
 from circle_rewrite.batch.planning import plan
 from circle_rewrite.batch.stamps import Stamp, recipe_of
-from circle_rewrite.config import Config, Settings, load_config
+from circle_rewrite.config import NO_CONFIG, Config, Settings, load_config
 from circle_rewrite.errors import UsageError
 from circle_rewrite.formats import StrPath
 from circle_rewrite.options import C_EXTENSIONS
@@ -36,7 +36,7 @@ def optimize_all(
     was already done with the same options is skipped unless `force` is set.
     """
     paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else list(map(Path, inputs))
-    settings = load_config(Path(config)) if config else Config()
+    settings = load_config(Path(config)) if config else NO_CONFIG
     return run_jobs(make_jobs(paths, Path(output), settings, options, force), executor)
 
 

@@ -18,7 +18,7 @@ _INTERFACE_METADATA = "TFLITE_METADATA"
 def apply_edits(model: Model, edits: Edits, *, nhwc_sides: Sequence[str] = SIDES) -> Applied:
     """Edit a model in place. After a UsageError or ModelError it may be half edited."""
     applied = Applied()
-    if model.sealed and (edits.changes_interface or edits.strip):
+    if model.sealed and edits.asks_for_edits:
         raise ModelError(f"the model cannot be edited, because {model.sealed}")
     if not edits.changes_interface:
         return applied

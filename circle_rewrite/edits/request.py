@@ -53,6 +53,10 @@ class Edits:
             raise UsageError(unknown("io_type", str(self.io_type), IO_TYPES))
 
     @property
+    def asks_for_edits(self) -> bool:
+        return self.changes_interface or self.strip
+
+    @property
     def changes_interface(self) -> bool:
         return self.signature is not None or any(
             (

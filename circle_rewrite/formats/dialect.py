@@ -1,7 +1,6 @@
 """What differs between the file formats, beyond their schemas."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from circle_rewrite.errors import ModelError
 from circle_rewrite.schema import Schema, schema_of
@@ -9,8 +8,7 @@ from circle_rewrite.schema import Schema, schema_of
 _OLD_FIELD_LIMIT = 127
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     name: str
     identifier: bytes
     version: int

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from circle_rewrite import limits
 from circle_rewrite.errors import ModelError
-from circle_rewrite.formats import archive, metadata
+from circle_rewrite.formats import appendix, metadata
 from circle_rewrite.formats.decoder import Decoder
 from circle_rewrite.formats.dialect import Dialect
 from circle_rewrite.ir import (
@@ -89,7 +89,7 @@ class _Reader:
         model.signatures = [
             self._signature(table, tensors) for table in root["signature_defs"] or ()
         ]
-        model.archive, model.trailer = archive.read_appendix(self._data, self._decoder.extent)
+        model.archive, model.trailer = appendix.read_appendix(self._data, self._decoder.extent)
         metadata.interpret(model)
         if not model.find_metadata(metadata.COMPRESSION):
             for values in tensors:

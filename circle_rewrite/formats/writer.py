@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 from circle_rewrite.errors import ModelError
-from circle_rewrite.formats import archive, metadata
+from circle_rewrite.formats import appendix, metadata
 from circle_rewrite.formats.dialect import Dialect
 from circle_rewrite.formats.encoder import Encoder, aligned
 from circle_rewrite.ir import Buffer, Graph, Model, Node, Op, Value
@@ -32,7 +32,7 @@ def write_model(model: Model, dialect: Dialect, file: BinaryIO) -> None:
     for offset, buffer in writer.outside:
         file.write(bytes(offset - file.tell()))
         file.writelines(buffer.chunks())
-    archive.write_appendix(model, file)
+    appendix.write_appendix(model, file)
     file.seek(0, io.SEEK_END)
 
 

@@ -1,7 +1,7 @@
 """Rewriting a model in memory."""
 
 from circle_rewrite.conversion import convert
-from circle_rewrite.edits import apply_edits, finish_edits
+from circle_rewrite.edits.apply import apply_edits, finish_edits
 from circle_rewrite.errors import RewriteError
 from circle_rewrite.formats import stale_entries
 from circle_rewrite.formats.files import collector_paused

@@ -1,14 +1,18 @@
 """What a report says of one model. `schema/report.schema.json` describes it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from circle_rewrite.result import Result
 from circle_rewrite.rewrite.trace import Rewrite, Sketch
-from circle_rewrite.verification.verdict import Verification
+
+if TYPE_CHECKING:
+    from circle_rewrite.verification.verdict import Verification
 
 Entry = dict[str, Any]
 

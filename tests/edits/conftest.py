@@ -1,7 +1,8 @@
 import pytest
 
 from circle_rewrite import load, optimize, save
-from circle_rewrite.edits import Edits, apply_edits, finish_edits
+from circle_rewrite.edits.apply import apply_edits, finish_edits
+from circle_rewrite.edits.request import Edits
 from circle_rewrite.edits.verifying import verify_edited
 from circle_rewrite.ir import Model
 from tests.support.interpreter import ForkRunner

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from circle_rewrite import ModelError, UsageError, load
-from circle_rewrite.edits import Edits, apply_edits
+from circle_rewrite.edits.apply import apply_edits
+from circle_rewrite.edits.request import Edits
 from circle_rewrite.ir import DType, Model, Signature, Value
 from circle_rewrite.ops import builtin_op
 from tests.support import GraphBuilder, copy, custom, kinds, run, signed

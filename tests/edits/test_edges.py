@@ -7,7 +7,8 @@ from click.testing import CliRunner
 
 from circle_rewrite import ModelError, UsageError, convert, load, optimize, optimize_file, save
 from circle_rewrite.cli.edit_options import edit_options
-from circle_rewrite.edits import Edits, apply_edits
+from circle_rewrite.edits.apply import apply_edits
+from circle_rewrite.edits.request import Edits
 from circle_rewrite.edits.verifying import verify_edited
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Buffer, DType, Quantization

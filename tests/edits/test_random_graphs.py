@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from circle_rewrite import ModelError, UsageError, load, optimize, save
-from circle_rewrite.edits import Edits
+from circle_rewrite.edits.request import Edits
 from circle_rewrite.edits.verifying import verify_edited
 from circle_rewrite.ir import model_text
 from circle_rewrite.ops import stored_constant
