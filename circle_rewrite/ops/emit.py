@@ -116,6 +116,15 @@ class Emitter:
         result: Value = self.Reshape(x, sizes)
         return result
 
+    def needed_for(self, results: Iterable[Value]) -> list[Node]:
+        """Those of its nodes that lead to these values, in order."""
+        wanted, needed = set(results), []
+        for node in reversed(self.nodes):
+            if not wanted.isdisjoint(node.outputs):
+                needed.append(node)
+                wanted.update(node.operands)
+        return needed[::-1]
+
     def _operands(self, op: Op, given: list[Any]) -> list[Value | None]:
         data = [
             v for i, v in enumerate(given) if isinstance(v, Value) and i not in op.index_positions

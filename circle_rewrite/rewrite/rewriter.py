@@ -112,7 +112,7 @@ class Rewriter:
             safety.check_quantization(match, quantized)
             pairs = self._pair_results(builder, replace(builder))
             results = [new for _, new in pairs]
-            created = _needed_for(results, builder.nodes)
+            created = builder.needed_for(results)
             safety.check_kernels(created, match.nodes, self.session.objection)
             if not self.session.step[0].grows_file:
                 safety.check_growth([root], created, results)
@@ -224,12 +224,3 @@ def _copy_for_output(builder: Builder, value: Value) -> Value:
     if copy.producer.op is root.op and source and (source is value or source.is_constant):
         refuse(f"an operator has to write the output {root.name!r}")
     return copy
-
-
-def _needed_for(results: list[Value], nodes: list[Node]) -> list[Node]:
-    wanted, needed = set(results), []
-    for node in reversed(nodes):
-        if not wanted.isdisjoint(node.outputs):
-            needed.append(node)
-            wanted.update(node.operands)
-    return needed[::-1]
