@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from circle_rewrite.formats import load
     from circle_rewrite.ir import Model
     from circle_rewrite.overview import inspect
-    from circle_rewrite.pipeline import check, explain, optimize, optimize_file, save
+    from circle_rewrite.pipeline.library import explain, optimize, optimize_file, save
+    from circle_rewrite.pipeline.prospects import check
     from circle_rewrite.report import write_report
     from circle_rewrite.result import Result
     from circle_rewrite.rewrite import rule
@@ -33,12 +34,14 @@ else:
         "optimize_all": "batch", "convert": "conversion", "load": "formats", "Model": "ir",
         "inspect": "overview", "write_report": "report", "Result": "result", "rule": "rewrite",
         "Verification": "verification.verdict", "verify": "verification.verifier",
+        "check": "pipeline.prospects",
     }  # fmt: skip
 
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'pipeline')}"), name)
+        home = _HOMES.get(name, "pipeline.library")
+        return getattr(importlib.import_module(f"{__name__}.{home}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -1,10 +1,9 @@
 """Moving a model between the two formats."""
 
 from collections import Counter
-from pathlib import Path
 
 from circle_rewrite.errors import ModelError, UsageError
-from circle_rewrite.formats import FORMATS, Capacity, StrPath
+from circle_rewrite.formats import FORMATS, Capacity
 from circle_rewrite.ir import Model, Node
 from circle_rewrite.ops import NotInferable, ShapeError
 from circle_rewrite.passes.circle.decomposition import Decomposer
@@ -13,12 +12,6 @@ from circle_rewrite.rewrite.refusal import Refusal
 from circle_rewrite.spelling import unknown
 
 _LOSSES_SHOWN = 3
-
-
-def format_named_by(path: StrPath) -> str | None:
-    """The format that a file's extension asks for, in any letter case."""
-    extension = Path(path).name.lower().rpartition(".")
-    return extension[2] if extension[1] and extension[2] in FORMATS else None
 
 
 def convert(model: Model, format_name: str) -> list[str]:

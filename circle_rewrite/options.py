@@ -3,8 +3,8 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import UsageError
@@ -13,16 +13,19 @@ from circle_rewrite.passes import select_passes
 from circle_rewrite.rewrite import Pass, Phase, Rule
 from circle_rewrite.schema import schema_of
 from circle_rewrite.spelling import nearest, unknown
-from circle_rewrite.targets import Target, builtin_targets, load_target
 from circle_rewrite.user_rules import load_rules
+
+if TYPE_CHECKING:
+    from circle_rewrite.targets import Target
 
 USER_RULES = "user_rules"
 C_EXTENSIONS = (".c", ".cc", ".cpp")
-_builtin_target = cache(load_target)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Edits):
+    """The keyword arguments of `optimize` and `optimize_file`."""
+
     passes: Sequence[str] | None = None
     """The passes to run in place of the default ones. Empty runs none."""
     enable: Sequence[str] = ()
@@ -55,7 +58,7 @@ class Options(Edits):
 
     def checked(self) -> "Options":
         """Raise UsageError for what is wrong whatever the model, and make paths absolute."""
-        self.selected_passes(self.loaded_target())
+        self.selected_passes("tflite")
         if self.verify_data and not Path(self.verify_data).exists():
             raise UsageError(f"{self.verify_data}: there is no such file or folder of samples")
         if self.c_array and not str(self.c_array).endswith(C_EXTENSIONS):
@@ -84,18 +87,21 @@ class Options(Edits):
             return destination.with_suffix(str(self.c_array))
         return Path(self.c_array) if self.c_array else None
 
-    def loaded_target(self) -> Target | None:
-        if self.target and self.target in builtin_targets():
-            return _builtin_target(self.target)
-        return load_target(self.target) if self.target else None
+    def loaded_target(self) -> "Target | None":
+        if not self.target:
+            return None
+        from circle_rewrite.targets import load_target  # Most runs have no target.
 
-    def selected_passes(self, target: Target | None) -> list[Pass]:
-        """Raises UsageError for a name that no pass has."""
+        return load_target(self.target)
+
+    def selected_passes(self, format_name: str) -> list[Pass]:
+        """Those for a model of this format. Raises UsageError for a name that no pass has."""
         rules = [rule for source in self.rules for rule in load_rules(source)]
         own = Pass(USER_RULES, "The user's own rules.", Phase.RESOLVE, rules=rules)
         chosen = None if self.passes is None else pass_names(self.passes)
+        target = self.loaded_target()
         enabled = [*pass_names(self.enable), *(target.passes if target else ())]
-        return [own, *select_passes(chosen, enabled, pass_names(self.disable))]
+        return [own, *select_passes(chosen, enabled, pass_names(self.disable), format_name)]
 
 
 def pass_names(given: Sequence[str]) -> list[str]:

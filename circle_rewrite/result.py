@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from circle_rewrite.rewrite.trace import Miss, Rewrite
-from circle_rewrite.targets import Blocker
-from circle_rewrite.verification.verdict import Verification
+
+if TYPE_CHECKING:
+    from circle_rewrite.targets import Blocker
+    from circle_rewrite.verification.verdict import Verification
 
 
 @dataclass(kw_only=True)
 class Result:
+    """What `optimize` and `optimize_file` return."""
+
     operators_before: Counter[str]
     operators_after: Counter[str] = field(default_factory=Counter)
     live_bytes_before: list[int] = field(default_factory=list)

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +29,15 @@ def _members(source: str) -> dict[str, Any]:
         if source.endswith(".py"):
             if (folder := str(Path(source).absolute().parent)) not in sys.path:
                 sys.path.append(folder)  # As for a script, so that it can import its neighbours.
-            members = {"__name__": __name__, "__file__": source}
-            exec(compile(Path(source).read_bytes(), source, "exec"), members)
-            return members
+            return _executed(source, Path(source).read_bytes())
         return vars(importlib.import_module(source))
     except Exception as error:  # It is the user's code, and may fail in any way.
         raise UsageError(f"{source}: cannot load its rules: {error}") from error
+
+
+@cache
+def _executed(file: str, code: bytes) -> dict[str, Any]:
+    """Like an import it runs once, but again after the file was edited."""
+    members = {"__name__": __name__, "__file__": file}
+    exec(compile(code, file, "exec"), members)
+    return members

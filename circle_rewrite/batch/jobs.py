@@ -8,7 +8,7 @@ from circle_rewrite.batch.stamps import Stamp, file_digest
 from circle_rewrite.errors import Error
 from circle_rewrite.formats.files import naming
 from circle_rewrite.options import Options
-from circle_rewrite.pipeline import rewrite_file
+from circle_rewrite.pipeline.files import rewrite_file
 from circle_rewrite.report import Entry, entry_of, failed_entry
 
 

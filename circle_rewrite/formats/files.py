@@ -51,6 +51,12 @@ def to_bytes(model: Model) -> bytes:
     return file.getvalue()
 
 
+def format_named_by(path: StrPath) -> str | None:
+    """The format that a file's extension asks for, in any letter case."""
+    extension = Path(path).name.lower().rpartition(".")
+    return extension[2] if extension[1] and extension[2] in DIALECTS else None
+
+
 @contextmanager
 def naming(path: StrPath) -> Iterator[None]:
     """Put the file's name in front of whatever goes wrong with it."""

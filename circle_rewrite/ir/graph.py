@@ -21,6 +21,7 @@ class Graph:
         """Counts edits since the graph was read."""
         self._first: Node | None = None
         self._last: Node | None = None
+        self._listed: list[Node] | None = None
         self._size = 0
         self._taken_names: set[str] | None = None
         self._name_counter = 0
@@ -36,12 +37,12 @@ class Graph:
 
     def __iter__(self) -> Iterator[Node]:
         """The nodes as they are now, in execution order. The graph may be edited meanwhile."""
-        nodes = []
-        node = self._first
-        while node:
-            nodes.append(node)
-            node = node.next
-        return iter(nodes)
+        if self._listed is None:
+            self._listed, node = [], self._first
+            while node:
+                self._listed.append(node)
+                node = node.next
+        return iter(self._listed)
 
     def values(self) -> list[Value]:
         """Every tensor, in the order that a file gets them: as they were read, then new ones."""
@@ -160,6 +161,7 @@ class Graph:
             later.previous = earlier
         else:
             self._last = earlier
+        self._listed = None
         self.revision += 1
 
 

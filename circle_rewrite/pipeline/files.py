@@ -3,12 +3,11 @@
 from pathlib import Path
 
 from circle_rewrite.atomic import staging
-from circle_rewrite.conversion import format_named_by
 from circle_rewrite.errors import UsageError
-from circle_rewrite.formats.files import naming, write_new
+from circle_rewrite.formats.files import format_named_by, naming, write_new
 from circle_rewrite.options import Options
 from circle_rewrite.pipeline.budgets import overruns
-from circle_rewrite.pipeline.frugal import rewrite_frugally
+from circle_rewrite.pipeline.models import Attempt, attempt
 from circle_rewrite.result import Result
 
 
@@ -16,7 +15,7 @@ def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
     """The destination is only replaced once the new file is whole and has passed every check."""
     wanted = format_named_by(destination)
     format_name = None if wanted == format_named_by(source) else wanted
-    model, result, options = rewrite_frugally(source, options, format_name)
+    model, result, options = _rewritten(source, options, format_name)
     result.source, result.bytes_before = source, model.source.size if model.source else None
     if options.c_array and model.format != "tflite":
         raise UsageError(f"{source}: a C array is for TFLite Micro, which reads only .tflite")
@@ -25,7 +24,7 @@ def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
         result.bytes_after = staged.stat().st_size
         result.failures += overruns(result, options)
         if (options.verify or options.verify_data) and not result.failures:
-            from circle_rewrite.pipeline.checking import RewriteCheck  # Most runs do without.
+            from circle_rewrite.pipeline.checking import RewriteCheck
 
             RewriteCheck(source, model.format, options, result).run(staged)
         if result.failures:
@@ -37,3 +36,11 @@ def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
                 result.notes += write_c_source(staged, c_array)
             result.destination = destination
     return result
+
+
+def _rewritten(source: Path, options: Options, format_name: str | None) -> Attempt:
+    if not options.target:
+        return attempt(source, options, format_name)
+    from circle_rewrite.pipeline.frugal import rewrite_frugally
+
+    return rewrite_frugally(source, options, format_name)

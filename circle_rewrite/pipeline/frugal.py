@@ -7,42 +7,24 @@ arena is compared afterwards, and the passes that raised it are left out of a se
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-from circle_rewrite.errors import Error
 from circle_rewrite.formats import load
-from circle_rewrite.ir import Model
 from circle_rewrite.options import Options, pass_names
 from circle_rewrite.passes import all_passes
 from circle_rewrite.passes.memory import plan_memory, reorder_for_memory
-from circle_rewrite.pipeline.models import rewrite_model
+from circle_rewrite.pipeline.models import Attempt, attempt
 from circle_rewrite.result import Result
 from circle_rewrite.targets import blockers
 
 
-class Attempt(NamedTuple):
-    model: Model
-    result: Result
-    options: Options
-    """Those that give this result, with which it can be replayed."""
-
-
 def rewrite_frugally(source: Path, options: Options, format_name: str | None) -> Attempt:
     """For a target that plans memory, a model that ran before never gets a larger arena."""
-
-    def attempt(options: Options) -> Attempt:
-        model = load(source)
-        try:
-            return Attempt(model, rewrite_model(model, options, format_name=format_name), options)
-        except Error as error:
-            raise type(error)(f"{source}: {error}") from error
-
-    first, target = attempt(options), options.loaded_target()
+    first, target = attempt(source, options, format_name), options.loaded_target()
     is_comparable = target and plan_memory.name in target.passes and not options.changes_interface
     if not (target and is_comparable and _grew(first.result)) or blockers(load(source), target):
         return first
     for what, fewer in _fewer_passes(options, first.result):
-        second = attempt(fewer)
+        second = attempt(source, fewer, format_name)
         if not _grew(second.result) and not second.result.blockers:
             size = first.result.arena_after
             second.result.notes.append(f"left out {what}: the arena would take {size:,} bytes")

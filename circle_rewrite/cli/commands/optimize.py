@@ -10,7 +10,7 @@ from circle_rewrite.cli.edit_options import edit_options
 from circle_rewrite.cli.terminal import EXIT_FAILED, EXIT_UNUSABLE
 from circle_rewrite.config import Config, Settings, find_config, load_config
 from circle_rewrite.errors import ModelError, RewriteError
-from circle_rewrite.pipeline import rewrite_file
+from circle_rewrite.pipeline.files import rewrite_file
 from circle_rewrite.report import Entry, check_report_name, entry_of, failed_entry, write_report
 
 
