@@ -26,7 +26,7 @@ from circle_rewrite.ir import (
     Value,
     problems,
 )
-from circle_rewrite.ir.node import SUBGRAPH_OPTIONS
+from circle_rewrite.ir.node import SUBGRAPH_OPTIONS, expose
 from circle_rewrite.ops import builtin_op, custom_op, infer_model, stored_shape
 
 Table = dict[str, Any]
@@ -238,6 +238,7 @@ class _Reader:
                     options[name] = tuple(_at(self._graphs, index, "subgraph") for index in value)
                 elif name in SUBGRAPH_OPTIONS and value is not None:
                     options[name] = _at(self._graphs, value, "subgraph")
+            expose(stored or ())  # Also those of operators that have no description.
             self._options[key] = options
         return self._options[key]
 

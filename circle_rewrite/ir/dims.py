@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import TypeAlias, TypeGuard
 
 # Past these an expression becomes a new unknown, which keeps every operation O(1).
@@ -17,22 +16,36 @@ _MAX_TERMS = 16
 _MAX_DEPTH = 24
 
 
-@dataclass(frozen=True)
 class _Atom:
-    key: Hashable
-    hint: int = field(compare=False)
-    depth: int = field(compare=False)
+    """An unknown. Only its key tells it from others."""
+
+    def __init__(self, key: Hashable, hint: int, depth: int) -> None:
+        self.key = key
+        self.hint = hint
+        self.depth = depth
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Atom) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
 
 
 _Monomial: TypeAlias = frozenset[tuple[_Atom, int]]
 _ONE: _Monomial = frozenset()
 
 
-@dataclass(frozen=True, repr=False)
 class Symbolic:
     """A size that is not known before run time."""
 
-    terms: frozenset[tuple[_Monomial, int]]
+    def __init__(self, terms: frozenset[tuple[_Monomial, int]]) -> None:
+        self.terms = terms
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Symbolic) and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash(self.terms)
 
     def __repr__(self) -> str:
         return "?"

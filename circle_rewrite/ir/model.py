@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Signature:
+    """An entry point, with its own names for the graph's inputs and outputs."""
+
     key: str
     graph: Graph
     inputs: dict[str, Value]
@@ -26,6 +28,8 @@ class Signature:
 
 @dataclass(eq=False)
 class Metadata:
+    """One named entry of the file's metadata."""
+
     name: str
     data: Buffer
     revision: int = 0
@@ -44,6 +48,8 @@ class Archive:
 
 @dataclass(eq=False, repr=False)
 class Model:
+    """What `load` returns, and what `optimize` changes in place."""
+
     graphs: list[Graph]
     """The first is the main one."""
     format: str = "tflite"

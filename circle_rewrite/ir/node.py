@@ -50,17 +50,9 @@ class Node:
         self.previous: Node | None = None
         self.next: Node | None = None
 
-    def __getattr__(self, name: str) -> Any:
-        if name in Node.__slots__:
-            raise AttributeError(name)
-        op = self.op
-        if (position := op.positions.get(name)) is not None:
-            if op.variadic and position == len(op.operands) - 1:
-                return self.inputs[position:]
-            return self.inputs[position] if position < len(self.inputs) else None
-        if name in self.options:
-            return self.options[name]
-        raise AttributeError(f"{op.name} has no operand or option {name!r}")
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __repr__(self) -> str:
         return f"{self.kind} {self.name!r}"
@@ -104,3 +96,27 @@ class Node:
     def add_output(self, value: Value) -> None:
         value.producer = self
         self.outputs.append(value)
+
+
+def expose(names: Iterable[str]) -> None:
+    """Let operands and options of these names read as attributes of nodes.
+
+    `__getattr__` would need no list, but Python 3.11 then reads every attribute the slow way.
+    """
+    for name in names:
+        if not hasattr(Node, name):
+            setattr(Node, name, _operand_or_option(name))
+
+
+def _operand_or_option(name: str) -> property:
+    def read(node: Node) -> Any:
+        op = node.op
+        if (position := op.positions.get(name)) is not None:
+            if op.variadic and position == len(op.operands) - 1:
+                return node.inputs[position:]
+            return node.inputs[position] if position < len(node.inputs) else None
+        if name in node.options:
+            return node.options[name]
+        raise AttributeError(f"{op.name} has no operand or option {name!r}")
+
+    return property(read)

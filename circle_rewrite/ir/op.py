@@ -48,8 +48,10 @@ class Permuted(NamedTuple):
     """Its results are then the original ones, transposed by this."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Op:
+    """What all nodes of one kind share."""
+
     name: str
     operands: tuple[str, ...] = ()
     """Operand names. With `variadic`, the last one takes all that remain."""

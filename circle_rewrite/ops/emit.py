@@ -22,7 +22,7 @@ from circle_rewrite.ir import (
     is_static,
     symbol,
 )
-from circle_rewrite.ops.inference import infer_node, result_dtypes, result_shapes
+from circle_rewrite.ops.inference import result_dtypes, result_shapes, set_results
 from circle_rewrite.ops.registry import op_by_spelling
 from circle_rewrite.ops.shapes import ShapeError, expect
 
@@ -77,7 +77,7 @@ class Emitter:
             value.quantization = (
                 self._quantization(node) if quantization is INHERITED else quantization
             )
-        infer_node(node)
+        set_results(node, shapes)
         if op.implied_options:
             implied = op.implied_options(node)
             if "pot_scale_int16" in named:
@@ -136,7 +136,8 @@ class Emitter:
                 inputs.append(operand)
             elif position in op.index_positions:
                 sizes = np.asarray(operand, np.float64)
-                expect(np.all((sizes >= -(2**31)) & (sizes < 2**31)), "a size does not fit int32")
+                fits = not sizes.size or -(2**31) <= sizes.min() <= sizes.max() < 2**31
+                expect(fits, "a size does not fit int32")
                 inputs.append(self.constant(operand, DType.INT32))
             elif model is None or np.asarray(operand).dtype == bool:
                 inputs.append(self.constant(operand))

@@ -39,9 +39,9 @@ def result_shapes(node: Node) -> list[Inferred] | None:
     fits = len(inputs) >= op.required and (op.variadic or len(inputs) <= len(op.operands))
     expect(fits and None not in present, "the number of operands is wrong")
     for position in op.index_positions:
-        if position < len(inputs) and (index := inputs[position]):
-            is_plain = index.dtype in _INDEX_TYPES and not index.sparsity
-            expect(is_plain, f"{op.operands[position]} is not a plain integer tensor")
+        index = inputs[position] if position < len(inputs) else None
+        if index and (index.dtype not in _INDEX_TYPES or index.sparsity):
+            raise ShapeError(f"{op.operands[position]} is not a plain integer tensor")
     try:
         shapes = op.shape(node)
     except NotInferable:
@@ -51,8 +51,9 @@ def result_shapes(node: Node) -> list[Inferred] | None:
     shapes = shapes if isinstance(shapes, list) else [shapes]
     for shape in filter(None, shapes):
         expect(len(shape) <= MAX_RANK, "the result has too many dimensions")
-        sizes = [dim for dim in shape if isinstance(dim, int)]
-        expect(all(0 <= size < 1 << 31 for size in sizes), f"the result would be {list(shape)}")
+        for dim in shape:
+            if isinstance(dim, int) and not 0 <= dim < 1 << 31:
+                raise ShapeError(f"the result would be {list(shape)}")
     return shapes
 
 
@@ -63,9 +64,13 @@ def result_dtypes(node: Node) -> list[DType]:
 
 def infer_node(node: Node) -> None:
     """Bring the node's results up to date with its operands. Raises ShapeError."""
-    if node.op.is_opaque:
-        return
-    shapes = result_shapes(node) or [None] * len(node.outputs)
+    if not node.op.is_opaque:
+        set_results(node, result_shapes(node))
+
+
+def set_results(node: Node, inferred: list[Inferred] | None) -> None:
+    """Give the node's results the shapes that `result_shapes` found, and their known elements."""
+    shapes = inferred or [None] * len(node.outputs)
     expect(len(shapes) == len(node.outputs), "the number of results is wrong")
     expect(node.outputs or not node.op.pure, "there is no result")
     for value, shape in zip(node.outputs, shapes, strict=True):

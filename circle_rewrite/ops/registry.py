@@ -5,9 +5,11 @@ from functools import cache
 from typing import Any
 
 from circle_rewrite.ir import DType, Node, Op
+from circle_rewrite.ir.node import expose
 from circle_rewrite.schema import schema_of
 
 DESCRIBED: dict[str, Op] = {}
+_SPELLED: dict[str, Op] = {}
 
 FLOAT = frozenset({DType.FLOAT32})
 BYTES = frozenset({DType.INT8, DType.UINT8})
@@ -38,7 +40,7 @@ def describe(
     """Record an operator. `operands` is like "x filter bias?" or "*values"; see `Op` for traits."""
     words = operands.split()
     defaults = schema_of(format_name).defaults(options) if options else {}
-    DESCRIBED[name] = Op(
+    op = Op(
         name,
         operands=tuple(word.strip("*?") for word in words),
         required=sum(word.isidentifier() for word in words),
@@ -53,7 +55,9 @@ def describe(
         pure=pure,
         **traits,
     )
-    return DESCRIBED[name]
+    DESCRIBED[name] = _SPELLED[name.replace("_", "")] = op
+    expose((*op.operands, *defaults))
+    return op
 
 
 @cache
@@ -73,12 +77,10 @@ def custom_op(name: str) -> Op:
     return _opaque(name, True)
 
 
-@cache
 def op_by_spelling(spelling: str) -> Op:
     """The described operator that rules spell like `Conv2D` or `PRelu`."""
-    for name, op in DESCRIBED.items():
-        if spelling[:1].isupper() and name.replace("_", "") == spelling.upper():
-            return op
+    if spelling[:1].isupper() and (op := _SPELLED.get(spelling.upper())):
+        return op
     raise AttributeError(f"no operator is described as {spelling!r}")
 
 

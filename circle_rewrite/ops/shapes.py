@@ -60,7 +60,8 @@ def numbers(value: Value) -> list[int]:
 
 
 def normalize_axis(axis: int, rank: int) -> int:
-    expect(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+    if not -rank <= axis < rank:
+        raise ShapeError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
 
 
@@ -87,7 +88,8 @@ def agreed(dims: Iterable[Dim]) -> Dim:
     """The size of dimensions that the kernel requires to be equal."""
     dims = list(dims)
     sizes = {dim for dim in dims if isinstance(dim, int)}
-    expect(len(sizes) <= 1, f"sizes {sorted(sizes)} have to be equal")
+    if len(sizes) > 1:
+        raise ShapeError(f"sizes {sorted(sizes)} have to be equal")
     return sizes.pop() if sizes else dims[0]
 
 

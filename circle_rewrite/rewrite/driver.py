@@ -9,8 +9,7 @@ from itertools import groupby
 from circle_rewrite.errors import Error, RewriteError
 from circle_rewrite.ir import Graph, Model, Node, Op, is_static
 from circle_rewrite.ops import ShapeError, infer_model, infer_node
-from circle_rewrite.rewrite.branches import copy_constant_results, pin_branch_copies
-from circle_rewrite.rewrite.overwrites import copy_before_overwriting, pin_earlier_copies
+from circle_rewrite.rewrite import guards
 from circle_rewrite.rewrite.patterns import NodePattern, Source, source_of
 from circle_rewrite.rewrite.rewriter import LimitReached, Rewriter, Session
 from circle_rewrite.rewrite.rules import Pass, Rule
@@ -19,31 +18,35 @@ _INDEXED_OPERANDS = 4
 
 
 def run_passes(session: Session, passes: Sequence[Pass]) -> None:
-    phases = _phases(passes)
-    pin_earlier_copies(session)
-    pin_branch_copies(session.model)
+    guards.pin_copies(session)
     with suppress(LimitReached), _blaming(session):
-        done, inferred_at = -1, 0
-        while done != len(session.rewrites) != session.limit:
-            done = len(session.rewrites)
-            for phase in phases:
-                phase.run(session)
-            if done == len(session.rewrites) != inferred_at and _is_dynamic(session.model):
-                # Symbols that a rewrite kept are true, but a second run could prove more.
-                infer_model(session.model)
-                phases, done, inferred_at = _phases(passes), -1, done
-            elif done == len(session.rewrites):
-                copy_before_overwriting(session)
-                copy_constant_results(session)
-    if session.limit is not None:
+        if session.limit != 0:
+            _settle(session, passes)
+    if session.limit is not None:  # A run that was cut short has to be sound too.
         session.limit = None
-        copy_before_overwriting(session)
-        copy_constant_results(session)
+        guards.add_copies(session)
 
 
-def _phases(passes: Sequence[Pass]) -> list["_Phase"]:
+def _settle(session: Session, passes: Sequence[Pass]) -> None:
     ordered = sorted(passes, key=lambda each: each.phase)
-    return [_Phase(list(group)) for _, group in groupby(ordered, lambda each: each.phase)]
+    phases = [_Phase(list(group)) for _, group in groupby(ordered, lambda each: each.phase)]
+    rewrites, inferred_at = session.rewrites, 0
+    while True:
+        count = len(rewrites)
+        for phase in phases:
+            phase.run(session)
+        if len(rewrites) > count:
+            continue
+        if count > inferred_at and _is_dynamic(session.model):
+            # Symbols that a rewrite kept are true, but a second run could prove more.
+            infer_model(session.model)
+            inferred_at = count
+            for phase in phases:
+                phase.settled.clear()
+            continue
+        guards.add_copies(session)
+        if len(rewrites) == count:
+            return
 
 
 def _is_dynamic(model: Model) -> bool:
@@ -69,7 +72,8 @@ def _blaming(session: Session) -> Iterator[None]:
 
 def rewritable_graphs(model: Model) -> list[tuple[int, Graph]]:
     """Kernels of opaque operators may look for certain operators in their subgraphs."""
-    fixed = {graph for node in model.nodes() if node.op.is_opaque for graph in node.subgraphs}
+    callers = model.nodes() if model.graphs[1:] else ()
+    fixed = {graph for node in callers if node.op.is_opaque for graph in node.subgraphs}
     return [(number, graph) for number, graph in enumerate(model.graphs) if graph not in fixed]
 
 
@@ -102,22 +106,22 @@ class _Phase:
     def __init__(self, passes: list[Pass]) -> None:
         self._passes = passes
         self._index = _RuleIndex(passes)
-        self._settled: dict[Graph | Model, int] = {}
+        self.settled: dict[Graph | Model, int] = {}
         """The revision at which this phase last found nothing to do."""
 
     def run(self, session: Session) -> None:
         model = session.model
         for number, graph in rewritable_graphs(model):
             rewriter = Rewriter(session, graph, number)
-            while self._settled.get(graph) != graph.revision:
-                self._settled[graph] = graph.revision
+            while self.settled.get(graph) != graph.revision:
+                self.settled[graph] = graph.revision
                 self._sweep(rewriter)
                 for owner in self._passes:
                     for graph_step in owner.graph_steps:
                         session.step = owner, graph_step.__name__
                         graph_step(rewriter)
-        if self._settled.get(model) != model.revision:
-            self._settled[model] = model.revision
+        if self.settled.get(model) != model.revision:
+            self.settled[model] = model.revision
             for owner in self._passes:
                 for model_step in owner.model_steps:
                     session.step = owner, model_step.__name__

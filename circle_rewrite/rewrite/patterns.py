@@ -94,7 +94,7 @@ def as_pattern(operand: Pattern | float) -> Pattern:
     return operand if isinstance(operand, Pattern) else Number(operand)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Var(Pattern):
     """Any value. A label that appears twice means the same value twice."""
 
@@ -136,7 +136,7 @@ class Const(Weights):
     """A constant, also behind DEQUANTIZE or DENSIFY. The rule gets its numbers, read-only."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Number(Pattern):
     """A constant whose elements all equal `number`. A bare number in a pattern means this."""
 
@@ -166,7 +166,7 @@ class Number(Pattern):
         )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Either(Pattern):
     """Labels that only the other alternatives bind reach the rule as None."""
 
@@ -183,8 +183,10 @@ class Either(Pattern):
         return self.alternatives
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Labelled(Pattern):
+    """What `named` and `giving` make."""
+
     pattern: Pattern
     label: str | None
     constants: dict[str, Any]
@@ -210,7 +212,7 @@ class Labelled(Pattern):
         return {*self.constants, *([self.label] if self.label else [])}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class NodePattern(Pattern):
     """A node. Using one such pattern twice means the same node twice."""
 
@@ -250,13 +252,14 @@ class NodePattern(Pattern):
         state = state.with_node(node, self.is_kept)
         if self.label:
             state = state.bind(self.label, node)
+        if not (with_options := self._match_options(node, state)):
+            return
         inputs = inputs + [None] * (count - len(inputs))
-        swaps = node.op.commutative and count and inputs[0] is not inputs[1]
-        for with_options in self._match_options(node, state):
-            for order in (inputs, inputs[::-1]) if swaps else (inputs,):
-                yield from self._match_operands(order, 0, with_options)
+        yield from self._match_operands(inputs, 0, with_options)
+        if node.op.commutative and count and inputs[0] is not inputs[1]:
+            yield from self._match_operands(inputs[::-1], 0, with_options)
 
-    def _match_options(self, node: Node, state: Match) -> Iterator[Match]:
+    def _match_options(self, node: Node, state: Match) -> Match | None:
         stated, options = self.options, node.options
         for name, wanted in ({**node.op.neutral, **stated} if stated else node.op.neutral).items():
             is_free = "options" in stated and name != "activation" and name not in stated
@@ -267,19 +270,13 @@ class NodePattern(Pattern):
                     state = state.bind(wanted.label, options.get(name))
                 wanted = state.bindings[wanted.label]
             if options.get(name, wanted) != wanted:
-                complaint = (
-                    "{} has a fused activation"
-                    if name == "activation" and not wanted
-                    else "{} has {} = {}, not {}"
-                )
-                if not (
-                    near_miss := next(
-                        state.despite(complaint, node, name, options[name], wanted), None
-                    )
-                ):
-                    return
+                is_fused = name == "activation" and not wanted
+                complaint = "{} has a fused activation" if is_fused else "{} has {} = {}, not {}"
+                near_misses = state.despite(complaint, node, name, options[name], wanted)
+                if not (near_miss := next(near_misses, None)):
+                    return None
                 state = near_miss
-        yield state
+        return state
 
     def _match_operands(
         self, inputs: list[Value | None], position: int, state: Match
@@ -307,7 +304,7 @@ class NodePattern(Pattern):
         return bound | ({self.label} if self.label else set())
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Operator:
     """One operator, or a choice such as `Add | Sub`. Calling it makes a pattern."""
 
@@ -326,8 +323,9 @@ class Operator:
         An option is a value that it must have, a `Var` that receives it, or ANY. Options that
         are not mentioned must be neutral.
         """
-        if unknown := options.keys() - {"options"}.union(*(op.defaults for op in self.ops)):
-            raise TypeError(f"{sorted(map(repr, self.ops))} have no option {sorted(unknown)}")
+        for name in options:
+            if name != "options" and not any(name in op.defaults for op in self.ops):
+                raise TypeError(f"{sorted(map(repr, self.ops))} have no option {name!r}")
         takes_rest = bool(operands) and operands[-1] is ...
         patterns = tuple(map(as_pattern, operands[: len(operands) - takes_rest]))
         return NodePattern(self.ops, patterns, takes_rest, options)

@@ -7,13 +7,14 @@ import pkgutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from circle_rewrite.ir import Node
 from circle_rewrite.ops import constant
 from circle_rewrite.rewrite.match import Match
 from circle_rewrite.rewrite.patterns import Const, Either, Labelled, NodePattern, Pattern
-from circle_rewrite.rewrite.refusal import require
+from circle_rewrite.rewrite.refusal import refuse
 
 if TYPE_CHECKING:
     from circle_rewrite.rewrite.builder import Builder
@@ -62,14 +63,18 @@ class Rule:
     def __post_init__(self) -> None:
         self.name = self.replacement.__name__
         self.roots = list(_roots(self.pattern, ()))
+
+    @cached_property
+    def parameters(self) -> dict[str, bool]:
+        """The labels that the function takes, and whether each gets a constant's numbers."""
         code = inspect.unwrap(self.replacement).__code__
-        self._parameters = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+        names = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
         parts = self.pattern.walk()
-        self._numbers = {part.label for part in parts if isinstance(part, Const)}
-        if unknown := set(self._parameters).difference(*(part.own_labels() for part in parts)):
-            raise TypeError(
-                f"the pattern of {self.name} does not bind {', '.join(sorted(unknown))}"
-            )
+        if unbound := set(names).difference(*(part.own_labels() for part in parts)):
+            listed = ", ".join(sorted(unbound))
+            raise TypeError(f"the pattern of {self.name} does not bind {listed}")
+        constants = {part.label for part in parts if isinstance(part, Const)}
+        return {name: name in constants for name in names}
 
     def __reduce__(self) -> tuple[Any, ...]:
         # `@rule` leaves the rule, not its function, under the function's name.
@@ -87,17 +92,24 @@ class Rule:
                     yield found
 
     def replace(self, builder: Builder, match: Match) -> Any:
-        arguments = {name: match.bindings.get(name) for name in self._parameters}
-        for name in self._numbers.intersection(arguments):
-            if (value := arguments[name]) is not None:
+        arguments = {name: match.bindings.get(name) for name in self.parameters}
+        for name, takes_numbers in self.parameters.items():
+            if takes_numbers and (value := arguments[name]) is not None:
                 arguments[name] = constant(value)
-                require(arguments[name] is not None, f"the constant {value.name!r} cannot be read")
+                if arguments[name] is None:
+                    refuse(f"the constant {value.name!r} cannot be read")
         return self.replacement(builder, **arguments)
 
 
 def rule(pattern: Pattern, *, quantized: Quantized = NEVER) -> Callable[[Callable[..., Any]], Rule]:
     """Make a function a rule, for `optimize(model, rules=[...])`."""
-    return lambda function: Rule(pattern, function, quantized)
+
+    def make(function: Callable[..., Any]) -> Rule:
+        made = Rule(pattern, function, quantized)
+        _ = made.parameters  # A misspelled label fails here, and not at the first match.
+        return made
+
+    return make
 
 
 def _roots(

@@ -9,7 +9,7 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import model_text
-from circle_rewrite.rewrite.overwrites import overwrites
+from circle_rewrite.rewrite.guards.overwrites import overwrites
 from tests.random_graphs.generator import random_model
 from tests.support import compare, optimized
 from tests.support.interpreter import InProcessRunner

@@ -31,7 +31,7 @@ def routes(*groups: tuple[Operator, Routes]) -> dict[Op, Routes]:
     return {op: route for operator, route in groups for op in operator.ops}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Upstream(Pattern):
     """One of `ends`, or a tree of crossable nodes that has only such ends."""
 

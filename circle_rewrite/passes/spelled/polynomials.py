@@ -36,7 +36,7 @@ class Gating:
     gain: float
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class _Gated(NodePattern):
     gates: frozenset[Op] = frozenset()
 

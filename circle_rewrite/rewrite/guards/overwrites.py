@@ -13,8 +13,7 @@ import math
 from collections.abc import Iterator
 
 from circle_rewrite.ir import Graph, Node, Value, is_static
-from circle_rewrite.ops import Emitter
-from circle_rewrite.ops.registry import NUMBERS
+from circle_rewrite.rewrite.guards.copies import insert_copy, is_copy
 from circle_rewrite.rewrite.rewriter import Rewriter, Session
 from circle_rewrite.rewrite.rules import Pass, Phase
 
@@ -26,11 +25,11 @@ _NEVER_SHARED_BYTES = 4
 _GUARD = Pass("guard_shared_memory", "No operator overwrites a tensor in use.", Phase.FINISH)
 
 
-def pin_earlier_copies(session: Session) -> None:
-    """Keep rules from removing the copies of an earlier run, which look needless."""
+def pin_copies(session: Session) -> None:
+    """Also tell the user of an input that has the fault already."""
     for graph in session.model.graphs:
         for node in graph:
-            if node.kind == "MAXIMUM" and not node.pinned and node.x is node.y and node.x.producer:
+            if is_copy(node) and not node.pinned and node.x.producer:
                 is_overwritten = any(_may_overwrite(*use) for use in node.output.uses)
                 node.pinned = is_overwritten and node.x.producer.kind in _SHARING
         for node, _ in () if graph.revision else overwrites(graph):
@@ -46,17 +45,11 @@ def copy_before_overwriting(session: Session) -> None:
     for number, graph in enumerate(session.model.graphs):
         rewriter = Rewriter(session, graph, number)
         for node, position in list(overwrites(graph)) if graph.revision else ():
-            value, b = node.inputs[position], Emitter()
+            value = node.inputs[position]
             assert value
-            # MAXIMUM needs no shape, runs on every target, and shares no memory itself.
-            if value.dtype in NUMBERS:
-                copy = b.Maximum(value, value, quantization=value.quantization)
-            else:
-                copy = b.Concatenation(value)
-            copy.producer.pinned = True
-            rewriter.add(b.nodes, node, node.origin)
-            graph.set_input(node, position, copy)
-            rewriter.record(node.name, (), b.nodes, node.origin)
+            copy = insert_copy(rewriter, value, node, node.origin)
+            graph.set_input(node, position, copy.output)
+            rewriter.record(node.name, (), [copy], node.origin)
 
 
 def overwrites(graph: Graph) -> Iterator[tuple[Node, int]]:

@@ -8,22 +8,19 @@ branch's result, the caller gets stale numbers and the memory is freed twice.
 from collections.abc import Iterator
 
 from circle_rewrite.ir import DType, Graph, Model, Node, Value
-from circle_rewrite.ops import Emitter
 from circle_rewrite.ops.registry import NUMBERS
+from circle_rewrite.rewrite.guards.copies import insert_copy, is_copy
 from circle_rewrite.rewrite.rewriter import Rewriter, Session
 from circle_rewrite.rewrite.rules import Pass, Phase
 
 _CALLS = ("IF", "STABLEHLO_COMPOSITE")
-_COPIES = ("MAXIMUM", "LOGICAL_OR")
-"""These kernels run on every call."""
 _GUARD = Pass("guard_branch_results", "A branch writes its results on every call.", Phase.FINISH)
 
 
-def pin_branch_copies(model: Model) -> None:
-    """Keep rules from folding the copies of an earlier run."""
-    for _, graph in _branches(model):
+def pin_copies(session: Session) -> None:
+    for _, graph in _branches(session.model):
         for node in _constant_writers(graph):
-            node.pinned |= _is_copy(node)
+            node.pinned |= is_copy(node)
 
 
 def copy_constant_results(session: Session) -> None:
@@ -31,26 +28,19 @@ def copy_constant_results(session: Session) -> None:
     session.step = _GUARD, copy_constant_results.__name__
     for number, graph in _branches(session.model):
         for node in _constant_writers(graph) if graph.revision else ():
-            for result in [] if _is_copy(node) else list(node.outputs):
+            for result in [] if is_copy(node) else list(node.outputs):
                 if result.is_output and result.dtype in {*NUMBERS, DType.BOOL}:
                     _copy(Rewriter(session, graph, number), node, result)
 
 
 def _copy(rewriter: Rewriter, node: Node, result: Value) -> None:
-    graph, b = rewriter.graph, Emitter()
+    graph = rewriter.graph
     inner = Value(graph.fresh_name("constant"), result.dtype, result.shape, result.quantization)
     node.outputs[node.outputs.index(result)] = inner
     inner.producer, result.producer = node, None
-    operator = b.LogicalOr if result.dtype is DType.BOOL else b.Maximum
-    copy = operator(inner, inner, quantization=inner.quantization)
-    copy.producer.pinned = True
-    rewriter.add(b.nodes, node.next, node.origin)
-    graph.redefine(result, copy)
-    rewriter.record(result.name, (), b.nodes, node.origin)
-
-
-def _is_copy(node: Node) -> bool:
-    return node.kind in _COPIES and len(set(node.inputs)) == 1
+    copy = insert_copy(rewriter, inner, node.next, node.origin)
+    graph.redefine(result, copy.output)
+    rewriter.record(result.name, (), [copy], node.origin)
 
 
 def _branches(model: Model) -> Iterator[tuple[int, Graph]]:
