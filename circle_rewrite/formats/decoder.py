@@ -5,26 +5,34 @@ Generated bindings do neither, and drop fields that they do not know without a w
 
 import mmap
 import struct
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from circle_rewrite.errors import ModelError
+from circle_rewrite.formats.encoder import WIDTHS
 from circle_rewrite.ir import Buffer
 from circle_rewrite.ir.buffer import release_pages
 from circle_rewrite.schema import Field, Schema
 
 _UINT32 = struct.Struct("<I")
 _INT32 = struct.Struct("<i")
-_SCALARS = {code: struct.Struct("<" + code) for code in "?bBhHiIqQfd"}
 _LARGE_VECTOR = 1 << 20
+
+
+_Read = Callable[[int], Any]
 
 
 class _Layout(NamedTuple):
     """What one vtable says of one kind of table."""
 
     defaults: dict[str, Any]
-    scalars: list[tuple[str, int, struct.Struct]]
-    references: list[tuple[str, int, str]]
-    size: int
+    names: list[str]
+    """The fields that are present, in the order in which `packer` reads them."""
+    packer: struct.Struct
+    references: list[tuple[str, int, _Read]]
+    """The fields that only point at their contents, each with its offset in the table."""
+    unions: list[tuple[str, str]]
 
 
 class Decoder:
@@ -43,16 +51,14 @@ class Decoder:
         self._budget = 4 * len(data) + 4096
 
     def root(self, table: str) -> dict[str, Any]:
-        return self._table(table, self._follow(0))
+        return self._table(table, self._number(0))
 
     def span(self, start: int, size: int) -> Buffer:
-        self._check(start, size)
+        self._check(start + size)
         return Buffer(self._data, start, size)
 
-    def _check(self, start: int, size: int) -> None:
-        end = start + size
-        if start < 0:
-            raise ModelError("the file is damaged: an offset points before its start")
+    def _check(self, end: int, cost: int = 0) -> None:
+        """The file has to reach to `end`, and `cost` counts against the budget."""
         if end > self.extent:
             if end > self._size:
                 raise ModelError(
@@ -60,42 +66,52 @@ class Decoder:
                     f"and refers to byte {end:,}"
                 )
             self.extent = end
-
-    def _spend(self, amount: int) -> None:
-        self._budget -= amount
+        self._budget -= cost
         if self._budget < 0:
             raise ModelError("the file is damaged: its parts overlap")
 
-    def _follow(self, position: int) -> int:
-        self._check(position, 4)
-        target: int = position + _UINT32.unpack_from(self._data, position)[0]
-        return target
+    def _number(self, position: int, scalar: struct.Struct = _UINT32) -> int:
+        if position + 4 > self.extent:
+            self._check(position + 4)
+        return scalar.unpack_from(self._data, position)[0]
 
     def _table(self, name: str, position: int) -> dict[str, Any]:
-        data = self._data
-        self._check(position, 4)
-        self._spend(4)
-        key = name, position - _INT32.unpack_from(data, position)[0]
+        key = name, position - self._number(position, _INT32)
         layout = self._layouts.get(key) or self._layouts.setdefault(key, self._layout(*key))
-        self._check(position, layout.size)
-        fields = layout.defaults.copy()
-        for field, offset, scalar in layout.scalars:
-            fields[field] = scalar.unpack_from(data, position + offset)[0]
-        for field, offset, kind in layout.references:
-            target = position + offset + _UINT32.unpack_from(data, position + offset)[0]
-            if kind[0] == "|":
-                fields[field] = self._union(kind[1:], fields[field + "_type"], target)
-            else:
-                fields[field] = self._reference(kind, target)
+        defaults, names, packer, references, unions = layout
+        self._check(position + packer.size, cost=4)
+        fields = defaults.copy()
+        fields.update(zip(names, packer.unpack_from(self._data, position), strict=False))
+        for field, offset, read in references:
+            fields[field] = read(position + offset + fields[field])
+        for field, union in unions:
+            fields[field] = self._union(union, fields[field + "_type"], fields[field])
         return fields
 
     def _layout(self, name: str, vtable: int) -> _Layout:
-        self._check(vtable, 4)
+        fields = self._schema.tables.get(name, [])
+        defaults = {field.name: field.default for field in fields}
+        names, codes, end, references, unions = [], "<4x", 4, [], []
+        for offset, field, kind in sorted(self._present(name, fields, vtable)):
+            if offset < end:
+                raise ModelError(f"the file is damaged: the fields of a {name} overlap")
+            code = kind if kind in WIDTHS else "I"
+            names.append(field)
+            codes, end = f"{codes}{offset - end}x{code}", offset + WIDTHS[code]
+            if kind not in WIDTHS:
+                references.append((field, offset, self._reader(kind)))
+            if kind[0] == "|":
+                unions.append((field, kind[1:]))
+        return _Layout(defaults, names, struct.Struct(codes), references, unions)
+
+    def _present(self, name: str, fields: list[Field], vtable: int) -> list[tuple[int, str, str]]:
+        """The offset, name and kind of each field that the vtable lists."""
+        if vtable < 0:
+            raise ModelError("the file is damaged: an offset points before its start")
+        self._check(vtable + 4)
         vtable_size, table_size = struct.unpack_from("<2H", self._data, vtable)
-        self._check(vtable, vtable_size)
-        self._spend(vtable_size)
+        self._check(vtable + vtable_size, cost=vtable_size)
         offsets = struct.unpack_from(f"<{max(vtable_size // 2 - 2, 0)}H", self._data, vtable + 4)
-        fields: list[Field] = self._schema.tables.get(name, [])
         known_slots = fields[-1].slot + 1 if fields else 0
         for slot in range(known_slots, len(offsets)):
             if offsets[slot]:
@@ -103,46 +119,54 @@ class Decoder:
                     f"{name} has a field in slot {slot} that this version does not know and "
                     "would lose: the file uses a newer schema, or is damaged"
                 )
-        scalars, references, size = [], [], 4
+        present = []
         for slot, field, kind, _ in fields:
-            if slot >= len(offsets) or not (offset := offsets[slot]):
-                continue
-            if name == "RandomOptions" and _room(offset, (*offsets, table_size)) < 8:
-                kind = "i"  # Its seeds had 32 bits at first, and were widened in place.
-            if scalar := _SCALARS.get(kind):
-                scalars.append((field, offset, scalar))
-            else:
-                references.append((field, offset, kind))
-            size = max(size, offset + (scalar or _UINT32).size)
-        return _Layout({field.name: field.default for field in fields}, scalars, references, size)
+            if slot < len(offsets) and (offset := offsets[slot]):
+                # Its seeds had 32 bits at first, and were widened in place.
+                is_narrow = name == "RandomOptions" and _room(offset, (*offsets, table_size)) < 8
+                present.append((offset, field, "i" if is_narrow else kind))
+        return present
+
+    def _reader(self, kind: str) -> _Read:
+        if kind == "string":
+            return self._string
+        if kind == "[B]":
+            return self._bytes
+        if kind[0] == "[":
+            return partial(self._numbers if kind[1:-1] in WIDTHS else self._tables, kind[1:-1])
+        # Which table a union holds is in another field, so it stays a position for now.
+        return int if kind[0] == "|" else partial(self._shared_table, kind)
+
+    def _string(self, position: int) -> str:
+        count, start = self._number(position), position + 4
+        self._check(start + count + 1, cost=count)
+        return self._data[start : start + count].decode("utf-8", "surrogateescape")
+
+    def _bytes(self, position: int) -> Buffer:
+        count = self._number(position)
+        if count > _LARGE_VECTOR:
+            release_pages(self._data)  # Reading the length can map megabytes around it.
+        return self.span(position + 4, count)
+
+    def _numbers(self, code: str, position: int) -> tuple[Any, ...]:
+        count, start = self._number(position), position + 4
+        self._check(start + count * WIDTHS[code], cost=count)
+        return struct.unpack_from(f"<{count}{code}", self._data, start)
+
+    def _tables(self, name: str, position: int) -> tuple[dict[str, Any], ...]:
+        offsets = enumerate(self._numbers("I", position), start=1)
+        return tuple([self._table(name, position + 4 * slot + offset) for slot, offset in offsets])
+
+    def _shared_table(self, name: str, position: int) -> dict[str, Any]:
+        if (key := (name, position)) not in self._shared:
+            self._shared[key] = self._table(name, position)
+        return self._shared[key]
 
     def _union(self, union: str, code: int, position: int) -> tuple[str, dict[str, Any]] | None:
         if code == 0:
             return None
         table = self._schema.names[union].get(code) or f"{union}#{code}"
-        return table, self._reference(table, position)
-
-    def _reference(self, kind: str, position: int) -> Any:
-        if kind != "string" and kind[0] != "[":
-            if (key := (kind, position)) not in self._shared:
-                self._shared[key] = self._table(kind, position)
-            return self._shared[key]
-        self._check(position, 4)
-        count, start = _UINT32.unpack_from(self._data, position)[0], position + 4
-        if kind == "[B]":
-            if count > _LARGE_VECTOR:
-                release_pages(self._data)  # Reading the length can map megabytes around it.
-            return self.span(start, count)
-        self._check(start, count + 1 if kind == "string" else count)
-        self._spend(count)
-        if kind == "string":
-            return self._data[start : start + count].decode("utf-8", "surrogateescape")
-        element = kind[1:-1]
-        self._check(start, count * _SCALARS.get(element, _UINT32).size)
-        if element in _SCALARS:
-            return struct.unpack_from(f"<{count}{element}", self._data, start)
-        offsets = enumerate(struct.unpack_from(f"<{count}I", self._data, start))
-        return tuple(self._table(element, start + 4 * index + offset) for index, offset in offsets)
+        return table, self._shared_table(table, position)
 
 
 def _room(offset: int, boundaries: tuple[int, ...]) -> int:

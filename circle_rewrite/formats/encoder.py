@@ -6,7 +6,8 @@ is the distance back from the end of the tables.
 """
 
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from circle_rewrite.errors import ModelError
@@ -14,13 +15,23 @@ from circle_rewrite.ir import Buffer
 from circle_rewrite.schema import Schema
 
 ALIGNMENT = 16
-_WIDTHS = {code: struct.calcsize(code) for code in "?bBhHiIqQfd"}
+WIDTHS = {code: struct.calcsize(code) for code in "?bBhHiIqQfd"}
 _OFFSET = "offset"
 # Tensor shapes are never shared: TFLite Micro points into them, and some kernels write there.
 _SHARED_SUFFIXES = ("Options", "QuantizationParameters")
 
 _Slot = tuple[int, str]
 """A field's slot, and its struct code or _OFFSET."""
+_Write = Callable[[Any], int]
+"""Writes what a field points at, and returns its position."""
+
+
+class _Field(NamedTuple):
+    name: str
+    default: Any
+    slot: _Slot
+    write: _Write | None
+    union: str | None
 
 
 class _Layout(NamedTuple):
@@ -29,7 +40,8 @@ class _Layout(NamedTuple):
     vtable: int
     packer: struct.Struct
     alignment: int
-    places: list[tuple[_Slot, int]]
+    places: list[tuple[int, int]]
+    """As stored: which of the present fields it is and, if that holds an offset, its own place."""
 
 
 class Encoder:
@@ -40,6 +52,7 @@ class Encoder:
         self._schema = schema
         self._parts: list[bytes] = []
         self._size = 0
+        self._plans: dict[str, list[_Field]] = {}
         self._layouts: dict[tuple[_Slot, ...], _Layout] = {}
         self._shared: dict[Any, int] = {}
         self._tail: list[tuple[int, Buffer]] = []
@@ -69,45 +82,68 @@ class Encoder:
         return self._size
 
     def _table(self, name: str, fields: Mapping[str, Any]) -> int:
-        present: dict[_Slot, Any] = {}
-        for slot, field, kind, default in self._schema.tables.get(name, ()):
-            value = fields.get(field)
-            if value is None:
+        slots: list[_Slot] = []
+        values: list[Any] = []
+        for field, default, slot, write, union in self._plans.get(name) or self._plan(name):
+            if (value := fields.get(field)) is None:
                 continue
-            if kind in _WIDTHS:
-                if value != default:
-                    present[slot, kind] = value
-            elif kind[0] == "|":
-                present[slot - 1, "B"] = self._union_code(kind[1:], value[0])
-                present[slot, _OFFSET] = self._reference(*value)
-            else:
-                present[slot, _OFFSET] = self._reference(kind, value)
-        slots = tuple(present)
-        layout = self._layouts.get(slots) or self._layouts.setdefault(slots, self._layout(slots))
-        start = self._reserve(layout.packer.size, layout.alignment)
-        values = [
-            start - place - present[slot] if slot[1] is _OFFSET else present[slot]
-            for slot, place in layout.places
-        ]
-        self._parts.append(layout.packer.pack(layout.vtable - start, *values))
+            if write:
+                value = write(value)
+            elif union:
+                slots.append((slot[0] - 1, "B"))
+                values.append(self._union_code(union, value[0]))
+                value = self._subtable(*value)
+            elif value == default:
+                continue
+            slots.append(slot)
+            values.append(value)
+        key = tuple(slots)
+        layout = self._layouts.get(key) or self._layouts.setdefault(key, self._layout(key))
+        vtable, packer, alignment, places = layout
+        start = self._reserve(packer.size, alignment)
+        stored = [start - place - values[i] if place else values[i] for i, place in places]
+        self._parts.append(packer.pack(vtable - start, *stored))
         return start
+
+    def _plan(self, name: str) -> list[_Field]:
+        self._plans[name] = [
+            _Field(
+                field,
+                default,
+                (slot, kind if kind in WIDTHS else _OFFSET),
+                self._writer(kind),
+                kind[1:] if kind[0] == "|" else None,
+            )
+            for slot, field, kind, default in self._schema.tables.get(name, ())
+        ]
+        return self._plans[name]
+
+    def _writer(self, kind: str) -> _Write | None:
+        if kind in WIDTHS or kind[0] == "|":
+            return None
+        if kind == "string":
+            return self._string
+        if kind == "[B]":
+            return self._in_tail
+        if kind[0] == "[":
+            return partial(self._numbers if kind[1:-1] in WIDTHS else self._tables, kind[1:-1])
+        return partial(self._subtable, kind)
 
     def _layout(self, slots: Sequence[_Slot]) -> _Layout:
         """Widest fields first, which keeps each aligned without padding."""
-        codes = {slot: "I" if slot[1] is _OFFSET else slot[1] for slot in slots}
+        codes = ["I" if code is _OFFSET else code for _, code in slots]
         places, size = [], 4
         offsets = [0] * (max((number for number, _ in slots), default=-1) + 1)
-        for slot in sorted(slots, key=lambda slot: -_WIDTHS[codes[slot]]):
-            places.append((slot, size))
-            offsets[slot[0]] = size
-            size += _WIDTHS[codes[slot]]
+        for index in sorted(range(len(slots)), key=lambda index: -WIDTHS[codes[index]]):
+            number, code = slots[index]
+            places.append((index, size if code is _OFFSET else 0))
+            offsets[number] = size
+            size += WIDTHS[codes[index]]
         vtable = struct.pack(f"<{len(offsets) + 2}H", 2 * len(offsets) + 4, size, *offsets)
         position = self._reserve(len(vtable), 2)
         self._parts.append(vtable)
-        packer = struct.Struct("<i" + "".join(codes[slot] for slot, _ in places))
-        return _Layout(
-            position, packer, max([4, *map(_WIDTHS.__getitem__, codes.values())]), places
-        )
+        packer = struct.Struct("<i" + "".join(codes[index] for index, _ in places))
+        return _Layout(position, packer, max([4, *map(WIDTHS.__getitem__, codes)]), places)
 
     def _union_code(self, union: str, table: str) -> int:
         if table.startswith(union + "#"):
@@ -116,39 +152,34 @@ class Encoder:
             raise ModelError(f"this format has no {table}")
         return self._schema.codes[union][table]
 
-    def _reference(self, kind: str, value: Any) -> int:
-        if kind == "string":
-            text = value.encode("utf-8", "surrogateescape")
-            return self._vector(len(text), text + b"\0")
-        if kind == "[B]":
-            return self._in_tail(value if isinstance(value, Buffer) else Buffer(bytes(value)))
-        if kind[0] != "[":
-            return self._subtable(kind, value)
-        element = kind[1:-1]
-        if element in _WIDTHS:
-            data = struct.pack(f"<{len(value)}{element}", *value)
-            return self._vector(len(value), data, max(_WIDTHS[element], 4))
+    def _string(self, text: str) -> int:
+        data = text.encode("utf-8", "surrogateescape")
+        start = self._reserve(4 + len(data) + 1)
+        self._parts.append(len(data).to_bytes(4, "little") + data + b"\0")
+        return start
+
+    def _numbers(self, code: str, numbers: Sequence[Any]) -> int:
+        data = struct.pack(f"<I{len(numbers)}{code}", len(numbers), *numbers)
+        start = self._reserve(len(data), 8 if WIDTHS[code] == 8 else 4)
+        self._parts.append(data)
+        return start
+
+    def _tables(self, name: str, elements: Iterable[Mapping[str, Any]]) -> int:
         # Elements may come from a generator, so that only one is held at a time.
-        tables = [self._table(element, fields) for fields in value]
+        tables = [self._table(name, fields) for fields in elements]
         start = self._reserve(4 + 4 * len(tables))
         offsets = (start - 4 * index - table for index, table in enumerate(tables, 1))
         self._parts.append(struct.pack(f"<{len(tables) + 1}I", len(tables), *offsets))
-        return start
-
-    def _vector(self, length: int, data: bytes, alignment: int = 4) -> int:
-        start = self._reserve(4 + len(data), alignment)
-        self._parts.append(length.to_bytes(4, "little") + data)
         return start
 
     def _subtable(self, name: str, fields: Mapping[str, Any]) -> int:
         if not name.endswith(_SHARED_SUFFIXES) or fields.get("details"):
             return self._table(name, fields)
         key = (name, *[fields.get(f.name, f.default) for f in self._schema.tables[name]])
-        if key not in self._shared:
-            self._shared[key] = self._table(name, fields)
-        return self._shared[key]
+        return self._shared.get(key) or self._shared.setdefault(key, self._table(name, fields))
 
-    def _in_tail(self, buffer: Buffer) -> int:
+    def _in_tail(self, data: Buffer | bytes) -> int:
+        buffer = data if isinstance(data, Buffer) else Buffer(bytes(data))
         start = aligned(self._tail_size + 4)
         self._tail.append((start, buffer))
         self._tail_size = start + buffer.size
