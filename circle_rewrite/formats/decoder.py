@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from circle_rewrite import limits
 from circle_rewrite.errors import ModelError
 from circle_rewrite.formats.encoder import WIDTHS
 from circle_rewrite.ir import Buffer
@@ -18,6 +19,11 @@ from circle_rewrite.schema import Field, Schema
 _UINT32 = struct.Struct("<I")
 _INT32 = struct.Struct("<i")
 _LARGE_VECTOR = 1 << 20
+_COUNTED = {
+    "SubGraph": ("subgraphs", limits.MAX_SUBGRAPHS),
+    "Operator": ("operators", limits.MAX_OPERATORS),
+    "Tensor": ("tensors", limits.MAX_TENSORS),
+}
 
 
 _Read = Callable[[int], Any]
@@ -46,16 +52,26 @@ class Decoder:
         self._size = len(data)
         self._schema = schema
         self._layouts: dict[tuple[str, int], _Layout] = {}
-        self._shared: dict[tuple[str, int], dict[str, Any]] = {}
+        self._shared: dict[tuple[str, int], tuple[dict[str, Any], int]] = {}
+        """Each table, and what it cost."""
+        self._counts = dict.fromkeys(_COUNTED, 0)
         # Parts can be shared, so a small file could otherwise unfold into a huge model.
         self._budget = 4 * len(data) + 4096
+        self._unfolded = 0
 
     def root(self, table: str) -> dict[str, Any]:
         return self._table(table, self._number(0))
 
     def span(self, start: int, size: int) -> Buffer:
         self._check(start + size)
+        self.unfold(size)
         return Buffer(self._data, start, size)
+
+    def unfold(self, size: int) -> None:
+        """Count data that is free to decode, but is compared or written once for each use."""
+        self._unfolded += size
+        if self._unfolded > 4 * self._size + limits.MAX_REPEATED_BYTES:
+            raise ModelError("the file is damaged: its parts overlap")
 
     def _check(self, end: int, cost: int = 0) -> None:
         """The file has to reach to `end`, and `cost` counts against the budget."""
@@ -154,13 +170,28 @@ class Decoder:
         return struct.unpack_from(f"<{count}{code}", self._data, start)
 
     def _tables(self, name: str, position: int) -> tuple[dict[str, Any], ...]:
+        if name in _COUNTED:
+            self._count(name, position)
         offsets = enumerate(self._numbers("I", position), start=1)
         return tuple([self._table(name, position + 4 * slot + offset) for slot, offset in offsets])
 
+    def _count(self, name: str, position: int) -> None:
+        """Before the tables are decoded, which would take long for too many."""
+        (what, limit), count = _COUNTED[name], self._number(position)
+        self._check(position + 4 + 4 * count)
+        self._counts[name] += count
+        if self._counts[name] > limit:
+            raise ModelError(f"{self._counts[name]:,} {what} are past the limit of {limit:,}")
+
     def _shared_table(self, name: str, position: int) -> dict[str, Any]:
-        if (key := (name, position)) not in self._shared:
-            self._shared[key] = self._table(name, position)
-        return self._shared[key]
+        if known := self._shared.get((name, position)):
+            table, cost = known
+            self.unfold(cost)
+            return table
+        before = self._unfolded - self._budget
+        table = self._table(name, position)
+        self._shared[name, position] = table, self._unfolded - self._budget - before
+        return table
 
     def _union(self, union: str, code: int, position: int) -> tuple[str, dict[str, Any]] | None:
         if code == 0:

@@ -106,6 +106,9 @@ class Encoder:
         return start
 
     def _plan(self, name: str) -> list[_Field]:
+        fields = self._schema.tables.get(name, ())
+        # A union writes the slot in front of it too, with the code of the table that it holds.
+        tags = {field.slot - 1 for field in fields if field.type[0] == "|"}
         self._plans[name] = [
             _Field(
                 field,
@@ -114,7 +117,8 @@ class Encoder:
                 self._writer(kind),
                 kind[1:] if kind[0] == "|" else None,
             )
-            for slot, field, kind, default in self._schema.tables.get(name, ())
+            for slot, field, kind, default in fields
+            if slot not in tags
         ]
         return self._plans[name]
 

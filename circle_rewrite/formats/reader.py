@@ -3,6 +3,7 @@
 import math
 import mmap
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 from circle_rewrite import limits
@@ -53,17 +54,13 @@ def _at(items: Sequence[T], index: int, what: str) -> T:
     return items[index]
 
 
-def _within(count: int, limit: int, what: str) -> None:
-    if count > limit:
-        raise ModelError(f"{count:,} {what} are past the limit of {limit:,}")
-
-
 class _Reader:
     def __init__(self, data: bytes | mmap.mmap, dialect: Dialect) -> None:
         self._data = data
         self._dialect = dialect
         self._decoder = Decoder(data, dialect.schema)
         self._root = self._decoder.root("Model")
+        self._span = cache(self._decoder.span)  # Converters give equal weights one offset.
         self._buffers = [self._buffer(table) for table in self._root["buffers"] or ()]
         self._codes = [self._operator_code(table) for table in self._root["operator_codes"] or ()]
         self._graphs = [Graph(table["name"] or "") for table in self._root["subgraphs"] or ()]
@@ -107,20 +104,17 @@ class _Reader:
             )
         if not subgraphs:
             raise ModelError("the model has no subgraph")
-        _within(len(subgraphs), limits.MAX_SUBGRAPHS, "subgraphs")
-        _within(
-            sum(len(t["operators"] or ()) for t in subgraphs), limits.MAX_OPERATORS, "operators"
-        )
-        _within(sum(len(t["tensors"] or ()) for t in subgraphs), limits.MAX_TENSORS, "tensors")
 
     def _buffer(self, table: Table) -> Buffer | None:
         if table["offset"] > 1:
-            return self._decoder.span(table["offset"], table["size"])
+            return self._span(table["offset"], table["size"])
         data: Buffer | None = table["data"]
         return data if data and data.size else None
 
     def _entry(self, index: int) -> Buffer:
-        return _at(self._buffers, index, "buffer") or Buffer(b"")
+        buffer = _at(self._buffers, index, "buffer") or Buffer(b"")
+        self._decoder.unfold(buffer.size)
+        return buffer
 
     def _operator_code(self, table: Table) -> tuple[Op, int]:
         name = self._dialect.operator_name(table)
@@ -157,7 +151,8 @@ class _Reader:
             raise ModelError(
                 f"tensor {name!r} has type {table['type']}, which this version does not know"
             )
-        _within(len(table["shape"] or ()), limits.MAX_RANK, f"dimensions of tensor {name!r}")
+        if max(len(table["shape"] or ()), len(table["shape_signature"] or ())) > limits.MAX_RANK:
+            raise ModelError(f"the rank of tensor {name!r} is past the limit of {limits.MAX_RANK}")
         # Buffer 0 means "no data" even in a file that has no buffers at all.
         buffer = _at(self._buffers, table["buffer"], "buffer") if table["buffer"] else None
         value = Value(name, DType[type_name], None, buffer=buffer)
