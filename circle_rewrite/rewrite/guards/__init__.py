@@ -1,15 +1,15 @@
 """Copies that keep a rewritten graph clear of faults in LiteRT, whichever rule led there."""
 
-from circle_rewrite.rewrite.guards import branches, overwrites
+from circle_rewrite.rewrite.guards import overwrites, results
 from circle_rewrite.rewrite.rewriter import Session
 
 
 def pin_copies(session: Session) -> None:
     """Keep rules from removing the copies of an earlier run, which look needless."""
     overwrites.pin_copies(session)
-    branches.pin_copies(session)
+    results.pin_copies(session)
 
 
 def add_copies(session: Session) -> None:
     overwrites.copy_before_overwriting(session)
-    branches.copy_constant_results(session)
+    results.copy_constant_results(session)

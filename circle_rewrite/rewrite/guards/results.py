@@ -1,36 +1,37 @@
-"""Keeping rewritten branches clear of a fault in LiteRT's IF.
+"""Results that come from constants alone, which LiteRT fails to deliver in two cases.
 
 IF has a branch write straight into the caller's tensors. RESHAPE, MUL, TILE and a growing number
 of other kernels compute a result of constants only once, into memory of their own. If that is the
 branch's result, the caller gets stale numbers and the memory is freed twice.
+
+XNNPACK runs DEQUANTIZE and DENSIFY of weights ahead of time, and never writes that to an output.
 """
 
 from collections.abc import Iterator
 
 from circle_rewrite.ir import DType, Graph, Model, Node, Value
+from circle_rewrite.ops import stored_constant
 from circle_rewrite.ops.registry import NUMBERS
 from circle_rewrite.rewrite.guards.copies import insert_copy, is_copy
 from circle_rewrite.rewrite.rewriter import Rewriter, Session
 from circle_rewrite.rewrite.rules import Pass, Phase
 
 _CALLS = ("IF", "STABLEHLO_COMPOSITE")
-_GUARD = Pass("guard_branch_results", "A branch writes its results on every call.", Phase.FINISH)
+_GUARD = Pass("guard_constant_results", "Results are written on every call.", Phase.FINISH)
 
 
 def pin_copies(session: Session) -> None:
-    for _, graph in _branches(session.model):
-        for node in _constant_writers(graph):
-            node.pinned |= is_copy(node)
+    for _, _, node in _writers(session.model):
+        node.pinned |= is_copy(node)
 
 
 def copy_constant_results(session: Session) -> None:
-    """In each edited branch, put a copy behind a result that comes from constants alone."""
+    """In each edited graph, put a copy behind a result that might not be written."""
     session.step = _GUARD, copy_constant_results.__name__
-    for number, graph in _branches(session.model):
-        for node in _constant_writers(graph) if graph.revision else ():
-            for result in [] if is_copy(node) else list(node.outputs):
-                if result.is_output and result.dtype in {*NUMBERS, DType.BOOL}:
-                    _copy(Rewriter(session, graph, number), node, result)
+    for number, graph, node in _writers(session.model):
+        for result in list(node.outputs) if graph.revision and not is_copy(node) else ():
+            if result.is_output and result.dtype in {*NUMBERS, DType.BOOL}:
+                _copy(Rewriter(session, graph, number), node, result)
 
 
 def _copy(rewriter: Rewriter, node: Node, result: Value) -> None:
@@ -43,10 +44,22 @@ def _copy(rewriter: Rewriter, node: Node, result: Value) -> None:
     rewriter.record(result.name, (), [copy], node.origin)
 
 
-def _branches(model: Model) -> Iterator[tuple[int, Graph]]:
+def _writers(model: Model) -> Iterator[tuple[int, Graph, Node]]:
+    """The nodes that write such a result, or copy one."""
     callers = (node for node in model.nodes() if node.kind in _CALLS) if model.graphs[1:] else ()
-    called = {graph for node in callers for graph in node.subgraphs}
-    return ((number, graph) for number, graph in enumerate(model.graphs) if graph in called)
+    branches = {graph for node in callers for graph in node.subgraphs}
+    for number, graph in enumerate(model.graphs):
+        for node in _constant_writers(graph) if graph in branches else _unpacking_writers(graph):
+            yield number, graph, node
+
+
+def _unpacking_writers(graph: Graph) -> list[Node]:
+    writers = dict.fromkeys(value.producer for value in graph.outputs)
+    return [n for n in writers if n and _is_unpacked(n.x if is_copy(n) else n.output)]
+
+
+def _is_unpacked(value: Value | None) -> bool:
+    return bool(value and value.producer and stored_constant(value))
 
 
 def _constant_writers(graph: Graph) -> list[Node]:

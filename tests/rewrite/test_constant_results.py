@@ -1,9 +1,10 @@
+import numpy as np
 import pytest
 
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Value
 from circle_rewrite.ops import builtin_op
-from tests.support import GraphBuilder, assert_same_results, optimized, signed
+from tests.support import GraphBuilder, assert_same_results, half, optimized, quantized, run, signed
 
 
 def choice(otherwise):
@@ -33,4 +34,23 @@ def test_a_branch_that_becomes_constant_still_writes_its_result(otherwise, leave
     assert "copy_constant_results" in {rewrite.rule for rewrite in result.rewrites}
     assert [node.kind for node in model.graphs[2]] == leaves
     assert_same_results(example, model)
+    assert to_bytes(optimized(model)[0]) == to_bytes(model)
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        lambda g: g.Reshape(half(g, signed(2, 80)), [80, 2]),
+        lambda g: g.Transpose(half(g, signed(2, 80)), [1, 0]),
+        lambda g: g.Mul(half(g, signed(2, 80)), 1.0),
+        lambda g: g.Dequantize(g.Reshape(quantized(g, signed(160), 0.03), [80, 2])),
+    ],
+)
+def test_an_output_that_becomes_packed_weights_is_still_written_by_xnnpack(result):
+    g = GraphBuilder()
+    example = g.model(result(g), g.Tanh(g.input([3])))
+    model, _ = optimized(example)
+    assert [node.kind for node in model.main] == ["DEQUANTIZE", "MAXIMUM", "TANH"]
+    expected, actual = (run(each, signed(3), delegate=True)[0] for each in (example, model))
+    np.testing.assert_array_equal(actual, expected)
     assert to_bytes(optimized(model)[0]) == to_bytes(model)
