@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -43,16 +44,27 @@ def builtin_targets() -> list[str]:
 
 def load_target(name_or_path: StrPath) -> Target:
     """A built-in target by its name, or the user's own by the path of its file."""
-    given = os.fspath(name_or_path)
-    if given not in builtin_targets() and not (given.endswith(".toml") or os.path.isfile(given)):
-        problem = unknown("target", given, builtin_targets())
-        raise UsageError(f"{problem} (give {', '.join(builtin_targets())} or a .toml file)")
-    path = _DATA / f"{given}.toml" if given in builtin_targets() else Path(given)
-    table = read_toml(path)
+    given, names = os.fspath(name_or_path), builtin_targets()
+    if given in names:
+        return _builtin_target(given)
+    if not (given.endswith(".toml") or os.path.isfile(given)):
+        problem = unknown("target", given, names)
+        raise UsageError(f"{problem} (give {', '.join(names)} or a .toml file)")
+    table = read_toml(Path(given))
     try:
-        return _target({"name": path.stem} | _extended(table))
+        return _target({"name": Path(given).stem} | _extended(table))
     except UsageError as error:
         raise UsageError(f"{given}: {error}") from error
+
+
+@cache
+def _builtin_target(name: str) -> Target:
+    return _target({"name": name} | _builtin_table(name))
+
+
+@cache
+def _builtin_table(name: str) -> Table:
+    return _extended(read_toml(_DATA / f"{name}.toml"))
 
 
 def _extended(table: Table) -> Table:
@@ -62,8 +74,7 @@ def _extended(table: Table) -> Table:
     own = _checked(table, _FILE_KEYS, "the file")
     base: Table = {}
     if "extends" in own:
-        name = _known("target", own["extends"], builtin_targets())
-        base = _extended(read_toml(_DATA / f"{name}.toml"))
+        base = _builtin_table(_known("target", own["extends"], builtin_targets()))
     common = _checked(own.get("every_operator", {}), _KERNEL_KEYS, "every_operator")
     custom = [*base.get("custom", ()), *own.get("custom", ())]
     merged = {
@@ -98,7 +109,7 @@ def _operators(own: Table, base: Table, custom: list[str]) -> Table:
 
 
 def _target(table: Table) -> Target:
-    checks = all_checks()[1]
+    checks = all_checks().of_models
     further = [_kernel({}, limits).objection] if (limits := table["further_limits"]) else []
     kernels = {}
     for kind, entry in table["operators"].items():
@@ -126,7 +137,7 @@ def _check_names(kind: str, entry: Table) -> None:
 
 def _kernel(own: Table, common: Table, further: Sequence[NodeCheck] = ()) -> Kernel:
     """Checks and the limits on options add up. Any other key replaces the common one."""
-    entry, checks = common | own, all_checks()[0]
+    entry, checks = common | own, all_checks().of_nodes
     entry["options"] = common.get("options", {}) | own.get("options", {})
     for name, allowed in entry["options"].items():
         if not (isinstance(allowed, list) and all(isinstance(v, int | float) for v in allowed)):
@@ -140,6 +151,7 @@ def _kernel(own: Table, common: Table, further: Sequence[NodeCheck] = ()) -> Ker
     return Kernel(**entry)
 
 
+@cache
 def _type_rule(text: str) -> TypeRule:
     operands, arrow, results = text.partition("->")
     return TypeRule(_types(operands), _types(results if arrow else operands))

@@ -4,31 +4,38 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Iterator
 from functools import cache
+from typing import NamedTuple
 
 from circle_rewrite.ir import Model, Node
 
 NodeCheck = Callable[[Node], str | None]
 """Why the node cannot run. It may be a node that a rule proposes and no graph holds yet."""
-ModelCheck = Callable[[Model], Iterator[tuple[Node | None, str]]]
-"""Each reason that the model cannot run, with the node to blame if there is one."""
+Findings = Iterator[tuple[Node | None, str]]
+"""Each reason that a model cannot run, with the node to blame if there is one."""
+ModelCheck = Callable[[Model], Findings]
 
-_NODE_CHECKS: dict[str, NodeCheck] = {}
-_MODEL_CHECKS: dict[str, ModelCheck] = {}
+
+class Checks(NamedTuple):
+    of_nodes: dict[str, NodeCheck]
+    of_models: dict[str, ModelCheck]
+
+
+_CHECKS = Checks({}, {})
 
 
 def node_check(function: NodeCheck) -> NodeCheck:
-    _NODE_CHECKS[function.__name__] = function
+    _CHECKS.of_nodes[function.__name__] = function
     return function
 
 
 def model_check(function: ModelCheck) -> ModelCheck:
-    _MODEL_CHECKS[function.__name__] = function
+    _CHECKS.of_models[function.__name__] = function
     return function
 
 
 @cache
-def all_checks() -> tuple[dict[str, NodeCheck], dict[str, ModelCheck]]:
+def all_checks() -> Checks:
     """Those that the modules of this package define."""
     for module in pkgutil.iter_modules(__path__, __name__ + "."):
         importlib.import_module(module.name)
-    return _NODE_CHECKS, _MODEL_CHECKS
+    return _CHECKS

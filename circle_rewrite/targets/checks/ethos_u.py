@@ -1,14 +1,13 @@
 """What Arm's Vela compiler asks of an operator before it gives it to an Ethos-U55 or U65."""
 
 import math
-from collections.abc import Iterator
 
 from circle_rewrite.ir import DType, Model, Node, Padding, Value, hint, same_quantization
 from circle_rewrite.memory.arena import current_plan
 from circle_rewrite.ops import NotInferable
 from circle_rewrite.ops.shapes import axes_of
 from circle_rewrite.ops.slicing import known_subscript
-from circle_rewrite.targets.checks import model_check, node_check
+from circle_rewrite.targets.checks import Findings, model_check, node_check
 from circle_rewrite.targets.loading import load_target
 
 _NEED_NO_SCALES = ("ARG_MAX", "EXPAND_DIMS", "MIRROR_PAD", "PAD", "PADV2", "QUANTIZE", "TRANSPOSE")
@@ -150,7 +149,7 @@ def npu_lstm(node: Node) -> str | None:
 
 
 @model_check
-def runs_beside_the_npu(model: Model) -> Iterator[tuple[Node | None, str]]:
+def runs_beside_the_npu(model: Model) -> Findings:
     """What the NPU leaves goes to TFLite Micro, which does not have everything either."""
     npu, cpu = load_target("ethos-u"), load_target("tflm")
     for node in model.nodes():
@@ -159,6 +158,6 @@ def runs_beside_the_npu(model: Model) -> Iterator[tuple[Node | None, str]]:
 
 
 @model_check
-def no_memory_plan(model: Model) -> Iterator[tuple[Node | None, str]]:
+def no_memory_plan(model: Model) -> Findings:
     if current_plan(model) and not model.sealed:
         yield None, "Vela would keep the file's memory plan, which does not fit what it compiles"

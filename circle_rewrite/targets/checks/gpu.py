@@ -1,10 +1,8 @@
 """What LiteRT's GPU delegate asks of an operator before it takes it from the CPU."""
 
-from collections.abc import Iterator
-
 from circle_rewrite.ir import DType, Model, Node, is_static
 from circle_rewrite.ops import stored_constant
-from circle_rewrite.targets.checks import model_check, node_check
+from circle_rewrite.targets.checks import Findings, model_check, node_check
 
 _REAL = frozenset({DType.FLOAT32, DType.FLOAT16, DType.INT8, DType.UINT8})
 _WITH_BOOLEANS = frozenset({
@@ -78,7 +76,7 @@ def gpu_one_hot(node: Node) -> str | None:
 
 
 @model_check
-def gpu_shapes(model: Model) -> Iterator[tuple[Node | None, str]]:
+def gpu_shapes(model: Model) -> Findings:
     """Not limits on nodes, since lowering has to create such nodes on its way to removing them."""
     for node in model.nodes():
         values = (*node.data, *node.outputs)

@@ -1,14 +1,12 @@
 """What TFLite Micro needs of a file as a whole."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from circle_rewrite.formats import from_bytes, to_bytes
 from circle_rewrite.ir import Model, Node, Value, is_static
 from circle_rewrite.passes.lowering.shapes import fix_sizes
 from circle_rewrite.passes.lowering.signatures import asks_for_scratch, uncalled_graphs
-from circle_rewrite.targets.checks import model_check
-
-Findings = Iterator[tuple[Node | None, str]]
+from circle_rewrite.targets.checks import Findings, model_check
 
 
 @model_check
@@ -35,13 +33,14 @@ def scratch_is_planned(model: Model) -> Findings:
 @model_check
 def stored_shapes(model: Model) -> Findings:
     """The runtime infers no shapes: each stored one must be right for the stored inputs."""
+    pairs: Iterable[tuple[Node, Node]]
     if all(is_static(value.shape) for graph in model.graphs for value in graph.values()):
         # An edited graph is written with its inferred shapes.
         pairs = ((node, node) for graph in model.graphs if not graph.revision for node in graph)
     else:
         fixed = from_bytes(to_bytes(model))
         fix_sizes(fixed, runs=lambda node: True)
-        pairs = (pair for pair in zip(model.nodes(), fixed.nodes(), strict=True))
+        pairs = zip(model.nodes(), fixed.nodes(), strict=True)
     for node, twin in pairs:
         if problem := next(filter(None, map(_shape_problem, twin.outputs)), None):
             yield node, problem
