@@ -202,6 +202,29 @@ def test_hybrid_weights_become_the_numbers_that_they_stand_for(weights, real):
     assert "dequantize_operands" in rules(result) and result.tolerance
 
 
+HYBRID = {
+    "Conv2D": ((1, 2, 2, 64), STEPS.reshape(4, 1, 1, 64)),
+    "FullyConnected": ((2, 64), STEPS),
+}
+
+
+def hybrid_layer(spelling, dtype, zero_point=0):
+    (shape, steps), g = HYBRID[spelling], GraphBuilder()
+    stored = steps.astype(np.int8).view(dtype.numpy)
+    weights = Value.constant(stored, Quantization.of(0.5, zero_point))
+    return g.model(getattr(g, spelling)(g.input(shape), weights, signed(4))), [signed(*shape)]
+
+
+@pytest.mark.parametrize("spelling", HYBRID)
+def test_hybrid_weights_that_old_converters_call_uint8_are_signed(spelling):
+    check_lowered(*hybrid_layer(spelling, U8), share=0.01)
+
+
+def test_hybrid_weights_with_a_zero_point_stay_a_blocker():
+    result = optimized(hybrid_layer("Conv2D", I8, zero_point=3)[0], target="tflm")[1]
+    assert result.failures and any("zero point" in miss.reason for miss in result.refusals)
+
+
 def test_blocks_that_do_not_fit_stay_a_blocker():
     model = dense_layer(packed(STEPS, blockwise(np.ones((4, 3)))))
     result = optimized(model, target="tflm")[1]

@@ -10,6 +10,7 @@ from circle_rewrite.ir import Array, DType, Node, Quantization, Value, same_quan
 from circle_rewrite.ops import Emitter, constant
 from circle_rewrite.passes.lowering import ANY_PURE
 from circle_rewrite.passes.lowering.repairs import DETECTION
+from circle_rewrite.passes.lowering.weights import is_float_layer
 from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, Rewriter, refuse, require
 from circle_rewrite.rewrite.trace import Sketch
 
@@ -33,6 +34,7 @@ def shift_to_int8(b: Builder, node: Node) -> list[Value]:
     """op(uint8 x, ...) → op(x - 128, ...) + 128, with zero points to match"""
     unsigned = [value for value in (*node.data, *node.outputs) if value.dtype is DType.UINT8]
     require(unsigned and node.kind != "CAST", "it does not compute on quantized uint8")
+    require(not is_float_layer(node), "its weights are signed, whatever their type says")
     require(not _is_shift(node), "it is the conversion itself")
     follows_shift = any(_is_shift(value.producer) for value in unsigned)
     require(follows_shift or b.objection(node), "there is no target that lacks it")

@@ -46,7 +46,7 @@ def store_result(b: Builder, node: Node) -> list[Value]:
         fits = is_static(value.shape) and 4 * math.prod(value.shape) <= MAX_FOLDED_BYTES
         require(fits, "the result is too large, or its size is not known")
     if node.kind == "DEQUANTIZE":
-        return [Value.constant(_real_numbers(node.x))]
+        return [Value.constant(_real_numbers(node.x, _stored_numbers(node.x)))]
     is_exact = node.op.moves_data or not any(v.quantization for v in (*node.data, *node.outputs))
     require(is_exact, "it is quantized")
     arrays = [_stored_numbers(value) if value else None for value in node.inputs]
@@ -71,20 +71,26 @@ def dequantize_operands(rewriter: Rewriter) -> None:
 def _unpacked(node: Node, value: Value) -> Value | None:
     if node.op.moves_data:
         return None  # Its result would change type too.
-    if value.dtype is DType.FLOAT16 and _is_float_layer(node):
-        return Value.constant(_real_numbers(value))
-    is_packed = value.dtype.bits < 8 and node.kind in _HYBRID and not _is_float_layer(node)
+    if value.dtype is DType.FLOAT16 and is_float_layer(node):
+        return Value.constant(_real_numbers(value, _stored_numbers(value)))
+    is_packed = value.dtype.bits < 8 and node.kind in _HYBRID and not is_float_layer(node)
     if value.sparsity or is_packed:
         return Value.constant(_stored_numbers(value), value.quantization)
     return None
 
 
 def _dequantized(node: Node, value: Value) -> Value | None:
-    is_hybrid = value.quantization and value.dtype.bits <= 8 and _is_float_layer(node)
-    return Value.constant(_real_numbers(value)) if is_hybrid else None
+    """LiteRT's hybrid kernels take the bytes for signed, also where old converters wrote uint8."""
+    quantization = value.quantization
+    if not (quantization and value.dtype.bits <= 8 and is_float_layer(node)):
+        return None
+    require(not any(quantization.zero_points), "kernels ignore or reject its weights' zero point")
+    stored = _stored_numbers(value)
+    signed = stored.view(np.int8) if value.dtype is DType.UINT8 else stored
+    return Value.constant(_real_numbers(value, signed))
 
 
-def _is_float_layer(node: Node) -> bool:
+def is_float_layer(node: Node) -> bool:
     return node.kind in _HYBRID and node.output.dtype is DType.FLOAT32
 
 
@@ -120,8 +126,8 @@ def _stored_numbers(value: Value) -> Array:
     return numbers
 
 
-def _real_numbers(value: Value) -> Array:
-    stored, quantization = _stored_numbers(value), value.quantization
+def _real_numbers(value: Value, stored: Array) -> Array:
+    quantization = value.quantization
     if quantization is None:
         require(value.dtype.is_float, f"{value.name!r} has no scale")
         return stored.astype(np.float32)
