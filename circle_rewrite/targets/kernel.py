@@ -61,6 +61,8 @@ class Kernel:
         for name, value in zip(node.op.operands, node.inputs, strict=False):
             if name in self.constant and value and not value.is_constant:
                 yield f"the kernel needs a constant as its operand {name!r}"
+            if name in self.constant and value and 0 in (value.shape or ()):
+                yield f"its operand {name!r} is empty, and so no constant to the runtime"
         for name, allowed in self.options.items():
             if name in node.options and node.options[name] not in allowed:
                 yield f"the kernel does not take {name} = {node.options[name]}"

@@ -14,6 +14,7 @@ F32, I8, U8, I16, I32, I64, BOOL = (
 )
 TYPES = (F32, I8, U8, I16, I32, I64, BOOL)
 SHAPES = [(2, 3, 2, 3, 2, 2, 3)[:rank] for rank in range(8)]
+NONE = np.zeros(0, np.int32)
 ZERO_POINTS = {I8: -3, U8: 125, I16: 0}
 
 
@@ -294,6 +295,11 @@ def _movement():
         "GatherNd long": lambda g: g.GatherNd(g.x(4, 3), g.long([[3, 0]])),
         "EmbeddingLookup": lambda g: g.EmbeddingLookup(g.index([3, 0]), g.const(4, 3)),
         "Fill": lambda g: g.Fill([2, 3], g.x(), quantization=g.scaled()),
+        "Fill scalar": lambda g: g.Fill(NONE, g.x(), quantization=g.scaled()),
+        "BroadcastTo scalar": lambda g: g.BroadcastTo(g.x(), NONE),
+        "Pad scalar": lambda g: g.Pad(g.x(), NONE.reshape(0, 2)),
+        "StridedSlice scalar": lambda g: g.StridedSlice(g.x(), NONE, NONE, NONE),
+        "Reshape to scalar": lambda g: g.Reshape(g.x(1), NONE),
         "Shape": lambda g: g.Shape(g.x(2, 3), dtype=I32),
         "Shape long": lambda g: g.Shape(g.x(2, 3), dtype=I64),
         "Tile": lambda g: g.Tile(g.x(2, 3), [2, 2]),

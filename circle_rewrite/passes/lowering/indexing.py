@@ -27,6 +27,7 @@ _MOST_MOVES = 8
 _TakesAnyIntegers = (
     op.Cast | op.Equal | op.NotEqual | op.Less | op.LessEqual | op.Greater | op.GreaterEqual
 )
+_TakesShape = op.Fill | op.BroadcastTo | op.Transpose | op.Pad | op.PadV2 | op.StridedSlice
 
 x = Var("x")
 
@@ -86,6 +87,13 @@ def store_empty_result(b: Builder, node: Node) -> list[Array]:
     shapes = [static_shape(value) for value in node.outputs]
     require(all(0 in shape for shape in shapes), "its result has elements")
     return [np.empty(shape) for shape in shapes]
+
+
+@lowering(_TakesShape.any("node"), quantized=SAME_SCALE)
+def pass_scalar_on(b: Builder, node: Node) -> Value:
+    """fill([], x), or a broadcast, transpose, pad or slice of a scalar x to a scalar → x"""
+    require(node.data[0].shape == node.output.shape == (), "it does not move one scalar")
+    return node.data[0]
 
 
 @lowering((op.Squeeze | op.ExpandDims).any("node"), quantized=SAME_SCALE)
