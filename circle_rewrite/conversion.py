@@ -9,9 +9,15 @@ from circle_rewrite.ops import NotInferable, ShapeError
 from circle_rewrite.passes.circle.decomposition import Decomposer
 from circle_rewrite.rewrite import Rewriter, Session
 from circle_rewrite.rewrite.refusal import Refusal
+from circle_rewrite.schema import schema_of
 from circle_rewrite.spelling import unknown
 
 _LOSSES_SHOWN = 3
+_TYPE_OPTIONS = (
+    "idx_out_type", "in_data_type", "key_dtype", "out_data_type", "out_type", "output_type",
+    "quantized_bias_type", "value_dtype",
+)  # fmt: skip
+"""Options that hold the code of a tensor type."""
 
 
 def convert(model: Model, format_name: str) -> list[str]:
@@ -33,9 +39,8 @@ def convert(model: Model, format_name: str) -> list[str]:
                 rewriter.add(nodes, node, node.origin)
                 graph.remove(node)
                 graph.redefine(node.output, nodes[-1].output)
-            elif format_name == "tflite" and node.kind == "BROADCAST_TO":
-                # Circle's runtimes ignore versions, and LiteRT has no version 1 of this one.
-                node.version = max(node.version, node.op.version(node))
+            else:
+                _translate(node, model.format, format_name)
     model.format = format_name
     model.extras = {name: value for name, value in model.extras.items() if name != "version"}
     counts = Counter(node.kind for node in replacements)
@@ -45,11 +50,31 @@ def convert(model: Model, format_name: str) -> list[str]:
     ]
 
 
+def _translate(node: Node, source: str, target: str) -> None:
+    """Change what both formats can say of a node, but say differently."""
+    if types := _types_in_options(node, source):
+        codes = schema_of(target).codes["TensorType"]
+        node.options = {**node.options, **{option: codes[name] for option, name in types.items()}}
+    if target == "tflite" and node.kind == "BROADCAST_TO":
+        # Circle's runtimes ignore versions, and LiteRT has no version 1 of this one.
+        node.version = max(node.version, node.op.version(node))
+
+
+def _types_in_options(node: Node, format_name: str) -> dict[str, str]:
+    names = schema_of(format_name).names["TensorType"]
+    codes = {option: node.options[option] for option in _TYPE_OPTIONS if option in node.options}
+    return {option: names.get(code, f"#{code}") for option, code in codes.items()}
+
+
 def _plan(model: Model, format_name: str, decomposer: Decomposer) -> dict[Node, list[Node]]:
     """What replaces each node that the format cannot hold. Raises if anything would be lost."""
     capacity = Capacity(model, format_name)
     losses, replacements = list(capacity.lost_outside_operators()), {}
+    types = schema_of(format_name).codes["TensorType"]
     for node in model.nodes():
+        for option, name in _types_in_options(node, model.format).items():
+            if name not in types:
+                losses.append(f"the type {name} in {option} of {node}")
         if not (lost := next(capacity.lost_of_operator(node), None)):
             continue
         if not decomposer.knows(node):

@@ -60,6 +60,21 @@ def test_codes_that_differ_between_the_formats_are_translated():
     assert (tensor.quantization.detailsType, tensor.quantization.details.blockSize) == (3, 32)
 
 
+def test_type_codes_in_options_are_translated():
+    model = tflite(lambda g, x: g.Cast(x, dtype=DType.UINT4), [4])
+    there = converted(model, "circle")
+    (cast,) = Bindings().unpack(to_bytes(there)).subgraphs[0].operators
+    assert (cast.builtinOptions.inDataType, cast.builtinOptions.outDataType) == (0, -1)
+    assert next(converted(there, "tflite").nodes()).out_data_type == 20
+
+
+def test_a_type_in_options_that_circle_lacks_is_named():
+    model = tflite(lambda g, x: g.Cast(x, dtype=DType.INT8), [4])
+    (cast,) = model.main
+    cast.options = {**cast.options, "out_data_type": 19}
+    assert_refused(model, "circle", "INT2 in out_data_type of CAST")
+
+
 CIRCLE_ONLY = {
     "instance norm": (
         lambda g, x: g.InstanceNorm(x, signed(3), signed(3, seed=1), epsilon=0.5),
