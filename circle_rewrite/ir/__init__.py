@@ -2,7 +2,7 @@
 
 from circle_rewrite.ir.buffer import Buffer
 from circle_rewrite.ir.check import problems
-from circle_rewrite.ir.dims import Dim, Shape, Symbolic, hint, is_static, product, symbol
+from circle_rewrite.ir.dims import Dim, Shape, Symbolic, hint, is_static, marked, product, symbol
 from circle_rewrite.ir.dtypes import Array, DType
 from circle_rewrite.ir.graph import Graph
 from circle_rewrite.ir.model import Archive, Metadata, Model, Signature
@@ -17,5 +17,5 @@ __all__ = [
     "Activation", "Archive", "Array", "Buffer", "DType", "Declared", "Dim", "Graph", "Inferred",
     "Metadata", "Model", "Node", "Op", "Origin", "Padding", "Perm", "Permuted", "Quantization",
     "Scheme", "Shape", "Signature", "Symbolic", "Value", "graph_text", "hint", "is_static",
-    "model_text", "problems", "product", "same_quantization", "symbol",
+    "marked", "model_text", "problems", "product", "same_quantization", "symbol",
 ]  # fmt: skip

@@ -45,10 +45,13 @@ class Buffer:
             return False
         from tempfile import TemporaryFile
 
-        with TemporaryFile() as file:
-            file.write(self.view)
-            file.flush()
-            self.source, self.start = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), 0
+        try:
+            with TemporaryFile() as file:
+                file.write(self.view)
+                file.flush()
+                self.source, self.start = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), 0
+        except OSError:
+            return False  # Without room there, they stay in memory.
         return True
 
 

@@ -117,6 +117,11 @@ def is_static(shape: Shape | None) -> TypeGuard[tuple[int, ...]]:
     return shape is not None and Symbolic not in map(type, shape)
 
 
+def marked(shape: Iterable[Dim]) -> list[int]:
+    """The sizes as a file or an operand states them: -1 for one that is chosen at run time."""
+    return [dim if isinstance(dim, int) else -1 for dim in shape]
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     return math.prod(dims)
 

@@ -80,6 +80,10 @@ class Model:
         """0 as read, and higher after every edit of a graph or of the list of graphs."""
         return self._own_edits + sum(graph.revision for graph in self.graphs)
 
+    def entry_graphs(self) -> list[Graph]:
+        """The main graph, and those that signatures name."""
+        return list(dict.fromkeys([self.main, *(each.graph for each in self.signatures)]))
+
     def nodes(self) -> Iterator[Node]:
         for graph in self.graphs:
             yield from graph

@@ -20,6 +20,7 @@ from circle_rewrite.ir import (
     Value,
     hint,
     is_static,
+    marked,
     symbol,
 )
 from circle_rewrite.ops.inference import result_dtypes, result_shapes, set_results
@@ -110,7 +111,7 @@ class Emitter:
 
     def reshape(self, x: Value, shape: Sequence[Dim]) -> Value:
         """RESHAPE to a shape of which at most one size is symbolic."""
-        sizes = [dim if isinstance(dim, int) else -1 for dim in shape]
+        sizes = marked(shape)
         unambiguous = sizes.count(-1) == 0 or (sizes.count(-1) == 1 and 0 not in sizes)
         expect(unambiguous, "the shape has more than one size that is only known at run time")
         result: Value = self.Reshape(x, sizes)
@@ -218,7 +219,7 @@ def declare(value: Value) -> Declared:
     if is_static(shape):
         return Declared(shape, None, True)
     sizes = tuple(d if isinstance(d, int) else min(max(hint(d), 1), 2**31 - 1) for d in shape)
-    return Declared(sizes, tuple(dim if isinstance(dim, int) else -1 for dim in shape), True)
+    return Declared(sizes, tuple(marked(shape)), True)
 
 
 def written_shape(value: Value, graph: Graph) -> Declared:

@@ -153,7 +153,7 @@ def infer_model(model: Model, *, strict: bool = False, specialize: bool = False)
     """
     inference = _Inference(strict, specialize)
     called = {callee for node in model.nodes() for callee in node.subgraphs}
-    entry_points = {model.main, *(signature.graph for signature in model.signatures)}
+    entry_points = set(model.entry_graphs())
     for graph in model.graphs:
         if graph in entry_points or graph not in called:
             inference.infer(graph)

@@ -17,6 +17,7 @@ from circle_rewrite.ir import (
     Shape,
     Value,
     is_static,
+    marked,
     product,
     same_quantization,
 )
@@ -101,8 +102,7 @@ def moved(b: Emitter, x: Value, mapping: IndexMap | None) -> Value:
             quantization = quantization_after(x.quantization, IndexMap(source, shape))
             if (earlier := index_map_of(x.producer)) and not earlier.order and x.producer:
                 x = x.producer.x
-            sizes = [dim if isinstance(dim, int) else -1 for dim in shape]
-            x = b.Reshape(x, sizes, quantization=quantization)
+            x = b.Reshape(x, marked(shape), quantization=quantization)
         else:
             quantization = quantization_after(x.quantization, IndexMap.transposing(source, perm))
             x = b.Transpose(x, perm, quantization=quantization)
