@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from circle_rewrite.ir import Quantization, Value
+from circle_rewrite.ir import Node, Quantization, Value
 from circle_rewrite.ops import DESCRIBED
-from circle_rewrite.rewrite import Builder, Operator, Pass, Pattern, Phase, require
+from circle_rewrite.rewrite import Builder, Operator, Pass, Pattern, Phase, Session, refuse, require
 from circle_rewrite.rewrite.rules import NEVER, Function, Quantized
 
 ANY_PURE = Operator(frozenset(op for op in DESCRIBED.values() if op.pure))
@@ -25,6 +25,10 @@ def require_objection(b: Builder) -> None:
     require(b.objection(b.root), "there is no target that lacks it")
 
 
+def target_lacks(session: Session, node: Node) -> bool:
+    return bool(session.objection and session.objection(node))
+
+
 def lowering(
     pattern: Pattern, *, into: Pass = decompose_operators, quantized: Quantized = NEVER
 ) -> Callable[[Function], Function]:
@@ -40,6 +44,12 @@ def lowering(
         return function
 
     return add
+
+
+def with_data(node: Node, convert: Callable[[Value], Value]) -> list[Value | None]:
+    """The node's operands, with all but its axes, sizes and indices converted."""
+    indices = node.op.index_positions
+    return [convert(v) if v and i not in indices else v for i, v in enumerate(node.inputs)]
 
 
 def relabelled(b: Builder, x: Value, quantization: Quantization | None) -> Value:

@@ -5,8 +5,6 @@ Where several rules fit, the first whose operators the target has is taken.
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -18,43 +16,15 @@ from circle_rewrite.rewrite import (
     ANY_SCALE,
     Builder,
     Const,
-    Pass,
-    Phase,
     Var,
     known_shape,
     require,
-    static_shape,
 )
 from circle_rewrite.rewrite import operators as op
 
-approximate_gelu = Pass(
-    "approximate_gelu",
-    "A GELU that the target lacks becomes x * logistic(polynomial), within 3e-5 of each value.",
-    Phase.LOWER,
-    default=False,
-    tolerance=1e-3,
-    grows_file=True,
-)
-
-_TANH_GELU = (math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715)
-_EXACT_GELU = (1.59501577, 0.0740112932, -0.000703033749)
-"""The minimax fit of x * logistic(x * polynomial(x²)) to x * Φ(x)."""
-_GELU_SATURATES = 50.0
-"""Beyond this x², the logistic is 0 or 1 and the fitted polynomial would turn around."""
 _LARGEST_MULTIPLIED_POWER = 64
 
 x, y, condition = Var("x"), Var("y"), Var("condition")
-
-
-@lowering(op.Gelu(x, approximate=Var("is_tanh")), into=approximate_gelu)
-def gelu_by_logistic(b: Builder, x: Value, is_tanh: bool) -> Value:
-    """gelu(x) → x * logistic(x * polynomial(x²))"""
-    square = b.Mul(x, x) if is_tanh else b.Minimum(b.Mul(x, x), _GELU_SATURATES)
-    *lower, highest = _TANH_GELU if is_tanh else _EXACT_GELU
-    polynomial: Any = highest
-    for coefficient in reversed(lower):
-        polynomial = b.Add(b.Mul(square, polynomial), coefficient)
-    return b.Mul(x, b.Logistic(b.Mul(x, polynomial)))
 
 
 def _clamped(b: Builder, x: Value, name: str) -> Value:
@@ -184,52 +154,3 @@ def one_hot_by_comparison(
     if x.array is not None and x.array == 1 and y.array is not None and y.array == 0:
         return b.Cast(is_hot, dtype=x.dtype)
     return b.SelectV2(is_hot, x, y)
-
-
-_COMBINERS = {
-    "REDUCE_PROD": "Mul", "SUM": "Add", "REDUCE_MAX": "Maximum", "REDUCE_MIN": "Minimum",
-    "REDUCE_ANY": "LogicalOr", "REDUCE_ALL": "LogicalAnd",
-}  # fmt: skip
-_Reduction = op.ReduceProd | op.Sum | op.ReduceMax | op.ReduceMin | op.ReduceAny | op.ReduceAll
-
-
-@lowering(_Reduction(x, Const("axes"), keep_dims=ANY).node("node"))
-def reduce_by_halves(b: Builder, node: Node, x: Value, axes: Array) -> Value:
-    """prod(x) → prod(first half * second half), down to one element. Other reductions likewise"""
-    shape = list(static_shape(x))
-    require(shape and 0 not in shape, "it is a scalar or empty")
-    for axis in sorted({int(axis) % len(shape) for axis in axes.ravel()}):
-        x = b.reshape(x, (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])))
-        x = _reduce_middle(b, x, getattr(b, _COMBINERS[node.kind]))
-        shape[axis] = 1
-    return b.reshape(x, static_shape(node.output))
-
-
-def _reduce_middle(b: Builder, x: Value, combine: Callable[[Value, Value], Value]) -> Value:
-    def part(start: int, size: int) -> Value:
-        return b.Slice(x, [0, start, 0], [-1, size, -1])
-
-    odd_ones = []
-    while (length := static_shape(x)[1]) > 1:
-        if length % 2:
-            odd_ones.append(part(length - 1, 1))
-        x = combine(part(0, length // 2), part(length // 2, length // 2))
-    return functools.reduce(combine, odd_ones, x)
-
-
-@lowering(op.Cumsum(x, Const("axis"), exclusive=ANY, reverse=ANY).node("node"))
-def cumsum_by_doubling(b: Builder, node: Node, x: Value, axis: Array) -> Value:
-    """cumsum(x) → x + x shifted by 1, that + itself shifted by 2, then by 4 and so on"""
-    shape = static_shape(x)
-    require(shape and 0 not in shape, "it is a scalar or empty")
-    at = int(axis.flat[0]) % len(shape)
-    length = shape[at]
-
-    def shifted(rows: Value, by: int) -> Value:
-        padded = b.Pad(rows, [[0, 0], [0, by] if node.reverse else [by, 0], [0, 0]])
-        return b.Slice(padded, [0, by if node.reverse else 0, 0], [-1, length, -1])
-
-    x = b.reshape(x, (math.prod(shape[:at]), length, math.prod(shape[at + 1 :])))
-    for step in range((length - 1).bit_length()):
-        x = b.Add(x, shifted(x, 1 << step))
-    return b.reshape(shifted(x, 1) if node.exclusive else x, shape)

@@ -3,6 +3,8 @@
 from copy import copy
 
 from circle_rewrite.ir import Graph, Node, Origin, Value
+from circle_rewrite.ops import infer_model
+from circle_rewrite.passes.lowering import target_lacks
 from circle_rewrite.rewrite import Builder, Pass, Phase, Rewriter, Session
 from circle_rewrite.rewrite.match import Match
 from circle_rewrite.rewrite.trace import Sketch
@@ -19,19 +21,26 @@ inline_composites = Pass(
 @inline_composites.model_step
 def inline_decompositions(session: Session) -> None:
     """COMPOSITE(x, ...) → its decomposition of x, ..., which then leaves the file"""
-    model, objection = session.model, session.objection
+    model = session.model
     inlined: set[Graph] = set()
     for number, graph in enumerate(model.graphs):
         rewriter, pending = Rewriter(session, graph, number), list(graph)
-        while objection and pending:
+        while pending:
             node = pending.pop()
-            if node.kind == "STABLEHLO_COMPOSITE" and not node.pinned and objection(node):
+            if (
+                node.kind == "STABLEHLO_COMPOSITE"
+                and not node.pinned
+                and target_lacks(session, node)
+            ):
                 inlined.add(node.decomposition_subgraph)
                 pending += _inline(rewriter, node)
+    if not inlined:
+        return
     needed = {model.main, *(signature.graph for signature in model.signatures)}
     needed.update(callee for node in model.nodes() for callee in node.subgraphs)
     if unused := inlined - needed:
         model.set_graphs([graph for graph in model.graphs if graph not in unused])
+    infer_model(model)  # The copies of one body share its symbols, which now mean several sizes.
 
 
 def _inline(rewriter: Rewriter, call: Node) -> list[Node]:

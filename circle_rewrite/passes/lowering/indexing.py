@@ -22,7 +22,7 @@ from circle_rewrite.rewrite import (
 )
 from circle_rewrite.rewrite import operators as op
 
-_MOST_CONCATENATED = 10
+MOST_CONCATENATED = 10
 _MOST_MOVES = 8
 _TakesAnyIntegers = (
     op.Cast | op.Equal | op.NotEqual | op.Less | op.LessEqual | op.Greater | op.GreaterEqual
@@ -136,10 +136,10 @@ def spell_out_subscript(b: Builder, node: Node) -> Value:
 def concatenate_in_groups(b: Builder, join: Node) -> Value:
     """A concatenation of more than ten → a tree of concatenations of at most ten"""
     parts = join.operands
-    require(len(parts) > _MOST_CONCATENATED, "it has few operands")
+    require(len(parts) > MOST_CONCATENATED, "it has few operands")
     while len(parts) > 1:
-        starts = range(0, len(parts), _MOST_CONCATENATED)
-        groups = [parts[start : start + _MOST_CONCATENATED] for start in starts]
+        starts = range(0, len(parts), MOST_CONCATENATED)
+        groups = [parts[start : start + MOST_CONCATENATED] for start in starts]
         parts = [b.like(join, *group) if len(group) > 1 else group[0] for group in groups]
     return parts[0]
 

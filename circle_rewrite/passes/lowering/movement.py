@@ -12,12 +12,12 @@ from circle_rewrite.ops.shapes import normalize_axis, numbers
 from circle_rewrite.passes.lowering import lowering
 from circle_rewrite.passes.lowering.views import (
     accepted,
-    around,
+    isolating,
+    outer_and_inner,
     reshaped,
     sliced,
     tiled,
     transposed,
-    view,
 )
 from circle_rewrite.rewrite import (
     ANY,
@@ -56,9 +56,6 @@ def _rule(pattern: Pattern) -> Callable[[Any], Any]:
 def gather_as_slices(b: Builder, x: Value, indices: Array, axis: int | None) -> list[Value]:
     """gather(x, constant) → a slice for each evenly spaced run of indices, concatenated"""
     x, axis, positions = _along_one_axis(b, x, indices, axis)
-    shape = static_shape(x)
-    groups = around(shape, axis)
-    x, axis = view(b, x, shape, groups), groups.index([axis])
     parts = [sliced(b, x, {axis: run}) for run in _evenly_spaced_runs(positions)]
     return accepted(b, b.Concatenation(*parts, axis=axis) if parts[1:] else parts[0])
 
@@ -67,15 +64,13 @@ def gather_as_slices(b: Builder, x: Value, indices: Array, axis: int | None) -> 
 def gather_nd_as_gather(b: Builder, x: Value, indices: Array) -> list[Value]:
     """gather_nd(x, constant) → gather(x with the indexed axes merged, flat indices)"""
     x, axis, positions = _along_one_axis(b, x, indices, None)
-    shape = static_shape(x)
-    groups = around(shape, axis)
-    return accepted(b, b.Gather(view(b, x, shape, groups), positions, axis=groups.index([axis])))
+    return accepted(b, b.Gather(x, positions, axis=axis))
 
 
 def _along_one_axis(
     b: Builder, x: Value, indices: Array, axis: int | None
 ) -> tuple[Value, int, Array]:
-    """A GATHER, or with no axis a GATHER_ND, as a vector of positions along one axis."""
+    """A GATHER, or with no axis a GATHER_ND, as a view, its axis and positions along that."""
     shape = static_shape(x)
     require(indices.size, "the result is empty")
     if axis is None:
@@ -86,7 +81,7 @@ def _along_one_axis(
         axis = normalize_axis(axis, len(shape))
         limits, rows = (shape[axis],), indices.reshape(-1, 1)
     require(((rows >= 0) & (rows < limits)).all(), "an index is out of range")
-    return x, axis, np.ravel(np.ravel_multi_index(tuple(rows.T), limits))
+    return *isolating(b, x, axis), np.ravel(np.ravel_multi_index(tuple(rows.T), limits))
 
 
 def _evenly_spaced_runs(positions: Array) -> list[range]:
@@ -141,9 +136,9 @@ def arg_max_on_last_axis(b: Builder, node: Node) -> list[Value]:
     """arg_max(x, axis) → arg_max(transpose(x), -1)"""
     shape = static_shape(node.x)
     axis = normalize_axis(numbers(node.axis)[0], len(shape))
-    before, size, after = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-    x = transposed(b, node.x, [before, size, after], [0, 2, 1])
-    return accepted(b, b.like(node, reshaped(b, x, [1, before, after, size]), axis=3))
+    (outer, inner), size = outer_and_inner(shape, axis), shape[axis]
+    x = transposed(b, node.x, [outer, size, inner], [0, 2, 1])
+    return accepted(b, b.like(node, reshaped(b, x, [1, outer, inner, size]), axis=3))
 
 
 @lowering(op.Pack.any("node"), into=lower_data_movement)
@@ -153,7 +148,7 @@ def pack_as_sum(b: Builder, node: Node) -> list[Value]:
     require(len(node.values) <= _MOST_SLICES, "it has too many operands")
     shape = static_shape(node.output)
     axis = normalize_axis(node.axis, len(shape))
-    before, count, after = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+    (outer, inner), count = outer_and_inner(shape, axis), shape[axis]
     places = np.eye(count).reshape(count, 1, 1, count, 1)
-    views = [reshaped(b, value, [1, before, 1, after]) for value in node.values]
+    views = [reshaped(b, value, [1, outer, 1, inner]) for value in node.values]
     return accepted(b, reduce(b.Add, map(b.Mul, views, places)))

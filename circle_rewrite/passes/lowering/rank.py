@@ -21,6 +21,7 @@ from circle_rewrite.passes.lowering.views import (
     along_axes,
     around,
     axis_groups,
+    isolating,
     reshaped,
     sliced,
     tiled,
@@ -51,16 +52,6 @@ def _rule(operator: Operator) -> Callable[[Any], Any]:
     return lowering(operator.any("node"), into=reduce_rank, quantized=ANY_SCALE)
 
 
-def _broadcast_shapes(values: list[Value], rank: int) -> list[tuple[int, ...]]:
-    return [(1,) * (rank - len(shape)) + shape for shape in map(static_shape, values)]
-
-
-def _broadcast_roles(shapes: list[tuple[int, ...]]) -> list[tuple[bool, ...] | None]:
-    """Axes merge if the same operands are repeated along them."""
-    repeated = [tuple(size == 1 for size in sizes) for sizes in zip(*shapes, strict=True)]
-    return [None if all(flags) else flags for flags in repeated]
-
-
 _Elementwise = Operator(frozenset(each for each in DESCRIBED.values() if each.elementwise))
 
 
@@ -78,10 +69,14 @@ def make_room_to_broadcast(b: Builder, node: Node) -> Value:
     return reshaped(b, _on_views(b, node), result)
 
 
-def _on_views(b: Builder, node: Node) -> Value:
+def _on_views(b: Builder, node: Node, last_roles: tuple[str, ...] = ()) -> Value:
+    """Axes merge if the same operands are repeated along them, except for the last ones."""
     result = static_shape(node.output)
-    shapes = _broadcast_shapes(node.operands, len(result))
-    groups = axis_groups(result, _broadcast_roles(shapes))
+    shapes = [(1,) * (len(result) - len(own)) + own for own in map(static_shape, node.operands)]
+    broadcasting = range(len(result) - len(last_roles))
+    repeated = [tuple(shape[axis] == 1 for shape in shapes) for axis in broadcasting]
+    roles = [None if all(flags) else flags for flags in repeated]
+    groups = axis_groups(result, [*roles, *last_roles])
     views = [view(b, x, shape, groups) for x, shape in zip(node.operands, shapes, strict=True)]
     return b.like(node, *views)
 
@@ -89,19 +84,16 @@ def _on_views(b: Builder, node: Node) -> Value:
 @_rule(op.BatchMatMul)
 def matmul_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """batch_matmul(x, y) → the same with its batch axes merged"""
-    result = static_shape(node.output)
-    shapes = _broadcast_shapes(node.operands, len(result))
-    groups = axis_groups(result, [*_broadcast_roles([s[:-2] for s in shapes]), "rows", "columns"])
-    views = [view(b, x, shape, groups) for x, shape in zip(node.operands, shapes, strict=True)]
-    return accepted(b, b.like(node, *views))
+    return accepted(b, _on_views(b, node, last_roles=("rows", "columns")))
 
 
 @_rule(op.Softmax | op.LogSoftmax | op.L2Normalization | op.FullyConnected)
 def last_axis_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """f(x) along the last axis → the same with the other axes merged"""
-    shape = static_shape(node.x)
-    require(shape, "the input is a scalar")
-    return accepted(b, b.like(node, view(b, node.x, shape, around(shape, len(shape) - 1))))
+    rank = len(static_shape(node.x))
+    require(rank, "the input is a scalar")
+    rows, _ = isolating(b, node.x, rank - 1)
+    return accepted(b, b.like(node, rows))
 
 
 @_rule(op.Transpose)
@@ -170,7 +162,8 @@ def _with_runs_merged(b: Builder, node: Node) -> tuple[Value, list[int]]:
     """The input with neighbours among the node's axes as one axis, and the axes in it."""
     shape = static_shape(node.x)
     axes = axes_of(node.axes, len(shape))
-    runs = [list(run) for _, run in groupby(range(len(shape)), lambda a: a in axes or (a,))]
+    roles = [None if axis in axes else axis for axis in range(len(shape))]
+    runs = [list(run) for _, run in groupby(range(len(shape)), roles.__getitem__)]
     x = reshaped(b, node.x, [math.prod(shape[axis] for axis in run) for run in runs])
     return x, [position for position, run in enumerate(runs) if run[0] in axes]
 
@@ -194,10 +187,9 @@ def join_at_rank_4(b: Builder, node: Node) -> list[Value]:
 @_rule(op.Split | op.SplitV | op.Unpack)
 def split_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """split(x) or unpack(x) → a split of a view"""
-    shape = static_shape(node.x)
-    axis = normalize_axis(node.axis, len(shape)) if node.kind == "UNPACK" else split_axis(node)
-    groups = around(shape, axis)
-    x, position = view(b, node.x, shape, groups), groups.index([axis])
+    rank = len(static_shape(node.x))
+    axis = normalize_axis(node.axis, rank) if node.kind == "UNPACK" else split_axis(node)
+    x, position = isolating(b, node.x, axis)
     if node.kind == "SPLIT_V":
         return accepted(b, *b.SplitV(x, split_sizes(node), position))
     return accepted(b, *b.Split(position, x, num_splits=len(node.outputs)))
@@ -206,11 +198,10 @@ def split_at_rank_4(b: Builder, node: Node) -> list[Value]:
 @_rule(op.Cumsum | op.ArgMax | op.ArgMin | op.Gather)
 def one_axis_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """f(x, axis) → the same on a view. The indices of a gather become a vector."""
-    shape, changes = static_shape(node.x), {}
+    rank, changes = len(static_shape(node.x)), {}
     if node.kind == "GATHER":
         require(not node.batch_dims, "it has batch dimensions")
         changes["indices"] = reshaped(b, node.indices, [math.prod(static_shape(node.indices))])
-    axis = normalize_axis(node.axis if changes else numbers(node.axis)[0], len(shape))
-    groups = around(shape, axis)
-    x = view(b, node.x, shape, groups)
-    return accepted(b, b.like(node, x, axis=groups.index([axis]), **changes))
+    axis = node.axis if node.kind == "GATHER" else numbers(node.axis)[0]
+    x, position = isolating(b, node.x, normalize_axis(axis, rank))
+    return accepted(b, b.like(node, x, axis=position, **changes))

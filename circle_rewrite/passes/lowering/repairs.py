@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from flatbuffers import flexbuffers
-
+from circle_rewrite.formats.custom_options import tensorflow_attributes
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops import declare
 from circle_rewrite.passes.lowering import lowering, relabelled
@@ -75,12 +74,12 @@ def size_detections(rewriter: Rewriter) -> None:
 
 
 def _detection_count(node: Node) -> int | None:
-    try:
-        options = flexbuffers.Loads(bytes(node.custom_options or b""))
-        count = int(options["max_detections"]) * int(options["max_classes_per_detection"])
-    except (ValueError, LookupError, TypeError):
-        return None  # The node stays a blocker.
-    return count if 0 < count <= _MOST_DETECTIONS else None
+    """None leaves the node a blocker."""
+    options = tensorflow_attributes(node) or {}
+    boxes, classes = options.get("max_detections"), options.get("max_classes_per_detection")
+    if not (isinstance(boxes, int | float) and isinstance(classes, int | float)):
+        return None
+    return int(boxes) * int(classes) if 0 < boxes * classes <= _MOST_DETECTIONS else None
 
 
 @repair_model.model_step

@@ -2,6 +2,7 @@
 
 from circle_rewrite.ir import Graph, Model, Node
 from circle_rewrite.memory.kernels import scratch_bytes
+from circle_rewrite.passes.lowering import target_lacks
 from circle_rewrite.rewrite import Pass, Phase, Session
 
 drop_other_signatures = Pass(
@@ -15,9 +16,11 @@ drop_other_signatures = Pass(
 
 def uncalled_graphs(model: Model) -> list[Graph]:
     """Those that running the main graph never enters."""
-    reached, level = {model.main}, {model.main}
-    while level := {g for caller in level for node in caller for g in node.subgraphs} - reached:
-        reached |= level
+    reached, pending = set(), [model.main]
+    while pending:
+        if (graph := pending.pop()) not in reached:
+            reached.add(graph)
+            pending += [callee for node in graph for callee in node.subgraphs]
     return [graph for graph in model.graphs if graph not in reached]
 
 
@@ -29,10 +32,11 @@ def asks_for_scratch(node: Node) -> bool:
 @drop_other_signatures.model_step
 def drop_unloadable_graphs(session: Session) -> None:
     """Graphs that the main one never calls → nothing, if the target cannot load one of them"""
-    model, objection = session.model, session.objection
+    model = session.model
     dropped = set(uncalled_graphs(model))
     nodes = (node for graph in dropped for node in graph)
-    if not (objection and any(asks_for_scratch(node) or objection(node) for node in nodes)):
+    is_unloadable = any(asks_for_scratch(node) or target_lacks(session, node) for node in nodes)
+    if not (session.objection and is_unloadable):
         return
     for signature in model.signatures:
         if signature.graph in dropped:

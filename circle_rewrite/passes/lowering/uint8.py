@@ -8,7 +8,7 @@ import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Quantization, Value, same_quantization
 from circle_rewrite.ops import Emitter, constant
-from circle_rewrite.passes.lowering import ANY_PURE
+from circle_rewrite.passes.lowering import ANY_PURE, target_lacks, with_data
 from circle_rewrite.passes.lowering.repairs import DETECTION
 from circle_rewrite.passes.lowering.weights import is_float_layer
 from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, Rewriter, refuse, require
@@ -38,13 +38,13 @@ def shift_to_int8(b: Builder, node: Node) -> list[Value]:
     require(not _is_shift(node), "it is the conversion itself")
     follows_shift = any(_is_shift(value.producer) for value in unsigned)
     require(follows_shift or b.objection(node), "there is no target that lacks it")
-    operands = [_signed(b, v) if v in unsigned else v for v in node.inputs]
+    operands = with_data(node, lambda v: _signed(b, v) if v.dtype is DType.UINT8 else v)
     if node.kind == "CONCATENATION":  # The uint8 kernel rescales, and the int8 one does not.
         operands = [_rescaled(b, value, _shifted(node.output)) for value in operands if value]
     b.like(node, *operands, **(_symmetric_weights(node) if node.kind in _CHANNEL_AXES else {}))
     results = list(b.nodes[-1].outputs)
     for position, (old, new) in enumerate(zip(node.outputs, results, strict=True)):
-        if old in unsigned:
+        if old.dtype is DType.UINT8:
             new.dtype, new.quantization = DType.INT8, _shifted(old)
             results[position] = b.Quantize(new, dtype=old.dtype, quantization=old.quantization)
     return results
@@ -53,9 +53,8 @@ def shift_to_int8(b: Builder, node: Node) -> list[Value]:
 @uint8_to_int8.graph_step
 def dequantize_detection_inputs(rewriter: Rewriter) -> None:
     """TFLite_Detection_PostProcess(uint8 x, ...) → the same of DEQUANTIZE(x), ..."""
-    objection = rewriter.session.objection
     for node in rewriter.graph:
-        if node.kind != DETECTION or not (objection and objection(node)):
+        if node.kind != DETECTION or not target_lacks(rewriter.session, node):
             continue
         before, emitter = Sketch.of([node]), Emitter()
         reals = {

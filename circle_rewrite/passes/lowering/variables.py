@@ -7,14 +7,14 @@ apart into as many pieces as they have buffers.
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from circle_rewrite.ir import DType, Graph, Model, Node, Origin, Quantization, Value, is_static
-from circle_rewrite.rewrite import Builder, Pass, Phase, Rewriter, Session
-from circle_rewrite.rewrite.match import Match
+from circle_rewrite.ir import DType, Model, Node, Origin, Quantization, Value, is_static
+from circle_rewrite.ops import Emitter
+from circle_rewrite.passes.lowering import target_lacks
+from circle_rewrite.rewrite import Pass, Phase, Rewriter, Session
 from circle_rewrite.rewrite.trace import Sketch
 
 merge_variables = Pass(
@@ -26,8 +26,7 @@ merge_variables = Pass(
 )
 
 
-@dataclass
-class _Variable:
+class _Variable(NamedTuple):
     start: Node
     """The assignment of its first contents, which runs once."""
     read: Node
@@ -51,7 +50,7 @@ def merge_streaming_state(session: Session) -> None:
     """read(a), read(b), ... write(a), write(b) → split(read(ab)), ... write(ab, concatenation)"""
     by_zero_point = defaultdict(list)
     for variable in _ring_buffers(session.model):
-        if session.objection and session.objection(variable.read):
+        if target_lacks(session, variable.read):
             by_zero_point[variable.quantization.zero_point].append(variable)
     for variables in by_zero_point.values():
         if len(variables) > 1:
@@ -104,51 +103,60 @@ def _is_plain_int8(variable: _Variable) -> bool:
 
 def _merge(session: Session, variables: list[_Variable]) -> None:
     """The first variable takes in the others. Reads move up to its read, and writes to the end."""
-    model, host = session.model, variables[0]
-    common, sizes = host.quantization, [variable.size for variable in variables]
-    reading, writing = (Builder(host.read, Match({}, ()), None) for _ in range(2))
-
-    state = Value("", DType.INT8, (1, 1, 1, sum(sizes)), common)
-    read = Node(host.read.op, host.read.inputs, host.read.options)
-    read.add_output(state)
-    parts = [
-        _relabelled(reading, reading.reshape(part, variable.shape), variable.quantization)
-        for variable, part in zip(variables, reading.SplitV(state, sizes, 3), strict=True)
-    ]
-    written = [
-        writing.reshape(
-            _relabelled(writing, variable.write.value, common), (1, 1, 1, variable.size)
-        )
-        for variable in variables
-    ]
-    joined = writing.Concatenation(*written, axis=3)
-    assert session.objection
-    if any(map(session.objection, (*reading.nodes, *writing.nodes))):
+    main, host = session.model.main, variables[0]
+    reading, writing = Emitter(), Emitter()
+    parts, joined = _read_together(reading, variables), _joined(writing, variables)
+    read, *splitting = reading.nodes
+    if any(target_lacks(session, node) for node in (*splitting, *writing.nodes)):
         return
 
     old = [node for variable in variables for node in (variable.read, variable.write)]
     before, origin = Sketch.of(old), Origin(*(node.origin for node in old))
-    main, rewriter = model.main, Rewriter(session, model.main, 0)
-    rewriter.add([read, *reading.nodes], host.read, origin)
+    rewriter = Rewriter(session, main, 0)
+    rewriter.add(reading.nodes, host.read, origin)
     rewriter.add(writing.nodes, None, origin)
     main.set_input(host.write, 1, joined)
     main.move(host.write)
     for variable, part in zip(variables, parts, strict=True):
         main.redefine(variable.read.output, part)
-    contents = np.concatenate([variable.start.value.array.ravel() for variable in variables])
-    initializer = host.start.graph
-    assert initializer
-    start = Value.constant(contents.reshape(1, 1, 1, -1), common, initializer.fresh_name("state"))
-    initializer.set_input(host.start, 1, start)
-    _remove(main, host.read)
+    _join_first_contents(variables)
+    _remove(host.read)
     for variable in variables[1:]:
-        _remove(initializer, variable.start)
-        _remove(main, variable.read)
-        _remove(main, variable.write)
-    rewriter.record(host.write.handle.name, before, [read, *reading.nodes, *writing.nodes], origin)
+        for node in variable:
+            _remove(node)
+    rewriter.record(read.handle.name, before, [*reading.nodes, *writing.nodes], origin)
 
 
-def _relabelled(b: Builder, x: Value, quantization: Quantization) -> Value:
+def _read_together(b: Emitter, variables: list[_Variable]) -> list[Value]:
+    host, sizes = variables[0], [variable.size for variable in variables]
+    read = Node(host.read.op, host.read.inputs, host.read.options)
+    read.add_output(Value("", DType.INT8, (1, 1, 1, sum(sizes)), host.quantization))
+    b.nodes.append(read)
+    return [
+        _under_scale(b, b.reshape(part, variable.shape), variable.quantization)
+        for variable, part in zip(variables, b.SplitV(read.output, sizes, 3), strict=True)
+    ]
+
+
+def _joined(b: Emitter, variables: list[_Variable]) -> Value:
+    common = variables[0].quantization
+    rows = [
+        b.reshape(_under_scale(b, variable.write.value, common), (1, 1, 1, variable.size))
+        for variable in variables
+    ]
+    return b.Concatenation(*rows, axis=3)
+
+
+def _join_first_contents(variables: list[_Variable]) -> None:
+    host, initializer = variables[0], variables[0].start.graph
+    assert initializer
+    contents = np.concatenate([variable.start.value.array.ravel() for variable in variables])
+    name = initializer.fresh_name("state")
+    state = Value.constant(contents.reshape(1, 1, 1, -1), host.quantization, name)
+    initializer.set_input(host.start, 1, state)
+
+
+def _under_scale(b: Emitter, x: Value, quantization: Quantization) -> Value:
     """The same integers under another scale: a product with 1 whose scales cancel."""
     assert x.quantization
     if x.quantization == quantization:
@@ -157,9 +165,10 @@ def _relabelled(b: Builder, x: Value, quantization: Quantization) -> Value:
     return b.Mul(x, one, quantization=quantization)
 
 
-def _remove(graph: Graph, node: Node) -> None:
+def _remove(node: Node) -> None:
     """Remove a read or a write, and its handle after the last of them."""
-    handle = node.handle
+    graph, handle = node.graph, node.handle
+    assert graph
     graph.remove(node)
     if not handle.uses:
         graph.remove(handle.producer)

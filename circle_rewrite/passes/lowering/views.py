@@ -14,29 +14,28 @@ Setting = TypeVar("Setting")
 
 def reshaped(b: Builder, x: Value, shape: Sequence[int]) -> Value:
     """With no operator if `x` has that shape or is a plain constant."""
-    while x.shape != tuple(shape) and x.producer in b.nodes and x.producer.kind == "RESHAPE":
-        x = x.producer.x
+    while x.shape != tuple(shape) and (source := _before_new_reshape(x)):
+        x = source
     if x.shape == tuple(shape):
         return x
-    if x.array is not None and x.dtype.bits >= 8 and not _is_per_channel(x):
+    has_one_scale = x.quantization is None or x.quantization.per_tensor
+    if x.array is not None and x.dtype.bits >= 8 and has_one_scale:
         return Value("", x.dtype, tuple(shape), x.quantization, x.buffer)
     return b.reshape(x, shape)
 
 
-def _is_per_channel(x: Value) -> bool:
-    return x.quantization is not None and not x.quantization.per_tensor
+def _before_new_reshape(x: Value) -> Value | None:
+    node = x.producer
+    return node.x if node and node.kind == "RESHAPE" and node.graph is None else None
 
 
 def accepted(b: Builder, *results: Value) -> list[Value]:
     """The results in the shapes of those that they replace, if the target runs every new node."""
     pairs = zip(results, b.root.outputs, strict=True)
     shaped = [reshaped(b, new, static_shape(old)) for new, old in pairs]
-    wanted = set(shaped)
-    for node in reversed(b.nodes):
-        if not wanted.isdisjoint(node.outputs):
-            wanted.update(node.operands)
-            if reason := b.objection(node):
-                refuse(f"it would need {node.kind}: {reason}")
+    for node in reversed(b.needed_for(shaped)):
+        if reason := b.objection(node):
+            refuse(f"it would need {node.kind}: {reason}")
     return shaped
 
 
@@ -64,6 +63,18 @@ def view(b: Builder, x: Value, shape: Sequence[int], groups: Sequence[Sequence[i
 def around(shape: Sequence[int], *axes: int) -> list[list[int]]:
     """Groups in which each of these axes stands alone."""
     return axis_groups(shape, [axis if axis in axes else None for axis in range(len(shape))])
+
+
+def isolating(b: Builder, x: Value, axis: int) -> tuple[Value, int]:
+    """A view in which this axis stands alone, and its place there."""
+    shape = static_shape(x)
+    groups = around(shape, axis)
+    return view(b, x, shape, groups), groups.index([axis])
+
+
+def outer_and_inner(shape: Sequence[int], axis: int) -> tuple[int, int]:
+    """The products of the sizes before an axis and after it."""
+    return math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
 
 
 def along_axes(

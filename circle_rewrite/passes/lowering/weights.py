@@ -9,7 +9,7 @@ from circle_rewrite.ir import Array, DType, Node, Scheme, Value, is_static
 from circle_rewrite.limits import MAX_FOLDED_BYTES
 from circle_rewrite.ops import constant, evaluate
 from circle_rewrite.ops.evaluation import densify
-from circle_rewrite.passes.lowering import ANY_PURE, require_objection
+from circle_rewrite.passes.lowering import ANY_PURE, require_objection, target_lacks
 from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, Rewriter, refuse, require
 from circle_rewrite.rewrite.refusal import Refusal
 from circle_rewrite.rewrite.trace import Sketch
@@ -98,7 +98,7 @@ def _swap_constants(rewriter: Rewriter, plain: Callable[[Node, Value], Value | N
     """In place, which also reaches the operators with state that no rule may match."""
     session, graph = rewriter.session, rewriter.graph
     for node in graph:
-        if node.op.is_opaque or not (session.objection and session.objection(node)):
+        if node.op.is_opaque or not target_lacks(session, node):
             continue
         try:
             swaps = {

@@ -5,8 +5,14 @@ from typing import Any
 
 from circle_rewrite.ir import DType, Node, Quantization, Value, same_quantization
 from circle_rewrite.ops import real_constant
-from circle_rewrite.passes.lowering import ANY_PURE, decompose_operators, lowering, relabelled
-from circle_rewrite.passes.lowering.arithmetic import approximate_gelu
+from circle_rewrite.passes.lowering import (
+    ANY_PURE,
+    decompose_operators,
+    lowering,
+    relabelled,
+    with_data,
+)
+from circle_rewrite.passes.lowering.gelu import approximate_gelu
 from circle_rewrite.rewrite import ANY, ANY_SCALE, SAME_SCALE, Builder, Pass, Phase, Var, require
 from circle_rewrite.rewrite.operators import Cast, Greater, GreaterEqual, Less, LessEqual
 
@@ -34,11 +40,10 @@ _KEEP_THE_SCALE = frozenset({
 })  # fmt: skip
 _RESPECT_SCALES = frozenset({
     "ABS", "ADD", "ARG_MAX", "ARG_MIN", "BATCH_MATMUL", "CONV_2D", "COS", "DEPTHWISE_CONV_2D",
-    "DIV", "ELU", "EQUAL", "EXP", "FULLY_CONNECTED", "GELU",
-    "HARD_SWISH", "L2_NORMALIZATION", "LEAKY_RELU", "LOG", "LOG_SOFTMAX",
-    "LOGISTIC", "MEAN", "MUL", "NOT_EQUAL", "PRELU", "REDUCE_PROD", "RELU", "RELU6", "RELU_0_TO_1",
-    "RELU_N1_TO_1", "RSQRT", "SIN", "SOFTMAX", "SQRT", "SQUARED_DIFFERENCE", "SUB", "SUM", "TANH",
-    "TRANSPOSE_CONV",
+    "DIV", "ELU", "EQUAL", "EXP", "FULLY_CONNECTED", "GELU", "HARD_SWISH", "L2_NORMALIZATION",
+    "LEAKY_RELU", "LOG", "LOG_SOFTMAX", "LOGISTIC", "MEAN", "MUL", "NOT_EQUAL", "PRELU",
+    "REDUCE_PROD", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "RSQRT", "SIN", "SOFTMAX",
+    "SQRT", "SQUARED_DIFFERENCE", "SUB", "SUM", "TANH", "TRANSPOSE_CONV",
 })  # fmt: skip
 """Others, such as NEG and FLOOR_DIV, work on the stored integers as if they had no scale."""
 _Ordering = Less | LessEqual | Greater | GreaterEqual
@@ -129,15 +134,10 @@ def _through_float(b: Builder, node: Node) -> list[Value]:
 
 def _in_float(b: Builder, node: Node, convert: Callable[[Value], Value]) -> list[Value]:
     """A copy of the node on converted data, if that gets the target any further."""
-    data = node.data
-    operands = [
-        convert(value) if value in data and i not in node.op.index_positions else value
-        for i, value in enumerate(node.inputs)
-    ]
     changes: dict[str, Any] = {"dtype": DType.FLOAT32} if node.output.quantization else {}
     if "quantized_bias_type" in node.options:
         changes["quantized_bias_type"] = 0
-    b.like(node, *operands, quantization=None, **changes)
+    b.like(node, *with_data(node, convert), quantization=None, **changes)
     twin = b.nodes[-1]
     twin.version = 1
     objection = b.objection(twin)

@@ -2,10 +2,10 @@
 
 from circle_rewrite.ir import DType, Node, Quantization, same_quantization
 from circle_rewrite.ops import constant
+from circle_rewrite.passes.lowering.indexing import MOST_CONCATENATED
 from circle_rewrite.targets.checks import node_check
 
 _NARROW = (DType.INT4, DType.INT8, DType.UINT8, DType.INT16)
-_MOST_CONCATENATED = 10
 _PRESCRIBED_INT8_RESULTS = {
     "LOGISTIC": Quantization.of(1 / 256, -128),
     "SOFTMAX": Quantization.of(1 / 256, -128),
@@ -129,8 +129,8 @@ def pads_with_stored_zero(node: Node) -> str | None:
 
 @node_check
 def at_most_ten_operands(node: Node) -> str | None:
-    if len(node.inputs) > _MOST_CONCATENATED:
-        return f"it has {len(node.inputs)} operands, and the kernel stops at {_MOST_CONCATENATED}"
+    if len(node.inputs) > MOST_CONCATENATED:
+        return f"it has {len(node.inputs)} operands, and the kernel stops at {MOST_CONCATENATED}"
     return None
 
 
