@@ -6,7 +6,7 @@ from typing import Any
 
 from circle_rewrite.ir import Node, Quantization, Value
 from circle_rewrite.ops import DESCRIBED
-from circle_rewrite.rewrite import Builder, Operator, Pass, Pattern, Phase, Session, refuse, require
+from circle_rewrite.rewrite import Builder, Operator, Pass, Pattern, Phase, Session, require
 from circle_rewrite.rewrite.rules import NEVER, Function, Quantized
 
 ANY_PURE = Operator(frozenset(op for op in DESCRIBED.values() if op.pure))
