@@ -2,10 +2,12 @@
 
 import os
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from circle_rewrite.errors import UsageError
 
 _PARTIAL_SUFFIX = ".partial"
 _staged: set[Path] = set()
@@ -17,7 +19,8 @@ def staging(path: Path) -> Iterator[Path]:
     path = Path(os.path.realpath(path))  # A link keeps pointing at the file that it names.
     if path.exists() and not path.is_file():
         raise OSError("it exists and is not a regular file")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):  # If that is a file, writing below it says so more clearly.
+        path.parent.mkdir(parents=True)
     staged = path.with_name(f"{_stem(path)}.{os.urandom(4).hex()}{_PARTIAL_SUFFIX}")
     _staged.add(staged)
     try:
@@ -49,6 +52,14 @@ def creating(path: Path) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     with staging(path) as staged, creating(staged) as file:
         file.write(text.encode("utf-8", "backslashreplace"))
+
+
+def refuse_to_replace(models: Iterable[str | Path], path: Path) -> None:
+    """For what is written besides models, such as a report."""
+    place = os.path.realpath(path)
+    for model in models:
+        if os.path.realpath(model) == place:
+            raise UsageError(f"{path}: writing it would overwrite the model {model}")
 
 
 def remove_partials(path: Path) -> None:

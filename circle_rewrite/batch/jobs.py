@@ -37,14 +37,18 @@ class Job:
         with naming(source):
             digest = file_digest(source)
         in_place = source.resolve() == destination.resolve()
-        c_array = self.options.c_array_for(destination)
-        lacks_c_files = c_array and not (c_array.exists() and c_array.with_suffix(".h").exists())
-        may_skip = not self.force and not lacks_c_files
+        may_skip = not self.force and not self._lacks_c_files(destination)
         if stamp and may_skip and (entry := stamp.finished_entry(digest, destination, in_place)):
             return entry | {"input": str(source), "output": str(destination), "status": "unchanged"}
         remove_partials(destination)
         entry = entry_of(rewrite_file(source, destination, self.options))
         if stamp and entry["status"] == "written":
-            with naming(stamp.path):
+            try:
                 stamp.write(digest, destination, entry)
+            except OSError as error:
+                entry["notes"].append(f"the next run redoes it: {stamp.path}: {error.strerror}")
         return entry
+
+    def _lacks_c_files(self, destination: Path) -> bool:
+        c_array = self.options.c_array_for(destination)
+        return bool(c_array and not (c_array.exists() and c_array.with_suffix(".h").exists()))

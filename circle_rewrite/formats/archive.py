@@ -35,12 +35,20 @@ def read_archive(data: bytes | mmap.mmap, start: int, end_record: int) -> tuple[
                 raise ModelError(
                     f"the associated files are past the limit of {MAX_ARCHIVE_BYTES:,} bytes"
                 )
-            files = [(info, source.read(info)) for info in infos]
+            files = [(info, _content(source, info)) for info in infos]
     except _ZIP_ERRORS as error:
         raise ModelError(f"the appended ZIP is truncated or damaged: {error}") from error
     first = min((info.header_offset for info in infos), default=source.start_dir)
     end = end_record + _END_RECORD_BYTES + len(source.comment)
     return Archive(files, source.comment, data[end:]), start + first
+
+
+def _content(source: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
+    """No more is unpacked than the directory states, which only these two methods can promise."""
+    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ModelError(f"the associated file {info.filename!r} is neither stored nor deflated")
+    with source.open(info) as file:
+        return file.read(info.file_size + 1)  # The checksum is only compared at the end.
 
 
 def write_archive(archive: Archive, file: BinaryIO) -> None:

@@ -24,9 +24,12 @@ _MAP_ABOVE_BYTES = 1 << 20
 def load(path: StrPath) -> Model:
     """Read a model and infer its shapes. Weights stay in the file until something reads them."""
     with naming(path), open(path, "rb") as file:
-        if os.fstat(file.fileno()).st_size <= _MAP_ABOVE_BYTES:
-            return from_bytes(file.read(_MAP_ABOVE_BYTES + 1))
-        return from_bytes(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        if os.fstat(file.fileno()).st_size > _MAP_ABOVE_BYTES:
+            return from_bytes(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        data = file.read(_MAP_ABOVE_BYTES)
+        if file.read(1):
+            raise ModelError("a model over 1 MB has to be a regular file, and not a pipe or device")
+        return from_bytes(data)
 
 
 def save(model: Model, path: StrPath) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from circle_rewrite.atomic import write_text
+from circle_rewrite.atomic import refuse_to_replace, write_text
 from circle_rewrite.errors import UsageError
 from circle_rewrite.formats import StrPath
 from circle_rewrite.formats.files import naming
@@ -30,6 +30,8 @@ def summarize(entries: Sequence[Entry]) -> dict[str, int]:
 def write_report(entries: Sequence[Entry], path: StrPath) -> None:
     """Write what `optimize_all` returned as JSON or as one HTML page, by the name's ending."""
     check_report_name(path)
+    models = (entry[side] for entry in entries for side in ("input", "output") if entry[side])
+    refuse_to_replace(models, Path(path))
     report = {
         "format_version": FORMAT_VERSION,
         "tool_version": __version__,

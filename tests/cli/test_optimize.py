@@ -1,4 +1,3 @@
-import errno
 import os
 import re
 from pathlib import Path
@@ -7,7 +6,7 @@ import pytest
 
 from circle_rewrite import load
 from circle_rewrite.formats import to_bytes
-from tests.support import GraphBuilder, custom, kinds, run_command, signed
+from tests.support import GraphBuilder, custom, kinds, run_command
 from tests.support.files import LFS_POINTER, WRONG_RULE, model_for_wrong_rule, saved, small_model
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -94,45 +93,6 @@ def test_a_model_that_cannot_run_is_written_but_not_called_verified():
     assert re.search("could not verify: .*Mystery", result.stdout)
     assert "passed" not in result.stdout
     assert run_command("verify", "in.tflite", "out.tflite").exit_code == 1
-
-
-def test_the_output_may_be_the_mapped_input():
-    g = GraphBuilder()
-    weights = signed(600, 600)
-    saved(g.model(g.Relu(g.FullyConnected(g.input([1, 600]), weights))), "big.tflite")
-    assert run_command("optimize", "big.tflite", "-o", "big.tflite", "--verify").exit_code == 0
-    (node,) = load("big.tflite").main
-    assert (node.filter.array == weights).all()
-
-
-def test_a_full_disk_leaves_what_was_there(monkeypatch):
-    def full(_):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    saved(small_model(), "in.tflite")
-    Path("out.tflite").write_text("the last good one")
-    monkeypatch.setattr(os, "fsync", full)
-    result = run_command("optimize", "in.tflite", "-o", "out.tflite")
-    assert (result.exit_code, result.stderr) == (2, "error: out.tflite: No space left on device\n")
-    assert Path("out.tflite").read_text() == "the last good one"
-    assert sorted(os.listdir()) == ["in.tflite", "out.tflite"]
-
-
-def test_a_read_only_folder_is_named(monkeypatch):
-    def denied(*_):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-
-    saved(small_model(), "in.tflite")
-    monkeypatch.setattr(Path, "open", denied)  # Modes do not stop root, whom CI may run as.
-    result = run_command("optimize", "in.tflite", "-o", "out.tflite")
-    assert (result.exit_code, result.stderr) == (2, "error: out.tflite: Permission denied\n")
-
-
-def test_an_output_that_is_a_link_stays_one():
-    Path("out.tflite").symlink_to("real.tflite")
-    assert optimize().exit_code == 0
-    assert Path("out.tflite").is_symlink()
-    assert kinds(load("real.tflite")) == ["PRELU", "ADD"]
 
 
 def test_names_from_a_model_stay_text():

@@ -1,8 +1,13 @@
+import io
+import struct
+import tracemalloc
+import zipfile
+
 import flatbuffers
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from circle_rewrite import ModelError
+from circle_rewrite import ModelError, load
 from circle_rewrite.formats import from_bytes, to_bytes
 from tests.formats.fuzz import fuzz
 from tests.support.files import append_zip, packed, saved, small_model, unpacked
@@ -68,6 +73,55 @@ def test_every_truncation_is_noticed(tmp_path):
     for size in (*range(1, flatbuffer), *range(flatbuffer + 4, len(data))):
         with pytest.raises(ModelError, match="truncated"):
             from_bytes(data[:size])
+
+
+def with_zip(method, content, stated_size=None):
+    file = io.BytesIO(to_bytes(small_model()))
+    with zipfile.ZipFile(file, "a", method) as archive:
+        archive.writestr("labels.txt", content)
+    data = bytearray(file.getvalue())
+    if stated_size is not None:
+        struct.pack_into("<I", data, data.rindex(b"PK\1\2") + 24, stated_size)
+    return bytes(data)
+
+
+@pytest.mark.parametrize(
+    ("method", "stated_size", "message"),
+    [
+        (zipfile.ZIP_DEFLATED, (1 << 30) + 1, "past the limit"),
+        (zipfile.ZIP_DEFLATED, 10, "Bad CRC"),
+        (zipfile.ZIP_BZIP2, 10, "neither stored nor deflated"),
+    ],
+)
+def test_a_zip_is_never_unpacked_past_its_stated_size(method, stated_size, message):
+    data = with_zip(method, bytes(8 << 20), stated_size)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ModelError, match=message):
+            from_bytes(data)
+        assert tracemalloc.get_traced_memory()[1] < 4 << 20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_every_damaged_byte_of_a_zip_ends_in_a_model_or_a_message(method):
+    data = with_zip(method, "cat\ndog\n")
+    refused = 0
+    for place in range(data.index(b"PK\3\4"), len(data)):
+        for byte in (b"\0", b"\x0e", b"\xff"):
+            try:
+                model = from_bytes(data[:place] + byte + data[place + 1 :])
+            except ModelError:
+                refused += 1
+            else:
+                from_bytes(to_bytes(model))
+    assert refused > 100
+
+
+def test_an_endless_stream_is_refused():
+    with pytest.raises(ModelError, match="has to be a regular file"):
+        load("/dev/zero")
 
 
 def test_mutated_files_end_in_a_model_or_a_message():
