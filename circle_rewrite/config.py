@@ -1,7 +1,7 @@
 """The configuration file, and how it combines with flags."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from fnmatch import fnmatch
 from pathlib import Path
@@ -20,6 +20,10 @@ FILE_NAME = "circle-rewrite.toml"
 _PYPROJECT = "pyproject.toml"
 _RUN_KEYS = {"jobs": int, "scheduler": str, "report": Sequence[str]}
 _PASS_KEYS = ("passes", "enable", "disable")
+_TYPE_WORDS = {
+    bool: "true or false", int: "a whole number", float: "a number", str: "text",
+    Sequence: "a list", Mapping: "a table",
+}  # fmt: skip
 
 
 class Config(NamedTuple):
@@ -32,11 +36,8 @@ class Config(NamedTuple):
 
     def options_for(self, source: Path, relative: Path, flags: Settings) -> Options:
         """The file's settings, then each override that matches, then the flags."""
-        names = [
-            relative.as_posix(),
-            source.name,
-            Path(os.path.relpath(source, self.folder)).as_posix(),
-        ]
+        from_here = Path(os.path.relpath(source, self.folder))
+        names = [source.name, relative.as_posix(), from_here.as_posix()]
         layers = [own for globs, own in self.overrides if _matches(names, globs)]
         merged: Settings = {}
         for layer in (self.settings, *layers, flags):
@@ -48,13 +49,15 @@ NO_CONFIG = Config(Path(), {}, (), {})
 
 
 def _matches(names: list[str], globs: Sequence[str]) -> bool:
-    plain = (glob.replace("\\", "/") for glob in globs)
-    forms = {
-        form for glob in plain for form in (glob, glob.replace("**/", ""), glob.rstrip("/") + "/*")
-    }
-    return any(
-        fnmatch(name.lower(), form.removeprefix("./").lower()) for name in names for form in forms
-    )
+    forms = [form for glob in globs for form in _forms(glob)]
+    return any(fnmatch(name.lower(), form) for name in names for form in forms)
+
+
+def _forms(glob: str) -> list[str]:
+    """`**/` may stand for no folder at all, and a folder stands for all that is in it."""
+    glob = glob.lower().replace("\\", "/")
+    forms = glob, glob.replace("**/", ""), glob.rstrip("/") + "/*"
+    return [form.removeprefix("./") for form in forms]
 
 
 def _merge(base: Settings, layer: Settings) -> Settings:
@@ -126,9 +129,7 @@ def _checked(table: Settings, types: Mapping[str, Any], folder: Path) -> Setting
         if not _is_a(value, types[key]) and _is_a([value], types[key]):
             value = [value]
         if not _is_a(value, types[key]):
-            raise UsageError(
-                f"{key} has to be {' or '.join(dict.fromkeys(_words(types[key])))}, not {value!r}"
-            )
+            raise UsageError(f"{key} has to be {_in_words(types[key])}, not {value!r}")
         if key in _PASS_KEYS:
             select_passes(pass_names(value))
         settings[key] = _located(key, value, folder)
@@ -156,15 +157,7 @@ def _is_a(value: Any, kind: Any) -> bool:
     return kind is Any or type(value) is kind or (kind is float and type(value) is int)
 
 
-def _words(kind: Any) -> Iterator[str]:
-    words = {
-        bool: "true or false",
-        int: "a whole number",
-        float: "a number",
-        str: "text",
-        Sequence: "a list",
-        Mapping: "a table",
-    }
-    for alternative in get_args(kind) if get_origin(kind) in (Union, UnionType) else [kind]:
-        if word := words.get(get_origin(alternative) or alternative):
-            yield word
+def _in_words(kind: Any) -> str:
+    alternatives = get_args(kind) if get_origin(kind) in (Union, UnionType) else [kind]
+    words = (_TYPE_WORDS.get(get_origin(each) or each) for each in alternatives)
+    return " or ".join(filter(None, words))

@@ -1,5 +1,7 @@
 """Bounds on what is accepted, far above any real model. `docs/limits.md` lists them."""
 
+from circle_rewrite.errors import UsageError
+
 MAX_RANK = 32
 MAX_SUBGRAPHS = 100_000
 MAX_SUBGRAPH_NESTING = 64
@@ -13,3 +15,11 @@ MAX_EMPTY_EXTENT = 1 << 20
 """The product of the other sizes of a constant that has a size of 0."""
 DEFAULT_TIMEOUT = 300.0
 """Seconds for one run of an interpreter."""
+_MAX_SETTING = 1e6
+
+
+def check_verification(timeout: float, tolerance: float | None) -> None:
+    if not 0 < timeout < _MAX_SETTING:
+        raise UsageError(f"a timeout of {timeout:g} s is out of range")
+    if not 0 <= (tolerance or 0) < _MAX_SETTING:
+        raise UsageError(f"a tolerance of {tolerance:g} is out of range")

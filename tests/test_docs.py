@@ -60,7 +60,7 @@ def test_every_option_is_documented():
 
 
 def test_the_stated_limits_are_the_real_ones():
-    for name in ("OPERATORS", "TENSORS", "RANK", "SUBGRAPHS", "SUBGRAPH_NESTING"):
+    for name in ("OPERATORS", "TENSORS", "RANK", "SUBGRAPHS", "SUBGRAPH_NESTING", "EMPTY_EXTENT"):
         assert f"| {getattr(limits, 'MAX_' + name):,} |" in page("limits.md")
 
 

@@ -32,7 +32,6 @@ def process_pool(workers: int) -> Iterator[Executor]:
 
 def _end_with_parent() -> None:
     """Left alone, a worker goes on after Ctrl-C, and waits for ever for a killed parent."""
-
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, _abandon)
 

@@ -1,32 +1,54 @@
-"""Which files a batch reads, and where each result goes."""
+"""Which files a batch reads, with which options, and where each result goes."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from circle_rewrite.batch.jobs import Job
+from circle_rewrite.batch.stamps import Stamp, recipe_of
+from circle_rewrite.config import Config, Settings
 from circle_rewrite.errors import UsageError
+from circle_rewrite.options import C_EXTENSIONS
 
 _EXTENSIONS = (".tflite", ".circle")
 
 
-def plan(inputs: Iterable[Path], output: Path) -> dict[Path, Path]:
+def make_jobs(
+    inputs: Sequence[Path], output: Path, config: Config, flags: Settings, force: bool
+) -> list[Job]:
+    """Raises UsageError before any work is done if the call is wrong."""
+    jobs = []
+    recipes: dict[str, str | None] = {}
+    sources = _plan(inputs, output)
+    for relative, source in sources.items():
+        options = config.options_for(source, relative, flags).checked()
+        if options.c_array not in (None, *C_EXTENSIONS) and len(sources) > 1:
+            raise UsageError(f"{options.c_array}: for several models, give only the extension")
+        if (key := repr(options)) not in recipes:
+            recipes[key] = recipe_of(options)
+        stamp = Stamp.of(output.absolute(), relative, recipe) if (recipe := recipes[key]) else None
+        jobs.append(Job(source, output / relative, options, stamp, force))
+    return jobs
+
+
+def _plan(inputs: Iterable[Path], output: Path) -> dict[Path, Path]:
     """The source of each result, by the result's path below `output`."""
     if output.exists() and not output.is_dir():
         raise UsageError(f"{output}: it is a file, and the results need a folder")
     sources: dict[Path, Path] = {}
     by_folded_name: dict[str, tuple[Path, str]] = {}
     for given in inputs:
+        folder = given if given.is_dir() else given.parent
+        root = os.path.realpath(folder)
         found = list(_walk(given, output)) if given.is_dir() else [given]
         if not found:
             raise UsageError(f"{given}: there is no .tflite or .circle file in it")
         for source in found:
-            relative = source.relative_to(given) if given.is_dir() else Path(source.name)
+            relative = source.relative_to(folder)
             # Names that differ in case alone are one file on Windows and macOS, unless they
             # already live side by side.
-            root = os.path.realpath(given if given.is_dir() else given.parent)
-            other, its_root = by_folded_name.setdefault(
-                relative.as_posix().casefold(), (source, root)
-            )
+            folded = relative.as_posix().casefold()
+            other, its_root = by_folded_name.setdefault(folded, (source, root))
             if its_root != root:
                 raise UsageError(
                     f"{other} and {source} would both be written to {output / relative}"

@@ -32,12 +32,9 @@ class Stamp:
     def finished_entry(self, source_digest: str, destination: Path, in_place: bool) -> Entry | None:
         try:
             stamp = json.loads(self.path.read_bytes())
-            is_same_input = source_digest == stamp["output" if in_place else "input"]
-            if (
-                stamp["recipe"] == self.recipe
-                and is_same_input
-                and stamp["output"] == file_digest(destination)
-            ):
+            made_from = stamp["recipe"], stamp["output" if in_place else "input"]
+            is_current = made_from == (self.recipe, source_digest)
+            if is_current and stamp["output"] == file_digest(destination):
                 return stamp["entry"]
         except (OSError, ValueError, KeyError, TypeError):
             pass

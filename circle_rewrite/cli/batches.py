@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from circle_rewrite.batch import make_jobs, run_in_processes, run_jobs
 from circle_rewrite.batch.executors import dask_cluster, usable_cores
+from circle_rewrite.batch.planning import make_jobs
+from circle_rewrite.batch.running import run_in_processes, run_jobs
 from circle_rewrite.cli import summary
 from circle_rewrite.cli.terminal import progress
 from circle_rewrite.config import Config, Settings
@@ -29,9 +30,9 @@ def optimize_many(
         if "scheduler" in run:
             with dask_cluster(run["scheduler"]) as cluster:
                 entries = run_jobs(jobs, cluster, show)
+        elif workers > 1:
+            entries = run_in_processes(jobs, workers, show)
         else:
-            entries = (
-                run_in_processes(jobs, workers, show) if workers > 1 else run_jobs(jobs, None, show)
-            )
+            entries = run_jobs(jobs, None, show)
     summary.show_totals(entries)
     return entries

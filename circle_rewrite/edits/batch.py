@@ -23,6 +23,7 @@ from circle_rewrite.rewrite import Rewriter, Session, permutation
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 _REDUCTIONS = "MEAN REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD SUM"
 _UNKNOWN = "it is not known to keep the examples of a batch apart"
+_AT_RUN_TIME = "a shape or an operand is only known at run time"
 
 
 def spread_batch(
@@ -45,7 +46,7 @@ def _follow(batch: Batch) -> None:
                 if (axis := _rule_for(node)(batch, node)) is not None:
                     batch.axes.update(dict.fromkeys(node.outputs, axis))
             except (ShapeError, NotInferable) as error:
-                reason = str(error) or "a shape or an operand is only known at run time"
+                reason = str(error) or _AT_RUN_TIME
                 raise ModelError(
                     f"the model cannot take a batch of {batch.new}: {node}: {reason}"
                 ) from error
@@ -97,10 +98,10 @@ def _space_to_batch(batch: Batch, node: Node) -> int:
             expect(shape_of(user.output)[0] == shape_of(node.x)[0], MIXES)
             batch.axes[user.output] = 0
             return _on_images(batch, node)
+        others = [operand for operand in user.operands if operand is not value]
         is_by_row = _RULES.get(user.kind) in (_on_images, _reshape) or (
             user.op.elementwise
-            and all(v is value or len(shape_of(v)) < len(shape_of(value)) for v in user.operands)
-            and all(v is value or v.is_constant for v in user.operands)
+            and all(v.is_constant and len(shape_of(v)) < len(shape_of(value)) for v in others)
         )
         expect(is_by_row and shape_of(user.output)[0] == rows, MIXES)
         value = user.output
@@ -136,7 +137,7 @@ def _reshape(batch: Batch, node: Node) -> int:
     ]
     expect(fitting, f"the shape {list(shape)} has no place for the batch")
     sizes = [dim if isinstance(dim, int) else -1 for dim in batch.scaled(shape, fitting[0])]
-    expect(sizes.count(-1) <= 1, "")
+    expect(sizes.count(-1) <= 1, _AT_RUN_TIME)
     node.op = builtin_op("RESHAPE")
     node.options, node.options_table, node.version = node.op.defaults, node.op.options_table, 1
     batch.set_operand(node, "shape", sizes)
@@ -151,9 +152,8 @@ def _along_axes(batch: Batch, node: Node) -> int:
     """Reductions, splits and the like: they work along some axes, and may drop those."""
     axis, rank = batch.axis_of(node, node.x), len(shape_of(node.x))
     named = node.axes if "axes" in node.op.positions else node.axis
-    axes = {
-        normalize_axis(n, rank) for n in ([named] if isinstance(named, int) else numbers(named))
-    }
+    listed = [named] if isinstance(named, int) else numbers(named)
+    axes = {normalize_axis(each, rank) for each in listed}
     if axis in axes and node.kind in _REDUCTIONS.split() and shape_of(node.x)[axis] == 1:
         return _reduce_within_examples(batch, node, axis, axes - {axis})
     is_whole = node.kind in ("SPLIT", "SPLIT_V") and len(node.outputs) == 1
@@ -207,9 +207,8 @@ def _strided_slice(batch: Batch, node: Node) -> int:
     axis, items = batch.axis_of(node, node.x), known_subscript(node)
     place = [i for i, item in enumerate(items) if item is not None][axis]
     part, size = items[place], shape_of(node.x)[axis]
-    expect(isinstance(part, slice) and isinstance(size, int), MIXES)
-    assert isinstance(size, int)
-    expect(range(size)[part] == range(size), MIXES)
+    whole = range(size) if isinstance(size, int) else None
+    expect(whole is not None and isinstance(part, slice) and whole[part] == whole, MIXES)
     items[place] = slice(None, None, 1)
     arguments = strided_slice_arguments([slice(None) if i is None else i for i in items])
     arguments["new_axis_mask"] = sum(1 << bit for bit, item in enumerate(items) if item is None)
@@ -254,7 +253,7 @@ def _composite(batch: Batch, node: Node) -> None:
 
 def _shape(batch: Batch, node: Node) -> None:
     """Each example goes on seeing the shape that it saw. Operators that need more are changed."""
-    expect(is_static(node.x.shape), "")
+    expect(is_static(node.x.shape), _AT_RUN_TIME)
     expect(node.kind == "RANK" or not node.output.is_output, "the model returns the batch size")
     former = node.output
     former.producer, former.declared = None, None
@@ -300,7 +299,6 @@ _RULES = {kind: rule for rule, kinds in _KINDS.items() for kind in kinds.split()
 
 def _rule_for(node: Node) -> _Rule:
     rule = _broadcasting if node.op.elementwise else _RULES.get(node.kind)
-    is_known = rule and not node.op.is_custom and (rule is _lstm or not node.pinned)
-    expect(is_known, _UNKNOWN)
-    assert rule
+    if not rule or node.op.is_custom or (node.pinned and rule is not _lstm):
+        raise ShapeError(_UNKNOWN)
     return rule

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from circle_rewrite.edits.liveness import drop_graphs, prune, reachable
-from circle_rewrite.edits.ports import Names, entry_graphs, signatures_of, stand_in
+from circle_rewrite.edits.liveness import drop_graphs, prune
+from circle_rewrite.edits.naming import Names
+from circle_rewrite.edits.ports import entry_graphs, signatures_of, stand_in
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import UsageError
 from circle_rewrite.ir import Model, Value
+from circle_rewrite.ir.walks import reachable
 from circle_rewrite.ops import declare, infer_model, stored_shape
 from circle_rewrite.spelling import unknown
 

@@ -30,9 +30,8 @@ def set_io_type(model: Model, dtype: DType, applied: Applied) -> None:
                 applied.sources[port] = core
             converted.append(f"{what} is {_described(port)}")
     if not converted:
-        raise ModelError(
-            "; ".join([f"no input or output can be {dtype}", *(obstacles or others)[:1]])
-        )
+        example = (obstacles or others)[:1]
+        raise ModelError("; ".join([f"no input or output can be {dtype}", *example]))
     applied.notes += [*converted, *others, *obstacles]
 
 
@@ -129,6 +128,5 @@ def _convert_output(model: Model, graph: Graph, port: Value, core: Value, dtype:
 def _described(port: Value) -> str:
     if not (quantization := port.quantization):
         return str(port.dtype)
-    return (
-        f"{port.dtype} with scale {quantization.scale:.9g} and zero point {quantization.zero_point}"
-    )
+    scale, zero_point = quantization.scale, quantization.zero_point
+    return f"{port.dtype} with scale {scale:.9g} and zero point {zero_point}"

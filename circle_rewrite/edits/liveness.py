@@ -1,10 +1,11 @@
 """Removing what an interface no longer needs, operators with effects included."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from functools import cache
 
 from circle_rewrite.edits.ports import entry_graphs
 from circle_rewrite.ir import DType, Graph, Model, Node
+from circle_rewrite.ir.walks import reachable
 
 _HANDLES = ("VAR_HANDLE", "HASHTABLE")
 _ONLY_READ = (*_HANDLES, "READ_VARIABLE", "HASHTABLE_FIND", "HASHTABLE_SIZE")
@@ -34,10 +35,8 @@ def prune(model: Model, graph: Graph, *, keep_state: bool = False) -> None:
     for node in graph:
         # An operator without results, such as an assertion, stays as long as its operands do.
         is_check = not node.outputs and not state_of(node)
-        if node not in live and not (
-            is_check
-            and all(v.is_input or v.is_constant or v.producer in live for v in node.operands)
-        ):
+        is_fed = all(v.is_input or v.is_constant or v.producer in live for v in node.operands)
+        if node not in live and not (is_check and is_fed):
             graph.remove(node)
 
 
@@ -50,15 +49,6 @@ def _state(node: Node, state_in: Callable[[Graph], set[Hashable]]) -> set[Hashab
         elif value.is_variable or value.dtype is DType.RESOURCE:
             found.add(value)
     return found.union(*map(state_in, node.subgraphs))
-
-
-def reachable(roots: Iterable[Graph]) -> set[Graph]:
-    found, pending = set(), list(roots)
-    while pending:
-        if (graph := pending.pop()) not in found:
-            found.add(graph)
-            pending += [callee for node in graph for callee in node.subgraphs]
-    return found
 
 
 def drop_graphs(model: Model, formerly_reachable: set[Graph]) -> None:

@@ -1,16 +1,13 @@
-"""What every edit does with inputs and outputs: find them, replace them, and keep the record."""
+"""What every edit does with inputs and outputs: list them, replace them, and keep the record."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from circle_rewrite.errors import UsageError
 from circle_rewrite.ir import Graph, Model, Node, Origin, Signature, Value
 from circle_rewrite.ops import Emitter
 from circle_rewrite.rewrite import Rewriter, Session
-from circle_rewrite.spelling import unknown
 
 SIDES = ("inputs", "outputs")
-_MOST_SHOWN = 3
 
 
 @dataclass
@@ -46,58 +43,6 @@ def ports(graph: Graph, sides: Iterable[str] = SIDES) -> Iterator[tuple[str, Val
     for side in sides:
         for port in dict.fromkeys(getattr(graph, side)):
             yield side, port
-
-
-class Names:
-    """Finds a tensor by its own name, by its name in a signature, or by `#index`."""
-
-    def __init__(self, model: Model, *, inputs_only: bool = False) -> None:
-        self._model, self._kind = model, "input" if inputs_only else "tensor"
-        self._tables = {g: _name_table(model, g, inputs_only) for g in entry_graphs(model)}
-
-    def find(self, name: str) -> dict[Graph, Value]:
-        """The tensor of this name in each graph that has one. Raises UsageError if none has."""
-        found = {graph: table[name] for graph, table in self._tables.items() if name in table}
-        if not found:
-            raise UsageError(self._not_found(name))
-        for first, *others in found.values():
-            if others:
-                choices = ", ".join(f"'#{value.position}'" for value in (first, *others[:9]))
-                raise UsageError(f"several tensors are named {name!r}; choose one of {choices}")
-        return {graph: values[0] for graph, values in found.items()}
-
-    def _not_found(self, name: str) -> str:
-        for number, graph in enumerate(self._model.graphs):
-            if graph not in self._tables and any(value.name == name for value in graph.values()):
-                return f"{name!r} lies inside subgraph {number}, which is no entry point"
-        known = {n for table in self._tables.values() for n in table if not n.startswith("#")}
-        # Converters put scopes in front of a layer's name, and join the names of fused layers.
-        if holding := sorted((n for n in known if name in n), key=lambda n: (len(n), n)):
-            shown = " or ".join(map(repr, holding[:_MOST_SHOWN]))
-            return f"unknown {self._kind} {name!r}; did you mean {shown}?"
-        return unknown(self._kind, name, known)
-
-
-def _name_table(model: Model, graph: Graph, inputs_only: bool) -> dict[str, list[Value]]:
-    values = graph.inputs if inputs_only else graph.values()
-    aliases = [
-        pair
-        for signature in signatures_of(model, graph)
-        for pair in (*signature.inputs.items(), *(() if inputs_only else signature.outputs.items()))
-    ]
-    table: dict[str, list[Value]] = {}
-    # Where spellings collide, the later kind wins.
-    for pairs in (
-        ((f"#{value.position}", value) for value in values),
-        aliases,
-        ((value.name, value) for value in values),
-        ((value.name, value) for value in values if value.is_input or value.is_output),
-    ):
-        named: dict[str, dict[Value, None]] = {}
-        for name, value in pairs:
-            named.setdefault(name, {})[value] = None
-        table.update((name, list(found)) for name, found in named.items() if name)
-    return table
 
 
 def replace_port(

@@ -58,16 +58,8 @@ class Edits:
 
     @property
     def changes_interface(self) -> bool:
-        return self.signature is not None or any(
-            (
-                self.cuts,
-                self.input_shapes,
-                self.batch,
-                self.io_type,
-                self.channels_last,
-                self.rename,
-            )
-        )
+        on_ports = self.input_shapes, self.batch, self.io_type, self.channels_last, self.rename
+        return self.signature is not None or self.cuts or any(on_ports)
 
     @property
     def cuts(self) -> bool:

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from circle_rewrite.edits.batch import LSTM, spread_batch
-from circle_rewrite.edits.liveness import reachable
-from circle_rewrite.edits.ports import Applied, Names, entry_graphs
+from circle_rewrite.edits.naming import Names
+from circle_rewrite.edits.ports import Applied, entry_graphs
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import ModelError, UsageError
 from circle_rewrite.ir import Graph, Model, Node, Shape, Value, hint, symbol
+from circle_rewrite.ir.walks import reachable
 from circle_rewrite.ops import ShapeError, declare, infer_model, infer_node
 
 _CALLS = ("IF", "STABLEHLO_COMPOSITE", "WHILE")

@@ -20,8 +20,10 @@ from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import UsageError
 from circle_rewrite.formats import StrPath, load
 from circle_rewrite.ir import Array, Graph, Model, Value, is_static
+from circle_rewrite.ir.walks import upstream
 from circle_rewrite.ops import declare
 from circle_rewrite.passes.nchw import TO_NCHW, TO_NHWC
+from circle_rewrite.verification.in_parts import InParts
 from circle_rewrite.verification.inputs import Entry, entries
 from circle_rewrite.verification.interface import interface_differences
 from circle_rewrite.verification.runners import Outcome, Runner, Tensors
@@ -29,8 +31,6 @@ from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verdict import Verification
 from circle_rewrite.verification.verifier import Verifier
 from circle_rewrite.verification.worker import Series
-
-_Run = Callable[[Any, Sequence[Series], bool, Sequence[str]], list[Outcome]]
 
 
 def verify_edited(
@@ -71,21 +71,6 @@ def verify_edited(
     return replace(worst, message=f"{worst.message}; compared across the edit")
 
 
-@dataclass(frozen=True)
-class _Adapted(Runner):
-    adapt: _Run | None = None
-
-    def run(
-        self,
-        model: str | bytes,
-        series: Sequence[Series],
-        delegate: bool = False,
-        inner: Sequence[str] = (),
-    ) -> list[Outcome]:
-        assert self.adapt
-        return self.adapt(model, series, delegate, inner)
-
-
 @dataclass
 class _Bridge:
     """One way into the edited model. `graph` is its edited graph, and `number` the original's."""
@@ -113,25 +98,17 @@ class _Bridge:
     ) -> Verification:
         original = self._original(list(self.entry.outputs.values()))
         feeder = self._original(list(self.entry.inputs.values()))
-
-        def run_candidate(
-            content: Any, series: Sequence[Series], delegate: bool, inner: Sequence[str]
-        ) -> list[Outcome]:
-            fed = self._feed(feeder, series, delegate)
-            if isinstance(fed, str):
-                return [fed] * len(series)
-            return [
-                outcome if isinstance(outcome, str) else [self._back(c, original) for c in outcome]
-                for outcome in self.runner.run(content, fed, delegate, inner)
-            ]
-
-        # Seen through the adapter, the candidate has the interface of the original.
+        disguise = _Disguise(
+            runner=self.runner,
+            to_inputs=partial(self._feed, feeder),
+            from_outputs=partial(self._back, original),
+        )
+        # Seen through that runner, the candidate has the interface of the original.
         disguised, shown = candidate.model, original.model.main
         disguised.main.inputs, disguised.main.outputs = shown.inputs, shown.outputs
         disguised.signatures = []
-        adapted = replace(candidate, runner=_Adapted(adapt=run_candidate))
         own = self._by_position(samples) if samples else []
-        return verifier(original, adapted, samples=own).verify()
+        return verifier(original, replace(candidate, runner=disguise), samples=own).verify()
 
     def _exposing(self, ports: list[Value]) -> Model:
         """The original, with the sources of these ports as its outputs."""
@@ -142,7 +119,8 @@ class _Bridge:
         starts = [twins[value.position] for value in fed]
         is_resized = bool(self.edits.batch or self.edits.input_shapes or self._is_narrowed)
         # The operators before a cut are run too, unless they cannot be.
-        inputs = starts if is_resized or _follows_custom_operator(starts) else graph.inputs
+        follows_custom = any(node.op.is_custom for node in upstream(starts))
+        inputs = starts if is_resized or follows_custom else graph.inputs
         set_ends(model, inputs, [twins[self.applied.source(port).position] for port in ports])
         model.signatures = []
         prune(model, graph, keep_state=inputs is not starts)
@@ -155,10 +133,15 @@ class _Bridge:
         if self.graph not in self.applied.former_batch:
             return subject
         fed, sources = self.applied.fed[self.graph], map(self.applied.source, ports)
-        axes = [[self.applied.batch_axes.get(v) for v in side] for side in (fed, sources)]
         former = self.applied.former_batch[self.graph]
-        in_parts = _InParts(self.runner, former, self.edits.batch or former, *axes)
-        return replace(subject, runner=_Adapted(adapt=in_parts.run))
+        in_parts = InParts(
+            runner=self.runner,
+            old=former,
+            new=self.edits.batch or former,
+            input_axes=list(map(self.applied.batch_axes.get, fed)),
+            output_axes=list(map(self.applied.batch_axes.get, sources)),
+        )
+        return replace(subject, runner=in_parts)
 
     def _feed(
         self, feeder: Subject, series: Sequence[Series], delegate: bool
@@ -187,7 +170,7 @@ class _Bridge:
             fed.append(Series(self.entry.signature, calls))
         return fed
 
-    def _back(self, call: Tensors, original: Subject) -> Tensors:
+    def _back(self, original: Subject, call: Tensors) -> Tensors:
         sources = original.model.main.outputs
         return call | {
             i: self._mapped(call[key], port, port, sources[i], TO_NCHW)
@@ -216,55 +199,24 @@ class _Bridge:
         return found
 
 
-def _follows_custom_operator(values: Sequence[Value]) -> bool:
-    seen, pending = set(), [value.producer for value in values]
-    while pending:
-        if (node := pending.pop()) and node not in seen:
-            seen.add(node)
-            pending += [value.producer for value in node.operands]
-    return any(node.op.is_custom for node in seen)
-
-
-@dataclass
-class _InParts:
-    """Runs a batch of `new` on a model for batches of `old`, each part with its own state."""
+@dataclass(frozen=True, kw_only=True)
+class _Disguise(Runner):
+    """Runs the edited model on the original's inputs, and gives the original's outputs."""
 
     runner: Runner
-    old: int
-    new: int
-    input_axes: list[int | None]
-    output_axes: list[int | None]
+    to_inputs: Callable[[Sequence[Series], bool], list[Series] | str]
+    from_outputs: Callable[[Tensors], Tensors]
 
     def run(
-        self, content: Any, series: Sequence[Series], delegate: bool, inner: Sequence[str]
+        self,
+        model: str | bytes,
+        series: Sequence[Series],
+        delegate: bool = False,
+        inner: Sequence[str] = (),
     ) -> list[Outcome]:
-        starts = range(0, self.new, self.old)
-        parts = [
-            Series(None, [self._part(call, start) for call in each.calls])
-            for each in series
-            for start in starts
+        if isinstance(fed := self.to_inputs(series, delegate), str):
+            return [fed] * len(series)
+        return [
+            outcome if isinstance(outcome, str) else list(map(self.from_outputs, outcome))
+            for outcome in self.runner.run(model, fed, delegate, inner)
         ]
-        outcomes = iter(self.runner.run(content, parts, delegate, inner))
-        joined: list[Outcome] = []
-        for _ in series:
-            own: list[Any] = [next(outcomes) for _ in starts]
-            failure = next((outcome for outcome in own if isinstance(outcome, str)), None)
-            joined.append(failure or [self._joined(calls) for calls in zip(*own, strict=True)])
-        return joined
-
-    def _part(self, call: Tensors, start: int) -> Tensors:
-        rows = range(start, start + self.old)
-        return {
-            i: array if self.input_axes[i] is None else array.take(rows, 0, mode="wrap")
-            for i, array in call.items()
-        }
-
-    def _joined(self, calls: Sequence[Tensors]) -> Tensors:
-        joined = dict(calls[0])
-        for i, axis in enumerate(self.output_axes):
-            if axis is not None:
-                count = joined[i].shape[axis] // self.old * self.new
-                joined[i] = np.concatenate([call[i] for call in calls], axis).take(
-                    range(count), axis
-                )
-        return joined

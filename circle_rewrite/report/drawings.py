@@ -9,6 +9,9 @@ _MOST_POINTS = 400
 _ROW, _BOX_HEIGHT, _GAP, _LETTER = 38, 22, 10, 6.6
 _LONGEST_LABEL = 24
 
+_Key = int | str
+"""What a box stands for: a node by its position, or an operand by its name."""
+
 
 def curve(values: Sequence[int], top: int, width: int, height: int) -> str:
     """The points of a step curve that fills the width. Long runs keep their peaks."""
@@ -43,8 +46,8 @@ def diagram(example: Entry, side: str) -> Diagram:
     letters = _letters([*example["before"], *example["after"]])
     nodes = example[side]
     writers = {name: index for index, node in enumerate(nodes) for name in node["outputs"]}
-    labels: dict[int | str, str] = {i: n["operator"][:_LONGEST_LABEL] for i, n in enumerate(nodes)}
-    sources: dict[int | str, list[int | str]] = {}
+    labels: dict[_Key, str] = {i: n["operator"][:_LONGEST_LABEL] for i, n in enumerate(nodes)}
+    sources: dict[_Key, list[_Key]] = {}
     for index, node in enumerate(nodes):
         sources[index] = [writers.get(name, name) for name in node["inputs"] if name is not None]
         labels.update({s: letters.get(s, "·") for s in sources[index] if isinstance(s, str)})
@@ -56,20 +59,14 @@ def diagram(example: Entry, side: str) -> Diagram:
     for level, (row, span) in enumerate(zip(rows, spans, strict=True)):
         x = (width - span + _GAP) / 2
         for key in row:
-            boxes[key] = Box(
-                labels[key],
-                isinstance(key, int),
-                round(x, 1),
-                1 + level * _ROW,
-                round(widths[key], 1),
-            )
+            place = round(x, 1), 1 + level * _ROW
+            boxes[key] = Box(labels[key], isinstance(key, int), *place, round(widths[key], 1))
             x += widths[key] + _GAP
     edges = [
         _edge(boxes[s], boxes[key], width) for key in sources for s in dict.fromkeys(sources[key])
     ]
-    return Diagram(
-        round(width), max(len(rows) - 1, 0) * _ROW + _BOX_HEIGHT + 2, list(boxes.values()), edges
-    )
+    height = max(len(rows) - 1, 0) * _ROW + _BOX_HEIGHT + 2
+    return Diagram(round(width), height, list(boxes.values()), edges)
 
 
 def _letters(nodes: list[Entry]) -> dict[str, str]:
@@ -78,9 +75,7 @@ def _letters(nodes: list[Entry]) -> dict[str, str]:
     return dict(zip((name for name in read if name not in written), "xyzwvutsrq", strict=False))
 
 
-def _rows(
-    keys: list[int | str], sources: dict[int | str, list[int | str]]
-) -> list[list[int | str]]:
+def _rows(keys: list[_Key], sources: dict[_Key, list[_Key]]) -> list[list[_Key]]:
     """Put everything one row above its highest user."""
     heights = dict.fromkeys(keys, 0)
     for _ in sources:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -48,7 +49,9 @@ def entry_of(result: Result, *, detailed: bool = True) -> Entry:
     return entry | _details(result) if detailed else entry
 
 
-def _side(counts: Any, size: int | None, arena: int | None, live_bytes: list[int]) -> Entry:
+def _side(
+    counts: Counter[str], size: int | None, arena: int | None, live_bytes: list[int]
+) -> Entry:
     return {
         "operators": counts.total(),
         "operators_by_type": dict(sorted(counts.items())),

@@ -39,12 +39,9 @@ def render(report: dict[str, Any]) -> str:
 
 
 def _shared_folder(paths: list[str]) -> str:
-    folder = paths[0] if paths else ""
-    while (
-        not (folder.endswith(os.sep) and all(path.startswith(folder) for path in paths)) and folder
-    ):
-        folder = folder[:-1]
-    return folder
+    """With its closing slash, or empty."""
+    start = os.path.commonprefix(paths)  # noqa: RUF071 - commonpath rejects mixed paths.
+    return start[: start.rfind(os.sep) + 1]
 
 
 def _size(count: int) -> str:
@@ -78,12 +75,8 @@ def _rules(entry: Entry) -> list[dict[str, Any]]:
         }
         for (name, rule), count in counts.most_common()
     ]
-    return sorted(rules, key=lambda rule: -_height(rule["example"]))
+    return sorted(rules, key=lambda rule: -_height(rule["example"]) if rule["example"] else 0)
 
 
-def _height(example: Entry | None) -> float:
-    return (
-        max(drawings.diagram(example, side).height for side in ("before", "after"))
-        if example
-        else 0
-    )
+def _height(example: Entry) -> float:
+    return max(drawings.diagram(example, side).height for side in ("before", "after"))

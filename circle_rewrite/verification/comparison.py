@@ -59,16 +59,14 @@ def has_numbers(call: Tensors) -> bool:
 
 def varies(key: Any, runs: Runs) -> bool:
     """Whether the output took different finite values on different inputs."""
-    for series in runs:
-        first = series[0][key]
-        for call in (call for other in runs for call in other):
-            if (other := call[key]).shape == first.shape:
-                differs = first != other
-                if first.dtype.kind in "fc":
-                    differs &= np.isfinite(first) & np.isfinite(other)
-                if np.any(differs):
-                    return True
-    return False
+    firsts = [series[0][key] for series in runs]
+    arrays = [call[key] for series in runs for call in series]
+    return any(a.shape == b.shape and _differ_in_numbers(a, b) for a in firsts for b in arrays)
+
+
+def _differ_in_numbers(a: Array, b: Array) -> bool:
+    is_number = np.isfinite(a) & np.isfinite(b) if a.dtype.kind in "fc" else True
+    return bool(np.any((a != b) & is_number))
 
 
 def _numbers(array: Array) -> Array:
@@ -80,19 +78,17 @@ def _numbers(array: Array) -> Array:
 def _range(arrays: list[Array]) -> float:
     if arrays[0].dtype.kind not in "fciub":
         return 0.0
-    finite = [
-        n for array in arrays if (n := (numbers := _numbers(array))[np.isfinite(numbers)]).size
-    ]
-    if not finite:
+    finite = [numbers[np.isfinite(numbers)] for numbers in map(_numbers, arrays)]
+    if not (extremes := [bound for n in finite if n.size for bound in (n.min(), n.max())]):
         return 0.0
-    low, high = min(n.min() for n in finite), max(n.max() for n in finite)
+    low, high = float(min(extremes)), float(max(extremes))
+    if arrays[0].dtype.kind not in "fc":
+        return high - low
     # No float32 result can be held to less than its own last bits, and a few numbers that happen
     # to be close say less of an output's range than their size does.
-    share = (
-        _ROUNDING / FLOAT_TOLERANCE if arrays[0].size >= _ENOUGH_FOR_A_RANGE else _FEW_NUMBERS_SHARE
-    )
-    floor = max(-low, high) * share if arrays[0].dtype.kind in "fc" else 0
-    return float(max(high - low, floor))
+    is_few = arrays[0].size < _ENOUGH_FOR_A_RANGE
+    share = _FEW_NUMBERS_SHARE if is_few else _ROUNDING / FLOAT_TOLERANCE
+    return max(high - low, max(-low, high) * share)
 
 
 def _difference(expected: Array, actual: Array, spread: float) -> Difference:
@@ -106,15 +102,13 @@ def _difference(expected: Array, actual: Array, spread: float) -> Difference:
         return Difference(math.inf, "holds other text")
     a, b = _numbers(expected), _numbers(actual)
     finite = np.isfinite(a)
-    if not np.isfinite(b[finite]).all() or not np.array_equal(
-        a[~finite], b[~finite], equal_nan=True
-    ):
+    same_elsewhere = np.array_equal(a[~finite], b[~finite], equal_nan=True)
+    if not (same_elsewhere and np.isfinite(b[finite]).all()):
         return Difference(math.inf, "has NaN or infinity in other places")
     gap = float(np.abs(a[finite] - b[finite]).max())
     if kind in "iub":
         gap = max(gap, 1)  # Large 64-bit integers can differ and still be equal as floats.
-        return Difference(
-            gap / max(spread, 1), f"differs by up to {gap:.0f} of a range of {spread:.0f}", True
-        )
+        detail = f"differs by up to {gap:.0f} of a range of {spread:.0f}"
+        return Difference(gap / max(spread, 1), detail, is_exact_type=True)
     error = gap / spread if spread else math.inf
     return Difference(error, f"differs by up to {gap:.3g}, which is {error:.2g} of its range")

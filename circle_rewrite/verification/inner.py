@@ -4,6 +4,7 @@ from circle_rewrite.ir import Model, Value
 from circle_rewrite.ops import stored_constant
 from circle_rewrite.verification.comparison import Difference, difference, varies
 from circle_rewrite.verification.reference import Reference
+from circle_rewrite.verification.runners import completed
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.worker import Series
 
@@ -13,21 +14,21 @@ _LAST_TENSORS = 32
 def differences(
     original: Subject, candidate: Subject, reference: Reference, last: int = 0
 ) -> dict[str, tuple[bool, Difference]]:
-    """For each computed tensor of both, in order: whether it varies, and how far they differ."""
+    """For each computed tensor of both, in order: whether it varies, and how far they differ.
+
+    `last` narrows that to so many at the end of the graph.
+    """
     theirs = set(_computed(candidate.model))
     names = [name for name in _computed(original.model) if name in theirs][-last:]
-    # Every tensor of every call is held at once, so a whole graph gets few calls.
-    series = (
-        reference.series
-        if last
-        else [Series(s.signature, s.calls[:2]) for s in reference.series[:2]]
-    )
-    runs = [subject.run(series, reference.delegate, names) for subject in (original, candidate)]
-    expected, actual = ([run for run in each if not isinstance(run, str)] for each in runs)
-    if not len(expected) == len(actual) == len(series):
+    series = reference.series
+    if not last:  # Every tensor of every call is held at once, so a whole graph gets few calls.
+        series = [Series(signature, calls[:2]) for signature, calls in series[:2]]
+    expected = completed(original.run(series, reference.delegate, names))
+    actual = completed(candidate.run(series, reference.delegate, names))
+    if not (expected and actual):
         return {}
     calls = [call for run in (*expected, *actual) for call in run]
-    keys = [("inner", name) for name in names if calls and all(("inner", name) in c for c in calls)]
+    keys = [("inner", name) for name in names if all(("inner", name) in c for c in calls)]
     return {key[1]: (varies(key, expected), difference(key, expected, actual)) for key in keys}
 
 
@@ -40,7 +41,7 @@ def telling_tensor(
     found = differences(original, candidate, reference, _LAST_TENSORS)
     telling = {name for name, (varying, gap) in found.items() if varying and gap.within(tolerance)}
     ours, theirs = original.model.main, candidate.model.main
-    names = _names(original.model), _names(candidate.model)
+    our_names, their_names = _names(original.model), _names(candidate.model)
     pending = list(zip(ours.outputs, theirs.outputs, strict=True))
     seen, evidence = {*zip(ours.inputs, theirs.inputs, strict=True)}, None
     while pending:
@@ -48,7 +49,7 @@ def telling_tensor(
             continue
         seen.add(pair)
         a, b = pair
-        if (name := names[0][a]) in telling and name == names[1][b]:
+        if (name := our_names[a]) in telling and name == their_names[b]:
             evidence = name
         elif not _is_made_alike(a, b):
             return None

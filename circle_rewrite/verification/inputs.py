@@ -1,6 +1,5 @@
 """Seeded inputs for each way into a model."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,18 +53,21 @@ class Style(NamedTuple):
     """How numbers are drawn."""
 
     spread: float
+    """The standard deviation of floats."""
     integers: tuple[int, int]
     """The bounds of plain integers, which are often indices or counts."""
+    band: float = 1.0
+    """For samples, pixels and quantized numbers: how much of the type's range, from its middle."""
     signed: bool = True
 
 
-SIGNED_STYLES = (Style(1.0, (-8, 8)), Style(8.0, (-100, 100)))
+SIGNED_STYLES = (Style(1.0, (-8, 8)), Style(8.0, (-100, 100), band=0.25))
 """Always tried. The wide one reaches the bounds of clamps."""
 GENTLER_STYLES = (
     Style(1.0, (0, 7)),
-    Style(0.1, (0, 1)),
-    Style(1.0, (1, 2), False),
-    Style(1.0, (0, 0), False),
+    Style(0.1, (0, 1), band=0.05),
+    Style(1.0, (1, 2), signed=False),
+    Style(1.0, (0, 0), signed=False),
 )
 """For models that reject the signed ones, or give nothing but NaN or constants for them."""
 
@@ -79,10 +81,7 @@ def draw(entry: Entry, style: Style, seed: int, sizes: tuple[int, ...] = ()) -> 
     random = np.random.default_rng([seed, sum(sizes), int(10 * style.spread), style.integers[1]])
     shapes = {key: _sizes(value, sizes) for key, value in entry.inputs.items()}
     calls = [
-        {
-            key: np.asarray(_tensor(value, shapes[key], style, random))
-            for key, value in entry.inputs.items()
-        }
+        {key: _tensor(value, shapes[key], style, random) for key, value in entry.inputs.items()}
         for _ in range(CALLS_IN_A_ROW)
     ]
     return Series(entry.signature, calls)
@@ -104,31 +103,25 @@ def _tensor(
     value: Value, shape: tuple[int, ...], style: Style, random: np.random.Generator
 ) -> Array:
     dtype = value.dtype
-    normal: Callable[[], Array] = lambda: np.asarray(random.standard_normal(shape, np.float32))  # noqa: E731
     if dtype is DType.STRING:
         return np.asarray(random.choice(_WORDS, shape))
-    if dtype is DType.BOOL:
-        return normal() > 0
     if dtype.is_integer:
-        limits = np.iinfo(dtype.numpy)
-        low, high = style.integers
-        if value.quantization or dtype.bits <= 16:
-            # Samples, pixels and quantized numbers: all of the range, or a band in its middle.
-            middle, reach = (limits.min + limits.max) // 2, (limits.max - limits.min) // 2 + 1
-            reach = max(
-                1, int(reach * (1 if style.spread == 1 else 0.25 if style.spread > 1 else 0.05))
-            )
-            low, high = (
-                (middle - reach, middle + reach)
-                if value.quantization or style.signed
-                else (low, high)
-            )
-        return np.asarray(
-            random.integers(
-                max(low, limits.min), min(high, limits.max), shape, dtype.numpy, endpoint=True
-            )
-        )
-    numbers = normal() if style.signed else np.abs(normal()) + np.float32(0.1)
+        low, high = _integer_bounds(value, style)
+        return np.asarray(random.integers(low, high, shape, dtype.numpy, endpoint=True))
+    numbers: Array = random.standard_normal(shape, np.float32)
+    if dtype is DType.BOOL:
+        return np.asarray(numbers > 0)
+    if not style.signed:
+        numbers = np.abs(numbers) + np.float32(0.1)
     if dtype.numpy.kind == "c":
-        numbers = numbers + 1j * normal()
+        numbers = numbers + 1j * random.standard_normal(shape, np.float32)
     return np.asarray(numbers * style.spread, dtype.numpy)
+
+
+def _integer_bounds(value: Value, style: Style) -> tuple[int, int]:
+    limits = np.iinfo(value.dtype.numpy)
+    low, high = style.integers
+    if value.quantization or (value.dtype.bits <= 16 and style.signed):
+        middle, half = (limits.min + limits.max) // 2, (limits.max - limits.min) // 2 + 1
+        low, high = middle - int(half * style.band), middle + int(half * style.band)
+    return max(low, limits.min), min(high, limits.max)

@@ -5,10 +5,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from circle_rewrite.errors import UsageError
-from circle_rewrite.ir import hint
-from circle_rewrite.verification import inputs
+from circle_rewrite.ir import DType, hint
 from circle_rewrite.verification.comparison import varies
-from circle_rewrite.verification.inputs import Entry
+from circle_rewrite.verification.inputs import (
+    GENTLER_STYLES,
+    SECOND_SIZES,
+    SIGNED_STYLES,
+    Entry,
+    Style,
+    draw,
+)
 from circle_rewrite.verification.runners import InterpreterDied, Outcome, Tensors
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.worker import Series
@@ -60,47 +66,44 @@ class Reference:
 def find_reference(
     original: Subject, entry: Entry, seed: int, samples: Sequence[Series] = ()
 ) -> Reference:
-    """Run the user's samples and random inputs."""
-    if unfed := [value for value in entry.inputs.values() if not _can_draw(value.dtype.name)]:
-        return Reference(entry, problem=f"its input {unfed[0].name!r} is of type {unfed[0].dtype}")
-    if (
-        count := sum(math.prod(map(hint, v.shape or ())) for v in entry.inputs.values())
-    ) > _MOST_NUMBERS:
-        return Reference(entry, problem=f"its inputs take {count:,} numbers, too many to try")
+    """Run those of the user's samples that are for this entry, and random inputs."""
+    if problem := _why_not_fed(entry):
+        return Reference(entry, problem=problem)
+    samples = [series for series in samples if series.signature == entry.signature]
     attempts = [Reference(entry), Reference(entry, delegate=True)]
     for reference in attempts:
-        rejection = (
-            reference.problem if samples and not reference.attempt(original, samples) else ""
-        )
+        is_rejected = samples and not reference.attempt(original, samples)
         _explore(reference, original, seed)
-        if reference.series and rejection:
-            raise UsageError(f"the original rejects the given samples: {rejection[:300]}")
+        if reference.series and is_rejected:
+            raise UsageError(f"the original rejects the given samples: {reference.problem}")
         if reference.series:
             return reference
     return attempts[0]
 
 
-def _can_draw(type_name: str) -> bool:
-    return type_name.startswith(
-        ("FLOAT16", "FLOAT32", "FLOAT64", "INT", "UINT", "BOOL", "STRING", "COMPLEX")
-    )
+def _why_not_fed(entry: Entry) -> str | None:
+    for value in entry.inputs.values():
+        if not (value.dtype.has_numpy or value.dtype is DType.STRING):
+            return f"its input {value.name!r} is of type {value.dtype}"
+    count = sum(math.prod(map(hint, value.shape or ())) for value in entry.inputs.values())
+    return f"its inputs take {count:,} numbers, too many to try" if count > _MOST_NUMBERS else None
 
 
 def _explore(reference: Reference, original: Subject, seed: int) -> None:
     entry = reference.entry
-    styles = inputs.SIGNED_STYLES
-    reference.attempt(original, [inputs.draw(entry, style, seed) for style in styles])
+
+    def attempt(styles: Iterable[Style], sizes: tuple[int, ...] = ()) -> bool:
+        return reference.attempt(original, [draw(entry, style, seed, sizes) for style in styles])
+
+    attempt(SIGNED_STYLES)
     if reference.problem or reference.silent_outputs():
-        reference.attempt(
-            original, [inputs.draw(entry, style, seed) for style in inputs.GENTLER_STYLES]
-        )
-    has_indices = any(
-        value.dtype.is_integer and not value.quantization for value in entry.inputs.values()
-    )
-    style = inputs.GENTLER_STYLES[1] if has_indices and reference.problem else styles[0]
+        attempt(GENTLER_STYLES)
+    has_indices = any(v.dtype.is_integer and not v.quantization for v in entry.inputs.values())
+    style = GENTLER_STYLES[1] if has_indices and reference.problem else SIGNED_STYLES[0]
     # Stored sizes are often 1, at which a spatial model is empty or does not run.
-    wanted = 1 if reference.series and not reference.silent_outputs() else 2
-    for sizes in inputs.SECOND_SIZES if entry.is_dynamic else ():
-        if wanted and reference.attempt(original, [inputs.draw(entry, style, seed, sizes)]):
+    sizes_wanted = 1 if reference.series and not reference.silent_outputs() else 2
+    for sizes in SECOND_SIZES if entry.is_dynamic else ():
+        if sizes_wanted and attempt([style], sizes):
             reference.has_second_size = True
-            wanted -= not reference.silent_outputs()
+            if not reference.silent_outputs():
+                sizes_wanted -= 1

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from circle_rewrite.errors import UsageError
 from circle_rewrite.ir import Array
 from circle_rewrite.limits import DEFAULT_TIMEOUT
 from circle_rewrite.verification import isolated, worker
@@ -17,6 +16,12 @@ from circle_rewrite.verification.worker import Series
 Tensors = dict[Any, Array]
 Outcome = list[Tensors] | str
 """The outputs of each call of a series, or why it did not run."""
+
+
+def completed(outcomes: Sequence[Outcome]) -> list[list[Tensors]] | None:
+    """The outputs of every series, or None if one did not run."""
+    runs = [outcome for outcome in outcomes if not isinstance(outcome, str)]
+    return runs if len(runs) == len(outcomes) else None
 
 
 class InterpreterDied(Exception):
@@ -34,10 +39,6 @@ class Runner:
     """Use the plain kernels that TFLite Micro shares, and not the optimized ones."""
     script: ClassVar[str] = worker.__file__
 
-    def __post_init__(self) -> None:
-        if not 0 < self.timeout < 1e6:
-            raise UsageError(f"a timeout of {self.timeout:g} s is out of range")
-
     def run(
         self,
         model: str | bytes,
@@ -45,9 +46,8 @@ class Runner:
         delegate: bool = False,
         inner: Sequence[str] = (),
     ) -> list[Outcome]:
-        request = pickle.dumps(
-            (model, [tuple(each) for each in series], delegate, list(inner), self.reference_kernels)
-        )
+        plain = [tuple(each) for each in series]  # Unpickling a Series would import the package.
+        request = pickle.dumps((model, plain, delegate, list(inner), self.reference_kernels))
         command = [sys.executable, isolated.__file__, self.script]
         try:
             done = subprocess.run(
@@ -60,5 +60,4 @@ class Runner:
         if done.returncode:
             last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise InterpreterDied(f"exited with status {done.returncode} ({last_words})")
-        outcomes: list[Outcome] = pickle.loads(done.stdout)
-        return outcomes
+        return pickle.loads(done.stdout)

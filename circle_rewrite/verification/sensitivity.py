@@ -12,9 +12,11 @@ import numpy as np
 
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Array, Buffer, DType, Model, Node, Value
+from circle_rewrite.ir.walks import upstream
 from circle_rewrite.ops import stored_constant
 from circle_rewrite.verification.comparison import Runs, difference, gaps
 from circle_rewrite.verification.reference import Reference
+from circle_rewrite.verification.runners import Tensors, completed
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.worker import Series
 
@@ -24,22 +26,18 @@ _MARGIN = 2.0
 _CHANCE_FLIPS = 2
 _NOISE = 2.0**-20
 _STEPS = {
-    "CEIL",
-    "FAKE_QUANT",
-    "FLOOR",
-    "FLOOR_DIV",
-    "FLOOR_MOD",
-    "ROUND",
-    "SIGN",
+    "CEIL", "FAKE_QUANT", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "ROUND", "SIGN",
     "TFLite_Detection_PostProcess",
-}
+}  # fmt: skip
 
 
-def explain(original: Subject, reference: Reference, key: Any, actual: Runs) -> float | None:
-    """The original's sensitivity at this output, if it accounts for the difference."""
-    model, expected = original.model, reference.outputs
+def sensitivity_excuse(
+    original: Subject, reference: Reference, key: Any, actual: Runs
+) -> str | None:
+    """A remark if the original's own sensitivity at this output accounts for the difference."""
+    model, expected, output = original.model, reference.outputs, reference.entry.outputs[key]
     error = difference(key, expected, actual).error
-    if error == np.inf or not _rounds_on_the_way(model, [reference.entry.outputs[key]]):
+    if error == np.inf or not _rounds_on_the_way(model, output):
         return None
     # One flipped step must not excuse an error in every element, so the sum counts too.
     found = gaps(key, expected, actual)
@@ -49,30 +47,24 @@ def explain(original: Subject, reference: Reference, key: Any, actual: Runs) -> 
     for _ in range(_TRIALS):
         with _jittered_weights(model, random):
             variant = Subject(model, to_bytes(model), original.runner)
-        runs = variant.run(_jittered_inputs(reference.series, random), reference.delegate)
-        outputs = [run for run in runs if not isinstance(run, str)]
-        if len(outputs) < len(runs) or (own := difference(key, expected, outputs).error) == np.inf:
+        series = _jittered_inputs(reference.series, random)
+        runs = completed(variant.run(series, reference.delegate))
+        if runs is None or (own := difference(key, expected, runs).error) == np.inf:
             continue
-        own_error, own_total = (
-            max(own_error, own),
-            max(own_total, gaps(key, expected, outputs).sum()),
-        )
+        own_error = max(own_error, own)
+        own_total = max(own_total, gaps(key, expected, runs).sum())
         if error <= _MARGIN * own_error and total <= _MARGIN * own_total:
-            return own_error
+            return (
+                "the model rounds floats on the way, and its measured sensitivity to "
+                f"last-bit changes is {own_error:.2g} at output {output.name!r}"
+            )
     return None
 
 
-def _rounds_on_the_way(model: Model, outputs: Sequence[Value]) -> bool:
-    """Whether computed floats are rounded anywhere before these outputs."""
-    if len(model.graphs) > 1 or any(node.kind == "ASSIGN_VARIABLE" for node in model.main):
-        return any(map(_rounds, model.nodes()))
-    needed = set(outputs)
-    for node in reversed(list(model.main)):
-        if not needed.isdisjoint(node.outputs):
-            if _rounds(node):
-                return True
-            needed.update(node.operands)
-    return False
+def _rounds_on_the_way(model: Model, output: Value) -> bool:
+    """Whether computed floats are rounded anywhere before this output."""
+    has_detours = len(model.graphs) > 1 or any(n.kind == "ASSIGN_VARIABLE" for n in model.main)
+    return any(map(_rounds, model.nodes() if has_detours else upstream([output])))
 
 
 def _rounds(node: Node) -> bool:
@@ -84,13 +76,10 @@ def _rounds(node: Node) -> bool:
 
 
 def _jittered_inputs(series: Sequence[Series], random: np.random.Generator) -> list[Series]:
-    return [
-        Series(
-            signature,
-            [{key: _jittered(array, random) for key, array in call.items()} for call in calls],
-        )
-        for signature, calls in series
-    ]
+    def jittered(call: Tensors) -> Tensors:
+        return {key: _jittered(array, random) for key, array in call.items()}
+
+    return [Series(signature, list(map(jittered, calls))) for signature, calls in series]
 
 
 @contextmanager

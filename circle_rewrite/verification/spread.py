@@ -12,7 +12,7 @@ import numpy as np
 
 from circle_rewrite.verification.comparison import Runs, difference, gaps
 from circle_rewrite.verification.reference import Reference
-from circle_rewrite.verification.runners import InterpreterDied
+from circle_rewrite.verification.runners import InterpreterDied, completed
 from circle_rewrite.verification.subject import Subject
 
 MEAN_MARGIN = 2
@@ -48,8 +48,6 @@ class KernelSpread:
         if not any(value.quantization for node in nodes for value in node.operands):
             return None
         try:
-            outcomes = self.original.run(self.reference.series, not self.reference.delegate)
+            return completed(self.original.run(self.reference.series, not self.reference.delegate))
         except InterpreterDied:
             return None
-        runs = [outcome for outcome in outcomes if not isinstance(outcome, str)]
-        return runs if len(runs) == len(outcomes) else None

@@ -45,6 +45,5 @@ class Verification:
 
     def __str__(self) -> str:
         verdicts = {"passed": "passed", "failed": "FAILED", "unverified": "could not verify"}
-        return f"{verdicts[self.status]}: {self.message}" + (
-            f"; {self.fault}" if self.fault else ""
-        )
+        fault = f"; {self.fault}" if self.fault else ""
+        return f"{verdicts[self.status]}: {self.message}{fault}"

@@ -7,7 +7,7 @@ from typing import Any
 
 from circle_rewrite.formats import StrPath
 from circle_rewrite.ir import Model
-from circle_rewrite.limits import DEFAULT_TIMEOUT
+from circle_rewrite.limits import DEFAULT_TIMEOUT, check_verification
 from circle_rewrite.verification.comparison import Runs, difference, has_numbers
 from circle_rewrite.verification.inner import differences, telling_tensor
 from circle_rewrite.verification.inputs import entries, in_turn
@@ -15,7 +15,7 @@ from circle_rewrite.verification.interface import interface_differences
 from circle_rewrite.verification.reference import Reference, find_reference
 from circle_rewrite.verification.runners import InterpreterDied, Runner, Tensors
 from circle_rewrite.verification.samples import load_samples
-from circle_rewrite.verification.sensitivity import explain
+from circle_rewrite.verification.sensitivity import sensitivity_excuse
 from circle_rewrite.verification.spread import KernelSpread
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verdict import Verification
@@ -79,15 +79,7 @@ class Verifier:
             found = found or entries(self.candidate.model)
         if len(found) > 1 and any(n.kind == "ASSIGN_VARIABLE" for n in self.original.model.nodes()):
             found.append(in_turn(found))
-        return [
-            find_reference(
-                self.original,
-                entry,
-                self.seed,
-                [s for s in self.samples if s.signature == entry.signature],
-            )
-            for entry in found
-        ]
+        return [find_reference(self.original, entry, self.seed, self.samples) for entry in found]
 
     def _check(self, reference: Reference) -> str | None:
         """Raise if the results differ. Return why there is no evidence, if there is none."""
@@ -95,7 +87,7 @@ class Verifier:
         if not reference.series:
             if reference.crashed:
                 raise _Mismatch(f"{reference.problem} on the original")
-            return f"LiteRT cannot run {entry.title} of the original: {reference.problem[:300]}"
+            return f"LiteRT cannot run {entry.title} of the original: {reference.problem}"
         actual = self._run_candidate(reference)
         self._calls += sum(map(len, actual))
         spread = KernelSpread(self.original, reference)
@@ -119,7 +111,7 @@ class Verifier:
         runs = []
         for outcome in self.candidate.run(reference.series, reference.delegate):
             if isinstance(outcome, str):
-                raise _Mismatch(f"the original runs and the result does not: {outcome[:300]}")
+                raise _Mismatch(f"the original runs and the result does not: {outcome}")
             runs.append(outcome)
         if reference.delegate:
             self._remarks.append("run with XNNPACK, since the builtin kernels reject the original")
@@ -127,36 +119,33 @@ class Verifier:
 
     def _judge(self, reference: Reference, key: Any, actual: Runs, spread: KernelSpread) -> None:
         found = difference(key, reference.outputs, actual)
-        what = f"output {reference.entry.outputs[key].name!r}"
-        may_spread = self.tolerance is not None and not self.tolerance_is_firm
-        if found.within(self.tolerance):
-            if not found.within(None):
-                self._remarks.append(
-                    f"numerics change on request, and {self.tolerance:g} is allowed"
-                )
-        elif may_spread and (remark := spread.excuse(key, actual)):
-            self._remarks.append(remark)
-        else:
-            own = None if self.tolerance_is_firm else explain(self.original, reference, key, actual)
-            if own is None:
-                raise _Mismatch(f"{what} {found.detail}", found.error)
-            self._remarks.append(
-                f"the model rounds floats on the way, and its measured sensitivity to "
-                f"last-bit changes is {own:.2g} at {what}"
-            )
+        if not found.within(self.tolerance):
+            if not (excuse := self._excuse(reference, key, actual, spread)):
+                name = reference.entry.outputs[key].name
+                raise _Mismatch(f"output {name!r} {found.detail}", found.error)
+            self._remarks.append(excuse)
+        elif not found.within(None):
+            self._remarks.append(f"numerics change on request, and {self.tolerance:g} is allowed")
         self._error = max(self._error, found.error)
+
+    def _excuse(
+        self, reference: Reference, key: Any, actual: Runs, spread: KernelSpread
+    ) -> str | None:
+        """What the original itself shows that accounts for a difference beyond the tolerance."""
+        if self.tolerance_is_firm:
+            return None
+        if self.tolerance is not None and (excuse := spread.excuse(key, actual)):
+            return excuse
+        return sensitivity_excuse(self.original, reference, key, actual)
 
     def _check_default_delegate(self, reference: Reference) -> None:
         """Most apps get XNNPACK without asking, and it can reject what the builtin kernels take."""
-        once = [Series(reference.entry.signature, reference.series[0].calls[:1])]
-        if reference.delegate or not isinstance(
-            problem := _try_delegate(self.candidate, once), str
-        ):
+        if reference.delegate:
             return
-        if not isinstance(_try_delegate(self.original, once), str):
-            raise _Mismatch(
-                f"the original runs with XNNPACK and the result does not: {problem[:300]}"
-            )
+        once = Series(reference.entry.signature, reference.series[0].calls[:1])
+        problem = _problem_with_delegate(self.candidate, once)
+        if problem and not _problem_with_delegate(self.original, once):
+            raise _Mismatch(f"the original runs with XNNPACK and the result does not: {problem}")
 
     def _inner_tensors_agree(self, reference: Reference) -> bool:
         """Outputs that saturate show nothing, but the last tensor before them may."""
@@ -181,11 +170,12 @@ def _names(model: Model) -> list[str]:
     return [value.name for value in (*model.main.inputs, *model.main.outputs)]
 
 
-def _try_delegate(subject: Subject, series: list[Series]) -> object:
+def _problem_with_delegate(subject: Subject, series: Series) -> str | None:
     try:
-        return subject.run(series, delegate=True)[0]
+        (outcome,) = subject.run([series], delegate=True)
     except InterpreterDied as death:
         return str(death)
+    return outcome if isinstance(outcome, str) else None
 
 
 def verify(
@@ -202,6 +192,7 @@ def verify(
     gives another share of the range. `timeout` is in seconds for each run of the interpreter.
     `data` adds the user's own samples: a .npz file, or a folder of .npy files.
     """
+    check_verification(timeout, tolerance)
     runner = Runner(timeout)
     first, second = Subject.of(original, runner), Subject.of(candidate, runner)
     samples = load_samples(Path(data), first.model) if data else ()

@@ -6,6 +6,8 @@ It imports nothing of this package, so that it starts quickly.
 import os
 from typing import Any, NamedTuple
 
+_LONGEST_MESSAGE = 300
+
 
 class Series(NamedTuple):
     """Calls in a row on one fresh interpreter, so that state carries from one to the next."""
@@ -48,8 +50,10 @@ def run(
             else:
                 runner = interpreter.get_signature_runner(signature)
                 outcomes.append([runner(**inputs) | _inner(interpreter, inner) for inputs in calls])
-        except (RuntimeError, ValueError, MemoryError) as error:
-            outcomes.append(" ".join(str(error).split()) or type(error).__name__)
+        # A signature's runner takes inputs as keywords, so one named "self" is a TypeError.
+        except (RuntimeError, ValueError, TypeError, MemoryError) as error:
+            message = " ".join(str(error).split()) or type(error).__name__
+            outcomes.append(message[:_LONGEST_MESSAGE])
     return outcomes
 
 

@@ -3,7 +3,7 @@ import os
 import numpy as np
 import pytest
 
-from circle_rewrite import verify
+from circle_rewrite import UsageError, verify
 from circle_rewrite.ir import DType, Model, Quantization, Signature, Value
 from circle_rewrite.ops import builtin_op
 from tests.support import GraphBuilder, compare, custom, signed
@@ -202,3 +202,17 @@ def test_wide_inputs_do_not_widen_the_tolerance_of_a_small_output():
         return model_of(lambda g, x: g.Add(g.Exp(g.Mul(x, 2.0)), shift), [4])
 
     assert compare(shifted(0.0), shifted(1.0)).failed
+
+
+def test_an_input_that_the_signature_runner_cannot_name_is_no_failure():
+    g = GraphBuilder()
+    model = g.model(g.Tanh(g.input([3], name="self")))
+    assert not compare(model, model).failed
+
+
+@pytest.mark.parametrize(
+    "setting", [{"timeout": 0}, {"timeout": np.inf}, {"tolerance": np.nan}, {"tolerance": np.inf}]
+)
+def test_settings_that_are_out_of_range(setting):
+    with pytest.raises(UsageError, match="out of range"):
+        verify(crashing_model(), crashing_model(), **setting)

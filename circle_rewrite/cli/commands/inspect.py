@@ -53,8 +53,5 @@ def _interface(facts: dict[str, Any]) -> Iterator[tuple[object, ...]]:
 def _cells(tensor: dict[str, Any]) -> tuple[str, str, str]:
     pairs = list(zip(tensor.get("scale", ()), tensor.get("zero_point", ()), strict=False))
     quantization = "per channel" if len(pairs) > 1 else "".join(f"{s:.9g}, {z}" for s, z in pairs)
-    return (
-        tensor["type"],
-        str(tensor["shape"] if tensor["shape"] is not None else "unknown"),
-        quantization,
-    )
+    shape = "unknown" if tensor["shape"] is None else str(tensor["shape"])
+    return tensor["type"], shape, quantization

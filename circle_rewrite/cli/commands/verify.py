@@ -14,12 +14,10 @@ from circle_rewrite.verification.verifier import verify
     metavar="PATH",
     help="Also feed these samples (.npz, or a folder of .npy).",
 )
-@click.option(
-    "--tolerance", type=click.FloatRange(0), help="Accept this share of each output's range."
-)
+@click.option("--tolerance", type=float, help="Accept this share of each output's range.")
 @click.option(
     "--timeout",
-    type=click.FloatRange(0, min_open=True),
+    type=float,
     default=DEFAULT_TIMEOUT,
     help="Seconds for each run of the interpreter.",
 )
