@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from circle_rewrite.ir import Graph, Model, Value
+from circle_rewrite.ir import Graph, Model, Value, marked
 
 
 def inspect(model: Model) -> dict[str, Any]:
@@ -36,11 +36,7 @@ def _subgraph(graph: Graph) -> dict[str, Any]:
 
 
 def _tensor(value: Value) -> dict[str, Any]:
-    shape = (
-        None
-        if value.shape is None
-        else [dim if isinstance(dim, int) else -1 for dim in value.shape]
-    )
+    shape = None if value.shape is None else marked(value.shape)
     described: dict[str, Any] = {"name": value.name, "type": str(value.dtype), "shape": shape}
     if quantization := value.quantization:
         described["scale"] = list(quantization.scales)

@@ -6,11 +6,11 @@ from circle_rewrite.edits.channels import to_channels_last
 from circle_rewrite.edits.cutting import cut, keep_signature
 from circle_rewrite.edits.io_type import set_io_type
 from circle_rewrite.edits.naming import rename, strip
-from circle_rewrite.edits.ports import SIDES, Applied, entry_graphs
+from circle_rewrite.edits.ports import SIDES, Applied
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.edits.sizes import resize
 from circle_rewrite.errors import ModelError, RewriteError
-from circle_rewrite.ir import DType, Model, problems
+from circle_rewrite.ir import DType, Model, marked, problems
 
 _INTERFACE_METADATA = "TFLITE_METADATA"
 
@@ -31,7 +31,7 @@ def apply_edits(model: Model, edits: Edits, *, nhwc_sides: Sequence[str] = SIDES
         resize(model, edits, applied)
     if edits.rename:
         rename(model, edits.rename)
-    applied.fed = {graph: graph.inputs for graph in entry_graphs(model)}
+    applied.fed = {graph: graph.inputs for graph in model.entry_graphs()}
     if edits.io_type:
         set_io_type(model, DType[edits.io_type.upper()], applied)
     if edits.channels_last:
@@ -50,7 +50,5 @@ def finish_edits(model: Model, edits: Edits) -> None:
 
 
 def _interface(model: Model) -> list[object]:
-    return [
-        [(v, [d if isinstance(d, int) else -1 for d in v.shape or ()]) for v in side]
-        for side in (model.main.inputs, model.main.outputs)
-    ]
+    sides = model.main.inputs, model.main.outputs
+    return [[(value, marked(value.shape or ())) for value in side] for side in sides]

@@ -14,7 +14,7 @@ import numpy as np
 from circle_rewrite.edits.batch_axes import MIXES, Batch
 from circle_rewrite.edits.ports import ending_in, stand_in
 from circle_rewrite.errors import ModelError
-from circle_rewrite.ir import Graph, Model, Node, Value, is_static, product
+from circle_rewrite.ir import Graph, Model, Node, Value, is_static, marked, product
 from circle_rewrite.ops import Emitter, NotInferable, ShapeError, builtin_op, declare
 from circle_rewrite.ops.shapes import expect, normalize_axis, numbers, shape_of
 from circle_rewrite.ops.slicing import known_subscript, strided_slice_arguments
@@ -136,7 +136,7 @@ def _reshape(batch: Batch, node: Node) -> int:
         if product(shape[:axis]) == before and size % batch.old == 0
     ]
     expect(fitting, f"the shape {list(shape)} has no place for the batch")
-    sizes = [dim if isinstance(dim, int) else -1 for dim in batch.scaled(shape, fitting[0])]
+    sizes = marked(batch.scaled(shape, fitting[0]))
     expect(sizes.count(-1) <= 1, _AT_RUN_TIME)
     node.op = builtin_op("RESHAPE")
     node.options, node.options_table, node.version = node.op.defaults, node.op.options_table, 1

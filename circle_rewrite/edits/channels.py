@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from circle_rewrite.edits.ports import Applied, ending_in, entry_graphs, ports, replace_port
+from circle_rewrite.edits.ports import Applied, ending_in, ports, replace_port
 from circle_rewrite.ir import Model, Node, Value
 from circle_rewrite.ops import Emitter, ShapeError, stored_shape
 from circle_rewrite.passes.nchw import TO_NCHW, TO_NHWC, known_nhwc
@@ -10,7 +10,7 @@ from circle_rewrite.passes.nchw import TO_NCHW, TO_NHWC, known_nhwc
 
 def to_channels_last(model: Model, sides: Iterable[str], applied: Applied) -> None:
     notes = []
-    for graph in entry_graphs(model):
+    for graph in model.entry_graphs():
         witnesses = known_nhwc(graph)
         for side, old in ports(graph, sides):
             if old.shape is None and old.declared and old.declared.sizes:

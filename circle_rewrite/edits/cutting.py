@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from circle_rewrite.edits.liveness import drop_graphs, prune
 from circle_rewrite.edits.naming import Names
-from circle_rewrite.edits.ports import entry_graphs, signatures_of, stand_in
+from circle_rewrite.edits.ports import signatures_of, stand_in
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import UsageError
 from circle_rewrite.ir import Model, Value
@@ -19,7 +19,7 @@ def keep_signature(model: Model, key: str) -> None:
     if key not in signatures:
         present = ", ".join(map(repr, signatures)) or "none"
         raise UsageError(f"{unknown('signature', key, signatures)} (the model has {present})")
-    kept, before = signatures[key], reachable(entry_graphs(model))
+    kept, before = signatures[key], reachable(model.entry_graphs())
     model.signatures = [kept]
     if kept.graph is not model.main:
         model.set_graphs([kept.graph, *(g for g in model.graphs if g is not kept.graph)])
@@ -27,7 +27,7 @@ def keep_signature(model: Model, key: str) -> None:
 
 
 def cut(model: Model, edits: Edits, notes: list[str]) -> None:
-    graph, before = model.main, reachable(entry_graphs(model))
+    graph, before = model.main, reachable(model.entry_graphs())
     inputs, outputs, added = _resolve(model, edits.inputs, edits.outputs, edits.add_outputs)
     former_inputs, used = graph.inputs, {value for value in graph.inputs if _is_needed(value)}
     outputs = outputs or list(graph.outputs)

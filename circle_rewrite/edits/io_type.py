@@ -1,6 +1,6 @@
 """Stripping and adding QUANTIZE and DEQUANTIZE at the edges."""
 
-from circle_rewrite.edits.ports import Applied, ending_in, entry_graphs, ports, replace_port
+from circle_rewrite.edits.ports import Applied, ending_in, ports, replace_port
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import DType, Graph, Model, Node, Quantization, Value, same_quantization
 from circle_rewrite.ops import Emitter
@@ -12,7 +12,7 @@ _QUANTIZED = (DType.INT8, DType.UINT8, DType.INT16, DType.INT32)
 def set_io_type(model: Model, dtype: DType, applied: Applied) -> None:
     """Indices, counts and text keep their types. Only real numbers are converted."""
     converted, obstacles, others = [], [], []
-    for graph in entry_graphs(model):
+    for graph in model.entry_graphs():
         for side, port in ports(graph):
             what = f"{side[:-1]} {port.name!r}"
             if not _holds_reals(port):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable
 from functools import cache
 
-from circle_rewrite.edits.ports import entry_graphs
 from circle_rewrite.ir import DType, Graph, Model, Node
 from circle_rewrite.ir.walks import reachable
 
@@ -21,7 +20,7 @@ def prune(model: Model, graph: Graph, *, keep_state: bool = False) -> None:
     for node in graph:
         for state in () if node.kind in _ONLY_READ else state_of(node):
             writers.setdefault(state, []).append(node)
-    read_elsewhere = (state_in(other) for other in entry_graphs(model) if other is not graph)
+    read_elsewhere = (state_in(other) for other in model.entry_graphs() if other is not graph)
     pending = [value.producer for value in graph.outputs]
     for state in list(writers) if keep_state else set().union(*read_elsewhere):
         pending += writers.pop(state, ())
@@ -53,7 +52,7 @@ def _state(node: Node, state_in: Callable[[Graph], set[Hashable]]) -> set[Hashab
 
 def drop_graphs(model: Model, formerly_reachable: set[Graph]) -> None:
     """Those that nothing called before are not ours to judge, and stay."""
-    gone = formerly_reachable - reachable(entry_graphs(model))
+    gone = formerly_reachable - reachable(model.entry_graphs())
     gone -= reachable(graph for graph in model.graphs if graph not in formerly_reachable)
     if gone:
         model.set_graphs([graph for graph in model.graphs if graph not in gone])

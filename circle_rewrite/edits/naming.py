@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from circle_rewrite.edits.ports import entry_graphs, signatures_of
+from circle_rewrite.edits.ports import signatures_of
 from circle_rewrite.errors import UsageError
 from circle_rewrite.ir import Graph, Model, Value
 from circle_rewrite.spelling import unknown
@@ -19,7 +19,7 @@ class Names:
 
     def __init__(self, model: Model, *, inputs_only: bool = False) -> None:
         self._model, self._kind = model, "input" if inputs_only else "tensor"
-        self._tables = {g: _name_table(model, g, inputs_only) for g in entry_graphs(model)}
+        self._tables = {g: _name_table(model, g, inputs_only) for g in model.entry_graphs()}
 
     def find(self, name: str) -> dict[Graph, Value]:
         """The tensor of this name in each graph that has one. Raises UsageError if none has."""
@@ -74,7 +74,7 @@ def rename(model: Model, names: Mapping[str, str]) -> None:
         for value in known.find(old).values():
             if new.setdefault(value, name) != name:
                 raise UsageError(f"{value.name!r} is given two new names")
-    for graph in entry_graphs(model):
+    for graph in model.entry_graphs():
         _expect_distinct((new.get(value, value.name) for value in graph.values()), names)
     for signature in model.signatures:
         for side in (signature.inputs, signature.outputs):
@@ -94,7 +94,7 @@ def _expect_distinct(names: Iterable[str], renamed: Mapping[str, str]) -> None:
 
 
 def strip(model: Model) -> None:
-    entries = entry_graphs(model)
+    entries = model.entry_graphs()
     model.extras = _without(model.extras, "description")
     for name in _DEBUG_METADATA:
         model.set_metadata(name, None)

@@ -30,10 +30,6 @@ class Applied:
         return self.sources.get(port, port)
 
 
-def entry_graphs(model: Model) -> list[Graph]:
-    return list(dict.fromkeys([model.main, *(signature.graph for signature in model.signatures)]))
-
-
 def signatures_of(model: Model, graph: Graph) -> list[Signature]:
     return [signature for signature in model.signatures if signature.graph is graph]
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from circle_rewrite.edits.batch import LSTM, spread_batch
 from circle_rewrite.edits.naming import Names
-from circle_rewrite.edits.ports import Applied, entry_graphs
+from circle_rewrite.edits.ports import Applied
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import ModelError, UsageError
 from circle_rewrite.ir import Graph, Model, Node, Shape, Value, hint, symbol
@@ -24,7 +24,7 @@ def resize(model: Model, edits: Edits, applied: Applied) -> None:
         for value in names.find(name).values()
     }
     batch = edits.batch and int(edits.batch)
-    batched = {graph: _batched(graph, shapes, batch) for graph in entry_graphs(model)}
+    batched = {graph: _batched(graph, shapes, batch) for graph in model.entry_graphs()}
     if batch and not any(batched.values()):
         cause = "the input shapes give another first size" if shapes else "no input has a size"
         raise UsageError(f"the batch cannot be {batch}: {cause}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from circle_rewrite.ir import Model, Value, same_quantization
+from circle_rewrite.ir import Model, Value, marked, same_quantization
 
 
 def interface_differences(
@@ -44,7 +44,7 @@ def _names(side: Mapping[Any, Value]) -> list[str]:
 
 
 def _sizes(value: Value) -> list[int]:
-    return [dim if isinstance(dim, int) else -1 for dim in value.shape or ()]
+    return marked(value.shape or ())
 
 
 def _takes_same_sizes(old: Value, new: Value, sizes_fixed: bool) -> bool:
