@@ -6,8 +6,9 @@ import numpy as np
 
 from circle_rewrite.ir import Array, Node, Value
 from circle_rewrite.limits import MAX_FOLDED_BYTES
+from circle_rewrite.passes.shared.patterns import Arithmetic
 from circle_rewrite.rewrite import ANY, Builder, Const, Pass, Phase, Var, require, static_shape
-from circle_rewrite.rewrite.operators import Add, Div, Mul, Sub
+from circle_rewrite.rewrite.operators import Div, Sub
 
 expand_broadcast_const = Pass(
     "expand_broadcast_const",
@@ -18,7 +19,6 @@ expand_broadcast_const = Pass(
 )
 
 x, c = Var("x"), Const("c")
-Arithmetic = Add | Sub | Mul | Div
 
 
 @expand_broadcast_const.rule(Arithmetic(x, c, activation=ANY).node("node"))

@@ -25,7 +25,7 @@ def test_two_classes_of_a_layer_without_bias():
     [
         ({"classes": 3}, "not two classes"),
         ({"size": 2}, "few rows"),
-        ({"depth": 2}, "has groups"),
+        ({"depth": 2}, "in groups"),
         ({"activation": Activation.RELU}, "fused activation"),
     ],
 )

@@ -36,7 +36,6 @@ FIRING = [
     ("two_bounds", lambda g, x: g.Minimum(g.Relu6(x), 1), "RELU_0_TO_1"),
     ("two_bounds", lambda g, x: g.Minimum(g.Maximum(x, -1), 1), "RELU_N1_TO_1"),
     ("one_bound", lambda g, x: g.Maximum(x, 0), "RELU"),
-    ("one_bound", lambda g, x: g.Tanh(g.Maximum(x, -np.inf)), "TANH"),
     (
         "bound_behind_activation",
         lambda g, x: g.Minimum(g.Mul(x, 9, activation=Activation.RELU), 6),
@@ -56,7 +55,6 @@ FIRING = [
         lambda g, x: g.Tanh(g.Div(1, g.Sqrt(g.Maximum(x, 0.1)))),
         "MAXIMUM RSQRT TANH",
     ),
-    ("constant_power", lambda g, x: g.Tanh(g.Pow(x, 1)), "TANH"),
     ("constant_power", lambda g, x: g.Pow(x, 2), "MUL"),
     ("constant_power", lambda g, x: g.Pow(positive(g, x), 0.5), "TANH EXP SQRT"),
     ("constant_power", lambda g, x: g.Pow(positive(g, x), -0.5), "TANH EXP RSQRT"),
@@ -102,6 +100,7 @@ LEFT = [
     ("selected_slope", lambda g, x: g.Select(g.Greater(x, 1), x, g.Mul(x, 0.1)), "constant 0"),
     ("divide_by_root", lambda g, x: g.Minimum(g.Div(2, g.Sqrt(x)), 1), "infinite result"),
     ("divide_by_root", lambda g, x: g.Exp(g.Div(-1, g.Sqrt(x))), "infinite result"),
+    ("divide_by_root", lambda g, x: g.Floor(g.Div(x, g.Sqrt(g.Exp(x)))), "whole step"),
     ("constant_power", lambda g, x: g.Equal(g.Abs(g.Pow(x, -0.5)), np.inf), "infinite result"),
     ("mean_of_two_slopes", lambda g, x: g.Add(g.Mul(x, 0.6), g.Mul(g.Abs(x), 0.5)), "positive"),
     ("bound_behind_activation", lambda g, x: g.Minimum(g.Mul(x, 9), 6), "no fused clamp"),

@@ -13,7 +13,7 @@ from circle_rewrite.passes.circle.moments import (
     inverse_deviation,
     norm_epsilon,
 )
-from circle_rewrite.passes.spelled.spellings import negated, squared
+from circle_rewrite.passes.shared.patterns import negated, squared
 from circle_rewrite.rewrite import ANY, Builder, Const, Pass, Phase, Var, known_shape, require
 from circle_rewrite.rewrite.operators import (
     Add,

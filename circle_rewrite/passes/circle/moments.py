@@ -7,21 +7,19 @@ it meets the data again has to be checked.
 import math
 
 from circle_rewrite.ir import Node, Value, product
-from circle_rewrite.passes.spelled.spellings import (
-    long_axes,
-    reduced,
-    require_lined_up,
-    reshaped,
-    scalar,
-)
+from circle_rewrite.passes.shared.patterns import maybe_reshaped
+from circle_rewrite.passes.shared.values import scalar
+from circle_rewrite.passes.spelled.statistics import long_axes, reduced, require_lined_up
 from circle_rewrite.rewrite import Builder, Pattern, Weights, known_shape, refuse, require
 from circle_rewrite.rewrite.operators import Mean, Pow, Rsqrt, Sqrt, Sum
 
 
 def average(x: Pattern, label: str) -> Pattern:
     """MEAN, or SUM over a count. `averaged_axes` has to confirm a match."""
-    mean, total = (reshaped(reduced(reduction, x, label)) for reduction in (Mean, Sum))
-    return mean | reshaped(total * Weights(f"{label} share") | total / Weights(f"{label} count"))
+    mean, total = (maybe_reshaped(reduced(reduction, x, label)) for reduction in (Mean, Sum))
+    return mean | maybe_reshaped(
+        total * Weights(f"{label} share") | total / Weights(f"{label} count")
+    )
 
 
 def deviation(variance: Pattern) -> Pattern:
@@ -32,15 +30,15 @@ def deviation(variance: Pattern) -> Pattern:
 def inverse_deviation(variance: Pattern) -> Pattern:
     """1 / sqrt(variance + epsilon), under the label "spread"."""
     shifted = _shifted(variance)
-    return reshaped(Rsqrt(shifted) | Pow(shifted, -0.5) | 1 / _root(shifted)).named("spread")
+    return maybe_reshaped(Rsqrt(shifted) | Pow(shifted, -0.5) | 1 / _root(shifted)).named("spread")
 
 
 def _shifted(variance: Pattern) -> Pattern:
-    return reshaped(variance + Weights("epsilon"))
+    return maybe_reshaped(variance + Weights("epsilon"))
 
 
 def _root(x: Pattern) -> Pattern:
-    return reshaped(Sqrt(x) | Pow(x, 0.5))
+    return maybe_reshaped(Sqrt(x) | Pow(x, 0.5))
 
 
 def single_number(b: Builder, label: str) -> float:

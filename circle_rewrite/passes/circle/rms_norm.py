@@ -9,7 +9,7 @@ from circle_rewrite.passes.circle.moments import (
     inverse_deviation,
     norm_epsilon,
 )
-from circle_rewrite.passes.spelled.spellings import reshaped, squared
+from circle_rewrite.passes.shared.patterns import maybe_reshaped, squared
 from circle_rewrite.rewrite import ANY, Builder, Const, Pass, Phase, Var, known_shape, require
 from circle_rewrite.rewrite.operators import RmsNorm, SquaredDifference
 
@@ -44,7 +44,8 @@ def spelled_out_rms_norm(b: Builder, x: Value, spread: Value) -> Value:
 
 
 @fuse_mul_with_rmsnorm.rule(
-    reshaped(RmsNorm(x, Const("gamma"), epsilon=ANY).node("norm")).named("y") * Const("factor")
+    maybe_reshaped(RmsNorm(x, Const("gamma"), epsilon=ANY).node("norm")).named("y")
+    * Const("factor")
 )
 def scale_into_rms_norm(b: Builder, norm: Node, y: Value, gamma: Array, factor: Array) -> Value:
     """rms_norm(x, g) * c → rms_norm(x, g * c)"""

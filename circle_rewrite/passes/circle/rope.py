@@ -7,7 +7,7 @@ from circle_rewrite.ops import constant
 from circle_rewrite.ops.shapes import numbers
 from circle_rewrite.ops.slicing import known_subscript
 from circle_rewrite.passes.circle.layouts import on_rows, require_along
-from circle_rewrite.passes.spelled.spellings import negated
+from circle_rewrite.passes.shared.patterns import negated
 from circle_rewrite.rewrite import (
     ANY,
     Builder,

@@ -1,13 +1,12 @@
 """Many calls of one kernel on a few numbers each, where one call does it all."""
 
-import math
-
 from circle_rewrite.ir import DType, Node, Value
-from circle_rewrite.passes.cleanup.common import is_tiny, reshaped, sole_user
-from circle_rewrite.passes.cleanup.parts import join_axis
-from circle_rewrite.passes.cleanup.rounding import require_no_step_follows
+from circle_rewrite.passes.shared.parts import join_axis
+from circle_rewrite.passes.shared.patterns import Arithmetic
+from circle_rewrite.passes.shared.rounding import require_no_step_follows
+from circle_rewrite.passes.shared.values import at_rank, byte_count, is_tiny, reshaped, sole_user
 from circle_rewrite.rewrite import ANY, Builder, Pass, Phase, Var, require, static_shape
-from circle_rewrite.rewrite.operators import Add, AddN, Div, Mul, OneHot, Pack, Reshape, Sub
+from circle_rewrite.rewrite.operators import Add, AddN, OneHot, Pack, Reshape
 
 # Late, so that they only get what no other operator could absorb.
 batch_small_operators = Pass(
@@ -23,7 +22,8 @@ _MOST_TERMS = 64
 _MOST_LIVE_BYTES = 16 << 10
 """All the terms of an ADD_N have to be in memory at once."""
 
-_Batchable = Add | Sub | Mul | Div | Reshape | OneHot
+_Batchable = Arithmetic | Reshape | OneHot
+_Sum = Add | AddN
 
 
 @batch_small_operators.rule(Pack(_Batchable(..., options=ANY, activation=ANY), ..., axis=ANY))
@@ -57,18 +57,16 @@ def _aligned(b: Builder, column: tuple[Value, ...], rank: int) -> Value:
     """One operand of all the calls, in a shape that broadcasts as each of them did."""
     if len(set(column)) == 1:
         return column[0]
-    shape = static_shape(column[0])
-    return reshaped(b, b.Pack(*column), (len(column), *[1] * (rank - len(shape)), *shape))
+    return reshaped(b, b.Pack(*column), (len(column), *at_rank(static_shape(column[0]), rank)))
 
 
-@fuse_long_sums.rule(Add((Add | AddN)(...), Var("y")))
+@fuse_long_sums.rule(Add(_Sum(...), Var("y")))
 def long_sum(b: Builder) -> Value:
     """x0 + x1 + ... + xn → add_n(x0, x1, ..., xn)"""
     result = b.result
     require(result.dtype is DType.FLOAT32 and is_tiny(result), "it is not a small float tensor")
     require(_adds_like_shapes(b.root), "it broadcasts")
-    size = result.dtype.bytes_for(math.prod(static_shape(result)))
-    limit = min(_MOST_TERMS, _MOST_LIVE_BYTES // max(size, 1))
+    limit = min(_MOST_TERMS, _MOST_LIVE_BYTES // max(byte_count(result), 1))
     terms = _in_order(b.root)
     # Only the sum so far is opened, so the terms are still added in the same order.
     while (inner := _inner_sum(terms[0])) and len(terms) - 1 + len(inner.inputs) <= limit:
@@ -90,5 +88,5 @@ def _inner_sum(value: Value) -> Node | None:
 
 
 def _adds_like_shapes(node: Node) -> bool:
-    is_sum = (Add | AddN).matches(node) and not node.options.get("activation")
+    is_sum = _Sum.matches(node) and not node.options.get("activation")
     return is_sum and all(value.shape == node.output.shape for value in node.operands)

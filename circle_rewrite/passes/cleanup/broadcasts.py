@@ -3,7 +3,8 @@
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops import DESCRIBED, constant
 from circle_rewrite.ops.shapes import broadcast, numbers
-from circle_rewrite.passes.cleanup.common import is_tiny
+from circle_rewrite.passes.shared.patterns import Arithmetic
+from circle_rewrite.passes.shared.values import at_rank, is_tiny, with_operand
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -18,32 +19,26 @@ from circle_rewrite.rewrite import (
     static_shape,
 )
 from circle_rewrite.rewrite.operators import (
-    Add,
     BroadcastTo,
-    Div,
     Fill,
     Maximum,
     Minimum,
-    Mul,
     Reshape,
     SquaredDifference,
-    Sub,
     Tile,
 )
-from circle_rewrite.rewrite.patterns import NodePattern
 
 remove_explicit_broadcast = Pass(
     "remove_explicit_broadcast",
     "BROADCAST_TO, TILE, FILL and RESHAPE go where the next operator broadcasts by itself.",
 )
 
-_Arithmetic = Add | Sub | Mul | Div
-"""The other binary operators' builtin kernels are several times slower when they broadcast."""
 _Elementwise = Operator(
     frozenset(op for op in DESCRIBED.values() if op.elementwise and op.evaluate and not op.variadic)
 )
 
 x, y = Var("x"), Var("y")
+_others = Weights("second", optional=True), Weights("third", optional=True)
 
 
 def _either_side(operator: Operator, operand: Pattern) -> Pattern:
@@ -56,36 +51,31 @@ def _enlarged(operand: Pattern) -> Pattern:
     return enlarge.named("large")
 
 
-@remove_explicit_broadcast.rule(_either_side(_Arithmetic, _enlarged(x)))
+@remove_explicit_broadcast.rule(_either_side(Arithmetic, _enlarged(x)))
 def broadcast_operand(b: Builder, node: Node, large: Value, x: Value) -> Value:
     """broadcast(x) + y → x + y, if y makes the result as large, and likewise for -, * and /"""
+    # The other binary operators' builtin kernels are several times slower when they broadcast.
     _require_broadcast(large, x)
-    return _with_operand(b, node, large, x)
+    return _broadcasting(b, node, large, x)
 
 
 @remove_explicit_broadcast.rule(
-    NodePattern(
-        _Elementwise.ops,
-        (_enlarged(Weights("x")), Weights("second", True), Weights("third", True)),
-        False,
-        {"options": ANY, "activation": ANY},
-        "node",
-    )
+    _Elementwise(_enlarged(Weights("x")), *_others, options=ANY, activation=ANY).node("node")
 )
 def broadcast_last(b: Builder, node: Node, large: Value, x: Value) -> Value:
     """f(broadcast(c), scalars) → broadcast(f(c, scalars)), which can then be folded"""
     _require_broadcast(large, x)
     require(all(v is large or is_tiny(v) for v in node.operands), "another operand is large")
-    small = b.like(node, *(x if value is large else value for value in node.inputs))
+    small = b.like(node, *with_operand(node, large, x))
     require(is_tiny(small) and constant(x) is not None, "the constant is large")
     # BROADCAST_TO is younger than TILE and FILL, so it is only made where one already is.
-    assert large.producer
-    if large.producer.kind == "BROADCAST_TO":
+    enlarge = large.producer
+    assert enlarge
+    if enlarge.kind == "BROADCAST_TO":
         return b.BroadcastTo(small, static_shape(b.result))
     require(small.shape == x.shape, "another operand enlarges the constant")
-    operands = [small if value is x else value for value in large.producer.inputs]
-    require(large.producer.inputs.count(x) == 1, "the constant is also its own size")
-    result = b.like(large.producer, *operands)
+    require(enlarge.inputs.count(x) == 1, "the constant is also its own size")
+    result = b.like(enlarge, *with_operand(enlarge, x, small))
     result.shape = large.shape
     return result
 
@@ -98,32 +88,33 @@ def _require_broadcast(large: Value, x: Value) -> None:
 
 @remove_explicit_broadcast.rule(
     _either_side(
-        _Arithmetic | Maximum | Minimum | SquaredDifference, Reshape(x, ...).kept().named("lifted")
+        Arithmetic | Maximum | Minimum | SquaredDifference, Reshape(x, ...).kept().named("lifted")
     ),
     quantized=ANY_SCALE,
 )
 def leading_ones(b: Builder, node: Node, lifted: Value, x: Value, y: Value) -> Value:
     """reshape(x) + y → x + y, if the reshape only adds or drops leading axes of size 1"""
     rank = max(len(known_shape(x)), len(known_shape(lifted)))
-    padded = {(1,) * (rank - len(shape)) + shape for shape in map(known_shape, (x, lifted))}
-    require(len(padded) == 1, "the reshape does more than change leading axes of size 1")
+    is_alike = at_rank(known_shape(x), rank) == at_rank(known_shape(lifted), rank)
+    require(is_alike, "the reshape does more than change leading axes of size 1")
     require(x.quantization == lifted.quantization, "the reshape changes the quantization")
     # ADD and MUL compare shapes after padding. The others would switch to another kernel.
     same_kernel = node.kind in ("ADD", "MUL") or y.shape not in (x.shape, lifted.shape)
-    is_harmless = not x.quantization and (_Arithmetic.matches(node) or is_tiny(b.result))
+    is_harmless = not x.quantization and (Arithmetic.matches(node) or is_tiny(b.result))
     require(same_kernel or is_harmless, "its kernel for broadcasting is slower or rounds otherwise")
     require(x.dtype.bits != 16, "not every 16-bit kernel broadcasts")
-    return _with_operand(b, node, lifted, x)
+    return _broadcasting(b, node, lifted, x)
 
 
-def _with_operand(b: Builder, node: Node, old: Value, new: Value) -> Value:
-    operands = [new if value is old else value for value in node.operands]
-    shape = broadcast(*map(known_shape, operands))
+def _broadcasting(b: Builder, node: Node, old: Value, new: Value) -> Value:
+    """The node with an operand that it has to broadcast by itself."""
+    operands = with_operand(node, old, new)
+    shape = broadcast(*map(known_shape, filter(None, operands)))
     result = known_shape(b.result)
     if shape == result:
         return b.like(node, *operands)
     # Trading a broadcast for a reshape is a gain. Moving a reshape is not.
-    is_lifted = (1,) * (len(result) - len(shape)) + shape == result
+    is_lifted = at_rank(shape, len(result)) == result
     was_reshape = Reshape.matches(old.producer)
     require(is_lifted and not was_reshape, "the result would have another shape")
     return b.reshape(b.like(node, *operands), result)

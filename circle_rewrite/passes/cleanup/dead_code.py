@@ -48,6 +48,8 @@ def remove_dead_tensors(rewriter: Rewriter) -> None:
 def remove_dead_subgraphs(session: Session) -> None:
     """A subgraph that no signature names and no operator calls → nothing"""
     model = session.model
+    if len(model.graphs) == 1:
+        return
     live = _reachable(model)
     dead = [graph for graph in model.graphs if graph not in live]
     if dead and not any(may_call_by_number(node) for graph in live for node in graph):

@@ -2,8 +2,9 @@
 
 from circle_rewrite.ir import Array, Node, Value
 from circle_rewrite.ops.shapes import normalize_axis
+from circle_rewrite.passes.shared.patterns import AnySelect
 from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Const, Pass, Var, known_shape, require
-from circle_rewrite.rewrite.operators import FloorMod, Gather, Less, Select, SelectV2
+from circle_rewrite.rewrite.operators import FloorMod, Gather, Less
 
 remove_gather_guard = Pass(
     "remove_gather_guard",
@@ -13,7 +14,7 @@ remove_gather_guard = Pass(
 )
 
 i, size = Var("i"), Const("size")
-_wrapped = FloorMod(i + size, Const("modulus")) | (Select | SelectV2)(Less(i, 0), i + size, i)
+_wrapped = FloorMod(i + size, Const("modulus")) | AnySelect(Less(i, 0), i + size, i)
 
 
 @remove_gather_guard.rule(

@@ -1,13 +1,14 @@
-"""Arithmetic, casts and choices that give back an operand."""
+"""Arithmetic and choices that give back an operand."""
 
 import math
 
 import numpy as np
 
-from circle_rewrite.ir import Activation, Array, DType, Node, Value
-from circle_rewrite.ops import builtin_op, real_constant
-from circle_rewrite.passes.cleanup.common import reshaped
-from circle_rewrite.passes.cleanup.rounding import addition_error, product_error, scale_of
+from circle_rewrite.ir import Array, Node, Value
+from circle_rewrite.passes.shared.bounds import FUSED_CLAMPS
+from circle_rewrite.passes.shared.patterns import AnySelect
+from circle_rewrite.passes.shared.rounding import addition_error, product_error
+from circle_rewrite.passes.shared.values import at_rank, one_scale, real_numbers_of, reshaped
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -18,13 +19,11 @@ from circle_rewrite.rewrite import (
     Var,
     Weights,
     known_shape,
-    refuse,
     require,
 )
 from circle_rewrite.rewrite.operators import (
     Abs,
     Add,
-    Cast,
     Ceil,
     Div,
     Floor,
@@ -37,8 +36,6 @@ from circle_rewrite.rewrite.operators import (
     Mul,
     Pow,
     Round,
-    Select,
-    SelectV2,
     Sub,
     ZerosLike,
 )
@@ -46,9 +43,6 @@ from circle_rewrite.rewrite.operators import (
 remove_unnecessary_add = Pass("remove_unnecessary_add", "Adding or subtracting zero goes.")
 remove_unnecessary_mul = Pass("remove_unnecessary_mul", "Multiplying by one goes.")
 remove_unnecessary_div = Pass("remove_unnecessary_div", "Dividing by one goes.")
-remove_unnecessary_cast = Pass(
-    "remove_unnecessary_cast", "A CAST to the same type, or through a wider one, goes."
-)
 remove_identities = Pass(
     "remove_identities", "Other operators that give back an operand, or undo each other, go."
 )
@@ -69,15 +63,17 @@ def neutral_operand(b: Builder, node: Node, x: Value, c: Value) -> Value:
     activation = node.options.get("activation", 0)
     require(node.kind != "FLOOR_DIV" or x.dtype.is_integer, "it rounds down")
     _require_no_more_elements(b, x)
+    numbers = real_numbers_of(c)
+    require(numbers.size, "the constant is empty")
     if x.quantization or c.quantization:
         require(not activation, "it has a fused activation")
-        require(_drift(node, x, c) < _MOST_DRIFT, f"the constant is not close enough to {neutral}")
+        drift = _drift(node, x, c, numbers.astype(np.float64))
+        require(drift < _MOST_DRIFT, f"the constant is not close enough to {neutral}")
     else:
-        numbers = _real_numbers(c)
         require(numbers.flat[0] == neutral and (numbers == neutral).all(), f"it is not {neutral}")
     if activation:
-        require(activation <= Activation.RELU6, "its fused activation is not a clamp")
-        x = b.emit(builtin_op(Activation(activation).name), x)
+        require(activation in FUSED_CLAMPS, "its fused activation is not a clamp")
+        x = b.emit(FUSED_CLAMPS[activation], x)
     return reshaped(b, x)
 
 
@@ -89,21 +85,13 @@ def add_zeros_like(b: Builder, x: Value) -> Value:
 
 
 def _require_no_more_elements(b: Builder, x: Value) -> None:
-    shape, result = known_shape(x), known_shape(b.result)
-    require((1,) * (len(result) - len(shape)) + shape == result, "the other operand enlarges it")
+    result = known_shape(b.result)
+    require(at_rank(known_shape(x), len(result)) == result, "the other operand enlarges it")
 
 
-def _real_numbers(c: Value) -> Array:
-    numbers = real_constant(c)
-    if numbers is None or not numbers.size or numbers.dtype.kind not in "bfiu":
-        refuse(f"the constant {c.name!r} cannot be read")
-    return numbers
-
-
-def _drift(node: Node, x: Value, c: Value) -> float:
+def _drift(node: Node, x: Value, c: Value, numbers: Array) -> float:
     """A bound on how far a quantized kernel's unrounded result is from the stored input."""
-    require(x.dtype in (DType.INT8, DType.UINT8, DType.INT16), f"it is quantized {x.dtype}")
-    x_scale, c_scale, numbers = scale_of(x), scale_of(c), _real_numbers(c).astype(np.float64)
+    x_scale, c_scale = one_scale(x).scale, one_scale(c).scale
     if node.kind == "MUL":
         return float(2**x.dtype.bits * (np.abs(numbers - 1).max() + 2e-7) + product_error(c_scale))
     return float(np.abs(numbers).max()) / x_scale + addition_error(x.dtype, c_scale / x_scale)
@@ -117,7 +105,7 @@ def unbounded_clamp(b: Builder, x: Value) -> Value:
 
 @remove_identities.rule(
     (Maximum | Minimum)(x, x)
-    | (Select | SelectV2)(Var("condition"), x, x)
+    | AnySelect(Var("condition"), x, x)
     | LogicalNot(LogicalNot(x).kept())
     | Abs(Abs(y).kept().named("x"))
     | (Floor | Ceil | Round)((Floor | Ceil | Round)(y).kept().named("x"))
@@ -127,35 +115,7 @@ def repeated_operation(b: Builder, x: Value) -> Value:
     return x
 
 
-@remove_unnecessary_cast.rule(Cast(x), quantized=SAME_SCALE)
-def cast_to_same_type(b: Builder, x: Value) -> Value:
-    """cast(x) → x, if x has that type"""
-    require(x.dtype is b.result.dtype, "it changes the type")
-    return x
-
-
-@remove_unnecessary_cast.rule(Cast(Cast(x).kept().named("wide")))
-def cast_through_wider_type(b: Builder, x: Value, wide: Value) -> Value:
-    """cast(cast(x)) → cast(x), or x, if the first cast loses nothing"""
-    result = b.result.dtype
-    require(_holds(wide.dtype, x.dtype), f"{wide.dtype} does not hold every {x.dtype}")
-    if result is x.dtype:
-        return x
-    # Out of range, a float saturates or is undefined where an integer wraps around.
-    require(wide.dtype.is_float == x.dtype.is_float or _holds(result, x.dtype), "it may overflow")
-    require(result in (DType.FLOAT32, DType.INT32, DType.INT64, DType.BOOL), f"it is {result}")
-    return b.Cast(x, dtype=result)
-
-
-def _holds(wide: DType, narrow: DType) -> bool:
-    if not all(t.has_numpy and t.bits >= 8 and t.numpy.kind in "biuf" for t in (wide, narrow)):
-        return False
-    # NumPy calls int64 to float64 safe, although it rounds.
-    rounds = wide.is_float and narrow.is_integer and narrow.bits >= wide.bits
-    return bool(np.can_cast(narrow.numpy, wide.numpy)) and not rounds
-
-
-@remove_identities.rule((Select | SelectV2)(Const("condition"), x, y), quantized=SAME_SCALE)
+@remove_identities.rule(AnySelect(Const("condition"), x, y), quantized=SAME_SCALE)
 def constant_choice(b: Builder, condition: Array, x: Value, y: Value) -> Value:
     """select(true, x, y) → x and select(false, x, y) → y"""
     require(condition.all() or not condition.any(), "the condition differs between elements")
@@ -165,7 +125,7 @@ def constant_choice(b: Builder, condition: Array, x: Value, y: Value) -> Value:
 
 
 @remove_identities.rule(
-    (Select | SelectV2)(LogicalNot(Var("condition")), x, y).node("select"), quantized=ANY_SCALE
+    AnySelect(LogicalNot(Var("condition")), x, y).node("select"), quantized=ANY_SCALE
 )
 def negated_choice(b: Builder, select: Node, condition: Value, x: Value, y: Value) -> Value:
     """select(not(c), x, y) → select(c, y, x)"""

@@ -1,14 +1,13 @@
 """Concatenations and packs: nested ones, and those that put back what was taken apart."""
 
-from itertools import pairwise
-
 import numpy as np
 
 from circle_rewrite.ir import Node, Value, same_quantization
-from circle_rewrite.passes.cleanup.common import DELEGATED_TYPES, is_tiny, sole_user
-from circle_rewrite.passes.cleanup.parts import Part, join_axis, parts_of, take
-from circle_rewrite.rewrite import ANY, SAME_SCALE, Builder, Pass, known_shape, require
-from circle_rewrite.rewrite.operators import Concatenation, Pack, Reshape
+from circle_rewrite.passes.shared.parts import Part, are_neighbours, join_axis, parts_of, take
+from circle_rewrite.passes.shared.patterns import AnyJoin
+from circle_rewrite.passes.shared.values import DELEGATED_TYPES, is_tiny, sole_user
+from circle_rewrite.rewrite import ANY, SAME_SCALE, Builder, Pass, known_shape, refuse, require
+from circle_rewrite.rewrite.operators import Concatenation, Reshape
 
 fuse_concatenations = Pass(
     "fuse_concatenations",
@@ -19,7 +18,7 @@ _MOST_DELEGATED_OPERANDS = 5  # XNNPACK's limit.
 _MOST_OPERANDS = 10  # TFLite Micro's.
 
 _concatenation = Concatenation(..., axis=ANY).node("join")
-_join = (Concatenation | Pack)(..., axis=ANY).node("join")
+_join = AnyJoin(..., axis=ANY).node("join")
 
 
 @fuse_concatenations.rule(_concatenation, quantized=SAME_SCALE)
@@ -69,8 +68,7 @@ def join_neighbouring_parts(b: Builder, join: Node) -> Value:
     require(same, "they were quantized differently")
     axis = _differing_axis(parts)
     spans = [part.along(axis) for part in parts]
-    meet = all(left.stop == right.start for left, right in pairwise(spans))
-    require(meet and all(span.step == 1 for span in spans), "the parts are not neighbours in order")
+    require(are_neighbours(spans), "the parts are not neighbours in order")
     joined = first.with_span(axis, range(spans[0].start, spans[-1].stop))
     # The join has to interleave the parts as the source does: as many blocks, each as long.
     shape = known_shape(b.result)
@@ -101,9 +99,8 @@ def concatenation_to_pack(b: Builder, join: Node) -> Value:
             rows = np.moveaxis(value.array, axis, 0)
             operands += [b.constant(row, value.dtype, value.quantization) for row in rows]
         else:
-            is_lifted = inner and Reshape.matches(inner) and inner.x.shape == each
-            require(is_lifted and known_shape(value)[axis] == 1, "an operand has no new axis there")
-            assert inner
+            if not (inner and Reshape.matches(inner) and inner.x.shape == each):
+                refuse("an operand has no new axis there")
             require(same_quantization(inner.x.quantization, value.quantization), "it requantizes")
             operands.append(inner.x)
             saved += sole_user(value) is join

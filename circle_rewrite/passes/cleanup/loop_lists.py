@@ -7,16 +7,9 @@ from typing import NamedTuple
 from circle_rewrite.ir import DType, Graph, Node, Value, is_static
 from circle_rewrite.ops import declare, infer_model
 from circle_rewrite.passes.cleanup.loops import private_loops
+from circle_rewrite.passes.shared.patterns import AnyJoin
 from circle_rewrite.rewrite import Builder, Pass, Rewriter, Session, require
-from circle_rewrite.rewrite.operators import (
-    Add,
-    Concatenation,
-    Less,
-    LogicalAnd,
-    Pack,
-    Reshape,
-    Slice,
-)
+from circle_rewrite.rewrite.operators import Add, Concatenation, Less, LogicalAnd, Reshape, Slice
 
 fuse_list_update = Pass(
     "fuse_list_update",
@@ -100,16 +93,14 @@ def _bounded_by(test: Node, loop: Node) -> _Counter | None:
         return None
     position = condition.inputs.index(test.x)
     index, successor = body.inputs[position], body.outputs[position]
-    step, start, limit = successor.producer, _scalar(loop.values[position]), _scalar(test.y)
+    step, start, limit = successor.producer, _integer(loop.values[position]), _integer(test.y)
     if not Add.matches(step) or step.activation or start is None or limit is None or start < 0:
         return None
-    counts = (step.x is index and _scalar(step.y) == 1) or (
-        step.y is index and _scalar(step.x) == 1
-    )
+    counts = index in step.operands and 1 in map(_integer, step.operands)
     return _Counter(index, successor, limit) if counts and index.shape == () else None
 
 
-def _scalar(value: Value) -> int | None:
+def _integer(value: Value) -> int | None:
     numbers = value.array
     is_scalar = value.dtype is DType.INT32 and value.shape == ()
     return int(numbers) if numbers is not None and is_scalar else None
@@ -125,7 +116,7 @@ def _is_slice(value: Value, of: Value, begin: Sequence[object], size: Sequence[o
 def _entries(vector: Value) -> list[object]:
     """The elements of an index vector: numbers, and the values that the others come from."""
     node = vector.producer
-    if node and (Pack | Concatenation).matches(node):
+    if node and AnyJoin.matches(node):
         return [entry for value in node.values for entry in _leaves(value)]
     return _leaves(vector)
 

@@ -6,8 +6,10 @@ from typing import TypeVar
 
 from circle_rewrite.ir import Graph, Model, Node, Value
 from circle_rewrite.passes.cleanup.dead_code import may_call_by_number
+from circle_rewrite.passes.shared.patterns import nodes_of
 from circle_rewrite.rewrite import Pass, Session
 from circle_rewrite.rewrite.driver import rewritable_graphs
+from circle_rewrite.rewrite.operators import While
 from circle_rewrite.rewrite.trace import Sketch
 
 remove_dead_loop_variables = Pass(
@@ -24,10 +26,10 @@ def private_loops(model: Model) -> Iterator[tuple[int, Node]]:
     callers = Counter(graph for node in model.nodes() for graph in node.subgraphs)
     callers.update([model.main, *(signature.graph for signature in model.signatures)])
     for number, graph in rewritable_graphs(model):
-        for node in graph:
-            is_loop = node.kind == "WHILE" and not node.pinned and None not in node.inputs
-            if is_loop and callers[node.cond_subgraph] == callers[node.body_subgraph] == 1:
-                yield number, node
+        for loop in nodes_of(While, graph):
+            is_private = callers[loop.cond_subgraph] == callers[loop.body_subgraph] == 1
+            if is_private and None not in loop.inputs:
+                yield number, loop
 
 
 @remove_dead_loop_variables.model_step

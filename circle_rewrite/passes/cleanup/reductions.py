@@ -2,7 +2,8 @@
 
 from circle_rewrite.ir import DType, Node, Value, product
 from circle_rewrite.ops.shapes import axes_of
-from circle_rewrite.passes.cleanup.common import AnyReduction, reshaped
+from circle_rewrite.passes.shared.patterns import AnyReduction
+from circle_rewrite.passes.shared.values import reshaped
 from circle_rewrite.rewrite import (
     ANY,
     SAME_SCALE,
@@ -43,7 +44,7 @@ def merge_reductions(b: Builder, inner: Node, x: Value) -> Value:
     left = [a for a in range(len(known_shape(x))) if inner.keep_dims or a not in first]
     axes = sorted({*first, *(left[axis] for axis in _axes(outer))})
     if outer.kind in ("MEAN", "SUM") and x.dtype.is_float:
-        terms = product(tuple(known_shape(x)[axis] for axis in axes))
+        terms = product(known_shape(x)[axis] for axis in axes)
         require(isinstance(terms, int) and terms <= _MOST_TERMS, "one long sum is less precise")
     return reshaped(b, b.like(outer, x, axes, keep_dims=inner.keep_dims and outer.keep_dims))
 

@@ -5,7 +5,8 @@ import numpy as np
 from circle_rewrite.ir import Array, Node, Value, product
 from circle_rewrite.ops.shapes import axes_of, normalize_axis
 from circle_rewrite.ops.slicing import subscript
-from circle_rewrite.passes.cleanup.common import AnyReduction, AnyReshape, reshaped
+from circle_rewrite.passes.shared.patterns import AnyPad, AnyReduction, AnyReshape
+from circle_rewrite.passes.shared.values import reshaped
 from circle_rewrite.rewrite import (
     ANY,
     SAME_SCALE,
@@ -27,8 +28,6 @@ from circle_rewrite.rewrite.operators import (
     MaxPool2D,
     MirrorPad,
     Pack,
-    Pad,
-    PadV2,
     Reshape,
     ResizeBilinear,
     ResizeNearestNeighbor,
@@ -75,7 +74,7 @@ substitute_copy_to_reshape = Pass(
 x = Var("x")
 
 _Resize = ResizeBilinear | ResizeNearestNeighbor
-_Enlarging = Pad | PadV2 | MirrorPad | Tile | BroadcastTo
+_Enlarging = AnyPad | MirrorPad | Tile | BroadcastTo
 
 
 @remove_unnecessary_reshape.rule(Reshape(x, ...), quantized=SAME_SCALE)
@@ -180,7 +179,7 @@ def reverse_of_single_elements(b: Builder, x: Value, axes: Value) -> Value:
 def reverse_twice(b: Builder, x: Value, inner: Value, outer: Value) -> Value:
     """reverse(reverse(x)) → x, along the same axes"""
     rank = len(known_shape(x))
-    require(set(axes_of(inner, rank)) == set(axes_of(outer, rank)), "they reverse different axes")
+    require(axes_of(inner, rank) == axes_of(outer, rank), "they reverse different axes")
     return x
 
 

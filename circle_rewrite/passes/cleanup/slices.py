@@ -1,13 +1,12 @@
 """Slices of what was just sliced, joined or padded."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate, islice
 
-import numpy as np
-
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops.shapes import numbers
-from circle_rewrite.passes.cleanup.parts import (
+from circle_rewrite.passes.shared.parts import (
     MOST_PARTS,
     AnySlice,
     Part,
@@ -19,6 +18,7 @@ from circle_rewrite.passes.cleanup.parts import (
     take,
     whole,
 )
+from circle_rewrite.passes.shared.patterns import AnyJoin, AnyPad
 from circle_rewrite.rewrite import (
     ANY,
     SAME_SCALE,
@@ -31,17 +31,7 @@ from circle_rewrite.rewrite import (
     require,
 )
 from circle_rewrite.rewrite.match import Match
-from circle_rewrite.rewrite.operators import (
-    Concatenation,
-    MirrorPad,
-    Pack,
-    Pad,
-    PadV2,
-    Reshape,
-    Split,
-    SplitV,
-    Unpack,
-)
+from circle_rewrite.rewrite.operators import MirrorPad, Reshape, Split, SplitV, Unpack
 from circle_rewrite.rewrite.patterns import NodePattern
 
 fuse_slices = Pass(
@@ -60,15 +50,15 @@ class _Narrow(NodePattern):
 
 
 x = Var("x")
-_any_join = (Concatenation | Pack)(..., axis=ANY).kept().node("join")
-_join = _Narrow((Concatenation | Pack).ops, (), True, {"axis": ANY}, "join")
+_join = AnyJoin(..., axis=ANY).kept().node("join")
+_narrow_join = _Narrow(AnyJoin.ops, (), True, {"axis": ANY}, "join")
 
 
-def _slice(operand: Pattern) -> Pattern:
+def _slice(operand: Pattern) -> NodePattern:
     return AnySlice(operand, ..., options=ANY)
 
 
-@fuse_slices.rule(_slice(AnySlice(x, ..., options=ANY).kept().named("inner")), quantized=SAME_SCALE)
+@fuse_slices.rule(_slice(_slice(x).kept().named("inner")), quantized=SAME_SCALE)
 def merge_slices(b: Builder, inner: Value) -> Value:
     """x[a][b] → x[a, then b], if nothing but slices needs x[a]"""
     users = [user for user, _ in islice(inner.uses, _MOST_USERS)]
@@ -85,7 +75,7 @@ def merge_slices(b: Builder, inner: Value) -> Value:
     return take(b, part, known_shape(b.result))
 
 
-@fuse_slices.rule(Reshape(AnySlice(x, ..., options=ANY).node("inner"), ...), quantized=SAME_SCALE)
+@fuse_slices.rule(Reshape(_slice(x).node("inner"), ...), quantized=SAME_SCALE)
 def reshape_into_slice(b: Builder, inner: Node) -> Value:
     """reshape(x[a]) → x[a], if a slice can keep or drop the same axes of size 1"""
     part, shape = part_of(inner.output), known_shape(b.result)
@@ -96,13 +86,13 @@ def reshape_into_slice(b: Builder, inner: Node) -> Value:
     return take(b, part, shape)
 
 
-@fuse_slices.rule(_slice(_join.kept()), quantized=SAME_SCALE)
+@fuse_slices.rule(_slice(_narrow_join.kept()), quantized=SAME_SCALE)
 def slice_of_join(b: Builder, join: Node) -> Value:
     """concat(x, y)[a] → x, or a slice of x, if it lies within x. Likewise for pack."""
     return take(b, _within_operand(join, part_of(b.result)), known_shape(b.result))
 
 
-@fuse_slices.rule(_slice(_join), quantized=SAME_SCALE)
+@fuse_slices.rule(_slice(_narrow_join), quantized=SAME_SCALE)
 def slice_drops_operands(b: Builder, join: Node) -> Value:
     """concat(x, y, z)[a] → concat(x, y), if that is what it takes"""
     part, axis, starts = part_of(b.result), join_axis(join), _starts(join)
@@ -114,7 +104,7 @@ def slice_drops_operands(b: Builder, join: Node) -> Value:
 
 
 @fuse_slices.rule(
-    Split(Var("axis"), _any_join) | (SplitV | Unpack)(_any_join, ..., options=ANY),
+    Split(Var("axis"), _join) | (SplitV | Unpack)(_join, ..., options=ANY),
     quantized=SAME_SCALE,
 )
 def split_of_join(b: Builder, join: Node) -> list[Value]:
@@ -139,7 +129,7 @@ def _starts(join: Node) -> list[int]:
 def _within_operand(join: Node, part: Part) -> Part:
     axis, starts = join_axis(join), _starts(join)
     span = part.along(axis)
-    index = int(np.searchsorted(starts, span[0], "right")) - 1
+    index = bisect_right(starts, span[0]) - 1
     require(span[-1] < starts[index + 1], "it takes from several operands")
     operand, start = join.values[index], starts[index]
     if join.kind == "PACK":
@@ -149,7 +139,7 @@ def _within_operand(join: Node, part: Part) -> Part:
 
 
 @fuse_slices.rule(
-    _slice((Pad | PadV2 | MirrorPad)(x, ..., options=ANY).kept().node("pad")), quantized=SAME_SCALE
+    _slice((AnyPad | MirrorPad)(x, ..., options=ANY).kept().node("pad")), quantized=SAME_SCALE
 )
 def slice_of_pad(b: Builder, pad: Node, x: Value) -> Value:
     """pad(x)[a] → x, or a slice of x, if it takes none of the padding"""

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
 
 from circle_rewrite.ir import DType, Node, Value
 from circle_rewrite.ops import ShapeError
 from circle_rewrite.ops.slicing import split_axis, split_sizes
-from circle_rewrite.passes.cleanup.common import is_tiny
-from circle_rewrite.passes.cleanup.parts import AnySlice, Part, is_delegated, part_of
+from circle_rewrite.passes.shared.parts import AnySlice, Part, are_neighbours, is_delegated, part_of
+from circle_rewrite.passes.shared.patterns import nodes_of
+from circle_rewrite.passes.shared.values import is_tiny
 from circle_rewrite.rewrite import (
     ANY_SCALE,
     Builder,
@@ -48,8 +48,8 @@ def equal_parts(b: Builder, split: Node, x: Value) -> list[Value]:
 def slices_to_split(rewriter: Rewriter) -> None:
     """x[:a], x[a:b], x[b:] → split(x), and x[0], x[1], ... → unpack(x)"""
     groups: dict[tuple[Value, int, bool], dict[Node, Part]] = defaultdict(dict)
-    for node in rewriter.graph:
-        if AnySlice.matches(node) and len(node.x.uses) > 1 and not node.x.is_constant:
+    for node in nodes_of(AnySlice, rewriter.graph):
+        if len(node.x.uses) > 1 and not node.x.is_constant:
             with suppress(Refusal, ShapeError):
                 part = part_of(node.output)
                 if len(part.cut_axes) == 1:
@@ -65,9 +65,8 @@ def _split(rewrite: JointRewrite, parts: dict[Node, Part], axis: int) -> None:
     b = rewrite.builder(*parts, quantized=ANY_SCALE)
     x = b.root.x
     spans = sorted((part.along(axis) for part in parts.values()), key=lambda span: span.start)
-    meet = all(left.stop == right.start for left, right in pairwise(spans))
     sizes = [len(span) for span in spans]
-    covers = meet and all(span.step == 1 for span in spans) and sum(sizes) == known_shape(x)[axis]
+    covers = are_neighbours(spans) and sum(sizes) == known_shape(x)[axis]
     require(covers, "the slices do not cover the tensor exactly once")
     require(x.dtype is not DType.INT64, "older kernels do not split int64")
     keeps_axis = parts[b.root].shape == b.result.shape

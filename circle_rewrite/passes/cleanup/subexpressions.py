@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from functools import partial
 
 from circle_rewrite.ir import Node, Value, is_static
-from circle_rewrite.passes.cleanup.common import AnyReshape
+from circle_rewrite.passes.shared.patterns import AnyReshape
 from circle_rewrite.rewrite import Builder, Pass, Rewriter, require
 from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES
 

@@ -6,9 +6,11 @@ import numpy as np
 
 from circle_rewrite.ir import Array, Buffer, DType, Node, Op, Value, same_quantization
 from circle_rewrite.limits import MAX_FOLDED_BYTES
-from circle_rewrite.ops import DESCRIBED, constant, evaluate
+from circle_rewrite.ops import DESCRIBED, evaluate
 from circle_rewrite.ops.spatial import spans
-from circle_rewrite.passes.cleanup.rounding import require_no_step_follows
+from circle_rewrite.passes.shared.patterns import AnyReshape
+from circle_rewrite.passes.shared.rounding import require_no_step_follows
+from circle_rewrite.passes.shared.values import byte_count, numbers_of
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -56,8 +58,7 @@ fold_other_constants = Pass(
     "fold_other_constants", "Every other operator of constants is computed."
 )
 
-_RESHAPES = Reshape | ExpandDims | Squeeze
-_NAMED = Cast | DepthwiseConv2D | FullyConnected | Gather | Mul | _RESHAPES
+_NAMED = Cast | DepthwiseConv2D | FullyConnected | Gather | Mul | AnyReshape
 _OTHERS = Operator(frozenset(op for op in DESCRIBED.values() if op.evaluate) - _NAMED.ops)
 _PICKS_AN_OPERAND = ("MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN", "SELECT", "SELECT_V2")
 _ROUNDS_LIKE_NUMPY = frozenset({
@@ -121,11 +122,11 @@ def add_custom_constants(b: Builder, x: Value, y: Value) -> Value:
     require(x.dtype is y.dtype and x.dtype.numpy.kind in "fiu", f"it adds {x.dtype} and {y.dtype}")
     require(broadcasts_to(x, y) or broadcasts_to(y, x), "the sum is larger than its operands")
     with np.errstate(all="ignore"):
-        return b.constant(_numbers(x) + _numbers(y), x.dtype)
+        return b.constant(numbers_of(x) + numbers_of(y), x.dtype)
 
 
 def _computed(b: Builder, node: Node) -> list[Value]:
-    results = _results(node, [_numbers(value) if value else None for value in node.inputs])
+    results = _results(node, [numbers_of(value) if value else None for value in node.inputs])
     pairs = zip(results, node.outputs, strict=True)
     return [b.constant(numbers, old.dtype, old.quantization) for numbers, old in pairs]
 
@@ -153,16 +154,9 @@ def _only_copies(node: Node) -> bool:
 
 def _rearranged_while_packed(b: Builder, node: Node, stored: Value) -> list[Value]:
     require_room(node, stored.dtype)
-    arrays = [_numbers(stored if v is node.data[0] else v) if v else None for v in node.inputs]
+    arrays = [numbers_of(stored if v is node.data[0] else v) if v else None for v in node.inputs]
     (numbers,) = _results(node, arrays)
     return [b.Dequantize(b.constant(numbers, stored.dtype, stored.quantization))]
-
-
-def _numbers(value: Value) -> Array:
-    numbers = constant(value)
-    if numbers is None:
-        refuse(f"{value.name!r} is not a constant that can be read")
-    return numbers
 
 
 def _results(node: Node, arrays: list[Array | None]) -> list[Array]:
@@ -191,20 +185,20 @@ def _require_same_scale(node: Node) -> None:
 def _require_modelled(node: Node) -> None:
     """Refuse what NumPy would compute otherwise than the kernel, or only at great cost."""
     require(node.kind == "CAST" or node.data[0].dtype in _COMPUTED_TYPES, "its type is narrow")
-    size = sum(v.dtype.bytes_for(math.prod(static_shape(v))) for v in node.data)
+    size = sum(map(byte_count, node.data))
     require(size <= _MOST_COMPUTED_BYTES, f"its operands take {size:,} bytes")
     if node.output.dtype.is_float and node.kind not in _ROUNDS_LIKE_NUMPY:
         require_no_step_follows(node.output)
     if "stride_h" in node.options:
         require(math.prod(spans(node)) <= _MOST_WINDOW_ELEMENTS, "its window is too large")
     if node.kind in ("DIV", "FLOOR_DIV", "FLOOR_MOD"):
-        require(_numbers(node.y).all(), "it divides by zero")
+        require(numbers_of(node.y).all(), "it divides by zero")
     if node.kind == "POW" and node.x.dtype.is_integer:
         with np.errstate(all="ignore"):
-            powers = np.abs(_numbers(node.x).astype(np.float64)) ** _numbers(node.y)
+            powers = np.abs(numbers_of(node.x).astype(np.float64)) ** numbers_of(node.y)
         require((powers < 1 << 31).all(), "a power overflows")
     if node.kind == "CAST" and node.x.dtype.is_float and node.output.dtype.is_integer:
-        limits, numbers = np.iinfo(node.output.dtype.numpy), _numbers(node.x).astype(np.float64)
+        limits, numbers = np.iinfo(node.output.dtype.numpy), numbers_of(node.x).astype(np.float64)
         fits = ((limits.min - 1 < numbers) & (numbers < limits.max + 1)).all()
         require(fits, "a number does not fit the new type")
 

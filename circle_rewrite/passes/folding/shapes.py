@@ -1,10 +1,8 @@
 """Sizes that a model computes at run time although inference knows them."""
 
-from functools import partial
-
-from circle_rewrite.ir import Node, Op, Value
+from circle_rewrite.ir import Op, Value
 from circle_rewrite.ops.shapes import entries, numbers
-from circle_rewrite.passes.cleanup.common import reshaped
+from circle_rewrite.passes.shared.values import reshaped
 from circle_rewrite.rewrite import SAME_SCALE, Builder, Pass, Rewriter, Var, known_shape, require
 from circle_rewrite.rewrite.operators import Reshape, Slice
 from circle_rewrite.rewrite.patterns import Source
@@ -18,8 +16,8 @@ fold_shape = Pass(
 def fold_known_sizes(rewriter: Rewriter) -> None:
     """shape(x)[i], and what is computed from it → a constant, if those sizes are fixed"""
     for node in reversed(list(rewriter.graph)):
-        if node.graph and not node.has_effects and all(map(_is_known, node.outputs)):
-            rewriter.rewrite(node, partial(_known_results, node=node))
+        if all(map(_is_known, node.outputs)) and node.graph and not node.has_effects:
+            rewriter.rewrite(node, _known_results)
 
 
 def _is_known(value: Value) -> bool:
@@ -27,9 +25,9 @@ def _is_known(value: Value) -> bool:
     return elements is not None and all(isinstance(n, int) for n in elements.ravel().tolist())
 
 
-def _known_results(b: Builder, node: Node) -> list[Value]:
-    require(not all(value.is_constant for value in node.operands), "its operands are constants")
-    return [b.constant(value.elements, value.dtype) for value in node.outputs]
+def _known_results(b: Builder) -> list[Value]:
+    require(not all(value.is_constant for value in b.root.operands), "its operands are constants")
+    return [b.constant(value.elements, value.dtype) for value in b.root.outputs]
 
 
 class _Computed(Var):

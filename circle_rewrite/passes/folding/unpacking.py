@@ -1,11 +1,9 @@
 """Storing float16, quantized and sparse weights the way that their users get them."""
 
-import math
-
 from circle_rewrite.ir import Value
 from circle_rewrite.limits import MAX_FOLDED_BYTES
-from circle_rewrite.ops import constant
-from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Weights, refuse, require, static_shape
+from circle_rewrite.passes.shared.values import byte_count, numbers_of
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Weights, require
 from circle_rewrite.rewrite.operators import Densify, Dequantize
 
 fold_densify = Pass(
@@ -27,8 +25,7 @@ fold_dequantize = Pass(
 def unpack_constant(b: Builder) -> Value:
     """dequantize(c) or densify(c) → the unpacked constant"""
     result = b.result
-    size = result.dtype.bytes_for(math.prod(static_shape(result)))
+    size = byte_count(result)
     require(size <= MAX_FOLDED_BYTES, f"it would take {size:,} bytes")
-    if (numbers := constant(result)) is None:
-        refuse("the constant is stored in a way that cannot be read")
-    return Value.constant(numbers.astype(result.dtype.numpy, copy=False), result.quantization)
+    numbers = numbers_of(result).astype(result.dtype.numpy, copy=False)
+    return Value.constant(numbers, result.quantization)

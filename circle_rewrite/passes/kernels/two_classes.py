@@ -2,19 +2,10 @@
 
 import numpy as np
 
-from circle_rewrite.ir import DType, Node, Value, hint, product
-from circle_rewrite.ops import constant
-from circle_rewrite.rewrite import (
-    ANY,
-    Builder,
-    Pass,
-    Phase,
-    Var,
-    Weights,
-    known_shape,
-    refuse,
-    require,
-)
+from circle_rewrite.ir import Node, Value, hint, product
+from circle_rewrite.passes.linear.weights import finite, require_plain_float, require_ungrouped
+from circle_rewrite.passes.shared.values import numbers_of, require_float
+from circle_rewrite.rewrite import ANY, Builder, Pass, Phase, Var, Weights, known_shape, require
 from circle_rewrite.rewrite.operators import Conv2D, FullyConnected, Softmax
 
 replace_two_class_softmax = Pass(
@@ -39,19 +30,16 @@ def softmax_of_two(
     *rows, classes = known_shape(layer.output)
     require(classes == 2, "there are not two classes")
     require(hint(product(rows)) >= _LEAST_ROWS, "there are few rows")
-    require(x.dtype is weights.dtype is DType.FLOAT32, f"it is {x.dtype}")
-    require(
-        layer.kind != "CONV_2D" or known_shape(x)[-1] == known_shape(weights)[-1],
-        "the convolution has groups",
-    )
-    return b.Logistic(
-        b.like(layer, x, _differences(b, weights, beta), bias and _differences(b, bias, beta))
-    )
+    require_float(weights)
+    require_plain_float(layer)
+    if layer.kind == "CONV_2D":
+        require_ungrouped(layer)
+    operands = _differences(b, weights, beta), bias and _differences(b, bias, beta)
+    return b.Logistic(b.like(layer, x, *operands))
 
 
 def _differences(b: Builder, value: Value, beta: float) -> Value:
-    numbers = constant(value)
-    if numbers is None or numbers.size % 2 or not np.isfinite(numbers).all():
-        refuse(f"{value.name!r} is not a pair of finite constants")
+    numbers = finite(numbers_of(value))
+    require(numbers.size % 2 == 0, f"{value.name!r} is not a pair")
     pair = numbers.reshape(2, -1).astype(np.float64)
-    return b.constant((beta * (pair - pair[::-1])).reshape(numbers.shape))
+    return b.constant(finite(beta * (pair - pair[::-1])).reshape(numbers.shape))

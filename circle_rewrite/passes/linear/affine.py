@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from circle_rewrite.ir import Activation, Array, DType, Node, Shape, Value, is_static, product
-from circle_rewrite.ops import constant, stored_constant
+from circle_rewrite.ir import Activation, Array, Node, Op, Shape, Value, is_static, product
+from circle_rewrite.ops import stored_constant
 from circle_rewrite.ops.shapes import axes_of, inverse, numbers
 from circle_rewrite.ops.slicing import subscript
 from circle_rewrite.passes.linear.upstream import (
+    Routes,
     either_operand,
     every_operand,
     first_operand,
     routes,
 )
+from circle_rewrite.passes.shared.patterns import AnyReshape
+from circle_rewrite.passes.shared.values import numbers_of, require_float
 from circle_rewrite.rewrite import (
     Operator,
     broadcasts_to,
@@ -25,35 +28,33 @@ from circle_rewrite.rewrite import (
     require,
 )
 from circle_rewrite.rewrite import operators as op
-from circle_rewrite.rewrite.refusal import Refusal
 
-SCALING = op.Mul | op.Div | op.Neg
-SHIFTING = op.Add | op.Sub
-RESHAPING = op.Reshape | op.Squeeze | op.ExpandDims
-_AVERAGING = (
-    RESHAPING | op.Transpose | op.Slice | op.StridedSlice | op.MirrorPad | op.BatchToSpaceNd
+Scaling = op.Mul | op.Div | op.Neg
+Shifting = op.Add | op.Sub
+AnyStep = Scaling | Shifting
+_Averaging = (
+    AnyReshape | op.Transpose | op.Slice | op.StridedSlice | op.MirrorPad | op.BatchToSpaceNd
     | op.DepthToSpace | op.SpaceToDepth | op.Tile | op.ResizeNearestNeighbor | op.ResizeBilinear
     | op.AveragePool2D | op.Mean
 )  # fmt: skip
 """Each result is a weighted mean of elements, so any scale and shift commute with them."""
-_RECTIFYING = op.Relu | op.LeakyRelu | op.PRelu
-_MAXIMIZING = op.MaxPool2D | op.ReduceMax
+_Rectifying = op.Relu | op.LeakyRelu | op.PRelu
+_Maximizing = op.MaxPool2D | op.ReduceMax
 _LARGEST_TABLE = 1 << 20
 _LONGEST_SUM = 256
 
 CROSSED_BY_BOTH = routes(
-    (_AVERAGING | _MAXIMIZING, first_operand), (op.Concatenation, every_operand)
+    (_Averaging | _Maximizing, first_operand), (op.Concatenation, every_operand)
 )
 CROSSED_BY_SHIFT = CROSSED_BY_BOTH | routes((op.Add, either_operand), (op.Sub, first_operand))
 CROSSED_BY_SCALE = CROSSED_BY_BOTH | routes(
-    (_RECTIFYING | op.Pad | op.Sum | op.Div, first_operand),
+    (_Rectifying | op.Pad | op.Sum | op.Div, first_operand),
     (op.Mul | op.BatchMatMul, either_operand),
     (op.Add | op.Sub, every_operand),
 )
 
 
-@dataclass(frozen=True)
-class Affine:
+class Affine(NamedTuple):
     """x * scale + shift. Both broadcast against x, and have size 1 wherever they do not vary."""
 
     scale: Array
@@ -73,6 +74,13 @@ class Affine:
     def shifts(self) -> bool:
         return bool(self.shift.any())
 
+    @property
+    def crossable(self) -> dict[Op, Routes]:
+        """The operators that it can move across."""
+        if not self.shifts:
+            return CROSSED_BY_SCALE
+        return CROSSED_BY_BOTH if self.scales else CROSSED_BY_SHIFT
+
     def per_channel(self, count: int) -> tuple[Array, Array]:
         """The scale and the shift for each of `count` positions along the last axis."""
         for part in (self.scale, self.shift):
@@ -87,7 +95,7 @@ class Affine:
     def across(self, node: Node, operand: Value, *, upstream: bool) -> "Affine":
         """The map on the other side of a node that has the same effect as this one."""
         self.require_commutes_with_activation(node)
-        if (_RECTIFYING | _MAXIMIZING).matches(node):
+        if (_Rectifying | _Maximizing).matches(node):
             require(self.scale.min() >= 0, f"a negative scale cannot cross {node}")
         if self.shifts and (op.Mean | op.AveragePool2D).matches(node):
             require(_is_short_sum(node), f"{node} adds so many elements that a shift costs digits")
@@ -98,7 +106,7 @@ class Affine:
         return Affine.of(carried(self.scale), carried(self.shift))
 
 
-def is_step(node: Node | None, kinds: Operator = SCALING | SHIFTING) -> bool:
+def is_step(node: Node | None, kinds: Operator = AnyStep) -> bool:
     """Whether the node scales or shifts by a constant. This reads no numbers."""
     if not (node and kinds.matches(node)):
         return False
@@ -107,15 +115,14 @@ def is_step(node: Node | None, kinds: Operator = SCALING | SHIFTING) -> bool:
 
 def affine_of(node: Node) -> tuple[Value, Affine]:
     """The operand and the map of a NEG, or of a MUL, DIV, ADD or SUB with a constant."""
-    require(node.output.dtype is DType.FLOAT32, f"it is {node.output.dtype}")
+    require_float(node.output)
     if node.kind == "NEG":
         return node.x, Affine.of(-1)
     is_second = bool(stored_constant(node.y))
     x, given = (node.x, node.y) if is_second else (node.y, node.x)
     require(is_second or node.kind != "DIV", "the divisor is not a constant")
-    c = constant(given)
-    if c is None or not c.size or c.dtype != np.float32:
-        refuse(f"the constant {given.name!r} cannot be read")
+    c = numbers_of(given)
+    require(c.size and c.dtype == np.float32, f"{given.name!r} is empty or not float32")
     require(not c.ndim or broadcasts_to(c, x), "the constant would enlarge the result")
     if node.kind == "SUB":
         return x, Affine.of(shift=-c) if is_second else Affine.of(-1, c)
@@ -146,7 +153,7 @@ def _compact(table: Array) -> Array:
 def _carrier(node: Node, operand: Value, upstream: bool) -> Callable[[Array], Array]:
     """Rearranges a table of numbers for the elements on the other side of a node."""
     inner, outer = known_shape(operand), known_shape(node.output)
-    if RESHAPING.matches(node):
+    if AnyReshape.matches(node):
         source, target = (outer, inner) if upstream else (inner, outer)
         return lambda table: reshaped_table(table, source, target)
     if node.kind == "TRANSPOSE":
@@ -188,4 +195,4 @@ def reshaped_table(table: Array, source: Shape, target: Shape) -> Array:
                 break
             if math.prod(block) % length == 0:
                 return np.resize(np.broadcast_to(table, period), block)
-    raise Refusal("the reshape does not keep the channels")
+    return refuse("the reshape does not keep the channels")

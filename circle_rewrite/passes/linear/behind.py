@@ -1,6 +1,7 @@
 """A scale or a shift behind a layer goes into its filter and bias."""
 
-from circle_rewrite.ir import Array, Node, Value
+from circle_rewrite.ir import Node, Value
+from circle_rewrite.passes.linear.absorbing import absorbed_behind
 from circle_rewrite.passes.linear.activations import activated
 from circle_rewrite.passes.linear.affine import (
     CROSSED_BY_BOTH,
@@ -9,29 +10,9 @@ from circle_rewrite.passes.linear.affine import (
     Affine,
     affine_of,
 )
-from circle_rewrite.passes.linear.upstream import Upstream, rebuilt
-from circle_rewrite.passes.linear.weights import (
-    CONVOLUTION,
-    LAYER,
-    along,
-    bias_of,
-    new_bias,
-    output_axis,
-    output_channels,
-    require_plain_float,
-    scaled_filter,
-)
-from circle_rewrite.rewrite import (
-    ANY,
-    WEIGHTS,
-    Builder,
-    Operator,
-    Pass,
-    Pattern,
-    Phase,
-    Weights,
-    known_shape,
-)
+from circle_rewrite.passes.linear.upstream import Upstream
+from circle_rewrite.passes.shared.patterns import AnyConvolution
+from circle_rewrite.rewrite import ANY, WEIGHTS, Builder, Operator, Pass, Pattern, Phase, Weights
 from circle_rewrite.rewrite.operators import (
     Add,
     Conv2D,
@@ -78,11 +59,11 @@ def _batchnorm(layers: Operator) -> Pattern:
     return (Add | Sub)(scaled, c, activation=ANY).node("shift")
 
 
-@fuse_mul_with_conv.rule(_scale(CONVOLUTION), quantized=WEIGHTS)
+@fuse_mul_with_conv.rule(_scale(AnyConvolution), quantized=WEIGHTS)
 @fuse_mul_with_fullyconnected.rule(_scale(FullyConnected), quantized=WEIGHTS)
 def scale_behind_layer(b: Builder, step: Node) -> Value:
     """layer(x, w, bias) * c → layer(x, w * c, bias * c), also across operators in between"""
-    return activated(b, absorbed(b, *affine_of(step)), step.options.get("activation", 0))
+    return activated(b, absorbed_behind(b, *affine_of(step)), step.options.get("activation", 0))
 
 
 @fuse_add_with_conv.rule(_shift(Conv2D | DepthwiseConv2D), quantized=WEIGHTS)
@@ -90,7 +71,7 @@ def scale_behind_layer(b: Builder, step: Node) -> Value:
 @fuse_add_with_fully_connected.rule(_shift(FullyConnected), quantized=WEIGHTS)
 def shift_behind_layer(b: Builder, step: Node) -> Value:
     """layer(x, w, bias) + c → layer(x, w, bias + c), also across operators in between"""
-    return activated(b, absorbed(b, *affine_of(step)), step.activation)
+    return activated(b, absorbed_behind(b, *affine_of(step)), step.activation)
 
 
 @fuse_batchnorm_with_conv.rule(_batchnorm(Conv2D), quantized=WEIGHTS)
@@ -99,21 +80,4 @@ def shift_behind_layer(b: Builder, step: Node) -> Value:
 def batchnorm_behind_layer(b: Builder, scale: Node, shift: Node) -> Value:
     """layer(x, w, bias) * gamma + c → layer(x, w * gamma, bias * gamma + c)"""
     (y, first), (_, second) = affine_of(scale), affine_of(shift)
-    return activated(b, absorbed(b, y, Affine(first.scale, second.shift)), shift.activation)
-
-
-def absorbed(b: Builder, value: Value, affine: Affine) -> Value:
-    """`affine(value)`, computed by the layers that the value comes from."""
-    node = value.producer
-    assert node
-    if not LAYER.matches(node):
-        return rebuilt(b, node, lambda x: absorbed(b, x, affine.across(node, x, upstream=True)))
-    require_plain_float(node)
-    affine.require_commutes_with_activation(node)
-    scale, shift = affine.per_channel(output_channels(node))
-    bias = new_bias(b, node, bias_of(node) * scale + shift)
-    return b.like(node, filter=_scaled_outputs(b, node, scale), bias=bias)
-
-
-def _scaled_outputs(b: Builder, layer: Node, scale: Array) -> Value:
-    return scaled_filter(b, layer, along(output_axis(layer), len(known_shape(layer.filter)), scale))
+    return activated(b, absorbed_behind(b, y, Affine(first.scale, second.shift)), shift.activation)

@@ -1,8 +1,9 @@
 """Biases that are so short that unpacking them takes more room than they save."""
 
 from circle_rewrite.ir import DType, Value
-from circle_rewrite.ops import constant
-from circle_rewrite.passes.linear.weights import LAYER, dense_storage
+from circle_rewrite.passes.linear.weights import dense_storage
+from circle_rewrite.passes.shared.patterns import AnyLayer
+from circle_rewrite.passes.shared.values import numbers_of
 from circle_rewrite.rewrite import Builder, Pass, Phase, Weights, require, static_shape
 from circle_rewrite.rewrite.operators import Dequantize
 
@@ -23,8 +24,6 @@ def short_bias(b: Builder, packed: Value) -> Value:
     require(packed.dtype is DType.FLOAT16 and packed.rank == 1, "it is not a float16 vector")
     (count,) = static_shape(dense_storage(packed))
     require(2 * count <= _UNPACKING_BYTES + len(packed.name), "the file would grow")
-    is_bias = all(LAYER.matches(user) and user.bias is result for user, _ in result.uses)
+    is_bias = all(AnyLayer.matches(user) and user.bias is result for user, _ in result.uses)
     require(is_bias and len(packed.uses) == 1, "it is not only a bias")
-    numbers = constant(result)
-    assert numbers is not None
-    return Value.constant(numbers)
+    return Value.constant(numbers_of(result))

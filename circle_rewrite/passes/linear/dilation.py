@@ -4,7 +4,8 @@ from circle_rewrite.ir import Dim, Node, Padding, Value, same_quantization
 from circle_rewrite.ops.matmul import is_hybrid
 from circle_rewrite.ops.shapes import entries, numbers
 from circle_rewrite.ops.spatial import spans, window_count
-from circle_rewrite.passes.linear.padding import maybe_reshaped, padding_before, padding_for
+from circle_rewrite.passes.linear.windows import padding_before, padding_for
+from circle_rewrite.passes.shared.patterns import maybe_reshaped
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -39,7 +40,7 @@ def dilated_convolution(b: Builder, x: Value, spread: Node, conv: Node, join: No
 
     The paddings and the crops may be computed at run time, as long as their differences are known.
     """
-    static_shape(conv.filter)
+    static_shape(conv.filter)  # Refuses a window of unknown size.
     require(not is_hybrid(conv), f"{conv} quantizes each part of the batch on its own")
     for first, last in ((x, conv.x), (conv.output, join.output)):
         require(same_quantization(first.quantization, last.quantization), "the scale changes")

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from circle_rewrite.ir import Node, Value
-from circle_rewrite.ops import real_constant
 from circle_rewrite.passes.linear.weights import bias_of, require_plain_float, scaled_filter
+from circle_rewrite.passes.shared.values import real_numbers_of
 from circle_rewrite.rewrite import ANY, Builder, Custom, Pass, Phase, Var, Weights, require
 from circle_rewrite.rewrite.operators import FullyConnected
 
@@ -31,13 +31,9 @@ def gelu_between_layers(b: Builder, plain: Node, shrunk: Node, last: Node) -> Va
     for layer in (plain, shrunk, last):
         require_plain_float(layer)
     require(plain.output.shape == shrunk.output.shape == last.x.shape, "the shapes differ")
-    for read in (lambda layer: real_constant(layer.filter), bias_of):
-        full, part = read(plain), read(shrunk)
-        is_shrunk = (
-            full is not None
-            and part is not None
-            and full.shape == part.shape
-            and np.allclose(part, full * math.sqrt(0.5), rtol=1e-5, atol=0)
-        )
+    filters = real_numbers_of(plain.filter), real_numbers_of(shrunk.filter)
+    for full, part in (filters, (bias_of(plain), bias_of(shrunk))):
+        expected = full * math.sqrt(0.5)
+        is_shrunk = full.shape == part.shape and np.allclose(part, expected, rtol=1e-5, atol=0)
         require(is_shrunk, f"{shrunk} is not {plain} divided by √2")
     return b.like(last, b.Gelu(plain.output), scaled_filter(b, last, np.array(2.0)))

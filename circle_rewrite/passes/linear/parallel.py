@@ -9,7 +9,6 @@ import numpy as np
 
 from circle_rewrite.ir import Array, Node, Value, is_static
 from circle_rewrite.passes.linear.activations import activated
-from circle_rewrite.passes.linear.affine import RESHAPING
 from circle_rewrite.passes.linear.upstream import Upstream, first_operand, routes
 from circle_rewrite.passes.linear.weights import (
     bias_of,
@@ -19,6 +18,7 @@ from circle_rewrite.passes.linear.weights import (
     new_bias,
     require_ungrouped,
 )
+from circle_rewrite.passes.shared.patterns import AnyJoin, AnyReshape
 from circle_rewrite.rewrite import (
     ANY,
     Builder,
@@ -32,15 +32,7 @@ from circle_rewrite.rewrite import (
     require,
     static_shape,
 )
-from circle_rewrite.rewrite.operators import (
-    Add,
-    Concatenation,
-    Conv2D,
-    DepthwiseConv2D,
-    FullyConnected,
-    Pack,
-    Sub,
-)
+from circle_rewrite.rewrite.operators import Add, Conv2D, DepthwiseConv2D, FullyConnected, Sub
 
 fuse_horizontal_fc_layers = Pass(
     "fuse_horizontal_fc_layers",
@@ -90,9 +82,8 @@ def sum_of_projections(
     v, w = static_shape(left.filter), static_shape(right.filter)
     require(v[-1] + w[-1] <= 2 * v[0], "joining the inputs costs more than adding the results")
     weights = np.concatenate([float_filter(left), _sign(total) * float_filter(right)], axis=-1)
-    return _summing(
-        b, left, right, total, b.Concatenation(x, y, axis=len(known_shape(x)) - 1), weights
-    )
+    both = b.Concatenation(x, y, axis=len(known_shape(x)) - 1)
+    return _summing(b, left, right, total, both, weights)
 
 
 def _sign(total: Node) -> int:
@@ -108,10 +99,9 @@ def _settings(layer: Node) -> list[Any]:
     return [layer.op, *(layer.options.get(name) for name in layer.op.neutral)]
 
 
-_part = Upstream(FullyConnected | Conv2D, routes((RESHAPING, first_operand)))
+_part = Upstream(FullyConnected | Conv2D, routes((AnyReshape, first_operand)))
 _joins = (
-    (Concatenation | Pack)(*[_part] * count, axis=ANY).node("join")
-    for count in range(2, _MOST_BRANCHES + 1)
+    AnyJoin(*[_part] * count, axis=ANY).node("join") for count in range(2, _MOST_BRANCHES + 1)
 )
 
 
@@ -148,7 +138,7 @@ def joined_layers(b: Builder, join: Node) -> Value:
 
 def _layer_behind(value: Value) -> Node:
     node = value.producer
-    while node and RESHAPING.matches(node):
+    while node and AnyReshape.matches(node):
         node = node.x.producer
     assert node
     return node

@@ -7,13 +7,13 @@ from circle_rewrite.ops import stored_constant
 from circle_rewrite.passes.linear.behind import fuse_mul_with_conv, fuse_mul_with_fullyconnected
 from circle_rewrite.passes.linear.matmul import replace_batch_matmul_with_fc
 from circle_rewrite.passes.linear.parallel import fuse_parallel_layers
-from circle_rewrite.passes.linear.weights import LAYER
-from circle_rewrite.rewrite import Rewriter, Rule, require, safety
+from circle_rewrite.passes.shared.patterns import AnyLayer, nodes_of
+from circle_rewrite.rewrite import Operator, Rewriter, Rule, require, safety
 from circle_rewrite.rewrite.joint import JointRewrite
 from circle_rewrite.rewrite.match import Match
 from circle_rewrite.rewrite.operators import BatchMatMul
 
-_WEIGHTED = LAYER | BatchMatMul
+_Weighted = AnyLayer | BatchMatMul
 
 
 @fuse_mul_with_conv.graph_step
@@ -22,28 +22,32 @@ _WEIGHTED = LAYER | BatchMatMul
 @replace_batch_matmul_with_fc.graph_step
 def shared_filter(rewriter: Rewriter) -> None:
     """The same for all layers that share a filter, at once, so that they still share the new one"""
-    filters = [buffer for node in rewriter.graph if (buffer := _filter_of(node))]
+    filters = [
+        buffer for node in nodes_of(_Weighted, rewriter.graph) if (buffer := _filter_of(node))
+    ]
     if len(set(filters)) == len(filters):
         return
     running, _ = rewriter.session.step
     for rule in running.rules:
         groups: dict[tuple[Buffer, ...], dict[Node, Match]] = {}
-        roots = {op for root, _ in rule.roots for op in root.ops}
-        for node in rewriter.graph:
-            if node.op in roots and (match := next(rule.matches(node), None)):
+        roots = Operator(frozenset(op for root, _ in rule.roots for op in root.ops))
+        for node in nodes_of(roots, rewriter.graph):
+            if match := next(rule.matches(node), None):
                 key = tuple(filter(None, map(_filter_of, match.nodes)))
                 groups.setdefault(key, {})[node] = match
         for group in groups.values():
             if len(group) > 1 and all(n.graph for match in group.values() for n in match.nodes):
-                JointRewrite(rewriter).attempt(next(iter(group)), partial(_all, rule, group))
+                JointRewrite(rewriter).attempt(
+                    next(iter(group)), partial(_apply_to_all, rule, group)
+                )
 
 
 def _filter_of(node: Node) -> Buffer | None:
-    stored = stored_constant(node.inputs[1]) if _WEIGHTED.matches(node) else None
+    stored = stored_constant(node.inputs[1]) if _Weighted.matches(node) else None
     return stored.buffer if stored else None
 
 
-def _all(rule: Rule, group: dict[Node, Match], rewrite: JointRewrite) -> None:
+def _apply_to_all(rule: Rule, group: dict[Node, Match], rewrite: JointRewrite) -> None:
     nodes = [node for match in group.values() for node in match.nodes]
     require(len(set(nodes)) == len(nodes), "the places overlap")
     for root, match in group.items():

@@ -6,6 +6,7 @@ import numpy as np
 
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops.shapes import numbers
+from circle_rewrite.passes.linear.absorbing import absorbed_behind
 from circle_rewrite.passes.linear.activations import activated
 from circle_rewrite.passes.linear.affine import (
     CROSSED_BY_BOTH,
@@ -14,9 +15,9 @@ from circle_rewrite.passes.linear.affine import (
     affine_of,
     is_step,
 )
-from circle_rewrite.passes.linear.behind import absorbed
 from circle_rewrite.passes.linear.upstream import Upstream
-from circle_rewrite.passes.linear.weights import LAYER
+from circle_rewrite.passes.shared.patterns import AnyLayer, nodes_of
+from circle_rewrite.passes.shared.values import sole_user
 from circle_rewrite.rewrite import Pass, Phase, Rewriter, known_shape, refuse, require
 from circle_rewrite.rewrite.joint import JointRewrite
 from circle_rewrite.rewrite.match import Match
@@ -32,16 +33,14 @@ fuse_affine_across_split = Pass(
 @fuse_affine_across_split.graph_step
 def affine_behind_split(rewriter: Rewriter) -> None:
     """split(layer(x, w, bias))[i] * a + c → split(layer(x, w', bias'))[i], along the channels"""
-    for node in rewriter.graph:
-        if node.graph and (Split | SplitV).matches(node) and any(map(_step_behind, node.outputs)):
+    for node in nodes_of(Split | SplitV, rewriter.graph):
+        if node.graph and any(map(_step_behind, node.outputs)):
             JointRewrite(rewriter).attempt(node, partial(_hoist, split=node))
 
 
 def _step_behind(part: Value) -> Node | None:
     """The scale or shift that is all that reads this part."""
-    if part.is_output or len(part.uses) != 1:
-        return None
-    (user,) = part.users
+    user = sole_user(part)
     return user if is_step(user) else None
 
 
@@ -58,14 +57,14 @@ def _hoist(rewrite: JointRewrite, split: Node) -> None:
         tables.append(affine.per_channel(count))
     whole = Affine.of(*np.concatenate(tables, axis=1))
 
-    source = Upstream(LAYER, CROSSED_BY_BOTH if whole.scales else CROSSED_BY_SHIFT)
+    source = Upstream(AnyLayer, CROSSED_BY_BOTH if whole.scales else CROSSED_BY_SHIFT)
     for match in source.match(split.x, Match({})):
-        if all(len(node.output.uses) == 1 and not node.output.is_output for node in match.nodes):
+        if all(sole_user(node.output) for node in match.nodes):
             break
     else:
         refuse(f"{split.x.name!r} does not come from a layer that nothing else reads")
     b = rewrite.builder(split, *match.nodes, *steps.values())
-    parts = b.like(split, x=absorbed(b, split.x, whole))
+    parts = b.like(split, x=absorbed_behind(b, split.x, whole))
     for old, new in zip(split.outputs, parts, strict=True):
         if step := steps.get(old):
             rewrite.replace(step.output, activated(b, new, step.options.get("activation", 0)))

@@ -7,21 +7,17 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Padding, Value, is_static, same_quantization
-from circle_rewrite.ops.shapes import numbers
-from circle_rewrite.ops.slicing import known_subscript
 from circle_rewrite.ops.spatial import window_count
-from circle_rewrite.passes.linear.padding import (
-    PADDED,
-    padding_for,
-    require_zero_fill,
-    window_start,
-)
+from circle_rewrite.passes.linear.padding import PADDED
 from circle_rewrite.passes.linear.weights import (
     dense_storage,
     own_numbers,
     require_plain_float,
     stored_like,
 )
+from circle_rewrite.passes.linear.windows import padding_for, window_start
+from circle_rewrite.passes.shared.bounds import require_zero_fill
+from circle_rewrite.passes.shared.parts import part_of
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -53,7 +49,7 @@ _UINT8_BLOCK = 16
 """LiteRT requantizes this many results at a time, and breaks ties differently in the rest."""
 
 _tconv = TransposeConv(
-    Var("shape"), Var("filter"), PADDED.kept() | Var("x"), ..., options=ANY, activation=ANY
+    Var("shape"), Var("filter"), PADDED | Var("x"), ..., options=ANY, activation=ANY
 ).node("tconv")
 
 
@@ -130,15 +126,10 @@ def _shape_operand(b: Builder, tconv: Node, item: Sequence[int]) -> Value:
 
 def _ranges(crop: Node) -> list[range]:
     """The rows, columns and channels that a slice keeps."""
-    shape, sizes = _item_shape(crop.x), _item_shape(crop.output)
-    require(0 not in sizes, f"{crop} is empty")
-    is_whole = known_shape(crop.output)[:1] == known_shape(crop.x)[:1]
-    require(is_whole, f"{crop} takes a part of the batch")
-    if crop.kind == "SLICE":
-        return [range(i, i + size) for i, size in zip(numbers(crop.begin)[1:], sizes, strict=True)]
-    parts = known_subscript(crop)
-    require(all(isinstance(p, slice) and p.step == 1 for p in parts), f"{crop} is no plain crop")
-    return [range(size)[part] for size, part in zip(shape, parts[1:], strict=True)]
+    part = part_of(crop.output)
+    require(part.is_unstrided and part.shape == crop.output.shape, f"{crop} is no plain crop")
+    require(0 not in part.cut_axes, f"{crop} takes a part of the batch")
+    return [part.along(axis) for axis in (1, 2, 3)]
 
 
 def _own_crop(tconv: Node) -> Sequence[int]:

@@ -7,11 +7,8 @@ import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Quantization, Value, is_static
 from circle_rewrite.ops import constant, stored_constant
+from circle_rewrite.passes.shared.values import byte_count, numbers_of
 from circle_rewrite.rewrite import Builder, known_shape, refuse, require, static_shape
-from circle_rewrite.rewrite.operators import Conv2D, DepthwiseConv2D, FullyConnected, TransposeConv
-
-CONVOLUTION = Conv2D | DepthwiseConv2D | TransposeConv
-LAYER = CONVOLUTION | FullyConnected
 
 _FLOAT32 = np.finfo(np.float32)
 _FAINTEST_FILTER = 1e-30
@@ -62,7 +59,7 @@ def dense_storage(value: Value) -> Value:
     quantization = stored.quantization
     require(
         stored.dtype.has_numpy
-        and stored.buffer.size >= stored.dtype.bytes_for(int(np.prod(stored.shape)))
+        and stored.buffer.size >= byte_count(stored)
         and (not quantization or quantization.fits(stored.shape)),
         f"the constant {stored.name!r} cannot be read",
     )
@@ -77,9 +74,7 @@ def own_numbers(value: Value) -> Array:
         others = (held for held in stored.buffer.holders if held is not stored and held.uses)
         is_shared = len(value.uses) > 1 or len(stored.uses) > 1 or any(others)
         require(not is_shared, f"{stored.name!r} is shared, so the file would grow")
-    numbers = stored.array
-    assert numbers is not None
-    return numbers
+    return numbers_of(stored)
 
 
 def float_filter(layer: Node) -> Array:
@@ -167,7 +162,6 @@ def _rescaled(b: Builder, value: Value, factors: Array) -> Value:
         same = Value("", stored.dtype, stored.shape, rescaled, stored.buffer)
         return unpacked_like(b, value, same)
     is_symmetric = stored.dtype is DType.INT8 and not any(quantization.zero_points)
-    require(
-        is_symmetric and own_numbers(value).min() > -128, "the quantized weights cannot change sign"
-    )
+    has_negatives = is_symmetric and own_numbers(value).min() > -128
+    require(has_negatives, "the quantized weights cannot change sign")
     return stored_like(b, value, own_numbers(value) * np.sign(factors).astype(np.int8), rescaled)

@@ -6,7 +6,8 @@ import numpy as np
 
 from circle_rewrite.ir import DType, Node, Value, is_static
 from circle_rewrite.passes.quantized.rounding import remove_redundant_quantize
-from circle_rewrite.passes.quantized.steps import one_scale, quantized_like, stored_alike
+from circle_rewrite.passes.quantized.steps import quantized_like, stored_alike
+from circle_rewrite.passes.shared.values import one_scale, sole_user
 from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Pass, Var, require
 from circle_rewrite.rewrite.operators import Concatenation, Dequantize, Quantize
 
@@ -22,12 +23,13 @@ x = Var("x")
 
 def _is_same_grid(a: Value, b: Value) -> bool:
     """Whether both hold the same real numbers, as int8 and uint8 do with zero points 128 apart."""
-    grids = [
-        (q.scale, value.dtype.bits, q.zero_point - np.iinfo(value.dtype.numpy).min)
-        for value in (a, b)
-        for q in [one_scale(value)]
-    ]
-    return grids[0] == grids[1]
+    return _grid(a) == _grid(b)
+
+
+def _grid(value: Value) -> tuple[float, int, int]:
+    """The scale, the width, and how many numbers lie below zero."""
+    quantization, lowest = one_scale(value), np.iinfo(value.dtype.numpy).min
+    return quantization.scale, value.dtype.bits, quantization.zero_point - lowest
 
 
 def _is_finer_grid(fine: Value, coarse: Value) -> bool:
@@ -61,7 +63,7 @@ def skip_lossless_step(b: Builder, x: Value, between: Value) -> Value:
     loses none on the way; a change between int8 and uint8 joins the step from float32"""
     if x.dtype is DType.FLOAT32:
         require(_is_same_grid(between, b.result), "the inner step rounds the data")
-        require(len(between.uses) == 1 and not between.is_output, f"{between.name!r} is needed")
+        require(sole_user(between), f"{between.name!r} is needed")
     else:
         require(_is_finer_grid(between, x), "the inner step rounds or clips the data")
         require(_is_same_grid(x, b.result), "the kernels for other types may round differently")

@@ -3,10 +3,10 @@
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Quantization, Value
-from circle_rewrite.ops import real_constant
-from circle_rewrite.passes.quantized.steps import ROUNDING_NOISE, one_scale
+from circle_rewrite.passes.quantized.steps import ROUNDING_NOISE
+from circle_rewrite.passes.shared.values import one_scale, real_numbers_of
 from circle_rewrite.passes.spelled.prelu import PRELU_PATTERN, portable_slope, prelu_slope
-from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, refuse, require
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, require
 
 fuse_quantized_prelu = Pass(
     "fuse_quantized_prelu",
@@ -24,19 +24,15 @@ def quantized_prelu(b: Builder, x: Value, combine: Node, times: int) -> Value:
         is_symmetric = not one_scale(value).zero_point
         require(value.dtype is not DType.INT16 or is_symmetric, "its zero point is not 0")
     factor = b.match.bindings.get("factor")
-    slope = prelu_slope(combine, times, _real(b.value("c")), factor and _real(factor))
+    slope = prelu_slope(
+        combine, times, real_numbers_of(b.value("c")), factor and real_numbers_of(factor)
+    )
     require(slope.size and np.isfinite(slope).all(), "the slope is not finite")
     if (slope == slope.flat[0]).all():
         return b.LeakyRelu(x, alpha=float(slope.flat[0]))
     slope = portable_slope(x, slope)
     quantization = _covering(slope, x.dtype)
     return b.PRelu(x, b.constant(quantization.quantize(slope, x.dtype), x.dtype, quantization))
-
-
-def _real(value: Value) -> Array:
-    if (numbers := real_constant(value)) is None:
-        refuse(f"the constant {value.name!r} cannot be read")
-    return numbers
 
 
 def _covering(numbers: Array, dtype: DType) -> Quantization:

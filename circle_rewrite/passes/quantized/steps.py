@@ -1,26 +1,12 @@
 """QUANTIZE as the rules of this package need it."""
 
-import math
-
-from circle_rewrite.ir import DType, Quantization, Value, same_quantization
-from circle_rewrite.rewrite import Builder, refuse, require
+from circle_rewrite.ir import DType, Value, same_quantization
+from circle_rewrite.passes.shared.values import one_scale
+from circle_rewrite.rewrite import Builder, require
 
 ROUNDING_NOISE = 0.1
 """The share of an output's range by which dropped 8-bit rounding steps may move it. Their errors
 add up over the layers of a deep model."""
-
-_I8, _U8, _I16 = DType.INT8, DType.UINT8, DType.INT16
-_ALL = (_I8, _U8, _I16)
-_KERNELS = {DType.FLOAT32: _ALL, _I8: _ALL, _U8: _ALL, _I16: (_I8, _I16)}
-"""What the kernel of QUANTIZE converts each type to."""
-
-
-def one_scale(value: Value) -> Quantization:
-    quantization = value.quantization
-    if not (quantization and quantization.per_tensor and 0 < quantization.scale < math.inf):
-        refuse(f"{value.name!r} does not have one scale")
-    require(value.dtype in _ALL, f"{value.name!r} is {value.dtype}")
-    return quantization
 
 
 def stored_alike(a: Value, b: Value) -> bool:
@@ -35,6 +21,6 @@ def quantized_like(b: Builder, x: Value, target: Value) -> Value:
         one_scale(x)
     if target.dtype is DType.FLOAT32:
         return b.Dequantize(x)
-    is_supported = target.dtype in _KERNELS[x.dtype]
+    is_supported = (x.dtype, target.dtype) != (DType.INT16, DType.UINT8)
     require(is_supported, f"QUANTIZE does not convert {x.dtype} to {target.dtype}")
     return b.Quantize(x, dtype=target.dtype, quantization=one_scale(target))

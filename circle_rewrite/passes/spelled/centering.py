@@ -6,13 +6,13 @@ it can hold centered rows from the start, and each of them becomes an RMS norm.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from circle_rewrite.ir import DType, Graph, Node, Origin, Value
 from circle_rewrite.ops import Emitter
-from circle_rewrite.passes.spelled.spellings import scalar
+from circle_rewrite.passes.shared.patterns import nodes_of
+from circle_rewrite.passes.shared.values import scalar, sole_user
 from circle_rewrite.rewrite import Pass, Phase, Rewriter
 from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES
 from circle_rewrite.rewrite.operators import Conv2D, FullyConnected, Mean, Sub
@@ -26,17 +26,17 @@ _MOST_WEIGHT_BYTES = 64 << 20
 """Centered weights are held in memory until the model is written."""
 
 
-@dataclass
 class _Stream:
     """Connected values whose row means nothing depends on."""
 
-    values: list[Value] = field(default_factory=list)
-    centerings: dict[Node, None] = field(default_factory=dict)
-    """The SUB operators that read it."""
-    constants: list[tuple[Node, int, int]] = field(default_factory=list)
-    """What to center: a node, the position of its operand, and the axis."""
-    foreign: dict[Value, list[tuple[Node, int]]] = field(default_factory=dict)
-    """What flows in from operators without such weights, and where."""
+    def __init__(self) -> None:
+        self.values: list[Value] = []
+        self.centerings: dict[Node, None] = {}
+        """The SUB operators that read it."""
+        self.constants: list[tuple[Node, int, int]] = []
+        """What to center: a node, the position of its operand, and the axis."""
+        self.foreign: dict[Value, list[tuple[Node, int]]] = {}
+        """What flows in from operators without such weights, and where."""
 
     def centering_outside(self, value: Value) -> Node | None:
         """One that exists anyway, of a value that flows in."""
@@ -58,7 +58,7 @@ def center_in_weights(rewriter: Rewriter) -> None:
 
 
 def _streams(graph: Graph) -> Iterator[_Stream]:
-    centerings = dict.fromkeys(node for node in graph if _is_centering(node))
+    centerings = dict.fromkeys(filter(_is_centering, nodes_of(Sub, graph)))
     if not centerings:
         return
     readers = {*centerings, *(node.y.producer for node in centerings)}
@@ -119,7 +119,7 @@ def _is_centering(node: Node) -> bool:
     x, mean = node.x, node.y.producer
     if not (Mean.matches(mean) and mean.x is x and x.dtype is DType.FLOAT32 and x.shape):
         return False
-    is_private = mean.axes.is_constant and len(node.y.uses) == 1 and not node.y.is_output
+    is_private = mean.axes.is_constant and sole_user(node.y)
     is_per_row = mean.keep_dims and node.y.shape == (*x.shape[:-1], 1)
     return bool(is_private and is_per_row and isinstance(x.shape[-1], int) and x.shape[-1] > 1)
 

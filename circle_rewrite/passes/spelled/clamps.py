@@ -7,12 +7,14 @@ import numpy as np
 from circle_rewrite.ir import Activation, Node, Value
 from circle_rewrite.ops import builtin_op
 from circle_rewrite.ops.elementwise import CLAMPS
-from circle_rewrite.passes.spelled.spellings import (
-    FUSED_CLAMPS,
-    require_float,
-    require_small,
-    scalar,
+from circle_rewrite.passes.shared.bounds import (
+    UNBOUNDED,
+    AnyClamp,
+    Bounds,
+    common_bounds,
+    known_bounds,
 )
+from circle_rewrite.passes.shared.values import one_scale, require_float, require_small, scalar
 from circle_rewrite.rewrite import (
     SAME_SCALE,
     WEIGHTS,
@@ -33,10 +35,6 @@ from circle_rewrite.rewrite.operators import (
     Maximum,
     Minimum,
     Mul,
-    Relu,
-    Relu0To1,
-    Relu6,
-    ReluN1To1,
     Sub,
 )
 
@@ -54,9 +52,7 @@ transform_max_to_relu = Pass(
     "transform_max_to_relu", "A single MAXIMUM or MINIMUM becomes a clamp.", Phase.RECOGNIZE
 )
 
-Bounds = tuple[float, float]
-_UNBOUNDED = (-math.inf, math.inf)
-_LINEAR = Conv2D | DepthwiseConv2D | FullyConnected
+_Linear = Conv2D | DepthwiseConv2D | FullyConnected
 
 x = Var("x")
 
@@ -66,7 +62,7 @@ def _bound(operand: Pattern, label: str) -> Pattern:
 
 
 def _clamp(operand: Pattern, label: str) -> Pattern:
-    return (Relu | Relu6 | ReluN1To1 | Relu0To1)(operand).node(label)
+    return AnyClamp(operand).node(label)
 
 
 @transform_min_max_to_relu6.rule(_bound(_bound(x, "inner"), "outer"), quantized=SAME_SCALE)
@@ -86,21 +82,20 @@ def two_bounds(
 
 
 @transform_min_relu_to_relu6.rule(
-    _bound((_LINEAR | Add | Sub | Mul).any("inner"), "outer"), quantized=WEIGHTS
+    _bound((_Linear | Add | Sub | Mul).any("inner"), "outer"), quantized=WEIGHTS
 )
 def bound_behind_activation(b: Builder, inner: Node, outer: Node, outer_limit: Value) -> Value:
     """min(y, 6), where y has a fused RELU → relu6 of y without it; likewise 0..1"""
-    if not (fused := FUSED_CLAMPS.get(inner.activation)):
-        refuse(f"{inner} has no fused clamp")
-    bounds = _both(CLAMPS[fused.name], _bounds(outer, outer_limit))
+    fused = known_bounds(inner.output)
+    require(fused != UNBOUNDED, f"{inner} has no fused clamp")
+    bounds = _both(fused, _bounds(outer, outer_limit))
     return _clamped(b, b.like(inner, activation=Activation.NONE), bounds)
 
 
 @transform_max_to_relu.rule(_bound(x, "outer"), quantized=SAME_SCALE)
 def one_bound(b: Builder, x: Value, outer: Node, outer_limit: Value) -> Value:
-    """max(x, 0) → relu(x), and max(x, -∞) → x"""
-    bounds = _bounds(outer, outer_limit)
-    return x if bounds == _UNBOUNDED else _clamped(b, x, bounds)
+    """max(x, 0) → relu(x)"""
+    return _clamped(b, x, _bounds(outer, outer_limit))
 
 
 def _bounds(node: Node, limit: Value | None) -> Bounds:
@@ -112,7 +107,7 @@ def _bounds(node: Node, limit: Value | None) -> Bounds:
 
 
 def _both(first: Bounds, second: Bounds) -> Bounds:
-    low, high = max(first[0], second[0]), min(first[1], second[1])
+    low, high = common_bounds(first, second)
     require(low < high, "the bounds leave only one value")
     return low, high
 
@@ -120,7 +115,7 @@ def _both(first: Bounds, second: Bounds) -> Bounds:
 def _clamped(b: Builder, x: Value, bounds: Bounds) -> Value:
     for name, candidate in CLAMPS.items():
         if _as_stored(x, candidate) == _as_stored(x, bounds):
-            if name == "RELU_0_TO_1" and _LINEAR.matches(x.producer):
+            if name == "RELU_0_TO_1" and _Linear.matches(x.producer):
                 require_small(x)  # XNNPACK merges MINIMUM and MAXIMUM into such a producer.
             return b.emit(builtin_op(name), x)
     return refuse(f"no operator clamps to {bounds[0]:g}..{bounds[1]:g}")
@@ -128,10 +123,10 @@ def _clamped(b: Builder, x: Value, bounds: Bounds) -> Value:
 
 def _as_stored(x: Value, bounds: Bounds) -> list[float]:
     """Quantized, two bounds do the same if they round to the same integer."""
-    if not (quantization := x.quantization):
+    if not x.quantization:
         require_float(x)
         return list(bounds)
-    is_plain = quantization.per_tensor and 1e-8 < quantization.scale < math.inf
-    require(is_plain and x.dtype.is_integer, f"{x.name!r} does not have one scale")
+    quantization = one_scale(x)
+    require(quantization.scale > 1e-8, f"the scale of {x.name!r} is so small that bounds overflow")
     require(x.dtype.bits == 8 or not quantization.zero_point, "its zero point is not 0")
     return quantization.quantize(np.clip(bounds, -1e20, 1e20), x.dtype).tolist()

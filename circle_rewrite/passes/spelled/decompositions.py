@@ -1,7 +1,7 @@
 """The other way: single operators spelled out, for back ends that lack them."""
 
 from circle_rewrite.ir import Activation, Value
-from circle_rewrite.passes.spelled.spellings import require_float
+from circle_rewrite.passes.shared.values import require_float
 from circle_rewrite.rewrite import Builder, Pass, Phase, Var
 from circle_rewrite.rewrite.operators import HardSwish, Softmax
 

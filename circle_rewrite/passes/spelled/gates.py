@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from circle_rewrite.ir import Value
 from circle_rewrite.passes.custom.attributes import require_understood, tensorflow
+from circle_rewrite.passes.shared.values import require_float, scalar, sole_user
 from circle_rewrite.passes.spelled.polynomials import Gating, gated, is_arithmetic
-from circle_rewrite.passes.spelled.spellings import require_float, scalar
 from circle_rewrite.rewrite import Builder, Operator, Pass, Phase, refuse, require
 from circle_rewrite.rewrite.operators import Logistic, Relu0To1, Relu6, ReluN1To1, Tanh
 
@@ -66,14 +66,7 @@ def spelled_out_hard_swish(b: Builder, x: Value, gating: Gating) -> Value:
 def _height(gating: Gating, forms: Sequence[_Form], tolerance: float) -> float:
     """What x is multiplied by once the gate is open."""
     for gate, inner, closed, opened in forms:
-        if (
-            gating.gate in gate.ops
-            and inner.keys() == gating.inner.keys()
-            and all(
-                math.isclose(gating.inner[power], c, rel_tol=tolerance)
-                for power, c in inner.items()
-            )
-        ):
+        if gating.gate in gate.ops and _is_close(gating.inner, inner, tolerance):
             is_closed = math.isclose(gating.offset, -gating.gain * closed, rel_tol=1e-7)
             require(is_closed, "the result does not go to 0 for negative inputs")
             return gating.offset + gating.gain * opened
@@ -81,11 +74,17 @@ def _height(gating: Gating, forms: Sequence[_Form], tolerance: float) -> float:
     return refuse(f"the argument of {gating.gate} is {terms}, which makes another function")
 
 
+def _is_close(found: dict[int, float], wanted: dict[int, float], tolerance: float) -> bool:
+    return found.keys() == wanted.keys() and all(
+        math.isclose(found[power], c, rel_tol=tolerance) for power, c in wanted.items()
+    )
+
+
 def _scaled(b: Builder, activation: Value, height: float) -> Value:
     if math.isclose(height, 1, rel_tol=_FLOAT32_ROUNDING):
         return activation
-    user = next(iter(b.result.uses))[0] if len(b.result.uses) == 1 else None
-    if user and is_arithmetic(user) and user.kind in ("MUL", "DIV") and not b.result.is_output:
+    user = sole_user(b.result)
+    if user and is_arithmetic(user) and user.kind in ("MUL", "DIV"):
         factors = user.operands if user.kind == "MUL" else [user.y]
         require(not any(map(scalar, factors)), "a further factor follows")
     require(len(b.match.nodes) > 2, f"with its factor of {height:g} it would be no shorter")

@@ -3,8 +3,9 @@
 import numpy as np
 
 from circle_rewrite.ir import Array, Value
+from circle_rewrite.passes.shared.patterns import AnySelect
+from circle_rewrite.passes.shared.values import require_float
 from circle_rewrite.passes.spelled.prelu import portable_slope
-from circle_rewrite.passes.spelled.spellings import require_float
 from circle_rewrite.rewrite import Builder, Const, Pass, Phase, Var, require
 from circle_rewrite.rewrite.operators import (
     Abs,
@@ -14,8 +15,6 @@ from circle_rewrite.rewrite.operators import (
     LessEqual,
     Maximum,
     Minimum,
-    Select,
-    SelectV2,
 )
 
 fuse_leaky_relu = Pass(
@@ -24,7 +23,7 @@ fuse_leaky_relu = Pass(
 
 x, slope = Var("x"), Const("slope")
 
-_above, _below, _choose = Greater | GreaterEqual, Less | LessEqual, Select | SelectV2
+_above, _below = Greater | GreaterEqual, Less | LessEqual
 _positive, _negative = _above(x, 0) | _below(0, x), _below(x, 0) | _above(0, x)
 
 
@@ -42,7 +41,7 @@ def extreme_of_two_slopes(b: Builder, x: Value, slope: Array, sign: int) -> Valu
     return _leak(b, x, slope)
 
 
-@fuse_leaky_relu.rule(_choose(_positive, x, slope * x) | _choose(_negative, slope * x, x))
+@fuse_leaky_relu.rule(AnySelect(_positive, x, slope * x) | AnySelect(_negative, slope * x, x))
 def selected_slope(b: Builder, x: Value, slope: Array) -> Value:
     """select(x > 0, x, a * x) → leaky_relu(x) or prelu(x)"""
     return _leak(b, x, slope)

@@ -7,31 +7,13 @@ A scale and a shift follow as operators of their own, where a linear operator ca
 """
 
 from circle_rewrite.ir import Activation, Node, Value
-from circle_rewrite.passes.spelled.spellings import (
-    long_axes,
-    negated,
-    reduced,
-    require_float,
-    require_lined_up,
-    reshaped,
-    scalar,
-    squared,
-)
-from circle_rewrite.rewrite import (
-    Builder,
-    Pass,
-    Pattern,
-    Phase,
-    Var,
-    Weights,
-    require,
-)
+from circle_rewrite.passes.shared.patterns import AnyLayer, maybe_reshaped, negated, squared
+from circle_rewrite.passes.shared.values import require_float, scalar
+from circle_rewrite.passes.spelled.statistics import long_axes, reduced, require_lined_up
+from circle_rewrite.rewrite import Builder, Pass, Pattern, Phase, Var, Weights, require
 from circle_rewrite.rewrite.operators import (
     Add,
-    Conv2D,
-    DepthwiseConv2D,
     Div,
-    FullyConnected,
     Mean,
     Mul,
     Relu,
@@ -39,30 +21,31 @@ from circle_rewrite.rewrite.operators import (
     Sqrt,
     SquaredDifference,
     Sub,
-    TransposeConv,
 )
 
 shorten_norms = Pass(
     "shorten_norms", "Layer, instance and RMS norms take their shortest form.", Phase.RECOGNIZE
 )
 
+_RMS_OPERATORS, _CENTERED_OPERATORS = 5, 7
+"""In the shortest form."""
+
 x, epsilon, gamma, beta = Var("x"), Weights("epsilon"), Var("gamma"), Var("beta")
 activation = Var("activation")
 
 
 def _padded(variance: Pattern) -> Pattern:
-    return reshaped(reshaped(variance) + epsilon)
+    return maybe_reshaped(maybe_reshaped(variance) + epsilon)
 
 
 def _divided(d: Pattern, variance: Pattern) -> Pattern:
-    return Mul(d, reshaped(Rsqrt(variance)).named("scale"), activation=activation) | Div(
-        d, reshaped(Sqrt(variance)).named("scale"), activation=activation
-    )
+    inverse, root = (maybe_reshaped(f(variance)).named("scale") for f in (Rsqrt, Sqrt))
+    return Mul(d, inverse, activation=activation) | Div(d, root, activation=activation)
 
 
 def _centered_norm() -> Pattern:
     mean = reduced(Mean, x, "mean")
-    first, second = (reshaped(mean).named(label) for label in ("first_mean", "second_mean"))
+    first, second = (maybe_reshaped(mean).named(label) for label in ("first_mean", "second_mean"))
     plain = reduced(Mean, SquaredDifference(x, first) | squared(x - first), "variance")
     # Keras takes off the square of mean(x - mean(x)), which is only a rounding error.
     drift = squared(reduced(Mean, x - first, "drift"))
@@ -70,13 +53,13 @@ def _centered_norm() -> Pattern:
     floored = Sub(plain, drift, activation=Activation.RELU) | Relu(corrected)
     variance = _padded(plain | corrected | floored)
     inverse = Rsqrt(variance)
-    scale = reshaped(inverse).named("scale")
+    scale = maybe_reshaped(inverse).named("scale")
 
     # PyTorch distributes the scale, on statistics that have lost their axes.
-    moved = reshaped(inverse) * reshaped(mean)
-    distributed = Add(
-        x * scale, reshaped(negated(moved)).named("second_mean"), activation=activation
-    ) | Sub(x * scale, reshaped(moved).named("second_mean"), activation=activation)
+    moved = maybe_reshaped(inverse) * maybe_reshaped(mean)
+    added, subtracted = (maybe_reshaped(p).named("second_mean") for p in (negated(moved), moved))
+    distributed: Pattern = Add(x * scale, added, activation=activation)
+    distributed |= Sub(x * scale, subtracted, activation=activation)
 
     # TensorFlow does too, with gamma and beta mixed in.
     scaled = scale * gamma
@@ -111,27 +94,31 @@ def centered_norm(
         require(long_axes(other) == long_axes(mean), "its means are over different axes")
     require_lined_up(mean, *map(b.value, ("first_mean", "second_mean", "scale")))
 
+    old = b.match.nodes
+    # Its kernel takes as long as the SUB and the MUL that stand in for it.
+    repeats_work = any(node.kind == "SQUARED_DIFFERENCE" for node in old)
+    scales_statistics = bool(gamma and gain and gain.shape != b.result.shape)
+    frees_gamma = gamma and not scales_statistics
+    shortest = _CENTERED_OPERATORS + bool(gamma) + bool(beta)
+    require(len(old) > shortest or repeats_work or frees_gamma, "it is in its shortest form")
+
     d = b.Sub(x, _mean(b, x, mean))
     inverse = _inverse_deviation(b, b.Mul(d, d), mean, epsilon)
-    if gamma and gain and gain.shape != b.result.shape:
+    if scales_statistics:
         inverse, gamma = b.Mul(inverse, gamma), None
     y = b.Mul(d, inverse)
     y = b.Mul(y, gamma) if gamma else y
     y = b.Add(y, beta) if beta else y
 
-    old, new = b.match.nodes, b.nodes
+    new = b.nodes
     before, after = (
         sum(node.output.shape in (x.shape, y.shape) for node in nodes) for nodes in (old, new)
     )
-    # Its kernel takes as long as the SUB and the MUL that stand in for it.
-    repeats_work = any(node.kind == "SQUARED_DIFFERENCE" for node in old)
     require(after <= before + repeats_work, "the shorter form would go over the data once more")
     require(
         after <= before or not _rounds_on_the_fly(x.producer),
         "it would save no time, and a dynamic-range model magnifies changes in the last bit",
     )
-    frees_gamma = gamma and gain
-    require(len(new) < len(old) or repeats_work or frees_gamma, "it is in its shortest form")
     return b.like(new[-1], activation=activation)
 
 
@@ -141,16 +128,14 @@ def rms_norm(
 ) -> Value:
     """x * rsqrt(mean(x²) + ε) with reshapes in between → the same without them"""
     require_float(x)
+    require(len(b.match.nodes) > _RMS_OPERATORS, "it is in its shortest form")
     require(squares.shape == x.shape, "the exponent enlarges the input")
     require_lined_up(variance, b.value("scale"))
-    y = b.Mul(x, _inverse_deviation(b, squares, variance, epsilon), activation=activation)
-    require(len(b.nodes) + 1 < len(b.match.nodes), "it is in its shortest form")
-    return y
+    return b.Mul(x, _inverse_deviation(b, squares, variance, epsilon), activation=activation)
 
 
 def _rounds_on_the_fly(node: Node | None) -> bool:
-    is_linear = (Conv2D | DepthwiseConv2D | TransposeConv | FullyConnected).matches(node)
-    return bool(node and is_linear and node.filter.dtype.is_integer)
+    return bool(node and AnyLayer.matches(node) and node.filter.dtype.is_integer)
 
 
 def _mean(b: Builder, x: Value, like: Node) -> Value:

@@ -7,17 +7,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 from circle_rewrite.ir import DType, Node, Op, Value
-from circle_rewrite.passes.spelled.spellings import FUSED_CLAMPS, scalar
+from circle_rewrite.passes.shared.bounds import FUSED_CLAMPS
+from circle_rewrite.passes.shared.patterns import Arithmetic
+from circle_rewrite.passes.shared.values import scalar
 from circle_rewrite.rewrite.match import Match
-from circle_rewrite.rewrite.operators import Add, Div, Mul, Neg, Pow, Square, Sub
+from circle_rewrite.rewrite.operators import Neg, Pow, Square
 from circle_rewrite.rewrite.patterns import NodePattern, Operator, Source
 
 Polynomial = dict[tuple[int, int], float]
 """Coefficients by the powers of x and of a gate's result."""
 
-_ARITHMETIC = Add | Sub | Mul | Div | Neg | Square | Pow
+_Algebraic = Arithmetic | Neg | Square | Pow
 _MAX_DEPTH = 6
 _OUTER_DEPTH = 4
 _MAX_POWER = 3
@@ -25,8 +28,7 @@ _X: Polynomial = {(1, 0): 1.0}
 _GATE: Polynomial = {(0, 1): 1.0}
 
 
-@dataclass(frozen=True)
-class Gating:
+class Gating(NamedTuple):
     """x * (offset + gain * gate(inner(x)))"""
 
     gate: Op
@@ -61,13 +63,13 @@ def gated(gates: Iterable[Operator]) -> NodePattern:
 
     A gate is an operator of one operand, or the fused activation of an arithmetic operator.
     """
-    return _Gated(_ARITHMETIC.ops, (), True, gates=frozenset(op for g in gates for op in g.ops))
+    return _Gated(_Algebraic.ops, (), True, gates=frozenset(op for g in gates for op in g.ops))
 
 
 def is_arithmetic(node: Node | None) -> bool:
     return (
         node is not None
-        and node.op in _ARITHMETIC.ops
+        and node.op in _Algebraic.ops
         and not node.pinned
         and node.outputs[0].dtype is DType.FLOAT32
         and not node.options.get("activation")
@@ -78,7 +80,7 @@ def _function_of(node: Node) -> Op | None:
     """The function of one operand that the node applies last."""
     if node.pinned or len(node.outputs) != 1:
         return None
-    if node.op not in _ARITHMETIC.ops:
+    if node.op not in _Algebraic.ops:
         return node.op if len(node.inputs) == len(node.operands) == 1 else None
     return FUSED_CLAMPS.get(node.options.get("activation", 0))
 
@@ -109,7 +111,7 @@ def _match_gating(root: Node, gate: Node, function: Op, x: Value, state: Match) 
     outer = outside.result_of(root)
     if not outer or (1, 1) not in outer or outer.keys() - {(1, 0), (1, 1)}:
         return
-    is_fused = gate.op in _ARITHMETIC.ops
+    is_fused = gate.op in _Algebraic.ops
     if not (inner := inside.result_of(gate) if is_fused else inside.read(gate.operands[0])):
         return
     for node in (*reversed(outside.nodes), gate, *reversed(inside.nodes)):

@@ -1,10 +1,11 @@
 """Roots, squares and the logistic function."""
 
-from itertools import islice
-
 from circle_rewrite.ir import Activation, Array, Node, Value
 from circle_rewrite.ops.elementwise import CLAMPS
-from circle_rewrite.passes.spelled.spellings import negated, require_float, scalar, squared
+from circle_rewrite.passes.shared.bounds import is_never_negative
+from circle_rewrite.passes.shared.patterns import negated, squared
+from circle_rewrite.passes.shared.rounding import close_users, require_no_step_follows
+from circle_rewrite.passes.shared.values import require_float, scalar
 from circle_rewrite.rewrite import Builder, Const, Pass, Phase, Var, Weights, refuse, require
 from circle_rewrite.rewrite.operators import (
     Add,
@@ -32,14 +33,11 @@ fuse_squared_difference = Pass(
 )
 fuse_logistic = Pass("fuse_logistic", "1 / (1 + exp(-x)) becomes LOGISTIC.", Phase.RECOGNIZE)
 
-_NEVER_NEGATIVE = ("SQUARE", "SQUARED_DIFFERENCE", "ABS", "EXP", "RELU", "RELU6", "LOGISTIC")
 _TAME_INFINITY = frozenset({
     *CLAMPS, "DIV", "EQUAL", "EXP", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "LOGISTIC",
     "MAXIMUM", "MINIMUM", "NOT_EQUAL", "TANH",
 })  # fmt: skip
 _KEEP_INFINITY = ("ABS", "ADD", "MUL", "NEG", "SQUARE", "SUB")
-_MOST_FOLLOWED = 16
-_KEEP_THE_SIGN = ("ADD", "MUL", "SUM", "MEAN", "RESHAPE", "TRANSPOSE")
 
 x, y, c, activation = Var("x"), Var("y"), Const("c"), Var("activation")
 
@@ -52,41 +50,40 @@ def _times(b: Builder, factor: Value | None, value: Value, activation: int = 0) 
 def _inverse_root(b: Builder, x: Value) -> Value:
     """XNNPACK's RSQRT of 0 is NaN. That matters where the model makes use of the infinity."""
     padding = x.producer.operands if x.producer and (Add | Maximum).matches(x.producer) else []
-    require(
-        any((scalar(operand) or 0) > 0 for operand in padding) or not _tames_infinity(b.root),
-        "the model may rely on an infinite result at 0, where XNNPACK's RSQRT gives NaN",
-    )
+    if not any((scalar(operand) or 0) > 0 for operand in padding):
+        users = close_users(b.result, _keeps_infinity)
+        require(
+            not (b.root.options.get("activation") or any(map(_tames_infinity, users))),
+            "the model may rely on an infinite result at 0, where XNNPACK's RSQRT gives NaN",
+        )
     return b.Rsqrt(x)
 
 
-def _tames_infinity(source: Node) -> bool:
-    """Whether an operator close behind would make a finite number of an infinite result."""
-    followed = [source]
-    for node in islice(followed, _MOST_FOLLOWED):
-        if node.options.get("activation"):
-            return True
-        for user in (user for value in node.outputs for user, _ in value.uses):
-            if user.kind in _TAME_INFINITY:
-                return True
-            if user.op.moves_data or user.kind in _KEEP_INFINITY:
-                followed.append(user)
-    return False
+def _keeps_infinity(node: Node) -> bool:
+    return node.op.moves_data or node.kind in _KEEP_INFINITY
+
+
+def _tames_infinity(node: Node) -> bool:
+    """Whether it would make a finite number of an infinite operand."""
+    is_clamped = _keeps_infinity(node) and node.options.get("activation")
+    return bool(is_clamped) or node.kind in _TAME_INFINITY
 
 
 @fuse_rsqrt.rule(Div(Weights("x"), Sqrt(y), activation=activation))
 @transform_sqrt_div_to_rsqrt_mul.rule(Div(x, Sqrt(y), activation=activation))
 def divide_by_root(b: Builder, x: Value, y: Value, activation: Activation) -> Value:
     """x / sqrt(y) → x * rsqrt(y), and 1 / sqrt(y) → rsqrt(y)"""
-    return _times(b, x, _inverse_root(b, y), activation)
+    inverse = _inverse_root(b, y)
+    if scalar(x) != 1:
+        require_no_step_follows(b.result)
+    return _times(b, x, inverse, activation)
 
 
 @simplify_powers.rule(Pow(x, Weights("y")))
 def constant_power(b: Builder, x: Value, y: Value) -> Value:
-    """x¹ → x, x² → x * x, x^½ → sqrt(x), x^-½ → rsqrt(x), x⁻¹ → 1 / x"""
+    """x² → x * x, x^½ → sqrt(x), x^-½ → rsqrt(x), x⁻¹ → 1 / x"""
     require_float(x)
     match scalar(y):
-        case 1:
-            return x
         case 2:
             return b.Mul(x, x)
         case 0.5:
@@ -104,18 +101,8 @@ _root = Sqrt(x).kept()
 @simplify_powers.rule(squared(_root) | squared((Transpose | Reshape)(_root, ...).node("move")))
 def square_of_root(b: Builder, x: Value, move: Node | None) -> Value:
     """sqrt(x)² → x, if x is never negative, also across a transpose or a reshape"""
-    require(_is_never_negative(x), f"{x.name!r} could be negative")
+    require(is_never_negative(x), f"{x.name!r} could be negative")
     return b.like(move, x) if move else x
-
-
-def _is_never_negative(value: Value, depth: int = 4) -> bool:
-    if (number := scalar(value)) is not None:
-        return number >= 0
-    if not (node := value.producer) or node.op.is_custom or not depth:
-        return False
-    if node.kind in _NEVER_NEGATIVE or (node.kind == "MUL" and node.x is node.y):
-        return True
-    return node.kind in _KEEP_THE_SIGN and all(_is_never_negative(v, depth - 1) for v in node.data)
 
 
 @fuse_squared_difference.rule(squared(x - y) | squared(x + c))

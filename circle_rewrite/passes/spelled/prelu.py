@@ -3,7 +3,8 @@
 import numpy as np
 
 from circle_rewrite.ir import Activation, Array, Node, Value
-from circle_rewrite.passes.spelled.spellings import negated, require_float
+from circle_rewrite.passes.shared.patterns import negated
+from circle_rewrite.passes.shared.values import require_float
 from circle_rewrite.rewrite import (
     Builder,
     Const,
@@ -24,19 +25,21 @@ fuse_prelu = Pass(
 )
 
 _PRELU_RANKS = range(1, 5)
+_QUANTIZED_ONE = 1e-7
+"""How far from 1 a scale times an integer may be."""
 
 x, c, factor = Var("x"), Const("c"), Const("factor")
 
 _positive_part = Relu(x) | Maximum(x, 0)
 _relu_of_minus_x = (
-    Relu(negated(x))
-    | Mul(x, Number(-1, tolerance=1e-7), activation=Activation.RELU)
+    Relu(negated(x, _QUANTIZED_ONE))
+    | Mul(x, Number(-1, _QUANTIZED_ONE), activation=Activation.RELU)
     | Sub(0, x, activation=Activation.RELU)
 )
 # Each alternative is `times` * min(x, 0).
 _negative_part = (
     _relu_of_minus_x.giving(times=-1)
-    | negated(_relu_of_minus_x).giving(times=1)
+    | negated(_relu_of_minus_x, _QUANTIZED_ONE).giving(times=1)
     | Minimum(x, 0).giving(times=1)
     | (x - _positive_part).giving(times=1)
     | (x - Abs(x)).giving(times=2)

@@ -3,16 +3,9 @@
 import math
 
 from circle_rewrite.ir import Node, Value, product
-from circle_rewrite.passes.spelled.spellings import (
-    long_axes,
-    reduced,
-    require_float,
-    require_last_axis,
-    require_small,
-    reshaped,
-    scalar,
-    squared,
-)
+from circle_rewrite.passes.shared.patterns import maybe_reshaped, squared
+from circle_rewrite.passes.shared.values import require_float, require_small, scalar
+from circle_rewrite.passes.spelled.statistics import long_axes, reduced, require_last_axis
 from circle_rewrite.rewrite import (
     Builder,
     Pass,
@@ -58,7 +51,7 @@ _LARGEST_EPSILON = 1e-3
 
 x, c = Var("x"), Weights("c")
 
-_sum = reshaped(reduced(Sum, x, "total")).named("sums")
+_sum = maybe_reshaped(reduced(Sum, x, "total")).named("sums")
 
 
 @fuse_mean.rule((_sum * c).giving(power=-1) | (_sum / c).giving(power=1))
@@ -76,18 +69,20 @@ def sum_over_count(b: Builder, x: Value, total: Node, sums: Value, c: Value, pow
 
 _exp = Exp(x)
 _sum_of_exp = reduced(Sum, _exp, "total")
-_divisor = reshaped(_sum_of_exp).named("statistic")
-_maximum = reshaped(reduced(ReduceMax, x, "maximum")).named("shift")
+_divisor = maybe_reshaped(_sum_of_exp).named("statistic")
+_maximum = maybe_reshaped(reduced(ReduceMax, x, "maximum")).named("shift")
 
 
-@fuse_softmax.rule(_exp / _divisor | _exp * reshaped(1 / reshaped(_sum_of_exp)).named("statistic"))
+@fuse_softmax.rule(
+    _exp / _divisor | _exp * maybe_reshaped(1 / maybe_reshaped(_sum_of_exp)).named("statistic")
+)
 def spelled_out_softmax(b: Builder, x: Value, total: Node, statistic: Value) -> Value:
     """exp(x) / sum(exp(x)) over the last axis → softmax(x)"""
     require_last_axis(total, statistic)
     return b.Softmax(x)
 
 
-@fuse_log_softmax.rule(x - reshaped(Log(reshaped(_sum_of_exp))).named("statistic"))
+@fuse_log_softmax.rule(x - maybe_reshaped(Log(maybe_reshaped(_sum_of_exp))).named("statistic"))
 def spelled_out_log_softmax(b: Builder, x: Value, total: Node, statistic: Value) -> Value:
     """x - log(sum(exp(x))) over the last axis → log_softmax(x)"""
     require_last_axis(total, statistic)
@@ -105,15 +100,17 @@ def needless_maximum(b: Builder, x: Value, shift: Value) -> Value:
 
 def _floored(operand: Pattern, power: float) -> Pattern:
     """`operand`, perhaps kept away from 0. A floor of c is one of c ** power on the length."""
-    operand = reshaped(operand)
+    operand = maybe_reshaped(operand)
     floored = Maximum(operand, c).giving(is_added=False) | (operand + c).giving(is_added=True)
-    return reshaped(floored.giving(power=power))
+    return maybe_reshaped(floored.giving(power=power))
 
 
 _squares = reduced(Sum, squared(x), "total")
-_under_root = _floored(_squares, 0.5) | reshaped(_squares)
-_length = reshaped(Sqrt(_under_root)) | _floored(Sqrt(reshaped(_squares)), 1)
-_NORMALIZED = x / _length.named("statistic") | x * reshaped(Rsqrt(_under_root)).named("statistic")
+_under_root = _floored(_squares, 0.5) | maybe_reshaped(_squares)
+_length = maybe_reshaped(Sqrt(_under_root)) | _floored(Sqrt(maybe_reshaped(_squares)), 1)
+_NORMALIZED = x / _length.named("statistic") | x * maybe_reshaped(Rsqrt(_under_root)).named(
+    "statistic"
+)
 
 
 def _epsilon(c: Value | None, power: float) -> float:

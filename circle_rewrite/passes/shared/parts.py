@@ -12,7 +12,7 @@ from circle_rewrite.ir import Dim, Node, Shape, Value
 from circle_rewrite.ops import NotInferable
 from circle_rewrite.ops.shapes import normalize_axis, numbers
 from circle_rewrite.ops.slicing import known_subscript, split_axis, strided_slice_arguments
-from circle_rewrite.passes.cleanup.common import DELEGATED_TYPES, reshaped
+from circle_rewrite.passes.shared.values import DELEGATED_TYPES, reshaped
 from circle_rewrite.rewrite import Builder, known_shape, refuse, require
 from circle_rewrite.rewrite.operators import Gather, Slice, Split, SplitV, StridedSlice, Unpack
 
@@ -40,6 +40,10 @@ class Part(NamedTuple):
     @property
     def cut_axes(self) -> list[int]:
         return [axis for axis, span in enumerate(self.spans) if span is not None]
+
+    @property
+    def is_unstrided(self) -> bool:
+        return all(span is None or span.step == 1 for span in self.spans)
 
     def along(self, axis: int) -> range:
         span, size = self.spans[axis], known_shape(self.source)[axis]
@@ -132,6 +136,12 @@ def _gathered(node: Node) -> dict[int, slice]:
     return {axis: slice(first, first + indices.size)}
 
 
+def are_neighbours(spans: Sequence[range]) -> bool:
+    """Whether they make one run without gaps, in this order."""
+    meet = all(left.stop == right.start for left, right in pairwise(spans))
+    return meet and all(span.step == 1 for span in spans)
+
+
 def dropped_axes(full: Shape, shape: Shape) -> list[int] | None:
     """The axes of size 1 to drop from `full` to get `shape`, if there are such."""
     dropped, position = [], 0
@@ -150,7 +160,7 @@ def take(b: Builder, part: Part, shape: Shape) -> Value:
     source, spans = part
     if not part.cut_axes:
         return reshaped(b, source, shape)
-    if part.shape == shape and all(span is None or span.step == 1 for span in spans):
+    if part.shape == shape and part.is_unstrided:
         begin = [span.start if span else 0 for span in spans]
         return b.Slice(source, begin, [size if isinstance(size, int) else -1 for size in shape])
     dropped = dropped_axes(part.shape, shape)
@@ -165,7 +175,7 @@ def take(b: Builder, part: Part, shape: Shape) -> Value:
 
 def is_delegated(node: Node, part: Part) -> bool:
     """Whether XNNPACK runs this slice."""
-    is_plain = part.shape == node.output.shape and all(not s or s.step == 1 for s in part.spans)
+    is_plain = part.shape == node.output.shape and part.is_unstrided
     return node.kind != "GATHER" and is_plain and node.x.dtype in DELEGATED_TYPES
 
 

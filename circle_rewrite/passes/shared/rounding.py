@@ -1,0 +1,56 @@
+"""How far kernels round, and where a change in the last bit would not stay that small."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from circle_rewrite.ir import DType, Node, Value
+from circle_rewrite.rewrite import refuse, require
+
+_STEP_FUNCTIONS = frozenset({
+    "CEIL", "EQUAL", "FAKE_QUANT", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "GREATER", "GREATER_EQUAL",
+    "LESS", "LESS_EQUAL", "NOT_EQUAL", "QUANTIZE", "ROUND", "SIGN",
+})  # fmt: skip
+_REDUCTIONS = frozenset({"MAX_POOL_2D", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "SUM"})
+_MOST_VALUES_TO_SEARCH = 24
+_MOST_USERS = 128
+
+
+def close_users(value: Value, is_crossed: Callable[[Node], bool]) -> Iterator[Node]:
+    """The nodes that read a value, or what a few crossed nodes make of it, nearest first."""
+    reached = [value]
+    for each in reached:
+        require(each is value or len(each.uses) <= _MOST_USERS, "too many operators depend on it")
+        for user, _ in each.uses:
+            yield user
+            if len(reached) < _MOST_VALUES_TO_SEARCH and is_crossed(user):
+                results = islice(user.outputs, _MOST_VALUES_TO_SEARCH - len(reached))
+                reached += [result for result in results if result not in reached]
+
+
+def require_no_step_follows(value: Value) -> None:
+    """floor(x / 49) is 1 at x = 49 and floor(x * (1 / 49)) is 0, and such inputs are common."""
+    for user in close_users(value, _passes_errors_on):
+        if user.kind in _STEP_FUNCTIONS or (user.kind == "CAST" and not user.output.dtype.is_float):
+            refuse(f"{user} would turn a change in the last bit into a whole step")
+
+
+def _passes_errors_on(node: Node) -> bool:
+    return node.op.elementwise or node.op.moves_data or node.kind in _REDUCTIONS
+
+
+def addition_shift(dtype: DType) -> int:
+    """A quantized ADD or SUB first rounds its operands to this many bits below the larger scale."""
+    return 15 if dtype is DType.INT16 else 20
+
+
+def addition_error(dtype: DType, ratio: float) -> float:
+    """How many of the result's steps it may be off before it last rounds.
+
+    The larger scale of its operands is `ratio` such steps.
+    """
+    return 6 * max(ratio, 1) / 2 ** addition_shift(dtype)
+
+
+def product_error(multiplier: float) -> float:
+    """The same for a kernel that rescales an integer. Below a half it rounds twice."""
+    return multiplier if multiplier < 0.5 else 0
