@@ -55,7 +55,8 @@ def _require_same_rounding(sub: Node, c: Array) -> None:
     require(common < scale * 2**shift, "the result's scale is too small for ADD")
     limits = np.iinfo(dtype.numpy)
     xs = (np.arange(limits.min, limits.max + 1)[:, None] - x_zero) << shift
-    cs = (np.unique(c).astype(np.int64) - c_zero) << shift
+    distinct = np.flatnonzero(np.bincount(c.ravel().astype(np.int64) - limits.min)) + limits.min
+    cs = (distinct - c_zero) << shift
     require(xs.size * cs.size <= _MOST_PAIRS_TO_TRY, "there are too many cases to prove it exact")
 
     def stored(total: Array) -> Array:

@@ -10,10 +10,9 @@ from circle_rewrite.passes.cleanup.coefficients import (
     product_of,
     quotient_of,
     require_no_larger,
-    scales_exactly,
 )
 from circle_rewrite.passes.shared.patterns import negated
-from circle_rewrite.passes.shared.rounding import require_no_step_follows
+from circle_rewrite.passes.shared.rounding import require_no_step_follows, scales_exactly
 from circle_rewrite.passes.shared.values import numbers_of, require_float
 from circle_rewrite.rewrite import (
     ANY,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from circle_rewrite.ir import Array
+from circle_rewrite.passes.shared.rounding import scales_exactly
 from circle_rewrite.rewrite import refuse, require
 
 _MOST_CANCELLATION = 256
@@ -57,11 +58,6 @@ def _in_range(numbers: Array, may_be_zero: Array) -> Array:
         fits = is_normal | (may_be_zero & (numbers == 0))
         require(fits.all(), "the new constant would be out of float32's range")
     return np.asarray(numbers)
-
-
-def scales_exactly(factor: Array | None) -> bool:
-    """Whether it holds only powers of two."""
-    return factor is None or bool((np.abs(np.frexp(factor)[0]) == 0.5).all())
 
 
 class Step(NamedTuple):

@@ -3,8 +3,9 @@
 Buffers need no step: a file only gets those that a tensor still has.
 """
 
-from circle_rewrite.ir import Graph, Model, Node, Origin
+from circle_rewrite.ir import Node, Origin
 from circle_rewrite.ir.graph import is_unused
+from circle_rewrite.ir.walks import reachable
 from circle_rewrite.rewrite import Pass, Rewriter, Session
 from circle_rewrite.rewrite.trace import Sketch
 
@@ -50,22 +51,12 @@ def remove_dead_subgraphs(session: Session) -> None:
     model = session.model
     if len(model.graphs) == 1:
         return
-    live = _reachable(model)
+    by_name = [graph for graph in model.graphs if graph.name.startswith(_RUN_BY_NAME)]
+    live = set(reachable([*model.entry_graphs(), *by_name]))
     dead = [graph for graph in model.graphs if graph not in live]
     if dead and not any(may_call_by_number(node) for graph in live for node in graph):
         model.set_graphs([graph for graph in model.graphs if graph in live])
         session.record(dead[0].name, Sketch.of(node for graph in dead for node in graph))
-
-
-def _reachable(model: Model) -> set[Graph]:
-    pending = [model.main, *(signature.graph for signature in model.signatures)]
-    pending += [graph for graph in model.graphs if graph.name.startswith(_RUN_BY_NAME)]
-    reached: set[Graph] = set()
-    while pending:
-        if (graph := pending.pop()) not in reached:
-            reached.add(graph)
-            pending.extend(callee for node in graph for callee in node.subgraphs)
-    return reached
 
 
 def may_call_by_number(node: Node) -> bool:

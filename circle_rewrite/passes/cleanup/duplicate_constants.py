@@ -96,8 +96,8 @@ def _sample(buffer: Buffer) -> bytes:
 
 
 def _digest(buffer: Buffer) -> bytes:
-    if buffer.size <= _SAMPLE_BYTES:
-        return b""  # The sample was all of it.
+    if buffer.size < _LARGE_BYTES:
+        return bytes(buffer)
     from hashlib import sha256  # Slow to load, and few models get here.
 
     digest = sha256()

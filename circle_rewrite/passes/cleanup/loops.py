@@ -24,7 +24,7 @@ def private_loops(model: Model) -> Iterator[tuple[int, Node]]:
     if len(model.graphs) == 1 or any(map(may_call_by_number, model.nodes())):
         return
     callers = Counter(graph for node in model.nodes() for graph in node.subgraphs)
-    callers.update([model.main, *(signature.graph for signature in model.signatures)])
+    callers.update(model.entry_graphs())
     for number, graph in rewritable_graphs(model):
         for loop in nodes_of(While, graph):
             is_private = callers[loop.cond_subgraph] == callers[loop.body_subgraph] == 1

@@ -17,9 +17,17 @@ common_subexpression_elimination = Pass(
 def merge_equal_nodes(rewriter: Rewriter) -> None:
     """op(x, y) where op(x, y), or a commutative op(y, x), is already computed → that result"""
     seen: dict[Hashable, Node] = {}
+    only_readers: dict[Value | None, Node] = {}
     for node in rewriter.graph:
         if node.has_effects or node.intermediates:
             continue
+        # A value's only reader has no twin, until a merge gives that value more readers.
+        if own := next((v for v in node.inputs if v and len(v.uses) == 1 and not v.buffer), None):
+            only_readers[own] = node
+            continue
+        for value in node.inputs:
+            if earlier := only_readers.pop(value, None):
+                seen.setdefault(_computation(earlier), earlier)
         first = seen.setdefault(_computation(node), node)
         if first is not node and first.graph:
             for old, new in zip(node.outputs, first.outputs, strict=True):

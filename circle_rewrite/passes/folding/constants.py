@@ -6,14 +6,16 @@ import numpy as np
 
 from circle_rewrite.ir import Array, Buffer, DType, Node, Op, Value, same_quantization
 from circle_rewrite.limits import MAX_FOLDED_BYTES
-from circle_rewrite.ops import DESCRIBED, evaluate
+from circle_rewrite.ops import DESCRIBED, evaluate, stored_constant
 from circle_rewrite.ops.spatial import spans
+from circle_rewrite.passes.folding.growing import GROWING, continuation, joined_parts
 from circle_rewrite.passes.shared.patterns import AnyReshape
 from circle_rewrite.passes.shared.rounding import require_no_step_follows
 from circle_rewrite.passes.shared.values import byte_count, numbers_of
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
+    SAME_SCALE,
     Builder,
     Custom,
     Operator,
@@ -102,11 +104,23 @@ def evaluate_constants(b: Builder, node: Node) -> list[Value]:
         _require_same_scale(node)
     if not _copies(node.op):
         _require_modelled(node)
+    require(not continuation(node), "it is folded with the concatenation that continues it")
     require(sum(v.is_output for v in node.outputs) < 2, "each output would need an operator")
     if (stored := _packed(node.data[0])) is not node.data[0] and _rearranges(node, stored):
         return _rearranged_while_packed(b, node, stored)
     require_room(node, node.output.dtype)
     return _computed(b, node)
+
+
+@fold_other_constants.rule(GROWING, quantized=SAME_SCALE)
+def growing_constant(b: Builder, join: Node) -> Value:
+    """concat(concat(c, d), e) → its result, without a copy of all that came before at each step"""
+    require(not continuation(join), "it is folded with the concatenation that continues it")
+    parts = joined_parts(join)
+    require(all(map(stored_constant, parts)), "it does not only join constants")
+    require_room(join, b.result.dtype)
+    numbers = np.concatenate(list(map(numbers_of, parts)), join.axis)
+    return b.constant(numbers, b.result.dtype, b.result.quantization)
 
 
 @fold_sparse_to_dense.rule(_of_constants(SparseToDense))

@@ -7,6 +7,7 @@ import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Quantization, Value, is_static
 from circle_rewrite.ops import constant, stored_constant
+from circle_rewrite.passes.shared.rounding import scales_exactly
 from circle_rewrite.passes.shared.values import byte_count, numbers_of
 from circle_rewrite.rewrite import Builder, known_shape, refuse, require, static_shape
 
@@ -134,7 +135,7 @@ def scaled_filter(b: Builder, layer: Node, factors: Array) -> Value:
     if dense_storage(value).quantization:
         return _rescaled(b, value, factors)
     if dense_storage(value).dtype is DType.FLOAT16:
-        require(np.isin(np.frexp(factors)[0], (-0.5, 0, 0.5)).all(), _ROUNDED_AGAIN)
+        require(scales_exactly(factors[factors != 0]), _ROUNDED_AGAIN)
     numbers = own_numbers(value)
     require(numbers.dtype.kind == "f", f"{value.name!r} has no quantization")
     with np.errstate(all="ignore"):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from circle_rewrite.ir import Dim, Node, Shape, Value
+from circle_rewrite.ir import Dim, Node, Shape, Value, marked
 from circle_rewrite.ops import NotInferable
 from circle_rewrite.ops.shapes import normalize_axis, numbers
 from circle_rewrite.ops.slicing import known_subscript, split_axis, strided_slice_arguments
@@ -162,7 +162,7 @@ def take(b: Builder, part: Part, shape: Shape) -> Value:
         return reshaped(b, source, shape)
     if part.shape == shape and part.is_unstrided:
         begin = [span.start if span else 0 for span in spans]
-        return b.Slice(source, begin, [size if isinstance(size, int) else -1 for size in shape])
+        return b.Slice(source, begin, marked(shape))
     dropped = dropped_axes(part.shape, shape)
     if dropped is None:
         refuse("one slice cannot give that shape")

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from circle_rewrite.ir import DType, Node, Value
+import numpy as np
+
+from circle_rewrite.ir import Array, DType, Node, Value
 from circle_rewrite.rewrite import refuse, require
 
 _STEP_FUNCTIONS = frozenset({
@@ -36,6 +38,11 @@ def require_no_step_follows(value: Value) -> None:
 
 def _passes_errors_on(node: Node) -> bool:
     return node.op.elementwise or node.op.moves_data or node.kind in _REDUCTIONS
+
+
+def scales_exactly(factor: Array | None) -> bool:
+    """Whether it holds only powers of two, if anything."""
+    return factor is None or bool((np.abs(np.frexp(factor)[0]) == 0.5).all())
 
 
 def addition_shift(dtype: DType) -> int:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -6,6 +8,7 @@ from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Buffer, DType, Quantization, Value
 from tests.passes.cleanup.helpers import I8, check_cleaned, model_of
 from tests.support import (
+    GraphBuilder,
     assert_same_results,
     check_refused,
     check_rule,
@@ -62,6 +65,29 @@ def test_each_name_folds_its_own_operators_only(name):
 def test_a_chain_folds_to_its_end():
     example = beside_input(lambda g: g.Transpose(g.Add(g.Exp(c(g, 3, 3)), c(g, 3)), [1, 0]))
     check_rule(RULE, example, ["PACK"])
+
+
+@pytest.mark.parametrize("store", [GraphBuilder.constant, half, partial(quantized, scale=0.1)])
+def test_a_constant_that_grows_at_both_ends_is_folded_at_once(store):
+    def grown(g):
+        so_far = store(g, signed(2, 1 << 15))
+        for seed in range(20):
+            parts = [so_far, store(g, signed(2, 3, seed=seed))]
+            so_far = g.Concatenation(*(parts[::-1] if seed % 3 else parts), axis=-1)
+        return so_far
+
+    example = beside_input(grown)
+    model, result = optimized(example, passes=["fold_other_constants"])
+    assert [rewrite.rule for rewrite in result.rewrites] == ["growing_constant"]
+    assert kinds(model) == ["DEQUANTIZE"] * (store is half) + ["PACK"]
+    assert_same_results(example, model)
+
+
+def test_a_growing_input_is_no_constant():
+    example = model_of(
+        lambda g, x: g.Concatenation(g.Concatenation(x, c(g, 2)), c(g, 3)), [1 << 15]
+    )
+    check_refused("growing_constant", example, "only join constants")
 
 
 def test_the_custom_add_v2():
