@@ -32,8 +32,8 @@ def broadcasts_to(operand: Array | Value, target: Value) -> bool:
 
 def permutation(perm: Array | Sequence[int]) -> Perm:
     """A TRANSPOSE operand with no negative axes."""
-    axes = np.ravel(perm).tolist()
-    return tuple(axis % len(axes) for axis in axes)
+    axes = np.asarray(perm).ravel().tolist()
+    return tuple([axis % len(axes) for axis in axes])
 
 
 def is_identity(perm: Array | Sequence[int]) -> bool:

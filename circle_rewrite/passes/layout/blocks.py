@@ -13,7 +13,7 @@ from circle_rewrite.ops import stored_constant
 from circle_rewrite.passes.layout.absorbing import convolution_plan
 from circle_rewrite.passes.layout.chains import Chain, chains_ending_at, has_one_reader
 from circle_rewrite.passes.layout.index_map import IndexMap, Order, permuted
-from circle_rewrite.passes.layout.moves import moved, moved_constant
+from circle_rewrite.passes.layout.moves import MOVES, moved, moved_constant
 from circle_rewrite.passes.layout.switching import switched
 from circle_rewrite.passes.layout.tiling import tiling
 from circle_rewrite.rewrite import Builder, Pass, Phase, Rewriter, refuse, require
@@ -25,6 +25,7 @@ fuse_block_shuffles = Pass(
     Phase.LAYOUT,
 )
 
+_CHAIN_ENDS = MOVES | {"CONCATENATION"}
 _WIDE_LAYOUTS = ((0, 1, 2, 3), (0, 2, 3, 1))
 """How the side with more pixels becomes NHWC: it is already, or it is NCHW."""
 
@@ -40,7 +41,7 @@ class _Shuffle(NamedTuple):
 @fuse_block_shuffles.graph_step
 def recognize_block_shuffles(rewriter: Rewriter) -> None:
     """A chain that moves channels into blocks of pixels, or back → one operator for that"""
-    for last in rewriter.graph:
+    for last in (node for node in rewriter.graph if node.kind in _CHAIN_ENDS):
         for chain in reversed(list(_chains(last))):
             if _to_space(rewriter, chain) or _to_depth(rewriter, chain):
                 break

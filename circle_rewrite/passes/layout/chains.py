@@ -7,7 +7,7 @@ from typing import NamedTuple
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.passes.layout.cost import Cost, map_cost
 from circle_rewrite.passes.layout.index_map import IndexMap
-from circle_rewrite.passes.layout.moves import index_map_of, moved, route
+from circle_rewrite.passes.layout.moves import MOVES, index_map_of, moved, route
 from circle_rewrite.rewrite import Pass, Phase, Rewriter
 from circle_rewrite.rewrite.match import Match
 
@@ -53,7 +53,7 @@ def chains_ending_at(last: Node) -> Iterator[Chain]:
 @remove_unnecessary_transpose.graph_step
 def shorten_chains(rewriter: Rewriter) -> None:
     """move(... move(x)) → reshape(transpose(reshape(x))), without the steps that do nothing"""
-    for last in rewriter.graph:
+    for last in (node for node in rewriter.graph if node.kind in MOVES):
         if savings := [(saved, c) for c in chains_ending_at(last) if (saved := _saving(c))]:
             _, (start, mapping, freed, shared) = max(savings, key=lambda pair: pair[0])
             replace = partial(moved, x=start, mapping=mapping)

@@ -40,7 +40,7 @@ class Order(NamedTuple):
 
     @property
     def inverse(self) -> Order:
-        return Order(permuted(self.factors, self.perm), inverse(self.perm)) if self else self
+        return _inverted(self) if self.perm else self
 
     def cut_at(self, sizes: Shape) -> tuple[Shape, Perm, list[range]] | None:
         """Finer factors, their permutation, and which of them make up each of `sizes`."""
@@ -138,6 +138,11 @@ def own_permutation(mapping: IndexMap) -> Perm | None:
         if permuted(source, perm) == target:
             return perm
     return arranged_like(source)
+
+
+@lru_cache(maxsize=4096)
+def _inverted(order: Order) -> Order:
+    return Order(permuted(order.factors, order.perm), inverse(order.perm))
 
 
 @lru_cache(maxsize=4096)

@@ -55,6 +55,8 @@ def index_map_of(node: Node | None) -> IndexMap | None:
         mapping = IndexMap.transposing(x.shape, permutation(perm))
     else:
         return None
+    if not x.quantization:
+        return None if result.quantization else mapping
     try:
         carried = quantization_after(x.quantization, mapping)
     except Refusal:
