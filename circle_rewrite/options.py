@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import UsageError
-from circle_rewrite.limits import DEFAULT_TIMEOUT
+from circle_rewrite.limits import DEFAULT_TIMEOUT, check_verification
 from circle_rewrite.passes import select_passes
 from circle_rewrite.rewrite import Pass, Phase, Rule
 from circle_rewrite.schema import schema_of
@@ -63,8 +63,7 @@ class Options(Edits):
             raise UsageError(f"{self.verify_data}: there is no such file or folder of samples")
         if self.c_array and not str(self.c_array).endswith(C_EXTENSIONS):
             raise UsageError(f"{self.c_array}: a C array's name has to end in .c, .cc or .cpp")
-        if not 0 < self.timeout < 1e6 or not 0 <= (self.tolerance or 0) < 1e6:
-            raise UsageError("the timeout or the tolerance is out of range")
+        check_verification(self.timeout, self.tolerance)
         builtin = schema_of("tflite").codes["BuiltinOperator"]
         for name in self.forbidden_operators:
             # Custom operators have any name, but hardly one in capitals that is nearly a builtin's.

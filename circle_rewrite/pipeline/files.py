@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from circle_rewrite.atomic import staging
+from circle_rewrite.atomic import refuse_to_replace, staging
 from circle_rewrite.errors import UsageError
 from circle_rewrite.formats.files import format_named_by, naming, write_new
 from circle_rewrite.options import Options
@@ -13,11 +13,14 @@ from circle_rewrite.result import Result
 
 def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
     """The destination is only replaced once the new file is whole and has passed every check."""
+    if c_array := options.c_array_for(destination):
+        for path in (c_array, c_array.with_suffix(".h")):
+            refuse_to_replace([source, destination], path)
     wanted = format_named_by(destination)
     format_name = None if wanted == format_named_by(source) else wanted
     model, result, options = _rewritten(source, options, format_name)
     result.source, result.bytes_before = source, model.source.size if model.source else None
-    if options.c_array and model.format != "tflite":
+    if c_array and model.format != "tflite":
         raise UsageError(f"{source}: a C array is for TFLite Micro, which reads only .tflite")
     with naming(destination), staging(destination) as staged:
         write_new(model, staged)
@@ -30,7 +33,7 @@ def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
         if result.failures:
             staged.unlink()
         else:
-            if c_array := options.c_array_for(destination):
+            if c_array:
                 from circle_rewrite.targets.c_source import write_c_source
 
                 result.notes += write_c_source(staged, c_array)

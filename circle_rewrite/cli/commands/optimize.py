@@ -44,9 +44,7 @@ from circle_rewrite.report import Entry, check_report_name, entry_of, failed_ent
     metavar="PATH",
     help="Verify with these samples too (.npz, or a folder of .npy).",
 )
-@click.option(
-    "--tolerance", type=click.FloatRange(0), help="Accept this share of each output's range."
-)
+@click.option("--tolerance", type=float, help="Accept this share of each output's range.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="For each run of the interpreter.")
 @click.option(
     "--report", multiple=True, metavar="FILE", help="Write a .json or .html report. Repeatable."
