@@ -131,18 +131,7 @@ def test_a_dask_cluster_gives_the_same_bytes():
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_leaves_no_partial_model_and_the_next_finishes(ending):
     saved(endless_model(), "in/z.tflite")
-    command = [
-        sys.executable,
-        "-m",
-        "circle_rewrite",
-        "optimize",
-        "in",
-        "-o",
-        "out",
-        "--verify",
-        "-j",
-        "2",
-    ]
+    command = [sys.executable, "-m", "circle_rewrite", "optimize", "in", "-oout", "--verify", "-j2"]
     environment = {**os.environ, "PYTHONPATH": str(TESTDATA.parent)}
     with subprocess.Popen(
         command,

@@ -17,6 +17,10 @@ def options(text, source="models/a.tflite", **flags):
     )
 
 
+def optimize_here(model, *flags):
+    return run_command("optimize", saved(model, "in.tflite"), "-o", "out.tflite", *flags)
+
+
 def test_overrides_follow_the_settings_and_flags_win():
     text = """
         verify = true
@@ -62,24 +66,15 @@ def test_mistakes_name_the_file_and_the_cause(text, message):
 )
 def test_the_file_is_found_in_the_working_directory(name, text):
     Path(name).write_bytes(text.encode())
-    assert (
-        run_command("optimize", saved(small_model(), "in.tflite"), "-o", "out.tflite").exit_code
-        == 0
-    )
+    assert optimize_here(small_model()).exit_code == 0
     assert len(kinds(load("out.tflite"))) == 6
 
 
 def test_paths_start_from_the_file():
-    saved(model_for_wrong_rule(), "in.tflite")
     Path("settings").mkdir()
     Path("settings/mine.py").write_text(WRONG_RULE)
     Path("settings/c.toml").write_text('rules = ["mine.py"]\nreport = "r.json"')
-    assert (
-        run_command(
-            "optimize", "in.tflite", "-o", "out.tflite", "--config", "settings/c.toml"
-        ).exit_code
-        == 0
-    )
+    assert optimize_here(model_for_wrong_rule(), "--config", "settings/c.toml").exit_code == 0
     assert "abs_is_relu" in Path("settings/r.json").read_text()
 
 
@@ -93,7 +88,7 @@ def test_paths_start_from_the_file():
 )
 def test_a_budget_fails_the_build(budget, message):
     Path("circle-rewrite.toml").write_text(budget)
-    result = run_command("optimize", saved(small_model(), "in.tflite"), "-o", "out.tflite")
+    result = optimize_here(small_model())
     assert (result.exit_code, Path("out.tflite").exists()) == (1, False)
     assert message in result.stderr
 

@@ -4,9 +4,9 @@ import pytest
 from circle_rewrite import ModelError, UsageError, load
 from circle_rewrite.edits.apply import apply_edits
 from circle_rewrite.edits.request import Edits
-from circle_rewrite.ir import DType, Model, Signature, Value
-from circle_rewrite.ops import builtin_op
+from circle_rewrite.ir import Model, Signature
 from tests.support import GraphBuilder, copy, custom, kinds, run, signed
+from tests.verification.variables import assign, initialize, read
 
 
 def named(value, name):
@@ -97,24 +97,14 @@ def test_a_custom_operator_is_cut_off(edit, request_, left):
 
 
 def test_state_stays_only_where_it_is_read(edit):
-    def handle(g, name):
-        value = Value("", DType.RESOURCE, ())
-        g.opaque(builtin_op("VAR_HANDLE"), results=[value], shared_name=name)
-        return value
-
     init, g = GraphBuilder("init"), GraphBuilder()
     for name in "pq":
-        init.opaque(
-            builtin_op("ASSIGN_VARIABLE"), handle(init, name), init.constant(signed(3)), results=[]
-        )
-    initializer = init.graph()
-    g.opaque(builtin_op("CALL_ONCE"), results=[], init_subgraph=initializer)
+        assign(init, name, init.constant(signed(3)))
+    initializer = initialize(g, init)
     y = named(g.Tanh(g.input([3])), "stateless")
     for name in "pq":
-        state = Value("", DType.FLOAT32, (3,))
-        g.opaque(builtin_op("READ_VARIABLE"), handle(g, name), results=[state])
-        y = named(g.Add(y, state), name)
-        g.opaque(builtin_op("ASSIGN_VARIABLE"), handle(g, name), y, results=[])
+        y = named(g.Add(y, read(g, name, (3,))), name)
+        assign(g, name, y)
     original = g.model(y, subgraphs=[initializer])
     model, _ = edit(original, outputs=["p"])
     assert [node.kind for node in model.main].count("ASSIGN_VARIABLE") == 1

@@ -244,11 +244,8 @@ def test_the_command_verifies_edits_with_samples_for_the_original(tmp_path):
     np.savez(samples := tmp_path / "samples.npz", x=signed(1, 3, 4, 5))
     flags = "--channels-last", "--rename", "x=image", "--strip", "--verify-data", samples
     done = run_command("optimize", source, "-o", tmp_path / "out.tflite", *flags)
-    assert (done.exit_code, "passed" in done.stdout, "given samples" in done.stdout) == (
-        0,
-        True,
-        True,
-    )
+    assert done.exit_code == 0
+    assert "passed" in done.stdout and "given samples" in done.stdout
     assert load(tmp_path / "out.tflite").signatures[0].inputs["image"].shape == (1, 4, 5, 3)
 
 

@@ -127,13 +127,10 @@ def fuzz(first, count, folders=(), before_each=lambda: None):
     outcomes, faults = Counter(), {}
     for seed in range(first, first + count):
         data = mutant(seed, folders)
+        target = ("tflm", "gpu", "ethos-u")[seed // 16 % 3] if seed % 16 == 0 else None
         before_each()
         try:
-            outcomes[
-                process(
-                    data, ("tflm", "gpu", "ethos-u")[seed // 16 % 3] if seed % 16 == 0 else None
-                )
-            ] += 1
+            outcomes[process(data, target)] += 1
         except Exception as error:
             outcomes["fault"] += 1
             frames = [

@@ -30,18 +30,9 @@ def reports(tmp_path_factory):
     inner.name = SCRIPT + "2"
     saved(g.model(g.Neg(inner), g.Tanh(inner)), folder / "in" / "<script>.tflite")
     (folder / "wrong.py").write_text(WRONG_RULE)
-    flags = [
-        "--report",
-        folder / "r.json",
-        "--report",
-        folder / "r.html",
-        "--rules",
-        folder / "wrong.py",
-    ]
-    assert (
-        run_command("optimize", folder / "in", "-o", folder / "out", "--verify", *flags).exit_code
-        == 1
-    )
+    flags = ["--report", folder / "r.json", "--report", folder / "r.html"]
+    flags += ["--rules", folder / "wrong.py", "--verify"]
+    assert run_command("optimize", folder / "in", "-o", folder / "out", *flags).exit_code == 1
     return folder
 
 
@@ -51,10 +42,8 @@ def test_the_json_report_follows_its_schema(reports):
     assert report["summary"] == {"written": 2, "unchanged": 0, "failed": 2}
     models = {Path(model["input"]).stem: model for model in report["models"]}
     small = models["small"]
-    assert (small["before"]["operators"], small["after"]["operators_by_type"]) == (
-        6,
-        {"ADD": 1, "PRELU": 1},
-    )
+    assert small["before"]["operators"] == 6
+    assert small["after"]["operators_by_type"] == {"ADD": 1, "PRELU": 1}
     assert [r["origins"] for r in small["rewrites"] if r["pass"] == "fuse_prelu"] == [
         [0, 1, 2, 3, 4]
     ]

@@ -4,15 +4,22 @@ import numpy as np
 import pytest
 
 from circle_rewrite import UsageError, verify
-from circle_rewrite.ir import DType, Model, Quantization, Signature, Value
-from circle_rewrite.ops import builtin_op
+from circle_rewrite.ir import DType, Model, Quantization, Signature
 from tests.support import GraphBuilder, compare, custom, signed
 from tests.support.files import crashing_model, endless_model, saved
+from tests.verification.variables import assign, initialize, read
 
 
 def model_of(function, shape=(4, 50), *typed):
     g = GraphBuilder()
     return g.model(function(g, g.input(shape, *typed)))
+
+
+def with_signatures(*graphs):
+    ways = (
+        Signature(str(i), g, {"x": g.inputs[0]}, {"y": g.outputs[0]}) for i, g in enumerate(graphs)
+    )
+    return Model(list(graphs), signatures=list(ways))
 
 
 def test_inputs_are_signed():
@@ -43,12 +50,8 @@ def test_dynamic_sizes_get_a_second_size():
 
 
 def test_a_changed_interface_fails():
-    assert (
-        "shape"
-        in compare(
-            model_of(lambda g, x: g.Tanh(x), [None]), model_of(lambda g, x: g.Tanh(x), [1])
-        ).message
-    )
+    dynamic, fixed = (model_of(lambda g, x: g.Tanh(x), [size]) for size in (None, 1))
+    assert "shape" in compare(dynamic, fixed).message
     first, second = (
         model_of(lambda g, x: g.Reshape(x, [-1]), [4], DType.INT8, Quantization.of(s))
         for s in (1, 2)
@@ -58,35 +61,19 @@ def test_a_changed_interface_fails():
 
 def test_every_signature_runs():
     def two_signatures(function):
-        graphs = [model_of(each).main for each in (lambda g, x: g.Tanh(x), function)]
-        ways = [
-            Signature(str(i), g, {"x": g.inputs[0]}, {"y": g.outputs[0]})
-            for i, g in enumerate(graphs)
-        ]
-        return Model(graphs, signatures=ways)
+        return with_signatures(model_of(lambda g, x: g.Tanh(x)).main, model_of(function).main)
 
-    assert compare(
-        two_signatures(lambda g, x: g.Abs(x)), two_signatures(lambda g, x: g.Neg(x))
-    ).failed
+    original, other = two_signatures(lambda g, x: g.Abs(x)), two_signatures(lambda g, x: g.Neg(x))
+    assert compare(original, other).failed
 
 
 def test_state_shows_over_several_calls():
     def accumulator(step):
         start, g = GraphBuilder("start"), GraphBuilder()
-        handles = [Value("", DType.RESOURCE, ()) for _ in range(2)]
-        for builder, handle in zip((start, g), handles, strict=True):
-            builder.opaque(builtin_op("VAR_HANDLE"), results=[handle], shared_name="state")
-        start.opaque(
-            builtin_op("ASSIGN_VARIABLE"), handles[0], start.constant(np.zeros(4)), results=[]
-        )
-        g.opaque(builtin_op("CALL_ONCE"), results=[], init_subgraph=(first := start.graph()))
-        g.opaque(
-            builtin_op("READ_VARIABLE"),
-            handles[1],
-            results=[state := Value("", DType.FLOAT32, (4,))],
-        )
-        total = g.Add(state, g.input([4]))
-        g.opaque(builtin_op("ASSIGN_VARIABLE"), handles[1], g.Mul(total, step), results=[])
+        assign(start, "state", start.constant(np.zeros(4)))
+        first = initialize(g, start)
+        total = g.Add(read(g, "state", (4,)), g.input([4]))
+        assign(g, "state", g.Mul(total, step))
         return g.model(total, subgraphs=[first])
 
     assert compare(accumulator(1.0), accumulator(1.0)).passed
@@ -136,9 +123,8 @@ def test_rounding_on_the_way_is_measured_and_excuses_only_last_bits():
 
 
 def test_a_hang_or_a_crash_is_a_failure_and_not_the_end_of_the_caller():
-    assert (
-        "did not finish within 2 s" in verify(endless_model(), endless_model(), timeout=2).message
-    )
+    verification = verify(endless_model(), endless_model(), timeout=2)
+    assert "did not finish within 2 s" in verification.message
     verification = compare(crashing_model(), crashing_model())
     assert verification.failed
     assert "crashed" in verification.message
@@ -175,19 +161,10 @@ def test_random_operators_get_the_same_seeds():
 def test_what_one_signature_stores_shows_in_another():
     def store(function):
         put, get = GraphBuilder("put"), GraphBuilder("get")
-        handles = [Value("", DType.RESOURCE, ()) for _ in range(2)]
-        for builder, handle in zip((put, get), handles, strict=True):
-            builder.opaque(builtin_op("VAR_HANDLE"), results=[handle], shared_name="state")
-        x, state = put.input([4]), Value("", DType.FLOAT32, (4,))
-        put.opaque(builtin_op("ASSIGN_VARIABLE"), handles[0], function(put, x), results=[])
-        get.opaque(builtin_op("READ_VARIABLE"), handles[1], results=[state])
-        graphs = [put.graph(put.Tanh(x)), get.graph(get.Add(state, get.input([4])))]
-        return Model(
-            graphs,
-            signatures=[
-                Signature(g.name, g, {"x": g.inputs[0]}, {"y": g.outputs[0]}) for g in graphs
-            ],
-        )
+        x = put.input([4])
+        assign(put, "state", function(put, x))
+        total = get.Add(read(get, "state", (4,)), get.input([4]))
+        return with_signatures(put.graph(put.Tanh(x)), get.graph(total))
 
     assert compare(store(lambda g, x: g.Abs(x)), store(lambda g, x: g.Neg(x))).failed
 
