@@ -1,14 +1,15 @@
 """How many operators Vela leaves on the CPU, before and after `optimize --target ethos-u`.
 
-python benchmarks/vela.py FOLDER
+python benchmarks/vela.py MODELS
 """
 
-import argparse
 import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+import click
 
 from circle_rewrite import load, optimize_file
 from circle_rewrite.targets import blockers, load_target
@@ -28,24 +29,24 @@ def is_quantized(path: Path) -> bool:
     return any(value.quantization for node in load(path).nodes() for value in node.outputs)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--accelerator", default="ethos-u55-128")
-    arguments = parser.parse_args()
+@click.command(help=__doc__)
+@click.argument("models", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--accelerator", default="ethos-u55-128", show_default=True)
+def main(models: Path, accelerator: str) -> None:
     target, worse = load_target("ethos-u"), False
-    print("| model | CPU operators before | after | listed by `check` |\n|---|--:|--:|--:|")
-    for path in filter(is_quantized, sorted(arguments.folder.glob("*.tflite"))):
+    click.echo("| model | CPU operators before | after | listed by `check` |\n|---|--:|--:|--:|")
+    for path in filter(is_quantized, sorted(models.glob("*.tflite"))):
         with tempfile.TemporaryDirectory() as folder:
             written = Path(folder, path.name)
             optimize_file(path, written, target="ethos-u")
-            before, after = (cpu_operators(each, arguments.accelerator) for each in (path, written))
+            before, after = (cpu_operators(each, accelerator) for each in (path, written))
             listed = sum(bool(blocker.kind) for blocker in blockers(load(written), target))
         worse |= before is not None and (after is None or after > before)
         cells = ["Vela fails" if count is None else count for count in (before, after)]
-        print(f"| {path.stem} | {cells[0]} | {cells[1]} | {listed} |", flush=True)
-    return int(worse)
+        click.echo(f"| {path.stem} | {cells[0]} | {cells[1]} | {listed} |")
+    if worse:
+        raise click.ClickException("a model has more operators on the CPU than before")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
