@@ -29,9 +29,7 @@ def arena_bytes(model: Model) -> int:
     thousands of tensors live at once, it is the peak of live bytes, which is a lower bound.
     """
     timeline = Timeline(model)
-    plan = current_plan(model)
-    words = np.frombuffer(plan, "<i4", len(plan) // 4).tolist() if plan else []
-    offsets = words[_HEADER_WORDS:] if words[2:_HEADER_WORDS] == [len(timeline.tensors)] else []
+    offsets = _planned_offsets(model, len(timeline.tensors))
     pairs = zip(timeline.tensors.values(), offsets, strict=False)
     fixed = {block: offset for block, offset in pairs if block.size and offset >= 0}
     try:
@@ -44,6 +42,14 @@ def current_plan(model: Model) -> bytes | None:
     """The model's plan, unless the model was edited since."""
     entry = model.find_metadata(PLAN_METADATA)
     return bytes(entry.data) if entry and entry.revision == model.revision else None
+
+
+def _planned_offsets(model: Model, tensor_count: int) -> list[int]:
+    """Empty without a plan for that many tensors."""
+    plan = current_plan(model) or b""
+    words: list[int] = np.frombuffer(plan, "<i4", len(plan) // 4).tolist()
+    header, offsets = words[:_HEADER_WORDS], words[_HEADER_WORDS:]
+    return offsets if header[-1:] == [tensor_count] else []
 
 
 def best_plan(model: Model, orders: Orders | None = None) -> Plan:

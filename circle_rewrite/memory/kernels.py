@@ -17,6 +17,8 @@ IN_PLACE = frozenset({
 })  # fmt: skip
 """Their reference and CMSIS-NN kernels never read an element again once they wrote its place."""
 
+_WITH_STATE = ("SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+
 
 def view_sources(graph: Graph, order: Iterable[Node]) -> dict[Value, Value]:
     """For each result that only renames bytes, the tensor that first held them."""
@@ -38,7 +40,8 @@ def _fits_over(node: Node, operand: Value, graph: Graph) -> bool:
     if node.pinned or len(node.outputs) != 1:
         return False
     # An unknown kernel may keep state in its result, or point it at memory of its own.
-    if operand.producer.op.is_opaque if operand.producer else not operand.is_input:
+    is_plain_result = operand.producer and not operand.producer.op.is_opaque
+    if not (is_plain_result or operand.is_input):
         return False
     result = node.output
     return (
@@ -71,9 +74,6 @@ def scratch_bytes(node: Node) -> list[int]:
     if kind in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"):
         scratch += [_elements(value) for value in node.operands if value.dtype is DType.INT4]
     return scratch
-
-
-_WITH_STATE = ("SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 
 
 def _recurrent_scratch(node: Node) -> list[int]:

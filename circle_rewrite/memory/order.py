@@ -23,6 +23,7 @@ class _Step(NamedTuple):
     """What running a node does to memory. A view stands for the tensor that it renames."""
 
     after: list[Node]
+    """The nodes that it has to follow."""
     creates: list[Value]
     touches: list[Value]
     overwrites: list[Value]
@@ -104,8 +105,8 @@ class _Costs:
             if is_ready:
                 done[node] = None
             elif node not in done:
-                before = sorted(self.steps[node].after, key=depth.__getitem__, reverse=True)[::-1]
-                pending += [(node, True), *((other, False) for other in before)]
+                before = sorted(self.steps[node].after, key=depth.__getitem__, reverse=True)
+                pending += [(node, True), *((other, False) for other in reversed(before))]
         return list(done)
 
     def refined(self, start: Sequence[Node]) -> list[Node]:
@@ -128,7 +129,9 @@ class _State(NamedTuple):
     peak: int
     live: int
     done: int
+    """The nodes that have run."""
     ready: int
+    """The nodes that can run next."""
     path: "tuple[int, _State] | None"
 
 

@@ -61,18 +61,22 @@ class Placer:
         for _ in range(min(_SEARCH_EFFORT // (self._work + 1), _MOST_ROUNDS)):
             if extent(best) == floor:
                 break
-            rank = {block: float(position) for position, block in enumerate(order)}
-            for block in order:
-                if offsets[block] + block.size > floor and self._conflicts[block]:
-                    rivals = [
-                        other for other in self._conflicts[block] if rank[other] < rank[block]
-                    ]
-                    rival = rivals[int(chance.random() * len(rivals))] if rivals else block
-                    rank[block] = rank[rival] - 0.5
-            order.sort(key=rank.__getitem__)
+            too_high = [block for block in order if offsets[block] + block.size > floor]
+            order = self._promoted(too_high, order, chance)
             offsets = self._first_fit(order, {})
             best = min(best, offsets, key=extent)
         return best
+
+    def _promoted(
+        self, chosen: list[Block], order: list[Block], chance: random.Random
+    ) -> list[Block]:
+        """Each chosen block moves in front of a random one of the earlier blocks that it meets."""
+        rank = {block: float(position) for position, block in enumerate(order)}
+        for block in filter(self._conflicts.__getitem__, chosen):
+            rivals = [other for other in self._conflicts[block] if rank[other] < rank[block]]
+            rival = rivals[int(chance.random() * len(rivals))] if rivals else block
+            rank[block] = rank[rival] - 0.5
+        return sorted(order, key=rank.__getitem__)
 
     def _first_fit(self, order: Iterable[Block], offsets: Offsets) -> Offsets:
         for block in order:

@@ -1,7 +1,6 @@
 """A sequence LSTM as plain operators, one set for each time step."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,11 +29,21 @@ _ACTIVATIONS = {
     Activation.TANH: "Tanh",
 }
 
-# Where each gate has its input weights, recurrent weights, peephole, bias and norm weights.
-_INPUT_GATE = 1, 5, 9, 12, 20
-_FORGET_GATE = 2, 6, 10, 13, 21
-_CELL_GATE = 3, 7, None, 14, 22
-_OUTPUT_GATE = 4, 8, 11, 15, 23
+
+class _Places(NamedTuple):
+    """Where a gate has its parameters among the operands."""
+
+    weights: int
+    recurrent: int
+    peephole: int | None
+    bias: int
+    norm: int
+
+
+_INPUT_GATE = _Places(1, 5, 9, 12, 20)
+_FORGET_GATE = _Places(2, 6, 10, 13, 21)
+_CELL_GATE = _Places(3, 7, None, 14, 22)
+_OUTPUT_GATE = _Places(4, 8, 11, 15, 23)
 _PROJECTION, _STATES = slice(16, 18), slice(18, 20)
 
 
@@ -58,12 +67,9 @@ def unroll_lstm(session: Session) -> None:
 
 def _require_plain(lstm: Node, graph: Graph) -> None:
     require(len(lstm.inputs) in (20, 24) and len(lstm.outputs) == 1, "operands are missing")
-    gates = [_FORGET_GATE, _CELL_GATE, _OUTPUT_GATE] + [_INPUT_GATE] * bool(lstm.inputs[1])
-    needed = [
-        lstm.inputs[i]
-        for weights, recurrent, _, bias, _ in gates
-        for i in (weights, recurrent, bias)
-    ]
+    gates = [_FORGET_GATE, _CELL_GATE, _OUTPUT_GATE]
+    gates += [_INPUT_GATE] if lstm.inputs[_INPUT_GATE.weights] else []
+    needed = [lstm.inputs[i] for gate in gates for i in (gate.weights, gate.recurrent, gate.bias)]
     require(all((*needed, *lstm.inputs[_STATES])), "operands are missing")
     require(all(v.dtype is DType.FLOAT32 for v in lstm.operands), "it is not all float32")
     require(
@@ -73,7 +79,7 @@ def _require_plain(lstm: Node, graph: Graph) -> None:
     require(not any(lstm in edge for edge in graph.control_edges), "a control edge orders it")
     shape = static_shape(lstm.x)
     require(len(shape) == 3 and 0 not in shape, "its input is not a batch of sequences")
-    require(shape[not lstm.time_major] <= _MOST_STEPS, f"it has over {_MOST_STEPS:,} steps")
+    require(shape[_time_axis(lstm)] <= _MOST_STEPS, f"it has over {_MOST_STEPS:,} steps")
     for state, size in zip(lstm.inputs[_STATES], _state_sizes(lstm), strict=True):
         assert state
         is_own = len(state.uses) == 1 and not (state.is_input or state.is_output)
@@ -81,10 +87,15 @@ def _require_plain(lstm: Node, graph: Graph) -> None:
         require(np.prod(static_shape(state)) == np.prod(size), "its state has another batch")
 
 
+def _time_axis(lstm: Node) -> int:
+    return 0 if lstm.time_major else 1
+
+
 def _state_sizes(lstm: Node) -> list[tuple[int, int]]:
-    recurrent: Any = lstm.inputs[_OUTPUT_GATE[1]]
+    recurrent: Any = lstm.inputs[_OUTPUT_GATE.recurrent]
     require(recurrent.rank == 2, "its recurrent weights are not a matrix")
-    (cells, outputs), batch = static_shape(recurrent), static_shape(lstm.x)[lstm.time_major]
+    cells, outputs = static_shape(recurrent)
+    batch = static_shape(lstm.x)[1 - _time_axis(lstm)]
     return [(batch, outputs), (batch, cells)]
 
 
@@ -117,8 +128,7 @@ def _replace(rewriter: Rewriter, lstm: Node) -> None:
 
 def _unrolled(b: Emitter, lstm: Node, output: Value, cell: Value) -> tuple[Value, list[Value]]:
     """The sequence of outputs, and the last output and cell state."""
-    time_axis = int(not lstm.time_major)
-    admit = _Gate.of(b, lstm, _INPUT_GATE) if lstm.inputs[_INPUT_GATE[0]] else None
+    admit = _Gate.of(b, lstm, _INPUT_GATE) if lstm.inputs[_INPUT_GATE.weights] else None
     forget, update, emit = (_Gate.of(b, lstm, g) for g in (_FORGET_GATE, _CELL_GATE, _OUTPUT_GATE))
     projection, projection_bias = lstm.inputs[_PROJECTION]
 
@@ -138,11 +148,10 @@ def _unrolled(b: Emitter, lstm: Node, output: Value, cell: Value) -> tuple[Value
         if projection:
             output = clipped(b.FullyConnected(output, projection, projection_bias), lstm.proj_clip)
         outputs.append(output)
-    return b.Pack(*outputs, axis=time_axis), [output, cell]
+    return b.Pack(*outputs, axis=_time_axis(lstm)), [output, cell]
 
 
-@dataclass
-class _Gate:
+class _Gate(NamedTuple):
     from_input: list[Value]
     """What the input contributes at each step. One product serves them all."""
     recurrent: Value
@@ -151,10 +160,10 @@ class _Gate:
     norm: Value | None
 
     @staticmethod
-    def of(b: Emitter, lstm: Node, places: tuple[int | None, ...]) -> "_Gate":
+    def of(b: Emitter, lstm: Node, places: _Places) -> "_Gate":
         operands: dict[int | None, Any] = dict(enumerate(lstm.inputs))
         weights, recurrent, peephole, bias, norm = (operands.get(place) for place in places)
-        shape, axis = static_shape(lstm.x), int(not lstm.time_major)
+        shape, axis = static_shape(lstm.x), _time_axis(lstm)
         products = b.FullyConnected(lstm.x, weights, None if norm else bias, keep_num_dims=True)
         steps = b.Unpack(products, axis=axis, num=shape[axis])
         return _Gate(steps, recurrent, peephole, bias, norm)  # type: ignore[arg-type]

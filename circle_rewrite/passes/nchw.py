@@ -8,6 +8,7 @@ import numpy as np
 from circle_rewrite.ir import Graph, Node, Permuted, Value
 from circle_rewrite.ops import NotInferable, ShapeError, stored_constant
 from circle_rewrite.ops.shapes import inverse
+from circle_rewrite.passes.shared.values import at_rank
 from circle_rewrite.rewrite import (
     Builder,
     Pass,
@@ -112,12 +113,9 @@ def _between_transposes(node: Node, permuted: Permuted, b: Builder) -> list[Valu
         value if not value or position in node.op.index_positions else data[value]
         for position, value in enumerate(node.inputs)
     ]
-    results = b.like(node, *operands, **permuted.changes)
-    back = inverse(permuted.result)
-    return [
-        result if is_identity(back) else b.Transpose(result, back)
-        for result in (results if isinstance(results, list) else [results])
-    ]
+    b.like(node, *operands, **permuted.changes)
+    results, back = b.nodes[-1].outputs, inverse(permuted.result)
+    return [result if is_identity(back) else b.Transpose(result, back) for result in results]
 
 
 def _in_nhwc(b: Builder, value: Value) -> Value:
@@ -125,8 +123,7 @@ def _in_nhwc(b: Builder, value: Value) -> Value:
     if len(shape) < 4 and set(shape) <= {1}:
         return value
     require(not value.quantization or value.quantization.per_tensor, "it is quantized by channel")
-    raised = (1,) * (4 - len(shape)) + shape
     if (array := value.array) is not None and value.dtype.bits >= 8:
         moved = np.expand_dims(array, tuple(range(4 - array.ndim))).transpose(TO_NHWC)
         return b.constant(moved, value.dtype, value.quantization)
-    return b.Transpose(value if len(shape) == 4 else b.reshape(value, raised), TO_NHWC)
+    return b.Transpose(value if len(shape) == 4 else b.reshape(value, at_rank(shape, 4)), TO_NHWC)

@@ -18,7 +18,7 @@ dynamic_batch_to_single_batch = Pass(
 def fix_batch_at_one(session: Session) -> None:
     """input[-1, ...] → input[1, ...], and every shape is inferred again"""
     model = session.model
-    entries = dict.fromkeys([model.main, *(signature.graph for signature in model.signatures)])
+    entries = model.entry_graphs()
     shapes: dict[Value, Shape] = {
         value: (1, *value.shape[1:])
         for graph in entries

@@ -22,18 +22,10 @@ _IRREGULAR_METHODS = {
     "CUMSUM": "AddCumSum",
     "PADV2": "AddPadV2",
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "AddUnidirectionalSequenceLSTM",
-}
-_SIGNAL_KERNELS = (
-    "Delay", "Energy", "FftAutoScale", "FilterBank", "FilterBankLog",
-    "FilterBankSpectralSubtraction", "FilterBankSquareRoot", "Framer", "Irfft", "OverlapAdd",
-    "PCAN", "Rfft", "Stacker", "Window",
-)  # fmt: skip
-_CUSTOM_METHODS = {
     "CIRCULAR_BUFFER": "AddCircularBuffer",
     "TFLM_DECODE": "AddDecode",
     "TFLite_Detection_PostProcess": "AddDetectionPostprocess",
     "ethos-u": "AddEthosU",
-    **{f"Signal{name}": f"Add{name}" for name in _SIGNAL_KERNELS},
 }
 
 # The resolver is a template parameter, so the header needs none of the runtime's own.
@@ -118,13 +110,13 @@ def identifier(text: str) -> str:
 
 def registration_methods(ops: set[Op]) -> dict[Op, str | None]:
     """For each operator, the method of MicroMutableOpResolver that adds its kernel, if any."""
-    kernels = load_target("tflm").kernels
+    tflm = load_target("tflm")
 
     def method(op: Op) -> str | None:
-        if op.is_custom:
-            return _CUSTOM_METHODS.get(op.name)
-        regular = "Add" + op.name.title().replace("_", "")
-        return _IRREGULAR_METHODS.get(op.name, regular) if op.name in kernels else None
+        if not tflm.has_kernel(op):
+            return None
+        stem = op.name.removeprefix("Signal") if op.is_custom else op.name.title().replace("_", "")
+        return _IRREGULAR_METHODS.get(op.name, f"Add{stem}")
 
     return {op: method(op) for op in sorted(ops, key=lambda op: (op.is_custom, op.name))}
 

@@ -15,14 +15,14 @@ from circle_rewrite.schema import schema_of
 from circle_rewrite.spelling import unknown
 from circle_rewrite.targets.checks import NodeCheck, all_checks
 from circle_rewrite.targets.kernel import Kernel, TypeRule, Types
-from circle_rewrite.targets.target import Target
+from circle_rewrite.targets.target import MICRO_RUNTIME, Target
 from circle_rewrite.toml import read_toml
 
 Table = dict[str, Any]
 
 _DATA = Path(__file__).parent / "data"
 _TYPES = {name: dtype for dtype in DType for name in (dtype.short_name, str(dtype))}
-_RUNTIMES = ("tflite-micro",)
+_RUNTIMES = (MICRO_RUNTIME,)
 _FILE_KEYS: Mapping[str, type] = {
     "name": str, "summary": str, "extends": str, "runtime": str, "falls_back": bool,
     "passes": list, "model_checks": list, "only": list, "without": list, "custom": list,

@@ -12,17 +12,16 @@ from circle_rewrite.formats import StrPath
 from circle_rewrite.ir import Model, hint
 from circle_rewrite.limits import DEFAULT_TIMEOUT
 from circle_rewrite.targets import micro_worker
-from circle_rewrite.targets.target import Target, blockers
+from circle_rewrite.targets.target import MICRO_RUNTIME, Target, blockers
 from circle_rewrite.verification.comparison import Runs, difference
 from circle_rewrite.verification.inputs import Entry
 from circle_rewrite.verification.reference import Reference, find_reference
-from circle_rewrite.verification.runners import InterpreterDied, Runner
+from circle_rewrite.verification.runners import InterpreterDied, Runner, completed
 from circle_rewrite.verification.spread import KernelSpread
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verdict import Verification
 from circle_rewrite.verification.worker import Series
 
-RUNTIME = "tflite-micro"
 RUNTIME_TOLERANCE = 5e-3
 """The share of an output's range by which kernels of two runtimes may differ."""
 _MANY_ELEMENTS = 4_000_000
@@ -47,37 +46,43 @@ def run_on_target(
     target: Target, original: Subject, candidate_path: StrPath, tolerance: float | None = None
 ) -> Verification | None:
     """Compare the candidate on the target's runtime with the original. None without a runtime."""
-    if target.runtime != RUNTIME or not find_spec("tflite_micro"):
+    if target.runtime != MICRO_RUNTIME or not find_spec("tflite_micro"):
         return None
     candidate = Subject.of(candidate_path, MicroRunner(original.runner.timeout))
-    main = candidate.model.main
-    entry = Entry(None, dict(enumerate(main.inputs)), dict(enumerate(main.outputs)))
-    allowed = max(tolerance or 0, RUNTIME_TOLERANCE)
-    verdicts, problem = [], ""
-    run_once = cache(lambda pickled_series: candidate.run(pickle.loads(pickled_series)))
     try:
-        for source in _sources(target, original):
-            reference = find_reference(source, entry, seed=0)
-            if not reference.series:
-                problem = problem or reference.problem
-                continue
-            if _is_slow_and_stateless(candidate.model):
-                reference.series = [Series(None, calls[:1]) for _, calls in reference.series]
-                reference.outputs = [outputs[:1] for outputs in reference.outputs]
-            outcomes = run_once(pickle.dumps(reference.series))
-            if error := next((outcome for outcome in outcomes if isinstance(outcome, str)), ""):
-                return _does_not_run(error)
-            runs = [outcome for outcome in outcomes if not isinstance(outcome, str)]
-            verdicts.append(_judged(source, reference, runs, allowed))
-            if (verdicts[-1].error or 0) <= allowed:
-                break
-        if not verdicts and not (alone := find_reference(candidate, entry, seed=0)).series:
-            return _does_not_run(alone.problem)
+        return _best_verdict(_sources(target, original), candidate, tolerance)
     except InterpreterDied as death:
         return Verification("failed", f"on TFLite Micro, {death}", interpreter_died=True)
+
+
+def _best_verdict(
+    sources: Iterator[Subject], candidate: Subject, tolerance: float | None
+) -> Verification:
+    main, allowed = candidate.model.main, max(tolerance or 0, RUNTIME_TOLERANCE)
+    entry = Entry(None, dict(enumerate(main.inputs)), dict(enumerate(main.outputs)))
+    # Most sources take the same inputs, and the runtime is slow. Pickled, they can be a key.
+    run_once = cache(lambda pickled_series: candidate.run(pickle.loads(pickled_series)))
+    verdicts, problem = [], ""
+    for source in sources:
+        reference = find_reference(source, entry, seed=0)
+        if not reference.series:
+            problem = problem or reference.problem
+            continue
+        if _is_slow_and_stateless(candidate.model):
+            reference.series = [Series(None, calls[:1]) for _, calls in reference.series]
+            reference.outputs = [outputs[:1] for outputs in reference.outputs]
+        outcomes = run_once(pickle.dumps(reference.series))
+        if (runs := completed(outcomes)) is None:
+            return _does_not_run(next(each for each in outcomes if isinstance(each, str)))
+        verdicts.append(_judged(source, reference, runs, allowed))
+        if (verdicts[-1].error or 0) <= allowed:
+            break
+    if verdicts:
+        return min(verdicts, key=lambda each: (each.failed, each.error))
+    if not (alone := find_reference(candidate, entry, seed=0)).series:
+        return _does_not_run(alone.problem)
     remark = f"it runs on TFLite Micro, but the original runs nowhere: {problem:.300}"
-    unverified = Verification("unverified", remark)
-    return min(verdicts, key=lambda each: (each.failed, each.error), default=unverified)
+    return Verification("unverified", remark)
 
 
 def _does_not_run(problem: str) -> Verification:

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from circle_rewrite.ir import Model, Node
+from circle_rewrite.ir import Model, Node, Op
 from circle_rewrite.targets.checks import ModelCheck
 from circle_rewrite.targets.kernel import Kernel
+
+MICRO_RUNTIME = "tflite-micro"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,12 +27,14 @@ class Target:
     falls_back: bool = False
     """Whether what it cannot run goes to the CPU, so that the model still runs."""
 
+    def has_kernel(self, op: Op) -> bool:
+        return op.name in self.kernels and op.is_custom == (op.name in self.custom)
+
     def objection(self, node: Node) -> str | None:
         """Why the target cannot run this node, or None if it can."""
-        kernel = self.kernels.get(node.kind)
-        if kernel is None or node.op.is_custom != (node.kind in self.custom):
+        if not self.has_kernel(node.op):
             return f"{self.name} has no such kernel"
-        return kernel.objection(node)
+        return self.kernels[node.kind].objection(node)
 
 
 class Blocker(NamedTuple):

@@ -30,13 +30,13 @@ class Decomposer:
     def nodes_for(self, node: Node) -> list[Node]:
         """Nodes of which the last computes the same. Raises Refusal or ShapeError."""
         op = node.op
-        is_complete = all(node.inputs[: op.required]) and len(node.inputs) >= op.required
         is_sound = (
-            is_complete
+            op.required <= len(node.inputs) <= len(op.operands)
+            and all(node.inputs[: op.required])
             and len(node.outputs) == 1
             and node.options_table in (None, op.options_table)
         )
-        require(is_sound and len(node.inputs) <= len(op.operands), "it is malformed")
+        require(is_sound, "it is malformed")
         is_ordered = node.graph and any(node in edge for edge in node.graph.control_edges)
         require(not is_ordered, "a control dependency refers to it")
         for value in (*node.operands, node.output):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from circle_rewrite.ir import Shape, Value, product
+from circle_rewrite.passes.shared.values import at_rank
 from circle_rewrite.rewrite import Builder, known_shape, require, static_shape
 
 
@@ -17,8 +18,7 @@ def on_rows(b: Builder, x: Value, ranks: tuple[int, ...], apply: Callable[[Value
 
 def require_along(operand: Value, shape: Shape, axis: int, otherwise: str) -> None:
     """Refuse unless `operand` broadcasts to `shape` and varies along no other axis."""
-    sizes = static_shape(operand)
-    padded = (1,) * (len(shape) - len(sizes)) + sizes
+    padded = at_rank(static_shape(operand), len(shape))
     fits = len(padded) == len(shape) and all(
         size == 1 or (position == axis % len(shape) and size == shape[position])
         for position, size in enumerate(padded)

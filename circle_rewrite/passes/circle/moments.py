@@ -41,7 +41,7 @@ def _root(x: Pattern) -> Pattern:
     return maybe_reshaped(Sqrt(x) | Pow(x, 0.5))
 
 
-def single_number(b: Builder, label: str) -> float:
+def _single_number(b: Builder, label: str) -> float:
     if (number := scalar(b.value(label))) is None:
         refuse(f"{b.value(label).name!r} is not a single number")
     return number
@@ -49,7 +49,7 @@ def single_number(b: Builder, label: str) -> float:
 
 def norm_epsilon(b: Builder) -> float:
     """The matched epsilon, if the options of a Circle operator can say it."""
-    epsilon = single_number(b, "epsilon")
+    epsilon = _single_number(b, "epsilon")
     require(epsilon, "epsilon is 0, for which onert takes a default of its own")
     return epsilon
 
@@ -69,9 +69,9 @@ def averaged_axes(b: Builder, label: str, x: Value, statistic: Value) -> list[in
         if not isinstance(count, int) or not count:
             refuse("the number of terms in the sum is not known")
         if f"{label} share" in labels:
-            ratio = single_number(b, f"{label} share") * count
+            ratio = _single_number(b, f"{label} share") * count
         else:
-            ratio = single_number(b, f"{label} count") / count
+            ratio = _single_number(b, f"{label} count") / count
         is_mean = math.isclose(ratio, 1, rel_tol=1e-6)
         require(is_mean, "the sum is not divided by the number of its terms")
     return axes

@@ -2,7 +2,7 @@
 
 from circle_rewrite.ir import Buffer, DType, Node, Value, product
 from circle_rewrite.ops.circle import SHUFFLED_16X1
-from circle_rewrite.rewrite import Pass, Phase, Rewriter, Session, known_shape, require
+from circle_rewrite.rewrite import Pass, Phase, Rewriter, Session, known_shape, refuse, require
 from circle_rewrite.rewrite.driver import rewritable_graphs
 from circle_rewrite.rewrite.operators import FullyConnected
 from circle_rewrite.rewrite.refusal import Refusal
@@ -29,8 +29,8 @@ class Reordered:
         """The node's weights, shuffled if they are plain and plain if they are shuffled."""
         weights: Value = node.filter
         matrix = weights.array if weights.dtype is DType.FLOAT32 else None
-        require(matrix is not None and matrix.ndim == 2, "the weights are not dense float32")
-        assert matrix is not None
+        if matrix is None or matrix.ndim != 2:
+            refuse("the weights are not dense float32")
         rows, depth = matrix.shape
         require(rows % _ROWS == 0, f"the weights have {rows} rows, not a multiple of {_ROWS}")
         if (key := (weights.buffer, rows)) not in self._buffers:

@@ -11,6 +11,8 @@ import numpy as np
 from circle_rewrite.ir import Activation, Array, DType, Node, Value
 from circle_rewrite.ops.elementwise import CLAMPS
 from circle_rewrite.passes.lowering import lowering
+from circle_rewrite.passes.shared.bounds import AnyClamp
+from circle_rewrite.passes.shared.patterns import AnySelect
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -33,7 +35,7 @@ def _clamped(b: Builder, x: Value, name: str) -> Value:
     return raised if high == math.inf else b.Minimum(raised, high)
 
 
-@lowering((op.Relu | op.Relu6 | op.ReluN1To1 | op.Relu0To1)(x).node("relu"))
+@lowering(AnyClamp(x).node("relu"))
 def clamp_by_extremes(b: Builder, relu: Node, x: Value) -> Value:
     """relu6(x) → min(max(x, 0), 6), and likewise for the other bounds"""
     return _clamped(b, x, relu.kind)
@@ -127,7 +129,7 @@ def floor_by_truncation(b: Builder, node: Node, x: Value, y: Value) -> Value:
     return b.Add(remainder, b.Mul(overshot, y))
 
 
-@lowering((op.Select | op.SelectV2)(condition, x, y).node("node"), quantized=ANY_SCALE)
+@lowering(AnySelect(condition, x, y).node("node"), quantized=ANY_SCALE)
 def select_by_broadcasting(b: Builder, node: Node, condition: Value, x: Value, y: Value) -> Value:
     """SELECT → SELECT_V2, or c * x + (1 - c) * y on int32, or logic on booleans"""
     rank = len(known_shape(x))

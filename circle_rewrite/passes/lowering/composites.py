@@ -36,9 +36,8 @@ def inline_decompositions(session: Session) -> None:
                 pending += _inline(rewriter, node)
     if not inlined:
         return
-    needed = {model.main, *(signature.graph for signature in model.signatures)}
-    needed.update(callee for node in model.nodes() for callee in node.subgraphs)
-    if unused := inlined - needed:
+    called = {callee for node in model.nodes() for callee in node.subgraphs}
+    if unused := inlined.difference(called, model.entry_graphs()):
         model.set_graphs([graph for graph in model.graphs if graph not in unused])
     infer_model(model)  # The copies of one body share its symbols, which now mean several sizes.
 

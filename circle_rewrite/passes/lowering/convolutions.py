@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from circle_rewrite.ir import Array, Node, Padding, Value
+from circle_rewrite.ir import Node, Padding, Value
 from circle_rewrite.ops.spatial import same_padding, window_count
 from circle_rewrite.passes.lowering import lowering
 from circle_rewrite.passes.lowering.views import accepted, reshaped, sliced, transposed
-from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, refuse, require, static_shape
+from circle_rewrite.passes.shared.values import numbers_of
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, require, static_shape
 from circle_rewrite.rewrite.operators import TransposeConv
 
 lower_strides = Pass(
@@ -27,7 +28,8 @@ def transpose_conv_by_phases(b: Builder, conv: Node) -> list[Value]:
     _, rows, columns, count = static_shape(conv.output)
     stride_h, stride_w = conv.stride_h, conv.stride_w
     require(stride_h * stride_w <= _MOST_PHASES, "its strides are too large")
-    weights = _stored(conv.filter)
+    require(conv.filter.is_constant and conv.filter.dtype.bits >= 8, "its filter is not plain")
+    weights = numbers_of(conv.filter)
     top, taps_h = _phases(height, rows, weights.shape[1], stride_h, conv.padding)
     left, taps_w = _phases(width, columns, weights.shape[2], stride_w, conv.padding)
 
@@ -58,9 +60,3 @@ def _phases(size: int, result: int, span: int, stride: int, padding: int) -> tup
     require(fits, "the result's size does not follow from the input's")
     start = same_padding(result, span, stride)[0] if padding == Padding.SAME else 0
     return start, max(-(-span // stride), -(-(start + result) // stride) - size + 1)
-
-
-def _stored(value: Value) -> Array:
-    if value.array is None or value.dtype.bits < 8:
-        refuse(f"{value.name!r} is not a plain constant")
-    return value.array

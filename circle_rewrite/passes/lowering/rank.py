@@ -28,6 +28,7 @@ from circle_rewrite.passes.lowering.views import (
     transposed,
     view,
 )
+from circle_rewrite.passes.shared.patterns import AnyJoin, AnyReduction
 from circle_rewrite.rewrite import (
     ANY_SCALE,
     Builder,
@@ -142,7 +143,7 @@ def reverse_at_rank_4(b: Builder, node: Node) -> list[Value]:
     return accepted(b, x)
 
 
-@_rule(op.Mean | op.Sum | op.ReduceProd | op.ReduceMax | op.ReduceMin | op.ReduceAll | op.ReduceAny)
+@_rule(AnyReduction)
 def reduction_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """reduce(x, axes) → reductions of views. Quantized sums only if one step does it."""
     x, axes = _with_runs_merged(b, node)
@@ -168,7 +169,7 @@ def _with_runs_merged(b: Builder, node: Node) -> tuple[Value, list[int]]:
     return x, [position for position, run in enumerate(runs) if run[0] in axes]
 
 
-@_rule(op.Concatenation | op.Pack)
+@_rule(AnyJoin)
 def join_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """concatenation(xs) or pack(xs) → a concatenation of views"""
     result = static_shape(node.output)

@@ -53,16 +53,17 @@ def use_stored_sizes(session: Session) -> None:
     values = [value for graph in model.graphs for value in graph.values()]
     if not any(_is_stale(value) or not is_static(value.shape) for value in values):
         return
-    entries = dict.fromkeys([model.main, *(signature.graph for signature in model.signatures)])
-    dynamic_inputs = [v for graph in entries for v in graph.inputs if not is_static(v.shape or ())]
-    unknown = [value for value in values if not is_static(value.shape) and value.shape is not None]
-    stale = [value for value in values if _is_stale(value)]
+    dynamic = [value for value in values if value.shape and not is_static(value.shape)]
+    stale = list(filter(_is_stale, values))
     pinned = {node for node in model.nodes() if node.pinned}
+    inputs = [value for graph in model.entry_graphs() for value in graph.inputs]
+    dynamic_inputs = [value for value in inputs if not is_static(value.shape or ())]
+
     fix_sizes(model, lambda node: objection is not None and not objection(node))
     for node in model.nodes():
         if node.pinned and node not in pinned:
             session.note(f"{node} does not fit the stored sizes: give others with --input-shape")
-    changed = [v for v in (*unknown, *stale, *filter(_is_stale, values)) if is_static(v.shape)]
+    changed = [v for v in (*dynamic, *stale, *filter(_is_stale, values)) if is_static(v.shape)]
     if not changed:
         return
     for value in changed:

@@ -1,6 +1,7 @@
 """TFLite Micro runs only the main graph, but has to load all the others too."""
 
 from circle_rewrite.ir import Graph, Model, Node
+from circle_rewrite.ir.walks import reachable
 from circle_rewrite.memory.kernels import scratch_bytes
 from circle_rewrite.passes.lowering import target_lacks
 from circle_rewrite.rewrite import Pass, Phase, Session
@@ -16,11 +17,7 @@ drop_other_signatures = Pass(
 
 def uncalled_graphs(model: Model) -> list[Graph]:
     """Those that running the main graph never enters."""
-    reached, pending = set(), [model.main]
-    while pending:
-        if (graph := pending.pop()) not in reached:
-            reached.add(graph)
-            pending += [callee for node in graph for callee in node.subgraphs]
+    reached = reachable([model.main])
     return [graph for graph in model.graphs if graph not in reached]
 
 

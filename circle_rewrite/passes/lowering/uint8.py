@@ -11,7 +11,8 @@ from circle_rewrite.ops import Emitter, constant
 from circle_rewrite.passes.lowering import ANY_PURE, target_lacks, with_data
 from circle_rewrite.passes.lowering.repairs import DETECTION
 from circle_rewrite.passes.lowering.weights import is_float_layer
-from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, Rewriter, refuse, require
+from circle_rewrite.passes.shared.values import numbers_of, one_scale
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, Rewriter, require
 from circle_rewrite.rewrite.trace import Sketch
 
 uint8_to_int8 = Pass(
@@ -68,9 +69,7 @@ def dequantize_detection_inputs(rewriter: Rewriter) -> None:
 
 
 def _shifted(value: Value) -> Quantization:
-    quantization = value.quantization
-    if not (quantization and quantization.per_tensor and quantization.scale > 0):
-        refuse(f"{value.name!r} does not have one scale")
+    quantization = one_scale(value)
     return Quantization.of(quantization.scale, quantization.zero_point - _SHIFT)
 
 
@@ -99,9 +98,8 @@ def _rescaled(b: Builder, value: Value, scheme: Quantization) -> Value:
 
 def _symmetric_weights(conv: Node) -> dict[str, Value]:
     """Int8 convolutions have no zero point for the filter, but a scale for each channel."""
-    stored, axis = constant(conv.filter), _CHANNEL_AXES[conv.kind]
-    if stored is None or not stored.size:
-        refuse("the filter is not a constant")
+    stored, axis = numbers_of(conv.filter), _CHANNEL_AXES[conv.kind]
+    require(stored.size, "the filter is empty")
     scheme = _shifted(conv.filter)
     steps = np.moveaxis(stored.astype(np.float32) - (scheme.zero_point + _SHIFT), axis, 0)
     rounded, factors = _round_rows(steps.reshape(len(steps), -1))
@@ -109,9 +107,7 @@ def _symmetric_weights(conv: Node) -> dict[str, Value]:
     scales = scheme.scale * factors
     weights = {"filter": Value.constant(numbers, Quantization.of(scales, 0, axis))}
     if conv.bias:
-        if (bias := constant(conv.bias)) is None:
-            refuse("the bias is not a constant")
-        product = Quantization.of(scales * _shifted(conv.x).scale)
+        bias, product = numbers_of(conv.bias), Quantization.of(scales * one_scale(conv.x).scale)
         weights["bias"] = Value.constant(np.rint(bias / factors).astype(np.int32), product)
     return weights
 
