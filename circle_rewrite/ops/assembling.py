@@ -5,14 +5,7 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Perm, Permuted
-from circle_rewrite.ops.registry import (
-    ANY_DATA,
-    INT8_THEN_INT16,
-    NUMBERS,
-    describe,
-    rank_above,
-    versions,
-)
+from circle_rewrite.ops.registry import ANY_DATA, NUMBERS, describe
 from circle_rewrite.ops.shapes import (
     agreed,
     entries,
@@ -22,8 +15,19 @@ from circle_rewrite.ops.shapes import (
     numbers,
     shape_of,
 )
-
-I8, I16, U32 = DType.INT8, DType.INT16, DType.UINT32
+from circle_rewrite.ops.versions import (
+    BOOL,
+    F16,
+    I8,
+    I16,
+    I64,
+    INT8_THEN_INT16,
+    STRING,
+    U8,
+    U32,
+    rank_above,
+    versions,
+)
 
 
 def _concatenation_shape(node: Node) -> Inferred:
@@ -43,7 +47,7 @@ describe(
     moves_data=True,
     tracks_elements=True,
     types=ANY_DATA,
-    version=versions({DType.FLOAT16: 6, DType.INT4: 5, U32: 4, I16: 3, I8: 2}),
+    version=versions({F16: 6, DType.INT4: 5, U32: 4, I16: 3, I8: 2}),
 )
 
 
@@ -98,7 +102,7 @@ _PADS: dict[str, Any] = {
     "moves_data": True,
     "max_rank": 5,
 }
-_PAD_VERSION = versions({DType.BOOL: 5, rank_above(4): 4, I16: 3, I8: 2})
+_PAD_VERSION = versions({BOOL: 5, rank_above(4): 4, I16: 3, I8: 2})
 describe(
     "PAD", "x paddings", "PadOptions", evaluate=_pad, types=NUMBERS, version=_PAD_VERSION, **_PADS
 )
@@ -140,8 +144,8 @@ describe(
     permute=_tile_permuted,
     evaluate=lambda node, x, multiples: np.tile(x, multiples.tolist()),
     moves_data=True,
-    types=ANY_DATA - {I16} | {DType.STRING},
-    version=versions({I8: 3, DType.STRING: 2}),
+    types=ANY_DATA - {I16} | {STRING},
+    version=versions({I8: 3, STRING: 2}),
 )
 
 
@@ -175,7 +179,7 @@ describe(
     "SparseToDenseOptions",
     shape=lambda node: tuple(entries(node.shape)),
     evaluate=_sparse_to_dense,
-    version=versions({I8: 3, DType.UINT8: 3, DType.INT64: 2}),
+    version=versions({I8: 3, U8: 3, I64: 2}),
 )
 describe(
     "SCATTER_ND",

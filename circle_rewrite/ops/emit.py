@@ -6,23 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import (
-    Declared,
-    Dim,
-    DType,
-    Graph,
-    Model,
-    Node,
-    Op,
-    Origin,
-    Quantization,
-    Signature,
-    Value,
-    hint,
-    is_static,
-    marked,
-    symbol,
-)
+from circle_rewrite.ir import Dim, DType, Node, Op, Quantization, Value, marked
 from circle_rewrite.ops.inference import result_dtypes, result_shapes, set_results
 from circle_rewrite.ops.registry import op_by_spelling
 from circle_rewrite.ops.shapes import ShapeError, expect
@@ -155,76 +139,3 @@ class Emitter:
         if not quantization.per_tensor and node.kind != "DENSIFY":
             raise ShapeError("the axis of a per-channel quantization would be lost")
         return quantization
-
-
-class GraphBuilder(Emitter):
-    """Builds a whole graph or model from nothing."""
-
-    def __init__(self, name: str = "main") -> None:
-        super().__init__()
-        self.name = name
-        self.inputs: list[Value] = []
-
-    def input(
-        self,
-        shape: Iterable[int | None],
-        dtype: DType = DType.FLOAT32,
-        quantization: Quantization | None = None,
-        name: str | None = None,
-    ) -> Value:
-        """Add an input. None or -1 is a size that is chosen at run time."""
-        dims = tuple(symbol() if size is None or size == -1 else size for size in shape)
-        self.inputs.append(Value(name or f"input_{len(self.inputs)}", dtype, dims, quantization))
-        return self.inputs[-1]
-
-    def opaque(self, op: Op, *operands: Value, results: Sequence[Value], **options: Any) -> Node:
-        """Add an operator whose results cannot be inferred, such as a custom one or a WHILE."""
-        node = Node(op, operands, {**op.defaults, **options})
-        for value in results:
-            node.add_output(value)
-        self.nodes.append(node)
-        return node
-
-    def graph(self, *outputs: Value) -> Graph:
-        graph = Graph(self.name)
-        for number, node in enumerate(self.nodes):
-            node.version = node.op.version(node)
-            node.origin = Origin(number)
-            graph.insert(node)
-        graph.set_interface(self.inputs, outputs)
-        for number, value in enumerate(outputs):
-            value.name = value.name or f"output_{number}"
-        for value in graph.values():
-            stem = value.producer.kind.lower() if value.producer else "constant"
-            value.name = value.name or graph.fresh_name(stem)
-            value.declared = value.declared or declare(value)
-        graph.revision = 0
-        return graph
-
-    def model(self, *outputs: Value, subgraphs: Iterable[Graph] = ()) -> Model:
-        """The model of this graph, with one signature."""
-        graph = self.graph(*outputs)
-        inputs, results = (
-            {value.name: value for value in side} for side in (graph.inputs, outputs)
-        )
-        signature = Signature("serving_default", graph, inputs, results)
-        return Model([graph, *subgraphs], signatures=[signature])
-
-
-def declare(value: Value) -> Declared:
-    """A value's inferred shape as a file states it."""
-    shape = value.shape
-    if shape is None:
-        return Declared((), None, False)
-    if is_static(shape):
-        return Declared(shape, None, True)
-    sizes = tuple(d if isinstance(d, int) else min(max(hint(d), 1), 2**31 - 1) for d in shape)
-    return Declared(sizes, tuple(marked(shape)), True)
-
-
-def written_shape(value: Value, graph: Graph) -> Declared:
-    """The interface and untouched graphs keep the file's words. Elsewhere inference wins."""
-    is_inner = not (value.is_input or value.is_output or value.is_constant)
-    if not value.declared or (graph.revision and is_inner and is_static(value.shape)):
-        return declare(value)
-    return value.declared

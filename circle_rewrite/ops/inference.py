@@ -1,25 +1,10 @@
-"""Shape and type inference over nodes, graphs and calls between graphs."""
+"""Inferring one node's results: shapes, types, and the elements of small integer tensors."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from circle_rewrite.errors import ModelError
-from circle_rewrite.ir import (
-    Array,
-    DType,
-    Graph,
-    Inferred,
-    Model,
-    Node,
-    Shape,
-    Value,
-    hint,
-    is_static,
-    product,
-    symbol,
-)
+from circle_rewrite.ir import Array, DType, Inferred, Node, Shape, Value, is_static, product, symbol
 from circle_rewrite.limits import MAX_RANK
 from circle_rewrite.ops.evaluation import evaluate
 from circle_rewrite.ops.shapes import NotInferable, ShapeError, expect, known_elements
@@ -27,8 +12,6 @@ from circle_rewrite.ops.shapes import NotInferable, ShapeError, expect, known_el
 _MAX_TRACKED_ELEMENTS = 2 * MAX_RANK
 _TRACKED_TYPES = (DType.INT32, DType.INT64)
 _INDEX_TYPES = (DType.INT16, *_TRACKED_TYPES)
-_SIZED_BY_DATA = ("SEGMENT_SUM", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "SKIP_GRAM")
-_CALLS = ("WHILE", "IF", "STABLEHLO_COMPOSITE")
 
 
 def result_shapes(node: Node) -> list[Inferred] | None:
@@ -74,12 +57,12 @@ def set_results(node: Node, inferred: list[Inferred] | None) -> None:
     expect(len(shapes) == len(node.outputs), "the number of results is wrong")
     expect(node.outputs or not node.op.pure, "there is no result")
     for value, shape in zip(node.outputs, shapes, strict=True):
-        value.shape = _completed(value, shape)
+        value.shape = completed(value, shape)
     if node.op.pure and node.outputs[0].dtype in _TRACKED_TYPES:
         _track_elements(node)
 
 
-def _completed(value: Value, inferred: Inferred) -> Shape | None:
+def completed(value: Value, inferred: Inferred) -> Shape | None:
     """Fill the gaps of an inferred shape from what the value already has, or with new symbols."""
     if inferred is None:
         return value.shape
@@ -128,135 +111,3 @@ def _tracked_operands(node: Node) -> list[Array | None] | None:
 def _is_small(value: Value) -> bool:
     size: Any = product(value.shape) if is_static(value.shape) else None
     return size is not None and size <= _MAX_TRACKED_ELEMENTS
-
-
-def stored_shape(value: Value) -> Shape | None:
-    """The file's word for a value's shape, with a new symbol for each -1 of its signature."""
-    if not value.declared:
-        return value.shape
-    sizes, signature, has_rank = value.declared
-    if not sizes:
-        return () if has_rank or value.is_constant else None
-    if value.is_constant:
-        return sizes
-    marks = signature if signature and len(signature) == len(sizes) else sizes
-    pairs = zip(sizes, marks, strict=True)
-    return tuple(symbol(max(size, 1)) if min(size, mark) < 0 else size for size, mark in pairs)
-
-
-def infer_model(model: Model, *, strict: bool = False, specialize: bool = False) -> None:
-    """Infer every shape afresh from the shapes of the inputs of each graph.
-
-    A node that does not fit its operands is pinned and keeps its stored shapes, since another
-    runtime may take it. With `strict` it raises ModelError instead. With `specialize` a called
-    subgraph starts from what its callers pass, and not from the shapes that it declares.
-    """
-    inference = _Inference(strict, specialize)
-    called = {callee for node in model.nodes() for callee in node.subgraphs}
-    entry_points = set(model.entry_graphs())
-    for graph in model.graphs:
-        if graph in entry_points or graph not in called:
-            inference.infer(graph)
-    for graph in model.graphs:
-        if graph not in inference.visited:
-            inference.infer(graph)
-
-
-class _Inference:
-    def __init__(self, strict: bool, specialize: bool) -> None:
-        self.strict = strict
-        self.specialize = specialize
-        self.visited: set[Graph] = set()
-
-    def infer(self, graph: Graph) -> None:
-        self.visited.add(graph)
-        for node in graph:
-            for value in node.outputs:
-                value.elements = None
-                # Without a signature, an old converter wrote 1 for what it did not know.
-                trusted = not node.op.pure or (value.declared and value.declared.signature)
-                value.shape = stored_shape(value) if trusted else None
-                if node.op.is_opaque:
-                    _doubt_unmarked_sizes(node, value)
-            try:
-                self._infer_node(node)
-            except ShapeError as error:
-                if self.strict and not node.pinned:
-                    raise ModelError(f"{node}: {error}") from error
-                node.pinned = True
-                for value in node.outputs:
-                    value.shape = None
-
-    def _infer_node(self, node: Node) -> None:
-        infer_node(node)
-        if node.kind not in _CALLS or node.op.is_opaque:
-            return
-        expect(
-            len(node.subgraphs) == 1 + (node.kind != "STABLEHLO_COMPOSITE"), "a subgraph is missing"
-        )
-        arguments = [value.shape if value else None for value in node.values]
-        if node.kind == "WHILE":
-            results = self._infer_loop(node.cond_subgraph, node.body_subgraph, arguments)
-        else:
-            first, *others = (self._call(graph, arguments) for graph in node.subgraphs)
-            results = _meet_all(first, others[0]) if others else first
-        expect(len(results) == len(node.outputs), "the number of results is wrong")
-        for value, shape in zip(node.outputs, results, strict=True):
-            # A symbol of the subgraph means another size in every call.
-            value.shape = None
-            value.shape = _completed(value, shape and _static_part(shape))
-
-    def _infer_loop(
-        self, condition: Graph, body: Graph, carried: list[Shape | None]
-    ) -> list[Shape | None]:
-        while True:
-            widened = _meet_all(carried, self._call(body, carried))
-            if widened == carried:
-                self._call(condition, carried)
-                return carried
-            carried = widened
-
-    def _call(self, graph: Graph, arguments: Sequence[Shape | None]) -> list[Shape | None]:
-        """Widen the graph's inputs until they also cover these arguments, and infer it."""
-        expect(len(arguments) == len(graph.inputs), "a subgraph takes another number of operands")
-        is_new = graph not in self.visited
-        shapes = [value.shape for value in graph.inputs]
-        if is_new and self.specialize:
-            shapes = list(arguments)
-        elif is_new:
-            # Old files do not mark scalars, and here the caller tells.
-            shapes = [() if shape is None else shape for shape in shapes]
-        widened = _meet_all(shapes, arguments)
-        if is_new or widened != shapes:
-            for value, shape in zip(graph.inputs, widened, strict=True):
-                value.shape = shape
-            self.infer(graph)
-        return [value.shape for value in graph.outputs]
-
-
-def _doubt_unmarked_sizes(node: Node, result: Value) -> None:
-    """Stored sizes that follow a dynamic operand, or the data, may just not have been marked."""
-    if not is_static(result.shape) or not result.declared or result.declared.signature:
-        return
-    dynamic = [v.shape for v in node.operands if v.shape is not None and not is_static(v.shape)]
-    guesses = {1, *(hint(dim) for shape in dynamic for dim in shape if not isinstance(dim, int))}
-    if dynamic or (node.kind in _SIZED_BY_DATA and not result.declared.has_rank):
-        result.shape = tuple(symbol(size) if size in guesses else size for size in result.shape)
-
-
-def _static_part(shape: Shape) -> Inferred:
-    return tuple(dim if isinstance(dim, int) else None for dim in shape)
-
-
-def _meet_all(first: Sequence[Shape | None], second: Sequence[Shape | None]) -> list[Shape | None]:
-    expect(len(first) == len(second), "subgraphs disagree on the number of results")
-    return list(map(_meet, first, second))
-
-
-def _meet(a: Shape | None, b: Shape | None) -> Shape | None:
-    """A shape that covers both. It is `a` itself if that already does."""
-    if a is None or b is None or len(a) != len(b):
-        return None
-    return tuple(
-        symbol(x) if isinstance(x, int) and x != y else x for x, y in zip(a, b, strict=True)
-    )

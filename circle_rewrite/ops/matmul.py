@@ -6,10 +6,9 @@ import numpy as np
 
 from circle_rewrite.ir import Array, DType, Inferred, Node, Perm, Permuted, product
 from circle_rewrite.ir.dims import floor_divide
-from circle_rewrite.ops.registry import FLOAT, QUANTIZED, Condition, describe, versions
+from circle_rewrite.ops.registry import FLOAT, REAL, describe
 from circle_rewrite.ops.shapes import NotInferable, agreed, broadcast, expect, shape_of
-
-I8, I16 = DType.INT8, DType.INT16
+from circle_rewrite.ops.versions import I8, I16, Condition, versions
 
 
 def is_hybrid(node: Node) -> bool:
@@ -69,7 +68,7 @@ describe(
     "FullyConnectedOptions",
     shape=_fully_connected_shape,
     evaluate=_fully_connected,
-    types=FLOAT | QUANTIZED,
+    types=REAL,
     version=_fully_connected_version,
 )
 

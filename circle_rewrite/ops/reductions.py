@@ -5,18 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Array, DType, Inferred, Node, Perm, Permuted
-from circle_rewrite.ops.elementwise import TYPE_CODES
-from circle_rewrite.ops.registry import (
-    BYTES,
-    FLOAT,
-    INT8_IS_2,
-    INT8_THEN_INT16,
-    NUMBERS,
-    QUANTIZED,
-    describe,
-    versions,
-)
+from circle_rewrite.ir import Array, Inferred, Node, Perm, Permuted
+from circle_rewrite.ops.registry import BYTES, FLOAT, NUMBERS, REAL, TYPE_CODES, describe
 from circle_rewrite.ops.shapes import (
     NotInferable,
     axes_of,
@@ -28,8 +18,18 @@ from circle_rewrite.ops.shapes import (
     shape_of,
     without_axes,
 )
-
-I8, I16 = DType.INT8, DType.INT16
+from circle_rewrite.ops.versions import (
+    BOOL,
+    F16,
+    I8,
+    I16,
+    I32,
+    I64,
+    INT8_IS_2,
+    INT8_THEN_INT16,
+    U8,
+    versions,
+)
 
 
 def _reduced_shape(node: Node) -> Inferred:
@@ -74,14 +74,14 @@ _reduction("SUM", np.sum, version=INT8_IS_2, tracks_elements=True)
 _reduction(
     "REDUCE_PROD",
     np.prod,
-    types=NUMBERS - {DType.UINT8},
+    types=NUMBERS - {U8},
     version=versions({I8: 2, I16: 2}),
     tracks_elements=True,
 )
 _reduction("REDUCE_MAX", np.max, version=INT8_THEN_INT16)
 _reduction("REDUCE_MIN", np.min, version=INT8_THEN_INT16)
-_reduction("REDUCE_ANY", np.any, types=frozenset({DType.BOOL}))
-_reduction("REDUCE_ALL", np.all, types=frozenset({DType.BOOL}))
+_reduction("REDUCE_ANY", np.any, types=frozenset({BOOL}))
+_reduction("REDUCE_ALL", np.all, types=frozenset({BOOL}))
 
 
 def _only_axis(node: Node) -> int:
@@ -106,11 +106,11 @@ def _arg_reduction(name: str, table: str, function: Callable[..., Any]) -> None:
         table,
         shape=_arg_shape,
         permute=_arg_permuted,
-        dtype=lambda node: DType.INT64 if node.output_type == TYPE_CODES["INT64"] else DType.INT32,
+        dtype=lambda node: I64 if node.output_type == TYPE_CODES["INT64"] else I32,
         implied_options=lambda node: {"output_type": TYPE_CODES[node.output.dtype.name]},
         evaluate=lambda node, x, _: function(x, _only_axis(node)),
-        types=FLOAT | BYTES | {DType.INT32, DType.BOOL},
-        version=versions({DType.BOOL: 3, I8: 2}),
+        types=FLOAT | BYTES | {I32, BOOL},
+        version=versions({BOOL: 3, I8: 2}),
     )
 
 
@@ -147,8 +147,8 @@ describe(
     "condition",
     "WhereOptions",
     shape=lambda node: (None, node.condition.rank),
-    dtype=lambda node: DType.INT64,
-    version=versions({DType.BOOL: 1}, otherwise=2),
+    dtype=lambda node: I64,
+    version=versions({BOOL: 1}, otherwise=2),
 )
 describe(
     "UNIQUE",
@@ -177,9 +177,9 @@ describe(
     "SOFTMAX",
     "x",
     "SoftmaxOptions",
-    types=FLOAT | QUANTIZED,
+    types=REAL,
     evaluate=lambda node, x: np.exp(_log_softmax(x * node.beta)),
-    version=versions({DType.FLOAT16: 4, I16: 3, I8: 2}),
+    version=versions({F16: 4, I16: 3, I8: 2}),
     **_LAST_AXIS,
 )
 describe(

@@ -1,21 +1,23 @@
 """Where descriptions are recorded and looked up."""
 
-from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
-from circle_rewrite.ir import DType, Node, Op
+from circle_rewrite.ir import DType, Op
 from circle_rewrite.ir.node import expose
 from circle_rewrite.schema import schema_of
 
 DESCRIBED: dict[str, Op] = {}
 _SPELLED: dict[str, Op] = {}
 
+TYPE_CODES = schema_of("tflite").codes["TensorType"]
+
 FLOAT = frozenset({DType.FLOAT32})
 BYTES = frozenset({DType.INT8, DType.UINT8})
 QUANTIZED = BYTES | {DType.INT16}
+REAL = FLOAT | QUANTIZED
 INTEGERS = frozenset({DType.INT32, DType.INT64})
-NUMBERS = FLOAT | QUANTIZED | INTEGERS
+NUMBERS = REAL | INTEGERS
 ANY_DATA = NUMBERS | {DType.BOOL}
 
 _INCIDENTAL_OPTIONS = frozenset({
@@ -82,27 +84,3 @@ def op_by_spelling(spelling: str) -> Op:
     if spelling[:1].isupper() and (op := _SPELLED.get(spelling.upper())):
         return op
     raise AttributeError(f"no operator is described as {spelling!r}")
-
-
-Condition = DType | Callable[[Node], Any]
-
-
-def versions(cases: Mapping[Condition, int], otherwise: int = 1) -> Callable[[Node], int]:
-    """A version rule: the first case that holds. A type is that of the first data operand."""
-
-    def version(node: Node) -> int:
-        dtype = node.data[0].dtype
-        for condition, number in cases.items():
-            if condition is dtype if isinstance(condition, DType) else condition(node):
-                return number
-        return otherwise
-
-    return version
-
-
-def rank_above(limit: int) -> Condition:
-    return lambda node: (node.data[0].rank or 0) > limit
-
-
-INT8_THEN_INT16 = versions({DType.INT16: 3, DType.INT8: 2})
-INT8_IS_2 = versions({DType.INT8: 2})

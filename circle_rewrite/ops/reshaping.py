@@ -1,4 +1,4 @@
-"""Operators that change a tensor's shape or element order, and those that report or fill one."""
+"""Operators that change a tensor's shape or element order."""
 
 import math
 from typing import Any
@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Perm, Permuted, product
-from circle_rewrite.ir.dims import derived, floor_divide, hint
-from circle_rewrite.ops.elementwise import TYPE_CODES
-from circle_rewrite.ops.registry import ANY_DATA, INT8_IS_2, describe, rank_above, versions
+from circle_rewrite.ir.dims import floor_divide, hint
+from circle_rewrite.ops.registry import ANY_DATA, describe
 from circle_rewrite.ops.shapes import (
     NotInferable,
     agreed,
     axes_of,
-    broadcast,
     entries,
     exact_quotient,
     expect,
@@ -24,13 +22,22 @@ from circle_rewrite.ops.shapes import (
     same_as_input,
     shape_of,
 )
-
-I8, I16 = DType.INT8, DType.INT16
+from circle_rewrite.ops.versions import (
+    BOOL,
+    F16,
+    I8,
+    I16,
+    I32,
+    INT8_IS_2,
+    STRING,
+    rank_above,
+    versions,
+)
 
 
 def _requested_shape(node: Node) -> list[Dim | None]:
     # The kernel only reads the second operand when it is an int32 vector.
-    if node.shape and node.shape.dtype is DType.INT32 and len(shape_of(node.shape)) == 1:
+    if node.shape and node.shape.dtype is I32 and len(shape_of(node.shape)) == 1:
         return entries(node.shape)
     if node.new_shape is None:
         raise NotInferable
@@ -84,7 +91,7 @@ describe(
     "x",
     "SqueezeOptions",
     shape=_squeeze_shape,
-    version=versions({DType.STRING: 2}),
+    version=versions({STRING: 2}),
     **_RESHAPES,
 )
 describe("EXPAND_DIMS", "x axis", "ExpandDimsOptions", shape=_expand_dims_shape, **_RESHAPES)
@@ -112,13 +119,13 @@ describe(
     max_rank=6,
     version=versions(
         {
-            DType.FLOAT16: 9,
+            F16: 9,
             rank_above(6): 8,
             DType.INT4: 7,
             rank_above(5): 6,
             I16: 5,
             rank_above(4): 4,
-            DType.BOOL: 3,
+            BOOL: 3,
             I8: 2,
         }
     ),
@@ -141,7 +148,7 @@ describe(
     moves_data=True,
     tracks_elements=True,
     types=ANY_DATA,
-    version=versions({I8: 3, DType.BOOL: 2}),
+    version=versions({I8: 3, BOOL: 2}),
 )
 
 
@@ -166,7 +173,7 @@ def _depth_to_space(node: Node, x: Array) -> Array:
     return _to_result_shape(node, tiles.swapaxes(2, 3))
 
 
-_BLOCKS: dict[str, Any] = {"moves_data": True, "types": ANY_DATA - {DType.BOOL, I16}}
+_BLOCKS: dict[str, Any] = {"moves_data": True, "types": ANY_DATA - {BOOL, I16}}
 describe(
     "SPACE_TO_DEPTH",
     "x",
@@ -228,104 +235,4 @@ describe(
 )
 
 
-def _broadcast_to_shape(node: Node) -> Inferred:
-    sizes = entries(node.shape)
-    own = node.x.shape or () if node.kind == "BROADCAST_TO" else ()
-    expect(len(own) <= len(sizes), "it would lower the rank")
-    for dim, size in zip(own[::-1], sizes[::-1], strict=False):
-        if dim != 1 and size is not None:
-            agreed([dim, size])
-    return tuple(sizes)
-
-
-describe(
-    "BROADCAST_TO",
-    "x shape",
-    "BroadcastToOptions",
-    shape=_broadcast_to_shape,
-    evaluate=lambda node, x, shape: np.broadcast_to(x, shape.tolist()),
-    moves_data=True,
-    types=ANY_DATA,
-    max_rank=8,
-    version=versions({DType.FLOAT16: 5, I8: 3, I16: 3}, otherwise=2),
-)
-describe(
-    "FILL",
-    "shape value",
-    "FillOptions",
-    shape=_broadcast_to_shape,
-    moves_data=True,
-    evaluate=lambda node, shape, value: np.full(shape.tolist(), value),
-    types=ANY_DATA - {DType.UINT8},
-    version=versions({DType.FLOAT16: 4, I8: 3, I16: 3, DType.BOOL: 2, DType.STRING: 2}),
-)
-
-
-def _broadcast_args_shape(node: Node) -> Inferred:
-    (left,), (right,) = shape_of(node.x, 1), shape_of(node.y, 1)
-    return (max(left, right) if isinstance(left, int) and isinstance(right, int) else None,)
-
-
-describe(
-    "BROADCAST_ARGS",
-    "x y",
-    shape=_broadcast_args_shape,
-    tracks_elements=True,
-    evaluate=lambda node, x, y: np.array(broadcast(tuple(x.tolist()), tuple(y.tolist()))),
-)
-
-describe(
-    "SHAPE",
-    "x",
-    "ShapeOptions",
-    shape=lambda node: (node.x.rank,),
-    dtype=lambda node: DType.INT64 if node.out_type == TYPE_CODES["INT64"] else DType.INT32,
-    implied_options=lambda node: {"out_type": TYPE_CODES[node.output.dtype.name]},
-    evaluate=lambda node, x: np.array(x.shape),
-)
-describe(
-    "RANK",
-    "x",
-    "RankOptions",
-    shape=lambda node: (),
-    dtype=lambda node: DType.INT32,
-    evaluate=lambda node, x: x.ndim,
-)
-
-
-def _range_length(start: Any, limit: Any, delta: Any) -> int:
-    if isinstance(delta, np.integer):
-        return -(-abs(int(limit) - int(start)) // abs(int(delta)))
-    return math.ceil(abs((limit - start) / delta))
-
-
-def _range_shape(node: Node) -> Inferred:
-    start, limit, delta = (
-        None if (known := known_elements(value)) is None else known.flat[0]
-        for value in node.operands
-    )
-    if start is None or limit is None or delta is None:
-        return (None,)
-    if all(isinstance(bound, int | np.number) for bound in (start, limit, delta)):
-        expect(delta != 0, "the step is zero")
-        return (_range_length(start, limit, node.delta.dtype.numpy.type(delta)),)
-    if start == 0 and delta == 1:
-        return (limit,)
-    return (derived(("range", start, limit, delta), [start, limit, delta], 1),)
-
-
-def _range(node: Node, start: Array, limit: Array, delta: Array) -> Array:
-    steps = np.full(_range_length(start.flat[0], limit.flat[0], delta.flat[0]), delta.flat[0])
-    steps[:1] = start.flat[0]
-    return np.cumsum(steps, dtype=start.dtype)  # The kernel adds the step again and again.
-
-
-describe(
-    "RANGE",
-    "start limit delta",
-    "RangeOptions",
-    shape=_range_shape,
-    evaluate=_range,
-    version=versions({DType.INT64: 2}),
-)
 describe("DENSIFY", "x", "DensifyOptions", shape=same_as_input, moves_data=True)

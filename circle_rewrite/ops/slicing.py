@@ -1,28 +1,12 @@
-"""Operators that take parts of a tensor."""
+"""SLICE and STRIDED_SLICE."""
 
-from itertools import accumulate
 from typing import Any
-
-import numpy as np
 
 from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Perm, Permuted
 from circle_rewrite.ir.dims import derived, hint
-from circle_rewrite.ops.registry import ANY_DATA, NUMBERS, describe, rank_above, versions
-from circle_rewrite.ops.shapes import (
-    NotInferable,
-    entries,
-    expect,
-    inverse,
-    normalize_axis,
-    numbers,
-    same_as_input,
-    shape_of,
-    with_dim,
-    without_axes,
-)
-
-I8, I16, BOOL, STRING = DType.INT8, DType.INT16, DType.BOOL, DType.STRING
-_COPIES: dict[str, Any] = {"moves_data": True, "tracks_elements": True}
+from circle_rewrite.ops.registry import ANY_DATA, describe
+from circle_rewrite.ops.shapes import NotInferable, entries, expect, numbers, shape_of, without_axes
+from circle_rewrite.ops.versions import BOOL, F16, I8, I16, STRING, U32, rank_above, versions
 
 
 def _slice_shape(node: Node) -> Inferred:
@@ -60,16 +44,17 @@ describe(
     max_rank=5,
     version=versions(
         {
-            DType.FLOAT16: 8,
+            F16: 8,
             DType.INT4: 7,
-            DType.UINT32: 6,
+            U32: 6,
             rank_above(4): 5,
             I16: 4,
             STRING: 3,
             I8: 2,
         }
     ),
-    **_COPIES,
+    moves_data=True,
+    tracks_elements=True,
 )
 
 UNKNOWN: Any = "unknown"
@@ -186,7 +171,7 @@ describe(
     version=versions(
         {
             lambda node: node.offset: 8,
-            DType.UINT32: 7,
+            U32: 7,
             lambda node: node.ellipsis_mask or node.new_axis_mask: 6,
             STRING: 5,
             rank_above(4): 4,
@@ -194,171 +179,6 @@ describe(
             I8: 2,
         }
     ),
-    **_COPIES,
-)
-
-
-def split_axis(node: Node) -> int:
-    (axis,) = numbers(node.axis)
-    return normalize_axis(axis, len(shape_of(node.x)))
-
-
-def split_sizes(node: Node) -> list[Dim | None]:
-    """The size of each part of a SPLIT or SPLIT_V."""
-    total = shape_of(node.x)[split_axis(node)]
-    if node.kind == "SPLIT":
-        count = node.num_splits
-        expect(0 < count <= 1 << 16, f"cannot split into {count} parts")
-        expect(not isinstance(total, int) or total % count == 0, "the parts would be uneven")
-        return [total // count] * count
-    sizes = entries(node.sizes)
-    known = [size for size in sizes if size is not None and size != -1]
-    rest = None if None in sizes else total - sum(known)
-    expect(-1 in sizes or not isinstance(rest, int) or rest == 0, "the sizes do not add up")
-    return [rest if size == -1 else size for size in sizes]
-
-
-def _split_shapes(node: Node) -> list[Inferred]:
-    shape, axis = shape_of(node.x), split_axis(node)
-    return [with_dim(shape, axis, size) for size in split_sizes(node)]
-
-
-def _split(node: Node, *arrays: Array) -> list[Array]:
-    sizes: list[Any] = split_sizes(node)
-    x = arrays[node.op.positions["x"]]
-    return np.split(x, list(accumulate(sizes))[:-1], split_axis(node))
-
-
-def _split_permuted(node: Node, perm: Perm) -> Permuted:
-    return Permuted({"axis": inverse(perm)[split_axis(node)]}, perm)
-
-
-_SPLITS: dict[str, Any] = {
-    "shape": _split_shapes,
-    "evaluate": _split,
-    "permute": _split_permuted,
-    "implied_options": lambda node: {"num_splits": len(node.outputs)},
-    **_COPIES,
-}
-describe(
-    "SPLIT",
-    "axis x",
-    "SplitOptions",
-    types=NUMBERS - {DType.INT64},
-    version=versions({I16: 4, DType.INT32: 3, I8: 2}),
-    **_SPLITS,
-)
-describe(
-    "SPLIT_V", "x sizes axis", "SplitVOptions", types=NUMBERS, version=versions({I8: 2}), **_SPLITS
-)
-
-
-def _unpack_shapes(node: Node) -> list[Inferred]:
-    shape = shape_of(node.x)
-    axis = normalize_axis(node.axis, len(shape))
-    size = shape[axis]
-    count = size if isinstance(size, int) else node.num
-    expect(0 < count <= 1 << 16 and node.num in (0, count), f"cannot unpack {node.num} parts")
-    return [shape[:axis] + shape[axis + 1 :]] * count
-
-
-def _unpack_permuted(node: Node, perm: Perm) -> Permuted:
-    axis = normalize_axis(node.axis, len(perm))
-    return Permuted({"axis": inverse(perm)[axis]}, without_axes(perm, [axis]))
-
-
-describe(
-    "UNPACK",
-    "x",
-    "UnpackOptions",
-    shape=_unpack_shapes,
-    permute=_unpack_permuted,
-    evaluate=lambda node, x: list(np.moveaxis(x, node.axis, 0)),
-    implied_options=lambda node: {"num": len(node.outputs)},
-    types=ANY_DATA - {DType.INT64},
-    version=versions({I8: 2, DType.UINT8: 2, BOOL: 3, I16: 4, DType.FLOAT16: 5}),
-    **_COPIES,
-)
-
-
-def _gather_shape(node: Node) -> Inferred:
-    shape, indices = shape_of(node.x), shape_of(node.indices)
-    axis = normalize_axis(node.axis, len(shape))
-    batch_dims = node.batch_dims + (len(indices) if node.batch_dims < 0 else 0)
-    expect(0 <= batch_dims <= min(axis, len(indices)), "batch_dims is out of range")
-    return shape[:axis] + indices[batch_dims:] + shape[axis + 1 :]
-
-
-def _checked(indices: Array) -> Array:
-    expect((indices >= 0).all(), "an index is negative")  # NumPy would count from the end.
-    return indices.astype(np.int64)
-
-
-def _gather(node: Node, x: Array, indices: Array) -> Any:
-    if node.batch_dims:
-        raise NotInferable
-    return np.take(x, _checked(indices), node.axis)
-
-
-def _gather_permuted(node: Node, perm: Perm) -> Permuted | None:
-    if node.batch_dims:
-        return None
-    axis, added = normalize_axis(node.axis, len(perm)), len(shape_of(node.indices))
-    result: list[int] = []
-    for source in perm:
-        if source == axis:
-            result.extend(range(axis, axis + added))
-        else:
-            result.append(source if source < axis else source + added - 1)
-    return Permuted({"axis": inverse(perm)[axis]}, tuple(result))
-
-
-def _int16_indices(node: Node) -> bool:
-    return node.indices.dtype is I16
-
-
-describe(
-    "GATHER",
-    "x indices",
-    "GatherOptions",
-    shape=_gather_shape,
-    evaluate=_gather,
-    permute=_gather_permuted,
-    types=ANY_DATA | {STRING},
-    version=versions(
-        {DType.INT4: 7, _int16_indices: 6, lambda node: node.batch_dims: 5, I16: 4, BOOL: 3, I8: 2}
-    ),
-    **_COPIES,
-)
-
-
-def _gather_nd_shape(node: Node) -> Inferred:
-    *outer, depth = shape_of(node.indices)
-    if not isinstance(depth, int):
-        raise NotInferable
-    return (*outer, *shape_of(node.x)[depth:])
-
-
-describe(
-    "GATHER_ND",
-    "x indices",
-    "GatherNdOptions",
-    shape=_gather_nd_shape,
     moves_data=True,
-    evaluate=lambda node, x, indices: x[tuple(np.moveaxis(_checked(indices), -1, 0))],
-    types=ANY_DATA | {STRING},
-    version=versions({BOOL: 5, _int16_indices: 4, I16: 3, STRING: 2}),
+    tracks_elements=True,
 )
-describe(
-    "EMBEDDING_LOOKUP",
-    "indices x",
-    dtype=lambda node: node.output.dtype,
-    shape=lambda node: shape_of(node.indices, 1) + shape_of(node.x)[1:],
-)
-describe(
-    "DYNAMIC_UPDATE_SLICE",
-    "x update begin",
-    "DynamicUpdateSliceOptions",
-    shape=same_as_input,
-    pure=False,
-)  # It may write into its operand.

@@ -7,11 +7,9 @@ import numpy as np
 
 from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Padding
 from circle_rewrite.ops.matmul import is_hybrid, weights_of
-from circle_rewrite.ops.registry import FLOAT, INT8_THEN_INT16, QUANTIZED, describe, versions
+from circle_rewrite.ops.registry import FLOAT, REAL, describe
 from circle_rewrite.ops.shapes import entries, expect, shape_of
-
-I8, I16 = DType.INT8, DType.INT16
-_REAL = FLOAT | QUANTIZED
+from circle_rewrite.ops.versions import I8, I16, INT8_THEN_INT16, versions
 
 
 def window_count(size: Dim, span: Dim, stride: int, padding: int) -> Dim:
@@ -111,7 +109,7 @@ describe(
     "Conv2DOptions",
     shape=_conv_shape,
     evaluate=_conv,
-    types=_REAL,
+    types=REAL,
     version=versions(
         {
             _has_bias_type: 8,
@@ -131,7 +129,7 @@ describe(
     shape=_depthwise_shape,
     evaluate=_depthwise,
     implied_options=_depth_multiplier,
-    types=_REAL,
+    types=REAL,
     version=versions(
         {
             I16: 5,
@@ -159,7 +157,7 @@ describe(
     "TransposeConvOptions",
     shape=_transpose_conv_shape,
     dtype=lambda node: node.x.dtype,
-    types=_REAL,
+    types=REAL,
     version=versions(
         {_has_bias_type: 5, lambda node: node.activation: 4, lambda node: node.bias: 3, I8: 2}
     ),
@@ -179,7 +177,7 @@ def _average_pool(node: Node, x: Array) -> Any:
     return total / count
 
 
-_POOLS: dict[str, Any] = {"shape": _pool_shape, "types": _REAL, "version": INT8_THEN_INT16}
+_POOLS: dict[str, Any] = {"shape": _pool_shape, "types": REAL, "version": INT8_THEN_INT16}
 describe("MAX_POOL_2D", "x", "Pool2DOptions", evaluate=_max_pool, **_POOLS)
 describe("AVERAGE_POOL_2D", "x", "Pool2DOptions", evaluate=_average_pool, **_POOLS)
 describe("L2_POOL_2D", "x", "Pool2DOptions", shape=_pool_shape, types=FLOAT)
@@ -195,7 +193,7 @@ describe(
     "x size",
     "ResizeBilinearOptions",
     shape=_resized_shape,
-    types=_REAL,
+    types=REAL,
     version=versions({I16: 4, lambda node: node.half_pixel_centers: 3, I8: 2}),
 )
 describe(
@@ -204,6 +202,6 @@ describe(
     "ResizeNearestNeighborOptions",
     shape=_resized_shape,
     moves_data=True,
-    types=_REAL,
+    types=REAL,
     version=versions({I16: 4, lambda n: n.half_pixel_centers or n.align_corners: 3, I8: 2}),
 )

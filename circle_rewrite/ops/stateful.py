@@ -50,7 +50,7 @@ _stateful("CALL_ONCE", "", "CallOnceOptions", lambda node: [])
 for _name in ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"):
     _stateful(_name, "shape", "RandomOptions", lambda node: tuple(entries(node.shape)))
 
-# Their results follow from their subgraphs: see `inference.py`.
+# Their results follow from their subgraphs: see `propagation.py`.
 _stateful("WHILE", "*values", "WhileOptions", _as_stored)
 _stateful("IF", "condition *values", "IfOptions", _as_stored)
 _stateful("STABLEHLO_COMPOSITE", "*values", "StableHLOCompositeOptions", _as_stored)

@@ -93,3 +93,17 @@ def test_an_unmarked_one_behind_a_dynamic_operand_is_no_fact():
     g = GraphBuilder()
     y = custom(g, "Mystery", g.input([None, 4]), shape=[1, 4])
     assert "SUM" in kinds(optimized(g.model(g.Sum(y, [0], keep_dims=True)))[0])
+
+
+def test_sizes_that_enter_a_specialized_loop_as_equal_are_not_equal_inside_it():
+    condition, body, g = GraphBuilder("condition"), GraphBuilder("body"), GraphBuilder()
+    (first, _), (grows, stays) = ((b.input([None]), b.input([None])) for b in (condition, body))
+    graphs = (
+        condition.graph(condition.Less(condition.Shape(first), 9)),
+        body.graph(body.Concatenation(grows, stays), body.Neg(stays)),
+    )
+    x, results = g.input([None]), [Value("", DType.FLOAT32, (symbol(),)) for _ in range(2)]
+    g.opaque(builtin_op("WHILE"), x, x, results=results,
+             cond_subgraph=graphs[0], body_subgraph=graphs[1])  # fmt: skip
+    infer_model(g.model(*results, subgraphs=graphs), specialize=True)
+    assert grows.shape != stays.shape

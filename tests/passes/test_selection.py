@@ -28,3 +28,8 @@ def test_a_plain_run_has_every_default_pass_and_imports_no_optional_part(tmp_pat
     optional = {"passes.lowering", "passes.circle", "targets", "verification", "edits.apply"}
     assert not {f"circle_rewrite.{name}" for name in optional} & set(modules)
     assert not {"ai_edge_litert", "flatbuffers", "jinja2", "rich"} & set(modules)
+
+
+def test_every_pattern_binds_the_labels_that_its_function_takes():
+    rules = [rule for each in all_passes().values() for rule in each.rules]
+    assert any([rule.parameters for rule in rules])  # noqa: C419 - each one raises if it does not.

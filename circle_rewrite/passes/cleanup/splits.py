@@ -6,7 +6,7 @@ from functools import partial
 
 from circle_rewrite.ir import DType, Node, Value
 from circle_rewrite.ops import ShapeError
-from circle_rewrite.ops.slicing import split_axis, split_sizes
+from circle_rewrite.ops.splitting import split_axis, split_sizes
 from circle_rewrite.passes.shared.parts import AnySlice, Part, are_neighbours, is_delegated, part_of
 from circle_rewrite.passes.shared.patterns import nodes_of
 from circle_rewrite.passes.shared.values import is_tiny

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from circle_rewrite.ir import Dim, Node, Shape, product
 from circle_rewrite.ops.shapes import axes_of, normalize_axis, numbers, shape_of
-from circle_rewrite.ops.slicing import known_subscript, split_axis, strided_slice_arguments
+from circle_rewrite.ops.slicing import known_subscript, strided_slice_arguments
+from circle_rewrite.ops.splitting import split_axis
 from circle_rewrite.passes.layout.index_map import IndexMap
 from circle_rewrite.passes.layout.plan import Plan, raised
 

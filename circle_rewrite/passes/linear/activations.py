@@ -3,7 +3,7 @@
 import numpy as np
 
 from circle_rewrite.ir import Activation, DType, Node, Value, same_quantization
-from circle_rewrite.ops.elementwise import CLAMPS
+from circle_rewrite.ops.functions import CLAMPS
 from circle_rewrite.passes.linear.upstream import (
     Upstream,
     every_operand,

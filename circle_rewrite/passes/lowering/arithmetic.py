@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from circle_rewrite.ir import Activation, Array, DType, Node, Value
-from circle_rewrite.ops.elementwise import CLAMPS
+from circle_rewrite.ops.functions import CLAMPS
 from circle_rewrite.passes.lowering import lowering
 from circle_rewrite.passes.shared.bounds import AnyClamp
 from circle_rewrite.passes.shared.patterns import AnySelect

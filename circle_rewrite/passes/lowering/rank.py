@@ -13,7 +13,8 @@ import numpy as np
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops import DESCRIBED
 from circle_rewrite.ops.shapes import axes_of, normalize_axis, numbers
-from circle_rewrite.ops.slicing import known_subscript, split_axis, split_sizes
+from circle_rewrite.ops.slicing import known_subscript
+from circle_rewrite.ops.splitting import split_axis, split_sizes
 from circle_rewrite.passes.lowering import lowering
 from circle_rewrite.passes.lowering.views import (
     RANK,

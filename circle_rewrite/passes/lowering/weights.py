@@ -8,7 +8,7 @@ import numpy as np
 from circle_rewrite.ir import Array, DType, Node, Scheme, Value, is_static
 from circle_rewrite.limits import MAX_FOLDED_BYTES
 from circle_rewrite.ops import constant, evaluate
-from circle_rewrite.ops.evaluation import densify
+from circle_rewrite.ops.sparse import densify
 from circle_rewrite.passes.lowering import ANY_PURE, require_objection, target_lacks
 from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, Rewriter, refuse, require
 from circle_rewrite.rewrite.refusal import Refusal

@@ -4,7 +4,7 @@ import math
 
 from circle_rewrite.ir import Activation, DType, Node, Op, Value, same_quantization
 from circle_rewrite.ops import builtin_op
-from circle_rewrite.ops.elementwise import CLAMPS
+from circle_rewrite.ops.functions import CLAMPS
 from circle_rewrite.passes.shared.patterns import AnyLayer, AnyPool, Arithmetic
 from circle_rewrite.passes.shared.values import numbers_of, scalar
 from circle_rewrite.rewrite import operators as op

@@ -11,7 +11,8 @@ import numpy as np
 from circle_rewrite.ir import Dim, Node, Shape, Value, marked
 from circle_rewrite.ops import NotInferable
 from circle_rewrite.ops.shapes import normalize_axis, numbers
-from circle_rewrite.ops.slicing import known_subscript, split_axis, strided_slice_arguments
+from circle_rewrite.ops.slicing import known_subscript, strided_slice_arguments
+from circle_rewrite.ops.splitting import split_axis
 from circle_rewrite.passes.shared.values import DELEGATED_TYPES, reshaped
 from circle_rewrite.rewrite import Builder, known_shape, refuse, require
 from circle_rewrite.rewrite.operators import Gather, Slice, Split, SplitV, StridedSlice, Unpack

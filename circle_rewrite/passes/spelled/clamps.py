@@ -6,7 +6,7 @@ import numpy as np
 
 from circle_rewrite.ir import Activation, Node, Value
 from circle_rewrite.ops import builtin_op
-from circle_rewrite.ops.elementwise import CLAMPS
+from circle_rewrite.ops.functions import CLAMPS
 from circle_rewrite.passes.shared.bounds import (
     UNBOUNDED,
     AnyClamp,

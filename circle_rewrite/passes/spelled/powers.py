@@ -1,7 +1,7 @@
 """Roots, squares and the logistic function."""
 
 from circle_rewrite.ir import Activation, Array, Node, Value
-from circle_rewrite.ops.elementwise import CLAMPS
+from circle_rewrite.ops.functions import CLAMPS
 from circle_rewrite.passes.shared.bounds import is_never_negative
 from circle_rewrite.passes.shared.patterns import negated, squared
 from circle_rewrite.passes.shared.rounding import close_users, require_no_step_follows

@@ -1,0 +1,206 @@
+"""Arithmetic, comparisons and logic on two or more operands."""
+
+from typing import Any
+
+import numpy as np
+
+from circle_rewrite.ir import Array, DType, Node
+from circle_rewrite.ops.elementwise import elementwise
+from circle_rewrite.ops.registry import BYTES, FLOAT, INTEGERS, NUMBERS, describe
+from circle_rewrite.ops.versions import (
+    BOOL,
+    F16,
+    I8,
+    I16,
+    I32,
+    I64,
+    INT8_IS_2,
+    STRING,
+    U8,
+    U32,
+    Condition,
+    is_plain_int16,
+    versions,
+)
+
+
+def _broadcasts_above_rank_4(node: Node) -> bool:
+    return node.x.shape != node.y.shape and max(node.x.rank or 0, node.y.rank or 0) > 4
+
+
+def _general_int16(node: Node) -> bool:
+    return node.x.dtype is I16 and not node.pot_scale_int16
+
+
+def _rescales_up(node: Node) -> bool:
+    x, y, result = (value.quantization for value in (node.x, node.y, node.output))
+    return bool(x and y and result and x.scales[0] * y.scales[0] >= result.scales[0])
+
+
+def _general_int16_kernel(node: Node) -> dict[str, Any]:
+    # The default selects an old kernel that only takes power-of-two scales.
+    return {"pot_scale_int16": False} if node.x.dtype is I16 else {}
+
+
+def _divide(x: Array, y: Array) -> Any:
+    return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
+
+
+elementwise(
+    "ADD",
+    "x y",
+    np.add,
+    "AddOptions",
+    commutative=True,
+    tracks_elements=True,
+    types=NUMBERS,
+    implied_options=_general_int16_kernel,
+    version=versions({F16: 6, is_plain_int16: 5, I64: 4, _general_int16: 3, I8: 2}),
+)
+elementwise(
+    "SUB",
+    "x y",
+    np.subtract,
+    "SubOptions",
+    tracks_elements=True,
+    types=NUMBERS,
+    implied_options=_general_int16_kernel,
+    version=versions({_general_int16: 5, I64: 4, _broadcasts_above_rank_4: 3, I8: 2}),
+)
+elementwise(
+    "MUL",
+    "x y",
+    np.multiply,
+    "MulOptions",
+    commutative=True,
+    tracks_elements=True,
+    types=NUMBERS,
+    version=versions(
+        {
+            F16: 8,
+            is_plain_int16: 7,
+            U32: 7,
+            DType.COMPLEX64: 6,
+            I64: 5,
+            I16: 4,
+            _rescales_up: 3,
+            I8: 2,
+        }
+    ),
+)
+elementwise(
+    "DIV",
+    "x y",
+    _divide,
+    "DivOptions",
+    types=FLOAT | {I32, U8},
+    version=versions({_broadcasts_above_rank_4: 2}),
+)
+elementwise(
+    "FLOOR_DIV",
+    "x y",
+    lambda x, y: np.floor(x.astype(np.float64) / y) if x.dtype.kind == "f" else x // y,
+    "FloorDivOptions",
+    tracks_elements=True,
+    types=FLOAT | {I32},
+    version=versions({I16: 3, I8: 3, DType.FLOAT32: 2}),
+)
+elementwise(
+    "FLOOR_MOD",
+    "x y",
+    np.mod,
+    "FloorModOptions",
+    tracks_elements=True,
+    types=FLOAT | INTEGERS,
+    version=versions({I16: 2, I8: 2}),
+)
+elementwise("POW", "x y", np.power, "PowOptions", types=FLOAT | {I32})
+elementwise("ATAN2", "x y", np.arctan2, "ATan2Options")
+elementwise(
+    "SQUARED_DIFFERENCE",
+    "x y",
+    lambda x, y: np.square(x - y),
+    "SquaredDifferenceOptions",
+    commutative=True,
+    types=FLOAT | {I32, I8},
+    version=INT8_IS_2,
+)
+elementwise(
+    "PRELU",
+    "x alpha",
+    lambda x, alpha: np.where(x >= 0, x, x * alpha),
+    types=FLOAT | BYTES,
+    max_rank=4,
+)
+elementwise(
+    "ADD_N",
+    "*values",
+    lambda *arrays: sum(arrays[1:], arrays[0]),
+    "AddNOptions",
+    types=FLOAT | {I32},
+)
+
+for _name, _function in {"MAXIMUM": np.maximum, "MINIMUM": np.minimum}.items():
+    elementwise(
+        _name,
+        "x y",
+        _function,
+        "MaximumMinimumOptions",
+        commutative=True,
+        types=NUMBERS,
+        version=versions({I16: 4, _broadcasts_above_rank_4: 3, I8: 2}),
+    )
+
+
+def _comparison(name: str, function: Any, newer: dict[Condition, int], **traits: Any) -> None:
+    table = name.title().replace("_", "") + "Options"
+    elementwise(
+        name,
+        "x y",
+        function,
+        table,
+        dtype=lambda node: BOOL,
+        types=FLOAT | INTEGERS | BYTES,
+        version=versions({**newer, I8: 2}),
+        **traits,
+    )
+
+
+_comparison("EQUAL", np.equal, {I16: 5, STRING: 3}, commutative=True)
+_comparison("NOT_EQUAL", np.not_equal, {I16: 4, STRING: 3}, commutative=True)
+_comparison("LESS", np.less, {I16: 3})
+_comparison("LESS_EQUAL", np.less_equal, {})
+_comparison("GREATER", np.greater, {F16: 3})
+_comparison("GREATER_EQUAL", np.greater_equal, {I16: 3})
+
+_BOOL = frozenset({BOOL})
+elementwise(
+    "LOGICAL_AND", "x y", np.logical_and, "LogicalAndOptions", commutative=True, types=_BOOL
+)
+elementwise("LOGICAL_OR", "x y", np.logical_or, "LogicalOrOptions", commutative=True, types=_BOOL)
+elementwise("LOGICAL_NOT", "x", np.logical_not, "LogicalNotOptions", types=_BOOL)
+
+elementwise(
+    "SELECT_V2",
+    "condition x y",
+    np.where,
+    "SelectV2Options",
+    types=None,
+    dtype=lambda node: node.x.dtype,
+)
+
+
+def _select(node: Node, condition: Array, x: Array, y: Array) -> Array:
+    # Unlike SELECT_V2, a condition of rank 1 chooses along the first axis.
+    return np.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
+
+
+describe(
+    "SELECT",
+    "condition x y",
+    "SelectOptions",
+    shape=lambda node: node.x.shape,
+    dtype=lambda node: node.x.dtype,
+    evaluate=_select,
+    version=versions({lambda node: node.x.rank == 5: 3}),
+)

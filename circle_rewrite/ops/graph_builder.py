@@ -1,0 +1,73 @@
+"""Building a graph or a model from nothing."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from circle_rewrite.ir import (
+    DType,
+    Graph,
+    Model,
+    Node,
+    Op,
+    Origin,
+    Quantization,
+    Signature,
+    Value,
+    symbol,
+)
+from circle_rewrite.ops.declared import declare
+from circle_rewrite.ops.emit import Emitter
+
+
+class GraphBuilder(Emitter):
+    """An emitter that also has inputs, and that ends by putting its nodes into a graph."""
+
+    def __init__(self, name: str = "main") -> None:
+        super().__init__()
+        self.name = name
+        self.inputs: list[Value] = []
+
+    def input(
+        self,
+        shape: Iterable[int | None],
+        dtype: DType = DType.FLOAT32,
+        quantization: Quantization | None = None,
+        name: str | None = None,
+    ) -> Value:
+        """Add an input. None or -1 is a size that is chosen at run time."""
+        dims = tuple(symbol() if size is None or size == -1 else size for size in shape)
+        self.inputs.append(Value(name or f"input_{len(self.inputs)}", dtype, dims, quantization))
+        return self.inputs[-1]
+
+    def opaque(self, op: Op, *operands: Value, results: Sequence[Value], **options: Any) -> Node:
+        """Add an operator whose results cannot be inferred, such as a custom one or a WHILE."""
+        node = Node(op, operands, {**op.defaults, **options})
+        for value in results:
+            node.add_output(value)
+        self.nodes.append(node)
+        return node
+
+    def graph(self, *outputs: Value) -> Graph:
+        graph = Graph(self.name)
+        for number, node in enumerate(self.nodes):
+            node.version = node.op.version(node)
+            node.origin = Origin(number)
+            graph.insert(node)
+        graph.set_interface(self.inputs, outputs)
+        for number, value in enumerate(outputs):
+            value.name = value.name or f"output_{number}"
+        for value in graph.values():
+            stem = value.producer.kind.lower() if value.producer else "constant"
+            value.name = value.name or graph.fresh_name(stem)
+            value.declared = value.declared or declare(value)
+        graph.revision = 0
+        return graph
+
+    def model(self, *outputs: Value, subgraphs: Iterable[Graph] = ()) -> Model:
+        """The model of this graph, with one signature."""
+        graph = self.graph(*outputs)
+        inputs, results = (
+            {value.name: value for value in side} for side in (graph.inputs, outputs)
+        )
+        signature = Signature("serving_default", graph, inputs, results)
+        return Model([graph, *subgraphs], signatures=[signature])
