@@ -1,15 +1,17 @@
 """Writing a file so that a failure leaves what was there."""
 
+import io
 import os
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from circle_rewrite.errors import UsageError
 
 _PARTIAL_SUFFIX = ".partial"
+_LARGE_WRITE = 1 << 20
 _staged: set[Path] = set()
 
 
@@ -41,9 +43,19 @@ def discard_staged() -> None:
         staged.unlink(missing_ok=True)
 
 
+class _EagerFile(io.FileIO):
+    """Has the disk start on large writes at once, so that little is left for fsync to wait for."""
+
+    def write(self, data: Any) -> int:
+        size = super().write(data)
+        if size >= _LARGE_WRITE and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self.fileno(), self.tell() - size, size, os.POSIX_FADV_DONTNEED)
+        return size
+
+
 @contextmanager
 def creating(path: Path) -> Iterator[BinaryIO]:
-    with path.open("x+b") as file:
+    with io.BufferedRandom(_EagerFile(path, "x+")) as file:
         yield file
         file.flush()
         os.fsync(file.fileno())  # A full disk may only show here.

@@ -24,7 +24,7 @@ def make_jobs(
         options = config.options_for(source, relative, flags).checked()
         if options.c_array not in (None, *C_EXTENSIONS) and len(sources) > 1:
             raise UsageError(f"{options.c_array}: for several models, give only the extension")
-        if (key := repr(options)) not in recipes:
+        if (key := repr(vars(options))) not in recipes:
             recipes[key] = recipe_of(options)
         stamp = Stamp.of(output.absolute(), relative, recipe) if (recipe := recipes[key]) else None
         jobs.append(Job(source, output / relative, options, stamp, force))

@@ -1,6 +1,6 @@
 """The order of the edits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from circle_rewrite.edits.channels import to_channels_last
 from circle_rewrite.edits.cutting import cut, keep_signature
@@ -10,7 +10,9 @@ from circle_rewrite.edits.ports import SIDES, Applied
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.edits.sizes import resize
 from circle_rewrite.errors import ModelError, RewriteError
-from circle_rewrite.ir import DType, Model, marked, problems
+from circle_rewrite.ir import DType, Graph, Model, marked, problems
+from circle_rewrite.ir.walks import reachable
+from circle_rewrite.passes.cleanup.dead_code import may_call_by_number
 
 _INTERFACE_METADATA = "TFLITE_METADATA"
 
@@ -22,11 +24,13 @@ def apply_edits(model: Model, edits: Edits, *, nhwc_sides: Sequence[str] = SIDES
         raise ModelError(f"the model cannot be edited, because {model.sealed}")
     if not edits.changes_interface:
         return applied
-    before = _interface(model)
+    before, graphs = _interface(model), list(model.graphs)
+    uncalled = set(graphs) - reachable(model.entry_graphs())
     if edits.signature is not None:
         keep_signature(model, edits.signature)
     if edits.cuts:
         cut(model, edits, applied.notes)
+    _expect_same_numbers(model, {graph: n for n, graph in enumerate(graphs) if graph in uncalled})
     if edits.input_shapes or edits.batch:
         resize(model, edits, applied)
     if edits.rename:
@@ -47,6 +51,15 @@ def finish_edits(model: Model, edits: Edits) -> None:
     """The part that comes after the passes, because they make names of their own."""
     if edits.strip:
         strip(model)
+
+
+def _expect_same_numbers(model: Model, uncalled: Mapping[Graph, int]) -> None:
+    """Subgraphs that no builtin operator calls may be there for a custom one."""
+    moved = [
+        uncalled[g] for number, g in enumerate(model.graphs) if uncalled.get(g, number) != number
+    ]
+    if moved and (caller := next(filter(may_call_by_number, model.nodes()), None)):
+        raise ModelError(f"subgraph {moved[0]} would get another number, and {caller} may call it")
 
 
 def _interface(model: Model) -> list[object]:

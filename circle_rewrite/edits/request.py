@@ -12,7 +12,7 @@ IO_TYPES = ("int8", "uint8", "int16", "float32")
 _MAX_SIZE = 2**31 - 1
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Edits:
     """Names and shapes are those of the model as it is given, before any of the edits."""
 

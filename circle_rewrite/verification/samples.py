@@ -1,6 +1,7 @@
 """The user's own inputs: a .npz or .npy file, or a folder of them."""
 
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -50,8 +51,9 @@ def _groups(path: Path) -> Iterator[tuple[Path, Arrays]]:
                 folders.setdefault(file.parent if path.is_dir() else file, {})[file.stem] = loaded
                 continue
             with loaded:
-                arrays = dict(loaded)
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+                # An archive that was packed by hand may hold other files too.
+                arrays = {name: a for name, a in loaded.items() if isinstance(a, np.ndarray)}
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             cause = getattr(error, "strerror", None) or "it is not a NumPy file of plain arrays"
             raise UsageError(f"{file}: {cause}") from error
         yield file, arrays

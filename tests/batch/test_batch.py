@@ -91,6 +91,12 @@ def test_a_second_run_only_redoes_what_changed():
     assert statuses("in", "out", disable=["fuse_prelu"]) == ["written"] * 3
 
 
+def test_an_override_redoes_only_the_models_that_it_matches():
+    optimize_all("in", "out")
+    Path("c.toml").write_text('[[override]]\nmatch = "deep"\npasses = []')
+    assert statuses("in", "out", config="c.toml") == ["unchanged", "written", "written"]
+
+
 def test_a_changed_rule_file_or_a_damaged_stamp_redoes_the_work():
     Path("mine.py").write_text(WRONG_RULE)
     optimize_all("in", "out", rules=["mine.py"])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from circle_rewrite import load
+from circle_rewrite import atomic, load
 from tests.support import GraphBuilder, kinds, run_command, signed
 from tests.support.files import saved, small_model
 
@@ -73,12 +73,12 @@ def test_a_full_disk_that_only_shows_on_syncing(monkeypatch):
 
 @pytest.mark.parametrize(("command", "victim", "status"), WRITERS)
 def test_a_read_only_folder(monkeypatch, command, victim, status):
-    def guarded(path, mode="r", *rest, real_open=Path.open, **named):
-        if path.parent.name == "out" and mode[0] != "r":
+    def guarded(path, mode, create=atomic._EagerFile):
+        if path.parent.name == "out":
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-        return real_open(path, mode, *rest, **named)
+        return create(path, mode)
 
-    monkeypatch.setattr(Path, "open", guarded)  # Modes do not stop root, whom CI may run as.
+    monkeypatch.setattr(atomic, "_EagerFile", guarded)  # Modes do not stop root, whom CI may be.
     assert_fails_cleanly(command, f"{victim}: Permission denied", status)
 
 
@@ -119,6 +119,15 @@ def test_a_report_never_replaces_a_model(model):
     assert result.exit_code == 2
     assert f"would overwrite the model {model}" in result.stderr
     assert kinds(load(model))
+
+
+@pytest.mark.parametrize(
+    ("flags", "model"),
+    [("-o a.tflite --c-array in/m.cc", "in/m.h"), ("-o out/a.cc --c-array .cc", "out/a.cc")],
+)
+def test_a_c_array_never_replaces_a_model(flags, model):
+    saved(small_model(), "in/m.h")
+    assert_fails_cleanly(f"optimize in/m.h {flags}", f"would overwrite the model {model}", 2)
 
 
 def test_an_output_that_is_a_link_stays_one_and_its_file_keeps_its_mode():

@@ -5,6 +5,7 @@ from circle_rewrite import ModelError, UsageError, load
 from circle_rewrite.edits.apply import apply_edits
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.ir import Model, Signature
+from circle_rewrite.ops import custom_op
 from tests.support import GraphBuilder, copy, custom, kinds, run, signed
 from tests.verification.variables import assign, initialize, read
 
@@ -125,6 +126,19 @@ def test_one_signature_is_kept(edit):
     (signature,) = model.signatures
     assert kinds(model) == ["NEG", "ABS"]
     assert (list(signature.inputs), list(signature.outputs)) == (["x"], ["y", "decode/inner"])
+
+
+def test_a_subgraph_that_a_custom_operator_may_call_keeps_its_number():
+    def with_spare_graph():
+        model, g = two_signatures(), GraphBuilder()
+        model.graphs.append(g.graph(g.Neg(g.input([3]))))
+        return model
+
+    apply_edits(with_spare_graph(), Edits(signature="decode"))
+    model = with_spare_graph()
+    next(iter(model.graphs[1])).op = custom_op("Caller")
+    with pytest.raises(ModelError, match="subgraph 2 would get another number, and Caller"):
+        apply_edits(model, Edits(signature="decode"))
 
 
 def test_every_signature_takes_the_batch(edit):

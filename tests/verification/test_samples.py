@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pytest
 
@@ -63,6 +65,22 @@ def test_samples_that_do_not_fit_are_named(tmp_path, arrays, model, message):
     np.savez(tmp_path / "s.npz", **arrays)
     with pytest.raises(UsageError, match=r"s\.npz: .*" + message):
         load_samples(tmp_path / "s.npz", model)
+
+
+def test_other_files_in_an_archive_are_passed_over(tmp_path):
+    np.savez(tmp_path / "s.npz", x=np.ones(3))
+    with zipfile.ZipFile(tmp_path / "s.npz", "a") as archive:
+        archive.writestr("README", "three ones")
+    assert calls(tmp_path / "s.npz", one_input()) == [{"image": [[1, 1, 1]]}]
+
+
+def test_a_damaged_archive_is_named(tmp_path):
+    np.savez_compressed(path := tmp_path / "s.npz", x=np.ones(3))
+    data = bytearray(path.read_bytes())
+    data[55:70] = b"\xff" * 15
+    path.write_bytes(data)
+    with pytest.raises(UsageError, match=r"s\.npz: it is not a NumPy file"):
+        load_samples(path, one_input())
 
 
 def test_samples_find_what_random_inputs_miss(tmp_path):
