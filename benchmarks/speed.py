@@ -3,13 +3,16 @@
 python benchmarks/speed.py FOLDER --peer "PYTHON google_optimizer.py"
 """
 
+import compileall
 import os
 import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -20,6 +23,7 @@ import click
 
 # This process imports no NumPy and makes no model, since a child's peak memory includes its own.
 OURS = [sys.executable, "-m", "circle_rewrite"]
+ROUNDS = 3
 Row = tuple[str, str, str, bool]
 
 
@@ -45,6 +49,16 @@ def measure(*command: object, check: bool = True) -> Cost:
     return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6)
 
 
+def typical(costs: Iterable[Cost]) -> Cost:
+    return Cost(*map(median, zip(*costs, strict=True)))
+
+
+def in_turns(*runs: Callable[[], Cost]) -> list[Cost]:
+    """The median of each. They take turns, so that a slow minute of the machine hits them all."""
+    rounds = [[run() for run in runs] for _ in range(ROUNDS)]
+    return list(map(typical, zip(*rounds, strict=True)))
+
+
 @dataclass
 class Benchmark:
     models: list[Path]
@@ -58,15 +72,13 @@ class Benchmark:
         return measure(*self.peer, model, self.scratch / "peer.tflite", check=False)
 
     def synthetic(self, kind: str, size: int) -> Path:
-        path = self.scratch / "synthetic.tflite"
+        path = self.scratch / f"{kind}_{size}.tflite"
         measure(sys.executable, Path(__file__).with_name("synthetic.py"), kind, size, path)
         return path
 
     def corpus(self) -> Iterator[Row]:
-        pairs = [(self.ours(model), self.theirs(model)) for model in self.models]
-        ours, theirs = (
-            Cost(*map(median, zip(*side, strict=True))) for side in zip(*pairs, strict=True)
-        )
+        pairs = [in_turns(partial(self.ours, m), partial(self.theirs, m)) for m in self.models]
+        ours, theirs = map(typical, zip(*pairs, strict=True))
         yield (
             "one model, median",
             f"{ours} (peer: {theirs})",
@@ -79,11 +91,8 @@ class Benchmark:
         yield work, f"{batch:.1f} s (peer: {total:.1f} s)", "at most half", batch <= total / 2
 
     def jobs(self) -> Iterator[Row]:
-        rounds = [
-            [self.ours(*self.models, "--force", "--jobs", n, output="all/").seconds for n in (1, 2)]
-            for _ in range(3)
-        ]
-        one, two = map(median, zip(*rounds, strict=True))
+        batch = partial(self.ours, *self.models, "--force", "--jobs", output="all/")
+        one, two = (cost.seconds for cost in in_turns(partial(batch, 1), partial(batch, 2)))
         measured = f"{one / two:.2f}x ({two:.1f} s against {one:.1f} s)"
         yield "2 jobs against 1", measured, "at least 1.6x", one / two >= 1.6
         again = self.ours(*self.models, output="all/").seconds
@@ -91,10 +100,7 @@ class Benchmark:
 
     def weights(self) -> Iterator[Row]:
         model = self.synthetic("weights", 500)
-        ours, theirs = (
-            min(self.ours(model) for _ in range(3)),
-            min(self.theirs(model) for _ in range(3)),
-        )
+        ours, theirs = in_turns(partial(self.ours, model), partial(self.theirs, model))
         holds = ours.seconds <= theirs.seconds / 3 and ours.megabytes < 300
         yield (
             "500 MB of weights",
@@ -113,7 +119,9 @@ class Benchmark:
         )
 
     def operators(self) -> Iterator[Row]:
-        costs = {n: self.ours(self.synthetic("operators", n)) for n in (3_000, 30_000, 300_000)}
+        counts = (3_000, 30_000, 300_000)
+        runs = (partial(self.ours, self.synthetic("operators", count)) for count in counts)
+        costs = dict(zip(counts, in_turns(*runs), strict=True))
         yield "3,000 operators", str(costs[3_000]), "", True
         for (_, small), (count, large) in pairwise(costs.items()):
             steps = [b / a for a, b in zip(small, large, strict=True)]
@@ -129,12 +137,17 @@ PARTS = ["corpus", "jobs", "weights", "operators"]
 @click.option("--peer", required=True, help="A command that takes IN and OUT.")
 @click.option("--only", type=click.Choice(PARTS), multiple=True)
 def main(folder: Path, peer: str, only: tuple[str, ...]) -> None:
+    # As pip does when it installs a wheel.
+    compileall.compile_dir(Path(find_spec("circle_rewrite").origin).parent, quiet=1)
+    misses = 0
     click.echo("| work | measured | goal | holds |\n|---|---|---|---|")
     with TemporaryDirectory() as scratch:
         benchmark = Benchmark(sorted(folder.glob("*.tflite")), shlex.split(peer), Path(scratch))
         for part in only or PARTS:
             for *cells, holds in getattr(benchmark, part)():
                 click.echo(f"| {' | '.join(cells)} | {'yes' if holds else 'NO'} |")
+                misses += not holds
+    sys.exit(bool(misses))
 
 
 if __name__ == "__main__":

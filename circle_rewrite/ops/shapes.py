@@ -16,6 +16,9 @@ class ShapeError(ValueError):
 class NotInferable(Exception):
     """Not even the rank of the result follows from what is known."""
 
+    def __str__(self) -> str:
+        return super().__str__() or "a shape or an operand is not known"
+
 
 def expect(condition: Any, problem: str) -> None:
     if not condition:

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 
 from circle_rewrite.ir import Buffer, Node, Origin, Value
-from circle_rewrite.ops import NotInferable, ShapeError
 from circle_rewrite.rewrite import safety
 from circle_rewrite.rewrite.builder import Builder
 from circle_rewrite.rewrite.match import Match
-from circle_rewrite.rewrite.refusal import Refusal
+from circle_rewrite.rewrite.refusal import REFUSALS
 from circle_rewrite.rewrite.rewriter import Rewriter
 from circle_rewrite.rewrite.rules import Quantized
 from circle_rewrite.rewrite.trace import Sketch
@@ -47,8 +46,8 @@ class JointRewrite:
             if not session.step[0].grows_file:
                 roots = [value.producer for value, _ in self._pairs if value.producer]
                 safety.check_growth(roots, new, [])
-        except (Refusal, ShapeError, NotInferable) as refusal:
-            session.refused(root, str(refusal) or "a shape or an operand is not known")
+        except REFUSALS as refusal:
+            session.refused(root, str(refusal))
             return False
         self._commit(root, old, new)
         return True

@@ -2,9 +2,15 @@
 
 from typing import Any, NoReturn
 
+from circle_rewrite.ops import NotInferable, ShapeError
+
 
 class Refusal(Exception):
     """The rule does not apply here. The message is the reason that `explain` prints."""
+
+
+REFUSALS = (Refusal, ShapeError, NotInferable)
+"""A replacement whose shapes do not work out is refused too."""
 
 
 def refuse(reason: str) -> NoReturn:

@@ -10,11 +10,10 @@ from typing import Any
 from circle_rewrite.errors import RewriteError
 from circle_rewrite.ir import Graph, Model, Node, Origin, Value, is_static
 from circle_rewrite.ir.buffer import release_pages
-from circle_rewrite.ops import NotInferable, ShapeError
 from circle_rewrite.rewrite import safety
 from circle_rewrite.rewrite.builder import Builder, Objection
 from circle_rewrite.rewrite.match import Match
-from circle_rewrite.rewrite.refusal import Refusal, refuse, require
+from circle_rewrite.rewrite.refusal import REFUSALS, refuse, require
 from circle_rewrite.rewrite.rules import Pass, Quantized
 from circle_rewrite.rewrite.trace import Miss, Rewrite, Sketch
 
@@ -116,8 +115,8 @@ class Rewriter:
             safety.check_kernels(created, match.nodes, self.session.objection)
             if not self.session.step[0].grows_file:
                 safety.check_growth([root], created, results)
-        except (Refusal, ShapeError, NotInferable) as refusal:
-            self.session.refused(root, str(refusal) or "a shape or an operand is not known")
+        except REFUSALS as refusal:
+            self.session.refused(root, str(refusal))
             return False
         self._commit(root, match, created, pairs)
         return True

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from circle_rewrite.ir import Buffer, Node, Origin, Value
-from circle_rewrite.ops import Emitter, NotInferable, ShapeError, stored_constant
+from circle_rewrite.ops import Emitter, stored_constant
 from circle_rewrite.passes.layout.cost import Cost
 from circle_rewrite.passes.layout.index_map import IndexMap, Order
 from circle_rewrite.passes.layout.moves import moved, moved_constant
@@ -13,7 +13,7 @@ from circle_rewrite.passes.layout.survey import Family, Survey
 from circle_rewrite.passes.layout.switching import switched
 from circle_rewrite.rewrite import Rewriter, safety
 from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES
-from circle_rewrite.rewrite.refusal import Refusal
+from circle_rewrite.rewrite.refusal import REFUSALS
 from circle_rewrite.rewrite.trace import Sketch
 
 
@@ -178,8 +178,8 @@ class Relayout:
         try:
             yield b
             safety.check_kernels(b.nodes, [place], self._rewriter.session.objection)
-        except (Refusal, ShapeError, NotInferable) as refusal:
-            self.refusals[blame] = str(refusal) or "a shape or an operand is not known"
+        except REFUSALS as refusal:
+            self.refusals[blame] = str(refusal)
         self._created.setdefault(place, []).extend(b.nodes)
 
     def _check_growth(self) -> None:
