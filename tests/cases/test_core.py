@@ -3,14 +3,14 @@
 import pytest
 
 from circle_rewrite.ir import Activation, DType, Quantization
-from tests.support import GraphBuilder, assert_same_results, kinds, optimized, signed
+from tests.support import check_default, model_of, signed
 
 TO_NCHW, TO_NHWC = [0, 3, 1, 2], [0, 2, 3, 1]
 INT8 = DType.INT8, Quantization.of(0.05, -3)
 
 
 def sub_const_keeps_activation(g):
-    return [g.Sub(g.input([1, 4, 5, 3]), signed(3), activation=Activation.RELU)]
+    return g.Sub(g.input([1, 4, 5, 3]), signed(3), activation=Activation.RELU)
 
 
 def sub_const_shared(g):
@@ -19,24 +19,24 @@ def sub_const_shared(g):
 
 
 def sub_const_on_the_left(g):
-    return [g.Sub(signed(6), g.input([2, 6]))]
+    return g.Sub(signed(6), g.input([2, 6]))
 
 
 def sub_const_int8_minimum(g):
     c = g.constant([-128, -1, 0, 127], DType.INT8, Quantization.of(0.02))
-    return [g.Sub(g.input([2, 4], *INT8), c, quantization=Quantization.of(0.08, 7))]
+    return g.Sub(g.input([2, 4], *INT8), c, quantization=Quantization.of(0.08, 7))
 
 
 def transposes_are_the_whole_model(g):
-    return [g.Transpose(g.Transpose(g.input([1, 4, 5, 3]), TO_NCHW), TO_NHWC)]
+    return g.Transpose(g.Transpose(g.input([1, 4, 5, 3]), TO_NCHW), TO_NHWC)
 
 
 def transposes_cancel(g):
-    return [g.Tanh(*transposes_are_the_whole_model(g))]
+    return g.Tanh(transposes_are_the_whole_model(g))
 
 
 def transposes_do_not_commute(g):
-    return [g.Transpose(g.Transpose(g.input([3, 3, 3]), [1, 0, 2]), [0, 2, 1])]
+    return g.Transpose(g.Transpose(g.input([3, 3, 3]), [1, 0, 2]), [0, 2, 1])
 
 
 def transpose_first_is_an_output(g):
@@ -45,7 +45,7 @@ def transpose_first_is_an_output(g):
 
 
 def transposes_int8(g):
-    return [g.Transpose(g.Transpose(g.input([2, 3, 4, 5], *INT8), TO_NCHW), [1, 0, 3, 2])]
+    return g.Transpose(g.Transpose(g.input([2, 3, 4, 5], *INT8), TO_NCHW), [1, 0, 3, 2])
 
 
 MOST_OPERATORS = {
@@ -63,8 +63,4 @@ MOST_OPERATORS = {
 
 @pytest.mark.parametrize("build", MOST_OPERATORS)
 def test_known_answer(build):
-    g = GraphBuilder()
-    model = g.model(*build(g))
-    rewritten, _ = optimized(model)
-    assert len(kinds(rewritten)) <= MOST_OPERATORS[build]
-    assert_same_results(model, rewritten)
+    assert len(check_default(model_of(build))) <= MOST_OPERATORS[build]

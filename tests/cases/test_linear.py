@@ -5,7 +5,7 @@ import pytest
 
 from circle_rewrite import load
 from circle_rewrite.ir import Activation, Padding
-from tests.support import GraphBuilder, assert_same_results, kinds, optimized, run, signed
+from tests.support import check_default, kinds, model_of, optimized, run, signed
 
 MARGIN = [[0, 0], [1, 1], [1, 1], [0, 0]]
 
@@ -20,11 +20,11 @@ def fully_connected(g, rows, depth, units):
 
 def conv_batchnorm_relu6(g):
     gamma, beta = signed(2, 4)
-    return [g.Relu6(g.Add(g.Mul(conv(g, g.input([1, 6, 6, 3])), gamma), beta))]
+    return g.Relu6(g.Add(g.Mul(conv(g, g.input([1, 6, 6, 3])), gamma), beta))
 
 
 def conv_relu_then_negative_mul(g):
-    return [g.Mul(conv(g, g.input([1, 6, 6, 3]), 2, activation=Activation.RELU), [-1.5, 2.0])]
+    return g.Mul(conv(g, g.input([1, 6, 6, 3]), 2, activation=Activation.RELU), [-1.5, 2.0])
 
 
 def conv_shared_weights(g):
@@ -34,24 +34,24 @@ def conv_shared_weights(g):
 
 
 def conv_then_tanh(g):
-    return [g.Tanh(conv(g, g.input([1, 6, 6, 3])))]
+    return g.Tanh(conv(g, g.input([1, 6, 6, 3])))
 
 
 def concat_then_relu(g):
-    return [g.Relu(g.Concatenation(g.input([2, 3]), g.input([2, 2]), axis=1))]
+    return g.Relu(g.Concatenation(g.input([2, 3]), g.input([2, 2]), axis=1))
 
 
 def fc_add_raises_rank(g):
-    return [g.Add(fully_connected(g, 3, 4, 2), signed(1, 1, 2))]
+    return g.Add(fully_connected(g, 3, 4, 2), signed(1, 1, 2))
 
 
 def fc_add_along_rows(g):
-    return [g.Add(fully_connected(g, 4, 6, 4), signed(4, 1))]
+    return g.Add(fully_connected(g, 4, 6, 4), signed(4, 1))
 
 
 def fc_square_scale_and_shift(g):
     gamma, beta = signed(2, 5)
-    return [g.Add(g.Mul(fully_connected(g, 2, 5, 5), gamma), beta)]
+    return g.Add(g.Mul(fully_connected(g, 2, 5, 5), gamma), beta)
 
 
 def pad_conv_is_same(g):
@@ -65,11 +65,11 @@ def pad_conv_stride2_is_not_same(g):
 
 def pad_then_max_pool(g):
     x = g.Pad(g.Neg(g.Abs(g.input([1, 6, 6, 2]))), MARGIN)
-    return [g.MaxPool2D(x, padding=Padding.VALID, filter_height=3, filter_width=3)]
+    return g.MaxPool2D(x, padding=Padding.VALID, filter_height=3, filter_width=3)
 
 
 def dynamic_batch_stays_dynamic(g):
-    return [g.Relu(g.Add(conv(g, g.input([None, 4, 4, 3]), 2), signed(2, seed=1)))]
+    return g.Relu(g.Add(conv(g, g.input([None, 4, 4, 3]), 2), signed(2, seed=1)))
 
 
 LEAVES = {
@@ -88,20 +88,13 @@ LEAVES = {
 }
 
 
-def built(case):
-    g = GraphBuilder()
-    return g.model(*case(g))
-
-
 @pytest.mark.parametrize("case", LEAVES, ids=lambda case: case.__name__)
 def test_case(case):
-    model, _ = optimized(built(case))
-    assert kinds(model) == LEAVES[case]
-    assert_same_results(built(case), model)
+    assert check_default(model_of(case)) == LEAVES[case]
 
 
 def test_the_batch_stays_dynamic():
-    original = built(dynamic_batch_stays_dynamic)
+    original = model_of(dynamic_batch_stays_dynamic)
     model, _ = optimized(original)
     assert model.main.outputs[0].declared.signature == (-1, 4, 4, 2)
     x = signed(3, 4, 4, 3)

@@ -5,7 +5,15 @@ import math
 import pytest
 
 from circle_rewrite.ir import Activation
-from tests.support import GraphBuilder, assert_same_results, custom, kinds, optimized, signed
+from tests.support import (
+    assert_same_results,
+    check_default,
+    custom,
+    kinds,
+    model_of,
+    optimized,
+    signed,
+)
 
 IMAGE = [1, 4, 5, 3]
 SPELLED_PRELU = ["RELU", "NEG", "RELU", "MUL", "ADD"]
@@ -34,12 +42,12 @@ def prelu_alpha_widens(g):
 
 def prelu_abs_form(g):
     x = g.input(IMAGE)
-    return [g.Add(g.Relu(x), g.Mul(g.Mul(g.Sub(x, g.Abs(x)), signed(3)), 0.5))]
+    return g.Add(g.Relu(x), g.Mul(g.Mul(g.Sub(x, g.Abs(x)), signed(3)), 0.5))
 
 
 def hard_swish_decomposed(g):
     x = g.input(IMAGE)
-    return [g.Div(g.Mul(x, g.Add(x, 3, activation=Activation.RELU6)), 6)]
+    return g.Div(g.Mul(x, g.Add(x, 3, activation=Activation.RELU6)), 6)
 
 
 def real_div(g, x, y):
@@ -62,11 +70,7 @@ def gelu_from_flex_erf(g, x):
     ],
 )
 def test_same_results_as_before(case, leaves):
-    g = GraphBuilder()
-    model = g.model(*case(g))
-    rewritten, _ = optimized(model)
-    assert sorted(kinds(rewritten)) == sorted(leaves)
-    assert_same_results(model, rewritten)
+    assert sorted(check_default(model_of(case))) == sorted(leaves)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +82,7 @@ def test_same_results_as_before(case, leaves):
     ],
 )
 def test_same_results_as_the_builtin(flex, builtin, shapes):
-    g, twin = GraphBuilder(), GraphBuilder()
-    rewritten, _ = optimized(g.model(flex(g, *map(g.input, shapes))))
+    rewritten, _ = optimized(model_of(flex, *shapes))
+    twin = model_of(lambda g, *inputs: getattr(g, builtin)(*inputs), *shapes)
     assert kinds(rewritten) == [builtin.upper()]
-    assert_same_results(twin.model(getattr(twin, builtin)(*map(twin.input, shapes))), rewritten)
+    assert_same_results(twin, rewritten)

@@ -10,7 +10,7 @@ from circle_rewrite.ir import DType, Quantization, hint
 from circle_rewrite.ops import ShapeError
 from circle_rewrite.passes.layout.cost import Cost
 from tests.support import GraphBuilder, compare, half, optimized, signed
-from tests.support.variants import to_int8
+from tests.support.quantizing import to_int8
 
 PASSES = ["choose_layouts", "remove_unnecessary_transpose"]
 

@@ -9,7 +9,6 @@ from circle_rewrite.passes import select_passes
 from circle_rewrite.passes.layout import regions
 from circle_rewrite.rewrite import Session
 from circle_rewrite.rewrite.driver import run_passes
-from tests.passes.folding.test_constants import sparse
 from tests.support import (
     GraphBuilder,
     assert_same_results,
@@ -22,6 +21,7 @@ from tests.support import (
     optimized,
     quantized,
     signed,
+    sparse,
 )
 
 RULE = "switch_regions"

@@ -6,9 +6,11 @@ from circle_rewrite.ir import Activation, DType, Padding, Quantization
 from tests.support import (
     GraphBuilder,
     assert_same_results,
+    check_example,
     check_refused,
     check_rule,
     custom,
+    every_integer,
     kinds,
     optimized,
     quantized,
@@ -42,8 +44,7 @@ def chain(source, *steps, size=256):
 def every_input(dtype):
     if dtype is DType.FLOAT32:
         return np.float32(np.arange(-301, 302) * np.float32(0.05))[None]  # Half of these are ties.
-    limits = np.iinfo(dtype.numpy)
-    return np.arange(limits.min, limits.max + 1).astype(dtype.numpy)[None]
+    return every_integer(dtype)[None]
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,7 @@ def test_a_concatenation_takes_quantized_parts_as_they_are():
     ],
 )
 def test_rounding_steps_go_on_request(rule, steps, leaves):
-    check_rule(rule, chain(*steps), [*leaves, "TRANSPOSE"], vary=False)
+    check_example(rule, chain(*steps), [*leaves, "TRANSPOSE"])
 
 
 def test_a_conversion_without_a_kernel_is_not_made():
@@ -142,7 +143,7 @@ def test_the_tolerance_covers_the_rounding_noise_of_a_deep_model():
         weights, bias = signed(16, 3, 3, 16, seed=seed) / 72**0.5, signed(16, seed=seed) / 10
         x = g.Conv2D(x, weights, bias, activation=Activation.RELU6, padding=Padding.SAME)
         x = g.Dequantize(convert(g, x, (DType.INT8, Quantization.of(6 / 255, -128))))
-    check_rule("stay_real", g.model(x), ["CONV_2D"] * 12, vary=False)
+    check_example("stay_real", g.model(x), ["CONV_2D"] * 12)
 
 
 def test_tensorflows_fake_quant_goes_too():
@@ -176,9 +177,7 @@ def prelu(slopes, dtype):
 )
 def test_quantized_prelu_fuses_on_request(slopes, dtype, kind):
     model = prelu(slopes, dtype)
-    assert_same_results(
-        model, check_rule("quantized_prelu", model, [kind], vary=False), tolerance=0.02
-    )
+    assert_same_results(model, check_example("quantized_prelu", model, [kind]), tolerance=0.02)
     assert kind not in kinds(optimized(model)[0])
 
 

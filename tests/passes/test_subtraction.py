@@ -8,6 +8,7 @@ from tests.support import (
     GraphBuilder,
     check_refused,
     check_rule,
+    every_integer,
     half,
     kinds,
     optimized,
@@ -45,10 +46,7 @@ def test_float16_weights_stay_float16():
 
 def quantized_sub(dtype, scales, zero_points, numbers):
     x, c, y = map(Quantization.of, scales, zero_points)
-    limits = np.iinfo(dtype.numpy)
-    every_input = np.arange(limits.min, limits.max + 1, dtype=dtype.numpy)[:, None].repeat(
-        len(numbers), 1
-    )
+    every_input = every_integer(dtype)[:, None].repeat(len(numbers), 1)
     g = GraphBuilder()
     result = g.Sub(
         g.input(every_input.shape, dtype, x), g.constant(numbers, dtype, c), quantization=y

@@ -10,7 +10,8 @@ import numpy as np
 from circle_rewrite.ir import Activation, Padding
 from circle_rewrite.ops import ShapeError
 from tests.support import GraphBuilder, copy, half
-from tests.support.variants import dynamic_batch, to_int8
+from tests.support.quantizing import to_int8
+from tests.support.variants import dynamic_batch
 
 _MOST_ELEMENTS = 4000
 _ACTIVATIONS = [Activation.NONE] * 6 + [Activation.RELU, Activation.RELU6, Activation.RELU_N1_TO_1]

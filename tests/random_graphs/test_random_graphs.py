@@ -4,7 +4,7 @@ import pytest
 
 from circle_rewrite.ir import DType, Quantization
 from tests.random_graphs.check import check_seed
-from tests.support import GraphBuilder, assert_same_results, kinds, optimized
+from tests.support import GraphBuilder, check_default, kinds, optimized
 
 
 @pytest.mark.parametrize("first", range(0, 200, 50))
@@ -23,5 +23,4 @@ def test_no_layout_moves_through_an_add_that_wraps():
     g = GraphBuilder()
     x = g.Transpose(g.input([3, 6, 3], DType.INT8, Quantization.of(0.02)), [2, 0, 1])
     y = g.Add(x, x, quantization=Quantization.of(8e-5))
-    model = g.model(g.Transpose(y, [1, 2, 0]))
-    assert_same_results(model, optimized(model)[0])
+    check_default(g.model(g.Transpose(y, [1, 2, 0])))

@@ -1,5 +1,8 @@
 """The checks that every rule gets."""
 
+from functools import partial
+
+import pytest
 from click.testing import CliRunner
 
 from circle_rewrite import optimize
@@ -35,15 +38,14 @@ def assert_same_results(original, candidate, tolerance=None, sizes_fixed=False):
 
 def passes_with(rule):
     """The names of the passes that have a rule or step of this name."""
-    names = [
-        name
-        for name, each in all_passes().items()
-        if rule
-        in [r.name for r in each.rules]
-        + [s.__name__ for s in (*each.graph_steps, *each.model_steps)]
-    ]
+    names = [name for name, each in all_passes().items() if rule in _rule_names(each)]
     assert names, f"no pass has a rule named {rule}"
     return names
+
+
+def _rule_names(each):
+    steps = *each.graph_steps, *each.model_steps
+    return {rule.name for rule in each.rules} | {step.__name__ for step in steps}
 
 
 def check_rule(rule, example, leaves=None, *, passes=None, twin=None, target=None, vary=True):
@@ -52,35 +54,54 @@ def check_rule(rule, example, leaves=None, *, passes=None, twin=None, target=Non
     Every variant of the example is then refused or keeps its results too. Only the rule's own
     passes run, unless `passes` names others. `twin` stands in for an example that cannot run.
     """
-    passes = passes or passes_with(rule)
-    model, result = optimized(example, passes=passes, target=target)
-    refusals = [miss.reason for miss in result.refusals]
-    assert rule in {r.rule for r in result.rewrites}, (
-        f"{rule} did not fire: {refusals}\n{model_text(model)}"
-    )
+    rewritten = partial(optimized, passes=passes or passes_with(rule), target=target)
+    model, result = rewritten(example)
+    fired, refusals = {r.rule for r in result.rewrites}, [miss.reason for miss in result.refusals]
+    assert rule in fired, f"{rule} did not fire: {refusals}\n{model_text(model)}"
     assert leaves is None or kinds(model) == leaves, model_text(model)
     assert_same_results(twin or example, model, result.tolerance, result.changes_interface)
-    assert to_bytes(optimized(model, passes=passes, target=target)[0]) == to_bytes(model), (
-        "a second run changed it"
-    )
+    assert to_bytes(rewritten(model)[0]) == to_bytes(model), "a second run changed it"
     for description, variant in variants(copy(example)) if vary and not twin else ():
-        rewritten, result = optimized(variant, passes=passes, target=target)
-        if result.rewrites:
-            verification = compare(variant, rewritten, result.tolerance, result.changes_interface)
-            is_valid = "on the original" not in verification.message
-            texts = f"{model_text(variant)}\n{model_text(rewritten)}"
-            assert not (verification.failed and is_valid), (
-                f"with {description}: {verification}\n{texts}"
-            )
+        _check_variant(description, variant, *rewritten(variant))
     return model
+
+
+check_example = partial(check_rule, vary=False)
+"""Without the variants, which take time: for the further examples of a rule."""
+
+
+def _check_variant(description, variant, model, result):
+    if result.rewrites:
+        verification = compare(variant, model, result.tolerance, result.changes_interface)
+        is_valid = "on the original" not in verification.message
+        texts = f"{model_text(variant)}\n{model_text(model)}"
+        assert not (verification.failed and is_valid), f"{description}: {verification}\n{texts}"
+
+
+def each_example(*rows):
+    """Parametrize by rows of (rule, compute, leaves). `vary` is set for each rule's first row."""
+    rules = [rule for rule, _, _ in rows]
+    cases = [(*row, rules.index(row[0]) == number) for number, row in enumerate(rows)]
+    return pytest.mark.parametrize(("rule", "compute", "leaves", "vary"), cases, ids=rules)
+
+
+def each_refusal(*rows):
+    """Parametrize by rows of (rule, compute, a part of the reason)."""
+    return pytest.mark.parametrize(("rule", "compute", "because"), rows, ids=[r[0] for r in rows])
+
+
+def check_default(example):
+    """The default passes keep the results. Returns the kinds of the operators that they leave."""
+    model, _ = optimized(example)
+    assert_same_results(example, model)
+    return kinds(model)
 
 
 def check_refused(rule, example, because="", *, passes=None, target=None):
     """The rule does not fire, and `explain` gives a reason that contains `because`."""
     session = Session(copy(example), target and load_target(target).objection)
-    selected = [
-        each for name, each in all_passes().items() if name in (passes or passes_with(rule))
-    ]
+    passes = passes or passes_with(rule)
+    selected = [each for name, each in all_passes().items() if name in passes]
     run_passes(session, selected)
     assert rule not in {rewrite.rule for rewrite in session.rewrites}, model_text(session.model)
     reasons = [miss.reason for miss in near_misses(session, selected) if miss.rule == rule]

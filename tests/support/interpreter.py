@@ -13,7 +13,12 @@ from circle_rewrite.verification.verifier import Verifier
 from circle_rewrite.verification.worker import Series
 
 
-class ForkRunner(Runner):
+class InProcessRunner(Runner):
+    def run(self, model, series, delegate=False, inner=()):
+        return worker.run(model, list(series), delegate, list(inner), self.reference_kernels)
+
+
+class ForkRunner(InProcessRunner):
     """Kernels abort on some bad parameters, and that must not end the test run."""
 
     def run(self, model, series, delegate=False, inner=()):
@@ -23,12 +28,7 @@ class ForkRunner(Runner):
                 faulthandler.disable()
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
                 with open(write_end, "wb") as answers:
-                    pickle.dump(
-                        worker.run(
-                            model, list(series), delegate, list(inner), self.reference_kernels
-                        ),
-                        answers,
-                    )
+                    pickle.dump(super().run(model, series, delegate, inner), answers)
             finally:
                 os._exit(0)
         os.close(write_end)
@@ -40,27 +40,17 @@ class ForkRunner(Runner):
         return pickle.loads(answer)
 
 
-class InProcessRunner(Runner):
-    def run(self, model, series, delegate=False, inner=()):
-        return worker.run(model, list(series), delegate, list(inner), self.reference_kernels)
-
-
 def compare(original, candidate, tolerance=None, sizes_fixed=False, runner=None):
     """The product's verification of two models or files."""
     runner = runner or ForkRunner()
-    return Verifier(
-        Subject.of(original, runner),
-        Subject.of(candidate, runner),
-        tolerance,
-        sizes_fixed=sizes_fixed,
-    ).verify()
+    subjects = Subject.of(original, runner), Subject.of(candidate, runner)
+    return Verifier(*subjects, tolerance, sizes_fixed=sizes_fixed).verify()
 
 
 def run(model, *arrays, delegate=False):
     """The main graph's outputs for these inputs. Raises RuntimeError if it does not run."""
-    (outcome,) = Subject.of(model, ForkRunner()).run(
-        [Series(None, [dict(enumerate(arrays))])], delegate
-    )
+    one_call = Series(None, [dict(enumerate(arrays))])
+    (outcome,) = Subject.of(model, ForkRunner()).run([one_call], delegate)
     if isinstance(outcome, str):
         raise RuntimeError(outcome)
     return list(outcome[0].values())

@@ -6,6 +6,7 @@ it can hold centered rows from the start, and each of them becomes an RMS norm.
 """
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -22,6 +23,7 @@ fold_centering = Pass(
     "fold_centering", "A layer norm's x - mean(x) goes into the weights that write x.", Phase.FUSE
 )
 
+_MOST_USERS = 64
 _MOST_WEIGHT_BYTES = 64 << 20
 """Centered weights are held in memory until the model is written."""
 
@@ -40,7 +42,8 @@ class _Stream:
 
     def centering_outside(self, value: Value) -> Node | None:
         """One that exists anyway, of a value that flows in."""
-        found = next((n for n, position in value.uses if not position and _is_centering(n)), None)
+        users = (user for user, position in islice(value.uses, _MOST_USERS) if position == 0)
+        found = next(filter(_is_centering, users), None)
         return None if found in self.centerings else found
 
     def pays(self) -> bool:

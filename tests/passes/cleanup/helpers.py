@@ -1,19 +1,8 @@
-import numpy as np
-
 from circle_rewrite.ir import DType, Quantization
-from circle_rewrite.ops.slicing import strided_slice_arguments
 from circle_rewrite.passes import all_passes
-from tests.support import GraphBuilder, assert_same_results, check_rule, kinds, optimized
+from tests.support import assert_same_results, kinds, optimized
 
 I8 = DType.INT8, Quantization.of(0.05, -3)
-
-
-def model_of(compute, *inputs):
-    """The model of `compute(g, *inputs)`. An input is a shape, or a shape and a type."""
-    g = GraphBuilder()
-    values = [g.input(*each) if isinstance(each, tuple) else g.input(each) for each in inputs]
-    results = compute(g, *values)
-    return g.model(*(results if isinstance(results, list | tuple) else [results]))
 
 
 def inner(compute):
@@ -24,12 +13,6 @@ def inner(compute):
         return g.Pack(result, result)
 
     return with_user
-
-
-def cut(g, x, *items):
-    """x[items], as a STRIDED_SLICE."""
-    items = [*items, *[np.s_[:]] * (x.rank - len(items))]
-    return g.StridedSlice(x, **strided_slice_arguments(items))
 
 
 def cleanup_passes():
@@ -50,9 +33,3 @@ def check_cleaned(example, leaves, rule=None):
     assert kinds(model) == leaves
     assert_same_results(example, model)
     return model
-
-
-def check_case(cases, rule, compute, example, leaves):
-    """`check_rule` for a row of a table. Only a rule's first row gets the variants."""
-    is_first = compute is next(case[1] for case in cases if case[0] == rule)
-    check_rule(rule, example, leaves, vary=is_first)

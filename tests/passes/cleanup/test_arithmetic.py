@@ -2,14 +2,26 @@ import numpy as np
 import pytest
 
 from circle_rewrite.ir import Activation, DType, Quantization
-from tests.passes.cleanup.helpers import I8, check_case, check_cleaned, inner, model_of
-from tests.support import check_refused, check_rule, half, optimized, quantized, run, signed
+from tests.passes.cleanup.helpers import I8, check_cleaned, inner
+from tests.support import (
+    check_refused,
+    check_rule,
+    each_example,
+    each_refusal,
+    every_integer,
+    half,
+    model_of,
+    optimized,
+    quantized,
+    run,
+    signed,
+)
 
 A, B, C = (signed(3, seed=seed) + 3 for seed in range(3))
 RELU = Activation.RELU
 
 
-ONE_INPUT_CASES = [
+@each_example(
     ("neutral_operand", lambda g, x: g.Add(np.zeros(3), x), []),
     ("neutral_operand", lambda g, x: g.Mul(x, np.ones((1, 1, 3))), ["RESHAPE"]),
     ("neutral_operand", lambda g, x: g.Div(x, 1, activation=RELU), ["RELU"]),
@@ -32,15 +44,12 @@ ONE_INPUT_CASES = [
     ("merge_two_steps", lambda g, x: g.Neg(g.Mul(x, -1)), []),
     ("merge_three_steps", lambda g, x: g.Mul(g.Add(g.Mul(x, A), B), C), ["MUL", "ADD"]),
     ("merge_three_steps", lambda g, x: g.Add(g.Mul(g.Sub(A, x), B), C), ["MUL", "ADD"]),
-]
+)
+def test_one_input(rule, compute, leaves, vary):
+    check_rule(rule, model_of(inner(compute), [3, 3]), [*leaves, "PACK"], vary=vary)
 
 
-@pytest.mark.parametrize(("rule", "compute", "leaves"), ONE_INPUT_CASES)
-def test_one_input(rule, compute, leaves):
-    check_case(ONE_INPUT_CASES, rule, compute, model_of(inner(compute), [3, 3]), [*leaves, "PACK"])
-
-
-TWO_INPUTS_CASES = [
+@each_example(
     ("add_negated", lambda g, x, y: g.Add(g.Neg(x), y), ["SUB"]),
     ("add_negated", lambda g, x, y: g.Sub(y, g.Mul(x, -1)), ["ADD"]),
     ("negate_difference", lambda g, x, y: g.Sub(0, g.Sub(x, y)), ["SUB"]),
@@ -50,38 +59,32 @@ TWO_INPUTS_CASES = [
         lambda g, x, y: g.Select(g.LogicalNot(g.Less(x, y)), x, y),
         ["LESS", "SELECT"],
     ),
-]
+)
+def test_two_inputs(rule, compute, leaves, vary):
+    check_rule(rule, model_of(compute, [3, 3], [3, 3]), leaves, vary=vary)
 
 
-@pytest.mark.parametrize(("rule", "compute", "leaves"), TWO_INPUTS_CASES)
-def test_two_inputs(rule, compute, leaves):
-    check_case(TWO_INPUTS_CASES, rule, compute, model_of(compute, [3, 3], [3, 3]), leaves)
-
-
-@pytest.mark.parametrize(
-    ("rule", "compute", "because"),
-    [
-        ("neutral_operand", lambda g, x: g.Add(x, [0, 0, 1e-30]), "not 0"),
-        ("neutral_operand", lambda g, x: g.Add(x, np.zeros((2, 1, 1))), "enlarges"),
-        ("neutral_operand", lambda g, x: g.Sub(0, x), ""),
-        ("neutral_operand", lambda g, x: g.FloorDiv(x, 1), "rounds down"),
-        ("add_zeros_like", lambda g, x: g.Add(x, g.ZerosLike(g.Pack(x, x))), "enlarges"),
-        ("merge_bounds", lambda g, x: g.Maximum(g.Maximum(x, np.nan), 1), "NaN"),
-        ("divide_by_constant", lambda g, x: g.Floor(g.ReduceMax(g.Div(x, 41), [0])), "whole step"),
-        ("merge_three_steps", lambda g, x: g.Add(g.Mul(g.Sub(x, 101325), 0.3), 0.5), "offset"),
-        ("merge_three_steps", lambda g, x: g.Mul(g.Add(g.Mul(x, 0.3), -3e4), 0.7), "offset"),
-        ("constant_choice", lambda g, x: g.SelectV2([True, False, True], 2.0, x), "differs"),
-        ("divide_by_constant", lambda g, x: g.Div(x, [1, 0, 1]), "range"),
-        ("divide_by_constant", lambda g, x: g.Div(x, 3e38), "range"),
-        ("divide_by_constant", lambda g, x: g.Floor(g.Add(g.Div(x, 41), x)), "whole step"),
-        ("merge_two_steps", lambda g, x: g.Mul(g.Mul(x, 1e30), 1e30), "range"),
-        ("merge_two_steps", lambda g, x: g.Add(g.Add(x, 3 << 22), -3 << 22), "cancel"),
-        ("merge_two_steps", lambda g, x: g.Add(g.Sub(1, x), 1e-10), "lost"),
-        ("merge_two_steps", lambda g, x: g.Add(g.Sub(1, x), [1, 1e-10, 1]), "lost"),
-        ("merge_three_steps", lambda g, x: g.Mul(g.Sub(g.Mul(x, 0.1), 1), 1e9), "offset"),
-        ("merge_two_steps", lambda g, x: g.Mul(g.Mul(x, A), B[:, None]), "different axes"),
-        ("merge_two_steps", lambda g, x: g.Less(g.Mul(g.Mul(x, 0.1), 10), 1), "whole step"),
-    ],
+@each_refusal(
+    ("neutral_operand", lambda g, x: g.Add(x, [0, 0, 1e-30]), "not 0"),
+    ("neutral_operand", lambda g, x: g.Add(x, np.zeros((2, 1, 1))), "enlarges"),
+    ("neutral_operand", lambda g, x: g.Sub(0, x), ""),
+    ("neutral_operand", lambda g, x: g.FloorDiv(x, 1), "rounds down"),
+    ("add_zeros_like", lambda g, x: g.Add(x, g.ZerosLike(g.Pack(x, x))), "enlarges"),
+    ("merge_bounds", lambda g, x: g.Maximum(g.Maximum(x, np.nan), 1), "NaN"),
+    ("divide_by_constant", lambda g, x: g.Floor(g.ReduceMax(g.Div(x, 41), [0])), "whole step"),
+    ("merge_three_steps", lambda g, x: g.Add(g.Mul(g.Sub(x, 101325), 0.3), 0.5), "offset"),
+    ("merge_three_steps", lambda g, x: g.Mul(g.Add(g.Mul(x, 0.3), -3e4), 0.7), "offset"),
+    ("constant_choice", lambda g, x: g.SelectV2([True, False, True], 2.0, x), "differs"),
+    ("divide_by_constant", lambda g, x: g.Div(x, [1, 0, 1]), "range"),
+    ("divide_by_constant", lambda g, x: g.Div(x, 3e38), "range"),
+    ("divide_by_constant", lambda g, x: g.Floor(g.Add(g.Div(x, 41), x)), "whole step"),
+    ("merge_two_steps", lambda g, x: g.Mul(g.Mul(x, 1e30), 1e30), "range"),
+    ("merge_two_steps", lambda g, x: g.Add(g.Add(x, 3 << 22), -3 << 22), "cancel"),
+    ("merge_two_steps", lambda g, x: g.Add(g.Sub(1, x), 1e-10), "lost"),
+    ("merge_two_steps", lambda g, x: g.Add(g.Sub(1, x), [1, 1e-10, 1]), "lost"),
+    ("merge_three_steps", lambda g, x: g.Mul(g.Sub(g.Mul(x, 0.1), 1), 1e9), "offset"),
+    ("merge_two_steps", lambda g, x: g.Mul(g.Mul(x, A), B[:, None]), "different axes"),
+    ("merge_two_steps", lambda g, x: g.Less(g.Mul(g.Mul(x, 0.1), 10), 1), "whole step"),
 )
 def test_what_would_differ_stays(rule, compute, because):
     check_refused(rule, model_of(compute, [3, 3]), because)
@@ -134,8 +137,7 @@ def test_a_remainder_of_either_sign():
 )
 @pytest.mark.parametrize("operator", ["Add", "Sub", "Mul"])
 def test_quantized_operators_only_go_where_every_input_comes_back(operator, dtype, zero_point):
-    limits, quantization = np.iinfo(dtype.numpy), Quantization.of(0.07, zero_point)
-    every = np.arange(limits.min, limits.max + 1).astype(dtype.numpy)
+    every, quantization = every_integer(dtype), Quantization.of(0.07, zero_point)
     if operator == "Mul":
         cases = [(real, real / steps) for real in (1, 1.001, 1.003) for steps in (1, 2, 3, 127)]
     else:

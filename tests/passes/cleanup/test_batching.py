@@ -3,8 +3,8 @@ from functools import reduce
 import numpy as np
 
 from circle_rewrite.ir import DType
-from tests.passes.cleanup.helpers import check_cleaned, cut, model_of
-from tests.support import check_refused, kinds, optimized, run
+from tests.passes.cleanup.helpers import check_cleaned
+from tests.support import check_refused, cut, kinds, model_of, optimized, run
 
 
 def test_work_on_each_row_is_done_on_the_whole():

@@ -1,8 +1,8 @@
 import numpy as np
 
 from circle_rewrite.ir import Quantization
-from tests.passes.cleanup.helpers import I8, check_cleaned, model_of
-from tests.support import check_refused, check_rule
+from tests.passes.cleanup.helpers import I8, check_cleaned
+from tests.support import check_refused, check_rule, model_of
 
 
 def test_a_tile_of_a_single_row():

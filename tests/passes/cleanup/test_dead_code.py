@@ -3,8 +3,7 @@ import pytest
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import DType, Value
 from circle_rewrite.ops import builtin_op
-from tests.passes.cleanup.helpers import model_of
-from tests.support import GraphBuilder, check_refused, check_rule, custom, signed
+from tests.support import GraphBuilder, check_refused, check_rule, custom, model_of, signed
 
 
 def test_dead_operators_go_and_inputs_stay():

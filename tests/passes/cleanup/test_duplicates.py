@@ -2,12 +2,13 @@ import numpy as np
 
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import DType, Quantization, Signature
-from tests.passes.cleanup.helpers import I8, check_cleaned, model_of
+from tests.passes.cleanup.helpers import I8, check_cleaned
 from tests.support import (
     GraphBuilder,
     check_refused,
     check_rule,
     custom,
+    model_of,
     optimized,
     quantized,
     signed,

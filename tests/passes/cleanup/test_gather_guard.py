@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from circle_rewrite.ir import DType
-from tests.passes.cleanup.helpers import model_of
-from tests.support import check_refused, kinds, optimized, run, signed
+from tests.support import check_refused, kinds, model_of, optimized, run, signed
 
 GUARDS = [
     lambda g, i, n: g.FloorMod(g.Add(i, n), n),

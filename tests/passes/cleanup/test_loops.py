@@ -5,7 +5,7 @@ from circle_rewrite.ir import DType, Value, symbol
 from circle_rewrite.ops import builtin_op
 from circle_rewrite.passes.cleanup.loops import drop_loop_variables, remove_dead_loop_variables
 from circle_rewrite.rewrite import Session
-from tests.support import GraphBuilder, check_refused, check_rule, optimized
+from tests.support import GraphBuilder, check_example, check_refused, check_rule, optimized
 
 I32 = DType.INT32
 
@@ -47,7 +47,7 @@ def test_a_variable_that_is_returned_stays():
 
 
 def test_the_list_goes_if_only_the_last_state_is_used():
-    model = check_rule("drop_loop_variables", recurrence(returned=(3,)), vary=False)
+    model = check_example("drop_loop_variables", recurrence(returned=(3,)))
     assert [node.kind for node in model.graphs[2]] == ["ADD", "TANH"]
 
 
@@ -69,7 +69,7 @@ def test_a_list_is_updated_and_keeps_its_length(how):
 
 
 def test_either_term_of_the_condition_may_bound_the_counter():
-    check_rule("update_list_item", recurrence(both="LogicalAnd"), vary=False)
+    check_example("update_list_item", recurrence(both="LogicalAnd"))
 
 
 @pytest.mark.parametrize("how", [{"both": "LogicalOr"}, {"limit": 5}, {"start": -1}, {"step": 2}])

@@ -6,8 +6,8 @@ import pytest
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import DType, model_text
 from circle_rewrite.ops import GraphBuilder, NotInferable, ShapeError
-from tests.passes.cleanup.helpers import I8, cleanup_passes, cut
-from tests.support import optimized, run
+from tests.passes.cleanup.helpers import I8, cleanup_passes
+from tests.support import cut, optimized, run
 
 KINDS = [(DType.FLOAT32,), (DType.INT32,), I8]
 

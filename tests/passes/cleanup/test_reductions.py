@@ -1,8 +1,8 @@
 import pytest
 
 from circle_rewrite.ir import DType
-from tests.passes.cleanup.helpers import I8, model_of
-from tests.support import check_refused, check_rule
+from tests.passes.cleanup.helpers import I8
+from tests.support import check_refused, check_rule, model_of
 
 CUBE = [3, 3, 3, 3]
 

@@ -2,11 +2,21 @@ import numpy as np
 import pytest
 
 from circle_rewrite.ir import DType, Quantization
-from tests.passes.cleanup.helpers import I8, check_case, check_cleaned, cut, inner, model_of
-from tests.support import check_refused, check_rule
+from tests.passes.cleanup.helpers import I8, check_cleaned, inner
+from tests.support import (
+    check_example,
+    check_refused,
+    check_rule,
+    cut,
+    each_example,
+    each_refusal,
+    model_of,
+)
 
 RESHAPED, GONE = ["RESHAPE", "PACK"], ["PACK"]
-COPIES = [
+
+
+@each_example(
     ("same_shape", lambda g, x: g.Reshape(x, [-1, 1, 3]), GONE),
     ("same_shape", lambda g, x: g.Slice(x, [0, 0, 0], [-1, 1, 3]), GONE),
     ("same_shape", lambda g, x: g.Split(2, x, num_splits=1)[0], GONE),
@@ -27,26 +37,20 @@ COPIES = [
     ("gather_as_reshape", lambda g, x: g.Gather(x, [[0, 1, 2]], axis=-1), RESHAPED),
     ("reverse_of_single_elements", lambda g, x: g.ReverseV2(x, [1]), GONE),
     ("reverse_twice", lambda g, x: g.ReverseV2(g.ReverseV2(x, [2]), [-1]), GONE),
-]
+)
+def test_copies_go(rule, compute, leaves, vary):
+    check_rule(rule, model_of(inner(compute), [3, 1, 3]), leaves, vary=vary)
 
 
-@pytest.mark.parametrize(("rule", "compute", "leaves"), COPIES)
-def test_copies_go(rule, compute, leaves):
-    check_case(COPIES, rule, compute, model_of(inner(compute), [3, 1, 3]), leaves)
-
-
-@pytest.mark.parametrize(
-    ("rule", "compute", "because"),
-    [
-        ("same_shape", lambda g, x: g.Slice(x, [0, 0, 1], [3, 1, 2]), "changes the shape"),
-        ("whole_strided_slice", lambda g, x: cut(g, x, np.s_[::-1]), "reverses"),
-        ("strided_slice_as_reshape", lambda g, x: cut(g, x, np.s_[::-1], 0), "reverses"),
-        ("transpose_as_reshape", lambda g, x: g.Transpose(x, [2, 1, 0]), "reorders"),
-        ("gather_as_reshape", lambda g, x: g.Gather(x, [0, 2, 1]), "picks"),
-        ("reverse_of_single_elements", lambda g, x: g.ReverseV2(x, [0]), "reorders"),
-        ("reverse_twice", lambda g, x: g.ReverseV2(g.ReverseV2(x, [2]), [0]), "different axes"),
-        ("same_count", lambda g, x: g.Sum(x, [0]), "element count"),
-    ],
+@each_refusal(
+    ("same_shape", lambda g, x: g.Slice(x, [0, 0, 1], [3, 1, 2]), "changes the shape"),
+    ("whole_strided_slice", lambda g, x: cut(g, x, np.s_[::-1]), "reverses"),
+    ("strided_slice_as_reshape", lambda g, x: cut(g, x, np.s_[::-1], 0), "reverses"),
+    ("transpose_as_reshape", lambda g, x: g.Transpose(x, [2, 1, 0]), "reorders"),
+    ("gather_as_reshape", lambda g, x: g.Gather(x, [0, 2, 1]), "picks"),
+    ("reverse_of_single_elements", lambda g, x: g.ReverseV2(x, [0]), "reorders"),
+    ("reverse_twice", lambda g, x: g.ReverseV2(g.ReverseV2(x, [2]), [0]), "different axes"),
+    ("same_count", lambda g, x: g.Sum(x, [0]), "element count"),
 )
 def test_operators_that_do_something_stay(rule, compute, because):
     check_refused(rule, model_of(compute, [3, 1, 3]), because)
@@ -66,7 +70,7 @@ def test_a_computed_shape_survives_the_merge():
     def compute(g, x, y):
         return g.Reshape(g.Reshape(g.Add(x, y), [-1]), g.Shape(y))
 
-    check_rule("merge_reshapes", model_of(compute, [1, 1], [None, None]), vary=False)
+    check_example("merge_reshapes", model_of(compute, [1, 1], [None, None]))
 
 
 @pytest.mark.parametrize("reduce", ["Mean", "Sum", "ReduceMax"])

@@ -2,9 +2,21 @@ import numpy as np
 import pytest
 from numpy import s_
 
-from circle_rewrite.ir import DType, Quantization
-from tests.passes.cleanup.helpers import I8, check_case, check_cleaned, cut, inner, model_of
-from tests.support import check_refused, check_rule, signed
+from circle_rewrite.ir import Activation, DType, Quantization, Value
+from circle_rewrite.ops import builtin_op
+from circle_rewrite.passes.shared.bounds import is_never_negative
+from tests.passes.cleanup.helpers import I8, check_cleaned, inner
+from tests.support import (
+    GraphBuilder,
+    check_example,
+    check_refused,
+    check_rule,
+    cut,
+    each_example,
+    each_refusal,
+    model_of,
+    signed,
+)
 
 ALL, CUBE = s_[:], [4, 4, 4]
 MARGIN = [[0, 0], [1, 2], [0, 0]]
@@ -14,18 +26,14 @@ def joined(g, *values):
     return g.Concatenation(*values, axis=1)
 
 
-ONE_INPUT_CASES = [
+@each_example(
     ("merge_slices", lambda g, x: cut(g, cut(g, x, ALL, s_[1:]), ALL, s_[1:-1]), ["SLICE"]),
     (
         "merge_slices",
         lambda g, x: cut(g, cut(g, x, ALL, 2, s_[1::2]), ALL, s_[1:]),
         ["STRIDED_SLICE"],
     ),
-    (
-        "reshape_into_slice",
-        lambda g, x: g.Reshape(cut(g, x, ALL, 2), [-1, 1, 4]),
-        ["SLICE"],
-    ),
+    ("reshape_into_slice", lambda g, x: g.Reshape(cut(g, x, ALL, 2), [-1, 1, 4]), ["SLICE"]),
     ("slice_of_pad", lambda g, x: cut(g, g.Pad(x, MARGIN), ALL, s_[1:5]), []),
     ("slice_of_pad", lambda g, x: cut(g, g.MirrorPad(x, MARGIN), ALL, s_[2:4]), ["SLICE"]),
     ("join_neighbouring_parts", lambda g, x: joined(g, *g.Split(1, x, num_splits=4)), []),
@@ -35,11 +43,7 @@ ONE_INPUT_CASES = [
         lambda g, x: g.Pack(cut(g, x, ALL, 1), g.Gather(x, 2, axis=1), axis=1),
         ["SLICE"],
     ),
-    (
-        "merge_pads",
-        lambda g, x: g.Pad(g.PadV2(x, MARGIN, 0), [[0, 0], [1, 0], [0, 3]]),
-        ["PAD"],
-    ),
+    ("merge_pads", lambda g, x: g.Pad(g.PadV2(x, MARGIN, 0), [[0, 0], [1, 0], [0, 3]]), ["PAD"]),
     ("pad_with_zero", lambda g, x: g.PadV2(x, MARGIN, 0), ["PAD"]),
     ("equal_parts", lambda g, x: g.SplitV(x, [2, -1], 1)[1], ["SPLIT"]),
     (
@@ -47,15 +51,12 @@ ONE_INPUT_CASES = [
         lambda g, x: g.Concatenation(x, g.constant(np.zeros((0, 4, 4))), x),
         ["CONCATENATION"],
     ),
-]
+)
+def test_one_input(rule, compute, leaves, vary):
+    check_rule(rule, model_of(inner(compute), CUBE), [*leaves, "PACK"], vary=vary)
 
 
-@pytest.mark.parametrize(("rule", "compute", "leaves"), ONE_INPUT_CASES)
-def test_one_input(rule, compute, leaves):
-    check_case(ONE_INPUT_CASES, rule, compute, model_of(inner(compute), CUBE), [*leaves, "PACK"])
-
-
-TWO_INPUTS_CASES = [
+@each_example(
     ("slice_of_join", lambda g, x, y: cut(g, joined(g, x, y), ALL, s_[-4:]), []),
     ("slice_of_join", lambda g, x, y: cut(g, joined(g, x, y), ALL, s_[5:7]), ["SLICE"]),
     ("slice_of_join", lambda g, x, y: g.Gather(g.Pack(x, y, axis=2), 1, axis=2), []),
@@ -64,47 +65,27 @@ TWO_INPUTS_CASES = [
         lambda g, x, y: cut(g, joined(g, x, y, x), ALL, s_[4:]),
         ["CONCATENATION"],
     ),
-    (
-        "split_of_join",
-        lambda g, x, y: g.Sub(*g.Split(1, joined(g, x, y), num_splits=2)),
-        ["SUB"],
-    ),
+    ("split_of_join", lambda g, x, y: g.Sub(*g.Split(1, joined(g, x, y), num_splits=2)), ["SUB"]),
     ("split_of_join", lambda g, x, y: g.Sub(*g.Unpack(g.Pack(x, y, axis=1), axis=1)), ["SUB"]),
-    (
-        "flatten_concatenations",
-        lambda g, x, y: joined(g, y, joined(g, x, y)),
-        ["CONCATENATION"],
-    ),
-]
+    ("flatten_concatenations", lambda g, x, y: joined(g, y, joined(g, x, y)), ["CONCATENATION"]),
+)
+def test_two_inputs(rule, compute, leaves, vary):
+    check_rule(rule, model_of(inner(compute), CUBE, CUBE), [*leaves, "PACK"], vary=vary)
 
 
-@pytest.mark.parametrize(("rule", "compute", "leaves"), TWO_INPUTS_CASES)
-def test_two_inputs(rule, compute, leaves):
-    check_case(
-        TWO_INPUTS_CASES, rule, compute, model_of(inner(compute), CUBE, CUBE), [*leaves, "PACK"]
-    )
-
-
-@pytest.mark.parametrize(
-    ("rule", "compute", "because"),
-    [
-        ("merge_slices", lambda g, x: cut(g, cut(g, x, s_[::-1]), s_[1:]), "reverses"),
-        ("slice_of_pad", lambda g, x: cut(g, g.Pad(x, MARGIN), ALL, s_[:4]), "padding"),
-        ("slice_of_join", lambda g, x: cut(g, joined(g, x, x), ALL, s_[3:5]), "several"),
-        ("slice_drops_operands", lambda g, x: cut(g, joined(g, x, x), ALL, s_[3:]), "through"),
-        ("split_of_join", lambda g, x: g.Unpack(g.Pack(x, x, x, x), axis=1), "another axis"),
-        ("reshape_into_slice", lambda g, x: g.Reshape(cut(g, x, s_[:1]), [4, 4]), "XNNPACK"),
-        ("join_neighbouring_parts", lambda g, x: g.Pack(*g.Unpack(x), axis=1), "another axis"),
-        ("join_neighbouring_parts", lambda g, x: g.Pack(*g.Unpack(x)[::-1]), "in order"),
-        (
-            "flatten_concatenations",
-            lambda g, x: joined(g, g.Concatenation(x, x), signed(8, 1, 4)),
-            "",
-        ),
-        ("merge_pads", lambda g, x: g.Pad(g.PadV2(x, MARGIN, 1), MARGIN), "different values"),
-        ("pad_with_zero", lambda g, x: g.PadV2(x, MARGIN, -1), "zero"),
-        ("equal_parts", lambda g, x: g.SplitV(x, [1, 3], 1), "not equal"),
-    ],
+@each_refusal(
+    ("merge_slices", lambda g, x: cut(g, cut(g, x, s_[::-1]), s_[1:]), "reverses"),
+    ("slice_of_pad", lambda g, x: cut(g, g.Pad(x, MARGIN), ALL, s_[:4]), "padding"),
+    ("slice_of_join", lambda g, x: cut(g, joined(g, x, x), ALL, s_[3:5]), "several"),
+    ("slice_drops_operands", lambda g, x: cut(g, joined(g, x, x), ALL, s_[3:]), "through"),
+    ("split_of_join", lambda g, x: g.Unpack(g.Pack(x, x, x, x), axis=1), "another axis"),
+    ("reshape_into_slice", lambda g, x: g.Reshape(cut(g, x, s_[:1]), [4, 4]), "XNNPACK"),
+    ("join_neighbouring_parts", lambda g, x: g.Pack(*g.Unpack(x), axis=1), "another axis"),
+    ("join_neighbouring_parts", lambda g, x: g.Pack(*g.Unpack(x)[::-1]), "in order"),
+    ("flatten_concatenations", lambda g, x: joined(g, g.Concatenation(x, x), signed(8, 1, 4)), ""),
+    ("merge_pads", lambda g, x: g.Pad(g.PadV2(x, MARGIN, 1), MARGIN), "different values"),
+    ("pad_with_zero", lambda g, x: g.PadV2(x, MARGIN, -1), "zero"),
+    ("equal_parts", lambda g, x: g.SplitV(x, [1, 3], 1), "not equal"),
 )
 def test_what_would_differ_stays(rule, compute, because):
     check_refused(rule, model_of(compute, CUBE), because)
@@ -133,7 +114,7 @@ def test_concatenations_stay_as_narrow_as_runtimes_need(dtype, widest):
         return x
 
     example = model_of(compute, ([1], dtype), ([2], dtype))
-    model = check_rule("flatten_concatenations", example, vary=False)
+    model = check_example("flatten_concatenations", example)
     assert max(len(node.inputs) for node in model.main) == widest
 
 
@@ -188,3 +169,11 @@ def test_zeros_never_win_a_pool_of_positive_numbers():
     )
     check_refused("pad_before_max_pool", pooled("Tanh", 1), "negative")
     check_refused("pad_before_max_pool", pooled("Relu", 2), "nothing but padding")
+
+
+def test_the_activation_inside_a_recurrent_layer_does_not_bound_its_result():
+    g = GraphBuilder()
+    result = Value("", DType.FLOAT32, (1, 4, 4))
+    lstm = builtin_op("UNIDIRECTIONAL_SEQUENCE_LSTM")
+    g.opaque(lstm, g.input([1, 4, 4]), results=[result], activation=Activation.RELU)
+    assert not is_never_negative(g.Reshape(result, [1, 4, 4, 1]))

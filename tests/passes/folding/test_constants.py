@@ -6,19 +6,22 @@ import pytest
 from circle_rewrite import optimize
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Buffer, DType, Quantization, Value
-from tests.passes.cleanup.helpers import I8, check_cleaned, model_of
+from tests.passes.cleanup.helpers import I8, check_cleaned
 from tests.support import (
     GraphBuilder,
     assert_same_results,
+    check_example,
     check_refused,
     check_rule,
     custom,
     half,
     kinds,
+    model_of,
     optimized,
     quantized,
     run,
     signed,
+    sparse,
 )
 
 RULE = "evaluate_constants"
@@ -102,7 +105,7 @@ def test_a_reshaped_constant_shares_its_bytes_with_the_original():
         return g.Add(x, weights), g.Add(g.Reshape(x, [-1]), g.Reshape(weights, [-1]))
 
     example = model_of(compute, [40, 50])
-    model = check_rule("reshape_constant", example, ["ADD", "RESHAPE", "ADD"], vary=False)
+    model = check_example("reshape_constant", example, ["ADD", "RESHAPE", "ADD"])
     assert len(to_bytes(model)) < 10_000
 
 
@@ -193,23 +196,6 @@ def int4_per_channel(g):
     stored = Buffer((nibbles[::2] | nibbles[1::2] << 4).astype(np.uint8).tobytes())
     scales = Quantization.of([0.1, 0.2, 0.3, 0.4], axis=0)
     return g.Dequantize(Value("weights", DType.INT4, (4, 80), scales, stored))
-
-
-def sparse(g, dtype):
-    """Rows are dense, and each lists its columns."""
-    dense = np.where(signed(9, 40) > 1, signed(9, 40, seed=1), 0).astype(dtype.numpy)
-    rows, columns = np.nonzero(dense)
-    value = Value("weights", dtype, dense.shape, None, Buffer(dense[rows, columns].tobytes()))
-    segments, indices = (
-        ("Int32Vector", {"values": tuple(numbers.tolist())})
-        for numbers in (np.searchsorted(rows, range(10)), columns)
-    )
-    levels = [
-        {"format": 0, "dense_size": 9},
-        {"format": 1, "array_segments": segments, "array_indices": indices},
-    ]
-    value.sparsity = {"traversal_order": (0, 1), "dim_metadata": levels}
-    return g.Densify(value)
 
 
 @pytest.mark.parametrize(

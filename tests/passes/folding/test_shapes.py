@@ -1,6 +1,5 @@
 from circle_rewrite.ir import DType
-from tests.passes.cleanup.helpers import cut, model_of
-from tests.support import check_refused, check_rule, run, signed
+from tests.support import check_example, check_refused, check_rule, cut, model_of, run, signed
 
 
 def size(g, x, axis):
@@ -12,7 +11,7 @@ def test_fixed_sizes_fold_beside_a_dynamic_batch():
         count = g.Add(g.Mul(size(g, x, 1), size(g, x, 2)), g.Rank(x))
         return g.Div(x, g.Cast(count, dtype=DType.FLOAT32))
 
-    check_rule("fold_known_sizes", model_of(compute, [None, 2, 3]), ["CAST", "DIV"], vary=False)
+    check_example("fold_known_sizes", model_of(compute, [None, 2, 3]), ["CAST", "DIV"])
 
 
 def test_a_dynamic_size_is_not_its_stored_1():
@@ -22,7 +21,7 @@ def test_a_dynamic_size_is_not_its_stored_1():
 
 def test_one_unknown_size_becomes_minus_one():
     example = model_of(lambda g, x: g.Reshape(x, g.Pack(size(g, x, 0), -1, 2)), [None, 4, 3])
-    model = check_rule("constant_reshape_target", example, ["RESHAPE"], vary=False)
+    model = check_example("constant_reshape_target", example, ["RESHAPE"])
     assert run(model, signed(5, 4, 3))[0].shape == (5, 6, 2)
 
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from circle_rewrite.ir import DType, Quantization
-from tests.support import assert_same_results, kinds, optimized, quantized, signed
-from tests.support.checks import passes_with
+from tests.support import quantized, signed
 
 C = 4
 IMAGE = [2, C, C, C]
@@ -67,12 +66,3 @@ def layer(g, kind, x, *, shape=None, seed=0, bias=True, store=None, **options):
         size = options.pop("size", x.shape[1:3])
         return g.TransposeConv([x.shape[0], *size, len(numbers)], weights, x, offsets, **options)
     return (g.DepthwiseConv2D if axis else g.Conv2D)(x, weights, offsets, **options)
-
-
-def check_example(rule, example, leaves=None, passes=None):
-    """As `check_rule`, without the variants: for the many examples of one rule."""
-    model, result = optimized(example, passes=passes or passes_with(rule))
-    assert rule in {rewrite.rule for rewrite in result.rewrites}, result.refusals
-    assert leaves is None or kinds(model) == leaves
-    assert_same_results(example, model)
-    return model

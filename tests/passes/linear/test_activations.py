@@ -1,17 +1,8 @@
 import pytest
 
 from circle_rewrite.ir import Activation, DType, Quantization
-from tests.passes.linear.layers import (
-    IMAGE,
-    OPERATORS,
-    QUANTIZED,
-    check_example,
-    hybrid,
-    layer,
-    scale_for,
-    source,
-)
-from tests.support import GraphBuilder, check_refused, check_rule
+from tests.passes.linear.layers import IMAGE, OPERATORS, QUANTIZED, hybrid, layer, scale_for, source
+from tests.support import GraphBuilder, check_example, check_refused, check_rule
 
 RULE = "activation_into_producer"
 WINDOW = {"filter_height": 2, "filter_width": 2}

@@ -2,8 +2,17 @@ import numpy as np
 import pytest
 
 from circle_rewrite.ir import Activation, DType
-from tests.passes.linear.layers import OPERATORS, C, check_example, hybrid, layer, source
-from tests.support import GraphBuilder, check_refused, check_rule, half, kinds, optimized, signed
+from tests.passes.linear.layers import OPERATORS, C, hybrid, layer, source
+from tests.support import (
+    GraphBuilder,
+    check_example,
+    check_refused,
+    check_rule,
+    half,
+    kinds,
+    optimized,
+    signed,
+)
 
 SCALE, SHIFT = "scale_behind_layer", "shift_behind_layer"
 BOTH = [
@@ -36,7 +45,7 @@ def test_every_spelling_behind_every_layer(kind):
     a, b, c, d = signed(4, y.shape[-1])
     y = g.Sub(a, g.Neg(g.Div(g.Sub(g.Mul(b, y), c.reshape(1, 1, -1)), d)))
     y = g.Add(g.Mul(y, 0.3), 2.0, activation=Activation.RELU6)
-    check_example(SCALE, g.model(y), [OPERATORS[kind]], BOTH)
+    check_example(SCALE, g.model(y), [OPERATORS[kind]], passes=BOTH)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +155,7 @@ def test_float16_weights_take_a_shift_and_a_power_of_two():
     g = GraphBuilder()
     y = layer(g, "conv", source(g), store=in_float16)
     y = g.Add(g.Mul(y, np.float32([1, -2, 4, 2])), SIGNS)
-    unpack, _ = check_example(SCALE, g.model(y), ["DEQUANTIZE", "CONV_2D"], BOTH).main
+    unpack, _ = check_example(SCALE, g.model(y), ["DEQUANTIZE", "CONV_2D"], passes=BOTH).main
     assert unpack.x.dtype is DType.FLOAT16
 
 
@@ -160,7 +169,7 @@ def test_float16_weights_are_not_rounded_again():
 def test_hybrid_weights_take_a_scale_in_their_quantization(kind):
     g = GraphBuilder()
     y = g.Add(g.Mul(layer(g, kind, source(g), store=hybrid(per_channel=True)), SIGNS), SIGNS)
-    (node,) = check_example(SCALE, g.model(y), [OPERATORS[kind]], BOTH).main
+    (node,) = check_example(SCALE, g.model(y), [OPERATORS[kind]], passes=BOTH).main
     assert node.filter.dtype is DType.INT8
 
 

@@ -2,8 +2,17 @@ import numpy as np
 import pytest
 
 from circle_rewrite.ir import Activation, Padding
-from tests.passes.linear.layers import OPERATORS, C, check_example, hybrid, layer, source
-from tests.support import GraphBuilder, check_refused, check_rule, half, optimized, run, signed
+from tests.passes.linear.layers import OPERATORS, C, hybrid, layer, source
+from tests.support import (
+    GraphBuilder,
+    check_example,
+    check_refused,
+    check_rule,
+    half,
+    optimized,
+    run,
+    signed,
+)
 
 SCALE, SHIFT = "scale_before_fully_connected", "shift_before_fully_connected"
 CONV = "affine_before_convolution"
@@ -108,7 +117,7 @@ def test_a_hybrid_layer_keeps_its_input():
 def test_float16_weights_take_the_shift_only():
     g = GraphBuilder()
     y = layer(g, "fc", g.Add(g.Mul(source(g), GAMMA), BETA), store=lambda g, w, _: half(g, w))
-    check_example(SHIFT, g.model(y), ["MUL", "DEQUANTIZE", FC], BOTH)
+    check_example(SHIFT, g.model(y), ["MUL", "DEQUANTIZE", FC], passes=BOTH)
 
 
 def test_scaled_weights_are_no_scaled_input():

@@ -3,9 +3,10 @@ import pytest
 
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Activation, Padding
-from tests.passes.linear.layers import C, check_example, hybrid, layer, source
+from tests.passes.linear.layers import C, hybrid, layer, source
 from tests.support import (
     GraphBuilder,
+    check_example,
     check_refused,
     check_rule,
     custom,

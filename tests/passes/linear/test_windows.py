@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from circle_rewrite.ir import Activation, DType, Padding
-from tests.passes.linear.layers import OPERATORS, QUANTIZED, C, check_example, hybrid, layer, source
+from tests.passes.linear.layers import OPERATORS, QUANTIZED, C, hybrid, layer, source
 from tests.support import (
     GraphBuilder,
     assert_same_results,
+    check_example,
     check_refused,
     check_rule,
     kinds,

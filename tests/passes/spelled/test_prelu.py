@@ -3,7 +3,16 @@ import pytest
 
 from circle_rewrite import load
 from circle_rewrite.ir import Activation, DType
-from tests.support import GraphBuilder, check_refused, check_rule, half, kinds, optimized, signed
+from tests.support import (
+    GraphBuilder,
+    check_example,
+    check_refused,
+    check_rule,
+    half,
+    kinds,
+    optimized,
+    signed,
+)
 
 RULE = "spelled_out_prelu"
 SHAPE = [1, 4, 4, 4]
@@ -40,16 +49,16 @@ def test_every_spelling(spelling):
 
 
 def test_a_slope_for_each_pixel():
-    check_rule(RULE, example(signed(4, 4, 4)), ["PRELU"], vary=False)
+    check_example(RULE, example(signed(4, 4, 4)), ["PRELU"])
 
 
 def test_one_slope_is_repeated_for_each_channel():
-    (prelu,) = check_rule(RULE, example(signed(1, 1, 1, 1), "abs"), ["PRELU"], vary=False).main
+    (prelu,) = check_example(RULE, example(signed(1, 1, 1, 1), "abs"), ["PRELU"]).main
     assert prelu.alpha.shape == (4,)
 
 
 def test_one_slope_above_rank_4_is_a_leaky_relu():
-    check_rule(RULE, example(signed(), shape=[1, 2, 2, 2, 3]), ["LEAKY_RELU"], vary=False)
+    check_example(RULE, example(signed(), shape=[1, 2, 2, 2, 3]), ["LEAKY_RELU"])
 
 
 def test_a_large_float16_slope_stays_float16():
@@ -59,9 +68,7 @@ def test_a_large_float16_slope_stays_float16():
 
 
 def test_a_small_float16_slope_loses_its_dequantize():
-    check_rule(
-        RULE, example(signed(4).astype(np.float16), "abs, halved last"), ["PRELU"], vary=False
-    )
+    check_example(RULE, example(signed(4).astype(np.float16), "abs, halved last"), ["PRELU"])
 
 
 @pytest.mark.parametrize("shape", [[1, 4, 4, 1], [4, 4], [1, 4, 4, None]])

@@ -7,23 +7,22 @@ from circle_rewrite.ir import Activation
 from tests.support import (
     GraphBuilder,
     assert_same_results,
+    check_default,
+    check_example,
     check_refused,
     check_rule,
     half,
     kinds,
+    model_of,
     optimized,
     quantized,
     signed,
 )
 
 RULE, FOLD = "centered_norm", "center_in_weights"
+SHAPE = [1, 8, 8]
 RMS = ["MUL", "MEAN", "ADD", "RSQRT", "MUL"]
 SHORTEST = ["MEAN", "SUB", *RMS]
-
-
-def example(spelling, shape=(1, 8, 8)):
-    g = GraphBuilder()
-    return g.model(spelling(g, g.input(shape)))
 
 
 def mean(g, x, axes=(-1,)):
@@ -68,47 +67,44 @@ def shortest_norm(g, x, axes=(-1,)):
 
 
 def test_torch_layer_norm():
-    check_rule(RULE, example(torch_norm), SHORTEST)
+    check_rule(RULE, model_of(torch_norm, SHAPE), SHORTEST)
 
 
 def test_keras_layer_norm_ends_in_gamma_and_beta():
-    *_, scale, shift = check_rule(RULE, example(tensorflow_norm), vary=False).main
+    *_, scale, shift = check_example(RULE, model_of(tensorflow_norm, SHAPE)).main
     assert (scale.kind, scale.y.shape, shift.kind, shift.y.shape) == ("MUL", (8,), "ADD", (8,))
 
 
 def test_instance_norm_scales_its_small_statistics_and_keeps_its_activation():
-    model = example(lambda g, x: tensorflow_norm(g, x, (1, 2), Activation.RELU), [2, 8, 8, 8])
-    *_, gain, _, shift = check_rule(RULE, model, vary=False).main
+    model = model_of(lambda g, x: tensorflow_norm(g, x, (1, 2), Activation.RELU), [2, 8, 8, 8])
+    *_, gain, _, shift = check_example(RULE, model).main
     assert (gain.output.shape, shift.activation) == ((2, 1, 1, 8), Activation.RELU)
 
 
 def test_instance_norm_in_a_dynamic_range_model_is_left():
-    def spelling(g, x):
+    def compute(g, x):
         y = g.Conv2D(x, quantized(g, signed(8, 1, 1, 8), 0.03), signed(8))
         return tensorflow_norm(g, y, (1, 2))
 
-    check_refused(RULE, example(spelling, [1, 4, 4, 8]), "last bit")
+    check_refused(RULE, model_of(compute, [1, 4, 4, 8]), "last bit")
 
 
 def test_group_norm_above_rank_4_loses_its_correction():
-    model = example(lambda g, x: corrected_norm(g, x, (1, 2, 4)), [2, 3, 3, 2, 8])
-    *_, gain, _ = check_rule(RULE, model, [*SHORTEST, "MUL"], vary=False).main
+    model = model_of(lambda g, x: corrected_norm(g, x, (1, 2, 4)), [2, 3, 3, 2, 8])
+    *_, gain, _ = check_example(RULE, model, [*SHORTEST, "MUL"]).main
     assert gain.output.shape == (2, 1, 1, 2, 8)
 
 
 @pytest.mark.parametrize(
-    ("spelling", "count"),
+    ("compute", "count"),
     [(torch_norm, 7), (tensorflow_norm, 9), (onnx_norm, 7), (keras_norm, 9), (corrected_norm, 8)],
 )
-def test_under_the_default_passes(spelling, count):
-    model = example(spelling)
-    short, _ = optimized(model)
-    assert len(kinds(short)) == count
-    assert_same_results(model, short)
+def test_under_the_default_passes(compute, count):
+    assert len(check_default(model_of(compute, SHAPE))) == count
 
 
 @pytest.mark.parametrize(
-    ("spelling", "because"),
+    ("compute", "because"),
     [
         (shortest_norm, "shortest form"),
         (lambda g, x: corrected_norm(g, x, drift_axes=[1]), "different axes"),
@@ -116,8 +112,8 @@ def test_under_the_default_passes(spelling, count):
         (lambda g, x: torch_norm(g, x, variance_axes=[0, 1]), "different axes"),
     ],
 )
-def test_holds_back(spelling, because):
-    check_refused(RULE, example(spelling), because)
+def test_holds_back(compute, because):
+    check_refused(RULE, model_of(compute, SHAPE), because)
 
 
 def rms_norm(g, x, wide=(1, 8, 1)):
@@ -125,11 +121,11 @@ def rms_norm(g, x, wide=(1, 8, 1)):
 
 
 def test_rms_norm_loses_its_reshape():
-    check_rule("rms_norm", example(rms_norm), RMS)
+    check_rule("rms_norm", model_of(rms_norm, SHAPE), RMS)
 
 
 def test_rms_norm_along_the_wrong_axis_is_left():
-    check_refused("rms_norm", example(lambda g, x: rms_norm(g, x, [1, 1, 8])), "line up")
+    check_refused("rms_norm", model_of(lambda g, x: rms_norm(g, x, [1, 1, 8]), SHAPE), "line up")
 
 
 def dense(g, x, seed=0, **options):
@@ -144,31 +140,31 @@ def blocks(g, x):
 
 
 def test_centering_goes_into_a_convolution():
-    def spelling(g, x):
+    def compute(g, x):
         y = g.Add(g.Conv2D(x, signed(8, 2, 2, 8), signed(8)), signed(8, seed=1))
         return g.Tanh(g.Sub(y, mean(g, y)))
 
-    check_rule(FOLD, example(spelling, [1, 8, 8, 8]), ["CONV_2D", "ADD", "TANH"])
+    check_rule(FOLD, model_of(compute, [1, 8, 8, 8]), ["CONV_2D", "ADD", "TANH"])
 
 
 def test_a_residual_stream_is_centered_by_its_writers():
-    def spelling(g, x):
+    def compute(g, x):
         tokens = g.Concatenation(signed(1, 1, 8), dense(g, x), axis=1)
         return blocks(g, g.Sub(tokens, signed(9, 8)))
 
-    assert "SUB" not in kinds(check_rule(FOLD, example(spelling), vary=False))[3:]
+    assert "SUB" not in kinds(check_example(FOLD, model_of(compute, SHAPE)))[3:]
 
 
 def test_a_stream_from_an_input_is_centered_once():
-    assert kinds(check_rule(FOLD, example(blocks), vary=False)).count("SUB") == 1
+    assert kinds(check_example(FOLD, model_of(blocks, SHAPE))).count("SUB") == 1
 
 
 def test_a_stream_that_starts_at_the_centering_of_another():
-    def spelling(g, x):
+    def compute(g, x):
         y = dense(g, x)
         return blocks(g, g.Sub(y, mean(g, y)))
 
-    model = example(spelling)
+    model = model_of(compute, SHAPE)
     folded, _ = optimized(model, passes=["fold_centering"])
     assert "SUB" not in kinds(folded)
     assert_same_results(model, folded)
@@ -202,7 +198,7 @@ def test_random_streams(seed):
 
 
 def test_changed_values_lose_their_names():
-    model = example(lambda g, x: shortest_norm(g, dense(g, x)))
+    model = model_of(lambda g, x: shortest_norm(g, dense(g, x)), SHAPE)
     before, after = (
         next(iter(m.main)) for m in (model, optimized(model, passes=["fold_centering"])[0])
     )
@@ -210,7 +206,7 @@ def test_changed_values_lose_their_names():
 
 
 @pytest.mark.parametrize(
-    "spelling",
+    "compute",
     [
         lambda g, x: shortest_norm(g, dense(g, x, activation=Activation.RELU)),
         lambda g, x: shortest_norm(g, dense(g, x), axes=[2]),
@@ -222,8 +218,8 @@ def test_changed_values_lose_their_names():
         lambda g, x: shortest_norm(g, g.Conv2D(x, half(g, signed(8, 1, 1, 8)), signed(8))),
     ],
 )
-def test_centering_stays(spelling):
-    check_refused(FOLD, example(spelling, [1, 8, 8, 8]))
+def test_centering_stays(compute):
+    check_refused(FOLD, model_of(compute, [1, 8, 8, 8]))
 
 
 def test_a_filter_of_unknown_rank_is_left():

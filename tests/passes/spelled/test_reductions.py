@@ -3,23 +3,21 @@ import pytest
 
 from circle_rewrite import load
 from tests.support import (
-    GraphBuilder,
     assert_same_results,
     check_refused,
     check_rule,
+    each_example,
+    each_refusal,
     half,
     kinds,
+    model_of,
     optimized,
     run,
     signed,
 )
 
 L2, ANY_L2 = "spelled_out_l2_normalization", "l2_normalization_with_other_epsilon"
-
-
-def example(spelling, shape=(6, 6, 6)):
-    g = GraphBuilder()
-    return g.model(spelling(g, g.input(shape)))
+SHAPE = [6, 6, 6]
 
 
 def total(g, x, axis=-1):
@@ -47,8 +45,7 @@ def torch_l2(g, x, epsilon=1e-12):
     return g.Div(x, g.Maximum(length, epsilon))
 
 
-# The first example of each rule also gets the variants, so it is a small one.
-FIRING = [
+@each_example(
     ("sum_over_count", lambda g, x: g.Div(g.Sum(x, [1, -1]), 36), "MEAN"),
     ("sum_over_count", lambda g, x: g.Mul(total(g, x), 1 / 6), "MEAN"),
     ("sum_over_count", lambda g, x: g.Div(g.Reshape(g.Sum(x, [1]), [-1, 3]), 6), "MEAN RESHAPE"),
@@ -73,9 +70,12 @@ FIRING = [
     ),
     ("spell_out_softmax", lambda g, x: g.Softmax(x), "REDUCE_MAX SUB EXP SUM DIV"),
     ("spell_out_softmax", lambda g, x: g.Softmax(x, beta=0.3), "REDUCE_MAX SUB MUL EXP SUM DIV"),
-]
+)
+def test_fires(rule, compute, leaves, vary):
+    check_rule(rule, model_of(compute, SHAPE), leaves.split(), vary=vary)
 
-LEFT = [
+
+@each_refusal(
     ("sum_over_count", lambda g, x: g.Div(g.Sum(x, [1]), 5), "does not divide by 6"),
     ("sum_over_count", lambda g, x: g.Div(g.Sum(x, [1, 1]), 36), "does not divide by 6"),
     ("sum_over_count", lambda g, x: g.Mul(g.Sum(x, [1]), half(g, 1 / 6)), "does not divide by 6"),
@@ -89,34 +89,25 @@ LEFT = [
     (L2, lambda g, x: g.Mul(x, g.Rsqrt(g.Add(total(g, g.Square(x)), 1e-12))), "epsilon"),
     (L2, lambda g, x: g.Mul(x, g.Rsqrt(total(g, g.Square(x)))), "epsilon"),
     (ANY_L2, lambda g, x: keras_l2(g, x, 0.01), "too large"),
-]
-
-
-@pytest.mark.parametrize(("rule", "spelling", "leaves"), FIRING)
-def test_fires(rule, spelling, leaves):
-    is_first = spelling is next(case[1] for case in FIRING if case[0] == rule)
-    check_rule(rule, example(spelling), leaves.split(), vary=is_first)
-
-
-@pytest.mark.parametrize(("rule", "spelling", "because"), LEFT)
-def test_holds_back(rule, spelling, because):
-    check_refused(rule, example(spelling), because)
+)
+def test_holds_back(rule, compute, because):
+    check_refused(rule, model_of(compute, SHAPE), because)
 
 
 def test_a_count_that_is_chosen_at_run_time_is_left():
-    model = example(lambda g, x: g.Div(g.Sum(x, [0]), 1), [None, 4])
+    model = model_of(lambda g, x: g.Div(g.Sum(x, [0]), 1), [None, 4])
     check_refused("sum_over_count", model, "not known")
 
 
 @pytest.mark.parametrize(
-    ("rule", "spelling"), [(L2, keras_l2), ("spelled_out_log_softmax", log_softmax)]
+    ("rule", "compute"), [(L2, keras_l2), ("spelled_out_log_softmax", log_softmax)]
 )
-def test_large_tensors_stay_with_xnnpack(rule, spelling):
-    check_refused(rule, example(spelling, [256, 256]), "XNNPACK")
+def test_large_tensors_stay_with_xnnpack(rule, compute):
+    check_refused(rule, model_of(compute, [256, 256]), "XNNPACK")
 
 
 def test_l2_normalization_agrees_on_vectors_around_its_epsilon():
-    model = example(keras_l2, [10, 4])
+    model = model_of(keras_l2, [10, 4])
     x = signed(10, 4) * np.float32([[0], *([10.0**-power] for power in range(2, 11))])
     np.testing.assert_allclose(run(optimized(model)[0], x), run(model, x), rtol=1e-5)
 

@@ -5,10 +5,15 @@ from circle_rewrite.ir import Activation, DType, Quantization
 from tests.support import (
     GraphBuilder,
     assert_same_results,
+    check_default,
     check_refused,
     check_rule,
+    each_example,
+    each_refusal,
+    every_integer,
     half,
     kinds,
+    model_of,
     optimized,
     quantized,
     run,
@@ -16,19 +21,14 @@ from tests.support import (
 )
 
 SLOPES = np.linspace(-0.5, 0.9, 8)
-
-
-def example(spelling, dtype=DType.FLOAT32):
-    g = GraphBuilder()
-    return g.model(spelling(g, g.input([3, 8], dtype)))
+SHAPE = [3, 8]
 
 
 def positive(g, x):
     return g.Exp(g.Tanh(x))
 
 
-# The first example of each rule also gets the variants, so it is a small one.
-FIRING = [
+@each_example(
     ("two_bounds", lambda g, x: g.Maximum(g.Minimum(x, 6), 0), "RELU6"),
     ("two_bounds", lambda g, x: g.Minimum(6, g.Maximum(0, x)), "RELU6"),
     ("two_bounds", lambda g, x: g.Relu(g.Minimum(x, half(g, 6))), "RELU6"),
@@ -85,9 +85,12 @@ FIRING = [
         "LOGISTIC",
     ),
     ("spell_out_hard_swish", lambda g, x: g.HardSwish(x), "ADD MUL MUL"),
-]
+)
+def test_fires(rule, compute, leaves, vary):
+    check_rule(rule, model_of(compute, SHAPE), leaves.split(), vary=vary)
 
-LEFT = [
+
+@each_refusal(
     ("two_bounds", lambda g, x: g.Maximum(g.Minimum(x, 5), 0), "0..5"),
     ("two_bounds", lambda g, x: g.Maximum(g.Minimum(x, 0), 6), "only one value"),
     ("two_bounds", lambda g, x: g.Relu(g.Minimum(x, [6] * 7 + [5])), "not one real number"),
@@ -107,22 +110,13 @@ LEFT = [
     ("constant_power", lambda g, x: g.Pow(x, 3), "exponent"),
     ("square_of_root", lambda g, x: g.Square(g.Sqrt(g.Add(g.Abs(x), -1))), "could be negative"),
     ("spelled_out_logistic", lambda g, x: g.Div(1, g.Add(g.Exp(g.Neg(x)), 2)), "constant 1"),
-]
-
-
-@pytest.mark.parametrize(("rule", "spelling", "leaves"), FIRING)
-def test_fires(rule, spelling, leaves):
-    is_first = spelling is next(case[1] for case in FIRING if case[0] == rule)
-    check_rule(rule, example(spelling), leaves.split(), vary=is_first)
-
-
-@pytest.mark.parametrize(("rule", "spelling", "because"), LEFT)
-def test_holds_back(rule, spelling, because):
-    check_refused(rule, example(spelling), because)
+)
+def test_holds_back(rule, compute, because):
+    check_refused(rule, model_of(compute, SHAPE), because)
 
 
 @pytest.mark.parametrize(
-    ("name", "spelling", "leaves"),
+    ("name", "compute", "leaves"),
     [
         ("transform_min_max_to_relu6", lambda g, x: g.Maximum(g.Minimum(x, 6), 0), ["RELU6"]),
         ("transform_min_relu_to_relu6", lambda g, x: g.Relu(g.Minimum(x, 6)), ["RELU6"]),
@@ -130,8 +124,13 @@ def test_holds_back(rule, spelling, because):
         ("transform_sqrt_div_to_rsqrt_mul", lambda g, x: g.Div(x, g.Sqrt(x)), ["RSQRT", "MUL"]),
     ],
 )
-def test_passes_of_circle2circle_work_alone(name, spelling, leaves):
-    assert kinds(optimized(example(spelling), passes=[name])[0]) == leaves
+def test_passes_of_circle2circle_work_alone(name, compute, leaves):
+    assert kinds(optimized(model_of(compute, SHAPE), passes=[name])[0]) == leaves
+
+
+@pytest.mark.parametrize("compute", [lambda g, x: g.Maximum(x, -np.inf), lambda g, x: g.Pow(x, 1)])
+def test_a_bound_or_a_power_that_does_nothing_goes(compute):
+    assert check_default(model_of(lambda g, x: g.Tanh(compute(g, x)), SHAPE)) == ["TANH"]
 
 
 def test_a_large_convolution_keeps_the_bounds_that_xnnpack_merges_into_it():
@@ -141,7 +140,7 @@ def test_a_large_convolution_keeps_the_bounds_that_xnnpack_merges_into_it():
 
 
 def test_integer_bounds_are_left():
-    check_refused("one_bound", example(lambda g, x: g.Maximum(x, 0), DType.INT32))
+    check_refused("one_bound", model_of(lambda g, x: g.Maximum(x, 0), (SHAPE, DType.INT32)))
 
 
 @pytest.mark.parametrize("bounds", [(0, 6), (-1, 1), (0, 1), (0, 1e9)])
@@ -150,8 +149,7 @@ def test_integer_bounds_are_left():
     [(DType.INT8, 0.07, -9), (DType.UINT8, 0.08, 100), (DType.INT16, 0.0007, 0)],
 )
 def test_quantized_bounds_are_exact_on_every_input(bounds, dtype, scale, zero_point):
-    limits, quantization = np.iinfo(dtype.numpy), Quantization.of(scale, zero_point)
-    every = np.arange(limits.min, limits.max + 1).astype(dtype.numpy)
+    every, quantization = every_integer(dtype), Quantization.of(scale, zero_point)
     g = GraphBuilder()
     low, high = (quantized(g, bound, scale, zero_point, dtype) for bound in bounds)
     raised = g.Maximum(g.input(every.shape, dtype, quantization), low, quantization=quantization)
@@ -162,7 +160,7 @@ def test_quantized_bounds_are_exact_on_every_input(bounds, dtype, scale, zero_po
 
 
 def test_a_decomposition_is_not_undone_by_the_default_passes():
-    model = example(lambda g, x: g.Softmax(g.HardSwish(x)))
+    model = model_of(lambda g, x: g.Softmax(g.HardSwish(x)), SHAPE)
     spelled, _ = optimized(model, enable=["decompose_hardswish", "decompose_softmax"])
     assert not {"SOFTMAX", "HARD_SWISH"} & set(kinds(spelled))
     assert_same_results(model, spelled)

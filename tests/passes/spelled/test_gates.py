@@ -10,22 +10,21 @@ from circle_rewrite.ir import Activation, DType
 from tests.support import (
     GraphBuilder,
     assert_same_results,
+    check_example,
     check_refused,
     check_rule,
     custom,
+    each_refusal,
     half,
     kinds,
+    model_of,
     optimized,
 )
 
 GELU, HARD_SWISH = "spelled_out_gelu", "spelled_out_hard_swish"
+SHAPE = [2, 16]
 CLAMPING = ["fuse_hardswish", "transform_min_max_to_relu6", "transform_min_relu_to_relu6"]
 A, B, ROOT_2 = math.sqrt(2 / math.pi), 0.044715, math.sqrt(2)
-
-
-def example(spelling, shape=(2, 16), dtype=DType.FLOAT32):
-    g = GraphBuilder()
-    return g.model(spelling(g, g.input(shape, dtype)))
 
 
 def tanh_gate(g, x, b=B):
@@ -86,11 +85,11 @@ HARD_FORMS = {
 
 
 def test_tanh_gelu_and_its_variants():
-    check_rule(GELU, example(keras_gelu), ["GELU"])
+    check_rule(GELU, model_of(keras_gelu, SHAPE), ["GELU"])
 
 
 def test_hard_swish_and_its_variants():
-    check_rule(HARD_SWISH, example(HARD_FORMS["fused"]), ["HARD_SWISH"])
+    check_rule(HARD_SWISH, model_of(HARD_FORMS["fused"], SHAPE), ["HARD_SWISH"])
 
 
 @pytest.mark.parametrize("passes", [["fuse_gelu", "fuse_hardswish"], None])
@@ -100,17 +99,17 @@ def test_hard_swish_and_its_variants():
     + [(HARD_FORMS, name, "HARD_SWISH") for name in HARD_FORMS],
 )
 def test_spellings(forms, name, kind, passes):
-    model = example(forms[name])
+    model = model_of(forms[name], SHAPE)
     fused, _ = optimized(model, passes=passes)
     assert kinds(fused) == ["ADD"] * (name == "of a sum") + [kind]
     assert_same_results(model, fused)
 
 
-@pytest.mark.parametrize("shape", [(2, 16), (None, None, 16)])
+@pytest.mark.parametrize("shape", [SHAPE, [None, None, 16]])
 @pytest.mark.parametrize("name", ERF_FORMS)
 def test_erf_spellings(name, shape):
-    model = example(ERF_FORMS[name], shape)
-    check_rule(GELU, model, ["GELU"], twin=example(lambda g, x: g.Gelu(x), shape))
+    model = model_of(ERF_FORMS[name], shape)
+    check_rule(GELU, model, ["GELU"], twin=model_of(lambda g, x: g.Gelu(x), shape))
     assert kinds(optimized(model)[0]) == ["GELU"]
 
 
@@ -132,54 +131,49 @@ def test_any_order_and_grouping_of_the_factors(data):
 
 
 def test_another_factor_is_kept():
-    model = example(lambda g, x: g.Mul(x, g.Add(tanh_gate(g, x), 1)))
-    check_rule(GELU, model, ["GELU", "MUL"], vary=False)
+    model = model_of(lambda g, x: g.Mul(x, g.Add(tanh_gate(g, x), 1)), SHAPE)
+    check_example(GELU, model, ["GELU", "MUL"])
 
 
 def test_a_float16_sixth_is_not_taken_for_a_sixth():
-    model = example(lambda g, x: g.Mul(g.Mul(x, relu6_gate(g, x)), half(g, 1 / 6)))
-    _, correction = check_rule(HARD_SWISH, model, ["HARD_SWISH", "MUL"], vary=False).main
+    model = model_of(lambda g, x: g.Mul(g.Mul(x, relu6_gate(g, x)), half(g, 1 / 6)), SHAPE)
+    _, correction = check_example(HARD_SWISH, model, ["HARD_SWISH", "MUL"]).main
     assert correction.y.array == np.float32(6 * float(np.float16(1 / 6)))
 
 
 def test_a_float16_sixth_inside_the_gate_is_left():
-    model = example(lambda g, x: g.Mul(x, g.Relu0To1(g.Add(g.Mul(x, half(g, 1 / 6)), 0.5))))
+    model = model_of(lambda g, x: g.Mul(x, g.Relu0To1(g.Add(g.Mul(x, half(g, 1 / 6)), 0.5))), SHAPE)
     check_refused(HARD_SWISH, model, "another function")
 
 
 def test_hard_swish_by_minimum_and_maximum():
-    model = example(lambda g, x: g.Mul(x, g.Div(g.Minimum(g.Maximum(g.Add(x, 3), 0), 6), 6)))
-    check_rule(HARD_SWISH, model, ["HARD_SWISH"], passes=CLAMPING, vary=False)
+    model = model_of(
+        lambda g, x: g.Mul(x, g.Div(g.Minimum(g.Maximum(g.Add(x, 3), 0), 6), 6)), SHAPE
+    )
+    check_example(HARD_SWISH, model, ["HARD_SWISH"], passes=CLAMPING)
 
 
-@pytest.mark.parametrize(
-    ("rule", "spelling", "because"),
-    [
-        (GELU, partial(keras_gelu, b=0.045), "another function"),
-        (GELU, lambda g, x: g.Mul(x, g.Logistic(g.Mul(x, 1.702))), "another function"),
-        (GELU, lambda g, x: g.Mul(x, g.Add(tanh_gate(g, x), 2)), "go to 0"),
-        (GELU, lambda g, x: g.Mul(g.Abs(x), g.Add(tanh_gate(g, x), 1)), ""),
-        (GELU, lambda g, x: g.Mul(g.Square(x), g.Add(tanh_gate(g, x), 1)), ""),
-        (HARD_SWISH, lambda g, x: g.Div(g.Mul(x, relu6_gate(g, x, 2)), 6), "another function"),
-        (HARD_SWISH, lambda g, x: g.Mul(x, relu6_gate(g, x)), "no shorter"),
-        (HARD_SWISH, lambda g, x: g.Div(g.Mul(x, g.Relu(g.Add(x, 3))), 6), ""),
-        (
-            HARD_SWISH,
-            lambda g, x: g.Mul(g.Div(x, 6), relu6_gate(g, x, np.full((4, 1, 1), 3))),
-            "shape",
-        ),
-    ],
+@each_refusal(
+    (GELU, partial(keras_gelu, b=0.045), "another function"),
+    (GELU, lambda g, x: g.Mul(x, g.Logistic(g.Mul(x, 1.702))), "another function"),
+    (GELU, lambda g, x: g.Mul(x, g.Add(tanh_gate(g, x), 2)), "go to 0"),
+    (GELU, lambda g, x: g.Mul(g.Abs(x), g.Add(tanh_gate(g, x), 1)), ""),
+    (GELU, lambda g, x: g.Mul(g.Square(x), g.Add(tanh_gate(g, x), 1)), ""),
+    (HARD_SWISH, lambda g, x: g.Div(g.Mul(x, relu6_gate(g, x, 2)), 6), "another function"),
+    (HARD_SWISH, lambda g, x: g.Mul(x, relu6_gate(g, x)), "no shorter"),
+    (HARD_SWISH, lambda g, x: g.Div(g.Mul(x, g.Relu(g.Add(x, 3))), 6), ""),
+    (HARD_SWISH, lambda g, x: g.Mul(g.Div(x, 6), relu6_gate(g, x, np.full((4, 1, 1), 3))), "shape"),
 )
-def test_lookalikes_are_left(rule, spelling, because):
-    check_refused(rule, example(spelling), because)
+def test_lookalikes_are_left(rule, compute, because):
+    check_refused(rule, model_of(compute, SHAPE), because)
 
 
 def test_a_fused_tanh_is_no_gate_since_kernels_ignore_it():
-    def spelling(g, x):
+    def compute(g, x):
         gate = g.Mul(g.Add(x, g.Mul(cube(g, x), B)), A, activation=Activation.TANH)
         return g.Mul(g.Mul(x, 0.5), g.Add(gate, 1))
 
-    check_refused(GELU, example(spelling))
+    check_refused(GELU, model_of(compute, SHAPE))
 
 
 def test_somebody_elses_gates_are_left():
@@ -187,30 +181,30 @@ def test_somebody_elses_gates_are_left():
         gate = custom(g, "Erf", g.Div(x, ROOT_2), options=b"\xff" * 9)
         return g.Mul(g.Mul(x, 0.5), g.Add(gate, 1))
 
-    check_refused(GELU, example(erf), "cannot be read")
-    namesake = example(lambda g, x: g.Mul(g.Div(x, 6), custom(g, "RELU6", g.Add(x, 3))))
+    check_refused(GELU, model_of(erf, SHAPE), "cannot be read")
+    namesake = model_of(lambda g, x: g.Mul(g.Div(x, 6), custom(g, "RELU6", g.Add(x, 3))), SHAPE)
     check_refused(HARD_SWISH, namesake)
 
 
 def test_hard_swish_with_half_of_its_clamp_fused():
-    def spelling(g, x):
+    def compute(g, x):
         return g.Mul(x, g.Minimum(g.Add(g.Div(x, 6), 0.5, activation=Activation.RELU), 1))
 
-    check_rule(HARD_SWISH, example(spelling), ["HARD_SWISH"], passes=CLAMPING, vary=False)
+    check_example(HARD_SWISH, model_of(compute, SHAPE), ["HARD_SWISH"], passes=CLAMPING)
 
 
 def test_integer_arithmetic_is_left():
-    model = example(lambda g, x: g.Div(g.Mul(x, relu6_gate(g, x)), 6), dtype=DType.INT32)
+    model = model_of(lambda g, x: g.Div(g.Mul(x, relu6_gate(g, x)), 6), (SHAPE, DType.INT32))
     check_refused(HARD_SWISH, model)
 
 
 def test_an_erf_outside_gelu_stays():
-    assert kinds(optimized(example(lambda g, x: custom(g, "FlexErf", x)))[0]) == ["FlexErf"]
+    assert kinds(optimized(model_of(lambda g, x: custom(g, "FlexErf", x), SHAPE))[0]) == ["FlexErf"]
 
 
 def test_gelu_around_a_real_div_with_a_dynamic_batch():
-    def spelling(g, x):
+    def compute(g, x):
         gate = custom(g, "FlexErf", custom(g, "FlexRealDiv", x, g.constant(ROOT_2)))
         return g.Mul(g.Mul(x, 0.5), g.Add(gate, 1))
 
-    assert kinds(optimized(example(spelling, [None, 16]))[0]) == ["GELU"]
+    assert kinds(optimized(model_of(compute, [None, 16]))[0]) == ["GELU"]
