@@ -4,6 +4,7 @@ import math
 
 from circle_rewrite.ir import Node, Value, product
 from circle_rewrite.passes.shared.patterns import maybe_reshaped, squared
+from circle_rewrite.passes.shared.rounding import require_no_step_follows
 from circle_rewrite.passes.shared.values import require_float, require_small, scalar
 from circle_rewrite.passes.spelled.statistics import long_axes, reduced, require_last_axis
 from circle_rewrite.rewrite import (
@@ -63,6 +64,8 @@ def sum_over_count(b: Builder, x: Value, total: Node, sums: Value, c: Value, pow
         refuse("the number of elements is not known")
     is_count = math.isclose(scalar(c) or 0, count**power, rel_tol=1e-6)
     require(is_count, f"the constant does not divide by {count}, the number of elements")
+    if count.bit_count() > 1:  # Some kernels of MEAN divide, and others multiply.
+        require_no_step_follows(b.result)
     mean = b.Mean(x, total.axes, keep_dims=total.keep_dims)
     return b.like(sums.producer, mean) if sums.producer and sums is not total.output else mean
 

@@ -10,7 +10,9 @@ from tests.support import (
     check_rule,
     half,
     kinds,
+    model_of,
     optimized,
+    run,
     signed,
 )
 
@@ -181,6 +183,16 @@ def test_one_quantization_scale_takes_only_one_factor():
     check_example(SCALE, example(0.7), ["CONV_2D"])
     check_refused(SCALE, example(SIGNS), "no scale for each")
     check_refused(SCALE, example(0.0), "would be zero")
+
+
+def test_a_filter_of_round_numbers_stays_exact_in_front_of_a_floor():
+    def mean(weights):
+        return model_of(lambda g, x: g.Floor(g.Div(g.FullyConnected(x, weights), 49)), [200, 49])
+
+    levels = np.arange(200, dtype=np.float32)[:, None]
+    model, _ = optimized(mean(np.ones((1, 49))))
+    np.testing.assert_array_equal(run(model, levels.repeat(49, 1))[0], levels)
+    assert kinds(optimized(mean(signed(1, 49)))[0]) == ["FULLY_CONNECTED", "FLOOR"]
 
 
 def test_large_shared_weights_are_not_copied():

@@ -108,6 +108,12 @@ def test_a_shift_that_would_cancel_stays(shift, scale):
     check_refused(SHIFT, g.model(y), "cancel")
 
 
+def test_a_filter_of_round_numbers_takes_no_scale_in_front_of_a_floor():
+    g = GraphBuilder()
+    y = g.Floor(g.FullyConnected(g.Mul(source(g), 0.1), np.ones((1, C))))
+    check_refused(SCALE, g.model(y), "whole step")
+
+
 def test_a_hybrid_layer_keeps_its_input():
     g = GraphBuilder()
     y = layer(g, "fc", g.Add(source(g), BETA), store=hybrid(per_channel=True))

@@ -79,6 +79,7 @@ def test_fires(rule, compute, leaves, vary):
     ("sum_over_count", lambda g, x: g.Div(g.Sum(x, [1]), 5), "does not divide by 6"),
     ("sum_over_count", lambda g, x: g.Div(g.Sum(x, [1, 1]), 36), "does not divide by 6"),
     ("sum_over_count", lambda g, x: g.Mul(g.Sum(x, [1]), half(g, 1 / 6)), "does not divide by 6"),
+    ("sum_over_count", lambda g, x: g.Floor(g.Div(g.Sum(x, [1]), 6)), "whole step"),
     ("spelled_out_softmax", lambda g, x: softmax(g, x, 1), "last axis"),
     ("spelled_out_softmax", lambda g, x: g.Div(e := g.Exp(x), g.Sum(e, [2])), "line up"),
     ("needless_maximum", lambda g, x: g.Softmax(shifted(g, x, 1)), "last axis"),
