@@ -76,10 +76,7 @@ class Step(NamedTuple):
             if shift is not None and shift.dtype.kind == "f" and not scales_exactly(outer.scale):
                 # (pressure - 101325) * c is precise, and pressure * c - 101325 * c is not.
                 offset = max(np.abs(each).max() for each in (product_of(shift, outer.scale), shift))
-                require(
-                    offset <= _MOST_CANCELLATION,
-                    "a large offset would be taken off after rounding, not before",
-                )
+                require(offset <= _MOST_CANCELLATION, "a large offset would be taken off too late")
             scale = outer.scale if scale is None else product_of(scale, outer.scale)
             shift = None if shift is None else product_of(shift, outer.scale)
         if outer.shift is not None:

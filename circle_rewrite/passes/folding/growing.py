@@ -13,9 +13,9 @@ _LARGE_BYTES = 1 << 16
 _MOST_OPERANDS = 16
 
 _link, _added = Concatenation(..., axis=ANY), Weights("added")
-GROWING = Concatenation(_link, _added, ..., axis=ANY).node("join") | Concatenation(
-    _added, _link, ..., axis=ANY
-).node("join")
+_appended = Concatenation(_link, _added, ..., axis=ANY).node("join")
+_prepended = Concatenation(_added, _link, ..., axis=ANY).node("join")
+GROWING = _appended | _prepended
 
 
 def continuation(link: Node) -> Node | None:

@@ -1,5 +1,7 @@
 """Layers that do a scale and a shift themselves, by other weights."""
 
+from functools import partial
+
 import numpy as np
 
 from circle_rewrite.ir import Array, Node, Padding, Value
@@ -36,9 +38,8 @@ def absorbed_behind(b: Builder, value: Value, affine: Affine) -> Value:
     node = value.producer
     assert node
     if not AnyLayer.matches(node):
-        return rebuilt(
-            b, node, lambda x: absorbed_behind(b, x, affine.across(node, x, upstream=True))
-        )
+        across = partial(affine.across, node, upstream=True)
+        return rebuilt(b, node, lambda x: absorbed_behind(b, x, across(x)))
     require_plain_float(node)
     affine.require_commutes_with_activation(node)
     scale, shift = affine.per_channel(output_channels(node))

@@ -110,16 +110,14 @@ def centered_norm(
     y = b.Mul(y, gamma) if gamma else y
     y = b.Add(y, beta) if beta else y
 
-    new = b.nodes
-    before, after = (
-        sum(node.output.shape in (x.shape, y.shape) for node in nodes) for nodes in (old, new)
-    )
+    large = x.shape, y.shape
+    before, after = (sum(node.output.shape in large for node in nodes) for nodes in (old, b.nodes))
     require(after <= before + repeats_work, "the shorter form would go over the data once more")
     require(
         after <= before or not _rounds_on_the_fly(x.producer),
         "it would save no time, and a dynamic-range model magnifies changes in the last bit",
     )
-    return b.like(new[-1], activation=activation)
+    return b.like(y.producer, activation=activation)
 
 
 @shorten_norms.rule(_divided(x, _padded(reduced(Mean, squared(x).named("squares"), "variance"))))
