@@ -67,7 +67,7 @@ def test_the_size_of_an_unknown_operators_result_is_not_guessed(tmp_path):
     assert "SHAPE" not in kinds(lowered) and not result.failures
 
 
-def list_loop(step=1, row=(3,)):
+def list_loop(step=1, row=(3,), fed_start=False):
     """for i in range(4): items[i] = exp(x[i]), as the converter writes it."""
 
     def parameters(g):
@@ -85,7 +85,9 @@ def list_loop(step=1, row=(3,)):
     after = body.Slice(items, bound(following, 0), [-1] * items.rank)
     item = body.Reshape(body.Exp(body.Gather(x, i)), [1, *row])
     turn = body.graph(following, body.Concatenation(before, item, after), x)
-    start = g.constant(0), g.constant(np.zeros((4, *row))), g.input((4, *row))
+    x_outside = g.input((4, *row))
+    first = g.input((), I32) if fed_start else g.constant(0)
+    start = first, g.constant(np.zeros((4, *row))), x_outside
     results = call(
         g, "WHILE", *start, like=(i, items, x), cond_subgraph=condition, body_subgraph=turn
     )
@@ -96,6 +98,13 @@ def list_loop(step=1, row=(3,)):
 def test_a_list_that_a_loop_fills_gets_one_size(row):
     lowered, result = check_lowered(list_loop(row=row), [signed(4, *row)])
     assert "update_list_in_place" in rules(result) and "SLICE" not in kinds(lowered)
+
+
+def test_a_list_gets_one_size_also_where_the_counter_has_no_known_bounds():
+    model = list_loop(fed_start=True)
+    assert "SLICE" in kinds(optimized(model)[0])
+    lowered, _ = check_lowered(model, [signed(4, 3), np.array(1, np.int32)])
+    assert "SLICE" not in kinds(lowered)
 
 
 def test_a_list_that_shrinks_stays_a_blocker():
