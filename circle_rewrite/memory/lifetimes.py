@@ -39,13 +39,20 @@ class Timeline:
         }
         self.scratch: list[Block] = []
         self._step = 0
-        self._entered: set[Graph] = set()
+        last_calls: dict[Graph, int] = {}
         walks = [self._walk(model.main)]
         while walks:
-            if called := next(walks[-1], None):
-                walks.append(self._walk(called))
-            else:
+            called = next(walks[-1], None)
+            if called is None:
                 walks.pop()
+                continue
+            if called not in last_calls:
+                walks.append(self._walk(called))
+            last_calls[called] = self._step
+        # The tensors of a subgraph live from its first call to its last.
+        for graph, step in last_calls.items():
+            for block in map(self.tensors.__getitem__, graph.values()):
+                block.last = NEVER if block.last == NEVER else max(block.last, step)
 
     @property
     def blocks(self) -> list[Block]:
@@ -54,10 +61,6 @@ class Timeline:
 
     def _walk(self, graph: Graph) -> Iterator[Graph]:
         """Mark a graph's tensors, and yield each subgraph at the moment that it is called."""
-        if graph in self._entered:
-            self._use(value for value in graph.values() if self.tensors[value].last != NEVER)
-            return
-        self._entered.add(graph)
         self._create(graph.inputs)
         for node in self.orders[graph]:
             start = self._step = self._step + 1

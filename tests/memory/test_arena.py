@@ -190,6 +190,18 @@ def test_a_plan_leaves_room_for_a_loop(measured):
     assert_same_on_micro(original, model)
 
 
+def test_a_subgraph_keeps_its_tensors_until_its_last_call(measured):
+    branch, g = GraphBuilder("branch"), GraphBuilder()
+    graph = branch.graph(branch.Sin(branch.input([64])))
+    flag, x = g.input([1], DType.BOOL), g.input([64])
+    for _ in range(2):
+        y = Value("", DType.FLOAT32, (64,))
+        g.opaque(builtin_op("IF"), flag, x, results=[y], then_subgraph=graph, else_subgraph=graph)
+        x = g.Mean(g.Mul(y, signed(32, 1)), [0])
+    model = copy(g.model(x, subgraphs=[graph]))
+    assert arena_bytes(model) == measured(model)
+
+
 def test_a_graph_too_wide_to_place_gets_its_peak_and_no_plan():
     g = GraphBuilder()
     x = g.input([4])
