@@ -5,10 +5,9 @@ from collections import Counter
 from circle_rewrite.errors import ModelError, UsageError
 from circle_rewrite.formats import FORMATS, Capacity
 from circle_rewrite.ir import Model, Node
-from circle_rewrite.ops import NotInferable, ShapeError
 from circle_rewrite.passes.circle.decomposition import Decomposer
 from circle_rewrite.rewrite import Rewriter, Session
-from circle_rewrite.rewrite.refusal import Refusal
+from circle_rewrite.rewrite.refusal import REFUSALS
 from circle_rewrite.schema import schema_of
 from circle_rewrite.spelling import unknown
 
@@ -82,7 +81,7 @@ def _plan(model: Model, format_name: str, decomposer: Decomposer) -> dict[Node, 
             continue
         try:
             replacements[node] = decomposer.nodes_for(node)
-        except (Refusal, ShapeError, NotInferable) as refusal:
+        except REFUSALS as refusal:
             losses.append(f"{lost}, which cannot be rewritten: {refusal}")
     if losses:
         more = f"; and {len(losses) - _LOSSES_SHOWN} more" if losses[_LOSSES_SHOWN:] else ""

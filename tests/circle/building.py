@@ -5,14 +5,12 @@ import importlib
 import flatbuffers
 import pytest
 
-from tests.support import GraphBuilder
+from tests.support import model_of
 
 
 def circle(build, *shapes):
     """The Circle model of `build(g, *inputs)`."""
-    g = GraphBuilder()
-    outputs = build(g, *map(g.input, shapes))
-    model = g.model(*(outputs if isinstance(outputs, list) else [outputs]))
+    model = model_of(build, *map(list, shapes))
     model.format = "circle"
     return model
 

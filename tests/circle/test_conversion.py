@@ -9,7 +9,7 @@ from circle_rewrite.formats import from_bytes, to_bytes
 from circle_rewrite.ir import Activation, DType, Quantization, Scheme
 from circle_rewrite.ops import evaluate
 from tests.circle.building import Bindings, circle
-from tests.support import compare, copy, kinds, run, run_command, signed
+from tests.support import compare, copy, kinds, model_of, run, run_command, signed
 from tests.support.files import contents
 
 
@@ -17,12 +17,6 @@ def converted(model, format_name):
     model = copy(model)
     convert(model, format_name)
     return copy(model)
-
-
-def tflite(build, *shapes):
-    model = circle(build, *shapes)
-    model.format = "tflite"
-    return model
 
 
 def assert_refused(model, format_name, naming):
@@ -46,7 +40,7 @@ def test_real_models_go_there_and_back_with_nothing_lost(model_path):
 
 
 def test_codes_that_differ_between_the_formats_are_translated():
-    model = tflite(lambda g, x: g.Neg(x), [2, 32])
+    model = model_of(lambda g, x: g.Neg(x), [2, 32])
     (x,) = model.main.inputs
     scales = model.main.outputs[0]
     fields = {"scales": scales, "zero_points": -1, "block_size": 32}
@@ -61,7 +55,7 @@ def test_codes_that_differ_between_the_formats_are_translated():
 
 
 def test_type_codes_in_options_are_translated():
-    model = tflite(lambda g, x: g.Cast(x, dtype=DType.UINT4), [4])
+    model = model_of(lambda g, x: g.Cast(x, dtype=DType.UINT4), [4])
     there = converted(model, "circle")
     (cast,) = Bindings().unpack(to_bytes(there)).subgraphs[0].operators
     assert (cast.builtinOptions.inDataType, cast.builtinOptions.outDataType) == (0, -1)
@@ -69,7 +63,7 @@ def test_type_codes_in_options_are_translated():
 
 
 def test_a_type_in_options_that_circle_lacks_is_named():
-    model = tflite(lambda g, x: g.Cast(x, dtype=DType.INT8), [4])
+    model = model_of(lambda g, x: g.Cast(x, dtype=DType.INT8), [4])
     (cast,) = model.main
     cast.options = {**cast.options, "out_data_type": 19}
     assert_refused(model, "circle", "INT2 in out_data_type of CAST")
@@ -172,18 +166,18 @@ def test_tensors_that_the_other_format_cannot_hold_are_named(source, attribute, 
     if source == "circle":
         model, target = circle(lambda g, x: g.RmsNorm(x, [2.0]), [1, 2, 4]), "tflite"
     else:
-        model, target = tflite(lambda g, x: g.Neg(x), [4]), "circle"
+        model, target = model_of(lambda g, x: g.Neg(x), [4]), "circle"
     setattr(model.main.inputs[0], attribute, value)
     assert_refused(model, target, naming)
 
 
 def test_an_option_that_circle_lacks_is_named():
-    model = tflite(lambda g, x: g.FullyConnected(x, signed(2, 4), quant_spec=b"spec"), [1, 4])
+    model = model_of(lambda g, x: g.FullyConnected(x, signed(2, 4), quant_spec=b"spec"), [1, 4])
     assert_refused(model, "circle", "quant_spec of FULLY_CONNECTED")
 
 
 def test_metadata_that_counts_buffers_is_named():
-    model = tflite(lambda g, x: g.Neg(x), [4])
+    model = model_of(lambda g, x: g.Neg(x), [4])
     model.set_metadata("COMPRESSION_METADATA", b"indices")
     assert_refused(model, "circle", "COMPRESSION_METADATA")
 
@@ -206,15 +200,15 @@ def test_a_signature_outside_the_interface_seals_the_model_and_survives(side):
 
 def test_an_unknown_format_is_a_usage_error():
     with pytest.raises(UsageError, match="circle"):
-        convert(tflite(lambda g, x: g.Neg(x), [4]), "cirlce")
+        convert(model_of(lambda g, x: g.Neg(x), [4]), "cirlce")
 
 
 @pytest.mark.parametrize(
     ("source", "name", "identifier"),
     [
-        (tflite, "out.CIRCLE", b"CIR0"),
-        (tflite, "out.bin", b"CIR0"),
-        (tflite, "out.tflite", b"TFL3"),
+        (model_of, "out.CIRCLE", b"CIR0"),
+        (model_of, "out.bin", b"CIR0"),
+        (model_of, "out.tflite", b"TFL3"),
         (circle, "out.Tflite", b"TFL3"),
         (circle, "circle", b"TFL3"),
     ],

@@ -8,9 +8,9 @@ from flatbuffers import flexbuffers
 
 from circle_rewrite.ir import Activation, Buffer, DType, Padding, Quantization, Value
 from circle_rewrite.ops import builtin_op, custom_op
-from tests.circle.test_fusions import rotating_rope, split_halves, tensorflow_norm
+from tests.circle.test_fusions import rms_norm, rotating_rope, split_halves, tensorflow_norm
 from tests.passes.test_lstm import lstm
-from tests.support import custom, half, signed
+from tests.support import custom, half, signed, sparse
 
 IMAGE, ROWS = (1, 4, 6, 3), (2, 3)
 TO_NHWC, TO_NCHW = [0, 2, 3, 1], [0, 3, 1, 2]
@@ -76,16 +76,6 @@ def with_results(g, name, operands, results, **attributes):
     return results
 
 
-def sparse_weights(g):
-    def vector(*numbers):
-        return "Int32Vector", {"values": numbers}
-
-    value = Value("", DType.FLOAT32, ROWS, buffer=Buffer(np.float32([2, 3]).tobytes()))
-    columns = {"format": 1, "array_segments": vector(0, 1, 2), "array_indices": vector(2, 0)}
-    value.sparsity = {"traversal_order": (0, 1), "dim_metadata": [{"dense_size": 2}, columns]}
-    return g.Densify(value)
-
-
 def fake_quant(g, x):
     result = Value("", x.dtype, x.shape)
     g.opaque(builtin_op("FAKE_QUANT"), x, results=[result], min=-6.0, max=6.0, num_bits=8)
@@ -131,10 +121,6 @@ def guarded_gather(g, x):
     return g.Gather(x, g.FloorMod(g.Add(indices, 3), 3), axis=1)
 
 
-def rms_norm(g, x):
-    return g.Mul(x, g.Rsqrt(g.Add(g.Mean(g.Mul(x, x), [-1], keep_dims=True), 1e-5)))
-
-
 def last(graph):
     return list(graph)[-1]
 
@@ -168,7 +154,7 @@ EXAMPLES = {
     "fold_cast": E(
         lambda g, x: g.Mul(x, g.Cast(g.constant([1, 2, 3]), dtype=DType.FLOAT32)), "MUL"
     ),
-    "fold_densify": E(lambda g, x: g.Add(x, sparse_weights(g)), "ADD", ROWS),
+    "fold_densify": E(lambda g, x: g.Add(x, sparse(g, DType.FLOAT32)), "ADD", (9, 40)),
     "fold_dequantize": E(lambda g, x: g.Add(x, half(g, signed(3))), "ADD"),
     "fold_dwconv": E(lambda g, x: g.Add(x, dwconv(g, constant(g, *IMAGE))), "ADD"),
     "fold_fully_connected": E(lambda g, x: g.Add(x, dense(g, constant(g, *ROWS))), "ADD", ROWS),

@@ -8,14 +8,12 @@ from circle_rewrite.passes import all_passes
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verifier import Verifier
 from tests.circle2circle.examples import EXAMPLES
-from tests.support import GraphBuilder, kinds, run_command
+from tests.support import kinds, model_of, run_command
 from tests.support.interpreter import ForkRunner
 
 
 def built(build, shape, format_name):
-    g = GraphBuilder()
-    outputs = build(g, g.input(shape))
-    model = g.model(*(outputs if isinstance(outputs, list) else [outputs]))
+    model = model_of(build, list(shape))
     model.format = format_name
     return model
 

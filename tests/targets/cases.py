@@ -114,21 +114,13 @@ def _slope(g, count):
     return quantized(g, signed(count), 0.02) if g.dtype is I16 else g.const(count)
 
 
+_PLAIN_UNARY = "Abs Neg Sign Square Exp Sin Cos Floor Ceil Round ZerosLike LogicalNot"
+_OTHER_BINARY = "FloorDiv FloorMod SquaredDifference Maximum Minimum LogicalAnd LogicalOr"
+_COMPARISONS = "Equal NotEqual Less LessEqual Greater GreaterEqual"
+
+
 def _elementwise():
-    for name in [
-        "Abs",
-        "Neg",
-        "Sign",
-        "Square",
-        "Exp",
-        "Sin",
-        "Cos",
-        "Floor",
-        "Ceil",
-        "Round",
-        "ZerosLike",
-        "LogicalNot",
-    ]:
+    for name in _PLAIN_UNARY.split():
         yield name, _unary(name, 5)
     for name in ["Relu", "Relu6", "ReluN1To1", "Relu0To1", "Elu", "HardSwish", "Gelu"]:
         yield name, _unary(name)
@@ -139,15 +131,7 @@ def _elementwise():
     yield "Logistic", lambda g: g.Logistic(g.x(2, 9), quantization=g.unit(0))
     yield "Tanh", lambda g: g.Tanh(g.x(2, 9), quantization=g.unit(-1))
     arithmetic = ["Add", "Sub", "Mul", "Div"]
-    others = "FloorDiv FloorMod SquaredDifference Maximum Minimum Equal NotEqual Less LessEqual"
-    for name in (
-        *arithmetic,
-        *others.split(),
-        "Greater",
-        "GreaterEqual",
-        "LogicalAnd",
-        "LogicalOr",
-    ):
+    for name in (*arithmetic, *_OTHER_BINARY.split(), *_COMPARISONS.split()):
         yield name, _binary(name, (4, 5), (4, 5))
         yield f"{name} broadcasting 4", _binary(name, SHAPES[4], (3, 1, 3))
         yield f"{name} broadcasting 6", _binary(name, (2, 1, 2, 1, 2, 1), (1, 3, 1, 3, 1, 2))

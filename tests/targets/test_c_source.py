@@ -102,7 +102,7 @@ def test_any_file_name_gives_an_identifier(stem, name):
 
 def test_every_kernel_of_the_target_has_a_method_of_the_resolver():
     builtins = schema_of("tflite").codes["BuiltinOperator"]
-    kinds = {*load_target("tflm").kernels, "ethos-u"} - {"BasicClassifier"}
+    kinds = load_target("tflm").kernels
     ops = {builtin_op(kind) if kind in builtins else custom_op(kind) for kind in kinds}
     methods = list(registration_methods(ops).values())
     assert len(set(methods)) == len(ops)

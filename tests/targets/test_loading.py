@@ -3,7 +3,7 @@ import pytest
 from circle_rewrite.errors import UsageError
 from circle_rewrite.ir import Activation, DType, Quantization
 from circle_rewrite.targets import blockers, builtin_targets, load_target
-from tests.support import GraphBuilder, custom, kinds, optimized
+from tests.support import GraphBuilder, custom, kinds, model_of, optimized
 
 
 @pytest.fixture
@@ -17,8 +17,7 @@ def target_file(tmp_path):
 
 
 def reasons(target, build, shape=(2, 3), dtype=DType.FLOAT32):
-    g = GraphBuilder()
-    model = g.model(build(g, g.input(shape, dtype)))
+    model = model_of(build, (shape, dtype))
     return [blocker.reason for blocker in blockers(model, load_target(target))]
 
 

@@ -7,7 +7,17 @@ from flatbuffers import flexbuffers
 from circle_rewrite.ir import Buffer, DType, Quantization, Scheme, Signature, Value, symbol
 from circle_rewrite.ops import builtin_op, custom_op
 from circle_rewrite.targets import blockers, load_target
-from tests.support import GraphBuilder, copy, custom, kinds, optimized, quantized, signed
+from tests.support import (
+    GraphBuilder,
+    copy,
+    custom,
+    kinds,
+    model_of,
+    optimized,
+    quantized,
+    signed,
+    sparse,
+)
 from tests.targets.cases import F32, I8, I32, U8, Case, build, packed
 from tests.targets.micro import check_lowered, disagreement, on_litert, on_micro
 
@@ -241,23 +251,10 @@ def test_blocks_that_do_not_fit_stay_a_blocker():
 
 
 def test_a_sparse_filter_becomes_dense():
-    def level(**fields):
-        return {
-            "format": 0,
-            "dense_size": 0,
-            "array_segments": None,
-            "array_indices": None,
-        } | fields
-
-    def vector(*numbers):
-        return "Int32Vector", {"values": numbers}
-
-    sparse = Value("", F32, (2, 64), buffer=Buffer(np.float32([1, 2, 3]).tobytes()))
-    columns = level(format=1, array_segments=vector(0, 1, 3), array_indices=vector(5, 0, 63))
-    levels = [level(dense_size=2), columns]
-    sparse.sparsity = {"traversal_order": (0, 1), "block_map": None, "dim_metadata": levels}
-    assert_blocked(dense_layer(sparse), [signed(2, 64)], "sparse")
-    check_lowered(dense_layer(sparse), [signed(2, 64)])
+    weights = sparse(GraphBuilder(), F32).producer.x
+    model = model_of(lambda g, x: g.FullyConnected(x, weights, None), [2, 40])
+    assert_blocked(model, [signed(2, 40)], "sparse")
+    check_lowered(model, [signed(2, 40)])
 
 
 def lstm(weights, peepholes=False):

@@ -4,14 +4,13 @@ import numpy as np
 
 from circle_rewrite.ir import DType, Padding, Quantization, Value
 from circle_rewrite.ops import builtin_op
-from tests.support import GraphBuilder, quantized, signed
+from tests.support import GraphBuilder, model_of, quantized, signed
 
 Q = Quantization.of(0.05, -7)
 
 
 def int8_model(build, shape=(1, 6, 5, 4)):
-    g = GraphBuilder()
-    return g.model(build(g, g.input(shape, DType.INT8, Q)))
+    return model_of(build, (shape, DType.INT8, Q))
 
 
 def filters(g, count, height, width, depth):

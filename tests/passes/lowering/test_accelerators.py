@@ -11,6 +11,7 @@ from tests.support import (
     check_refused,
     check_rule,
     kinds,
+    model_of,
     optimized,
     signed,
 )
@@ -58,20 +59,18 @@ def test_variables_stay_without_a_target():
     check_refused("merge_streaming_state", streaming())
 
 
-def float_model(build, shape=(1, 4, 3, 5)):
-    g = GraphBuilder()
-    return g.model(build(g, g.input(shape)))
+IMAGE = [1, 4, 3, 5]
 
 
 @pytest.mark.parametrize("slope", [signed(1, 1, 5), signed(), np.tile(signed(5), [4, 3, 1])])
 def test_a_slope_becomes_a_vector(slope):
-    example = float_model(lambda g, x: g.PRelu(x, slope))
+    example = model_of(lambda g, x: g.PRelu(x, slope), IMAGE)
     model = check_rule("slope_per_channel", example, ["PRELU"], target="gpu")
     assert next(iter(model.main)).inputs[1].shape == (5,)
 
 
 def test_a_slope_along_another_axis_is_spelled_out():
-    example = float_model(lambda g, x: g.PRelu(x, signed(4, 1, 1)))
+    example = model_of(lambda g, x: g.PRelu(x, signed(4, 1, 1)), IMAGE)
     check_refused("slope_per_channel", example, target="gpu")
     check_rule("leak_by_extremes", example, passes=["lower_for_shaders"], target="gpu")
 
@@ -91,7 +90,7 @@ SHUFFLED = np.stack(
     ],
 )
 def test_lowerings_for_the_gpu(rule, build):
-    model = check_rule(rule, float_model(build), target="gpu")
+    model = check_rule(rule, model_of(build, IMAGE), target="gpu")
     assert not optimized(model, target="gpu")[1].blockers
 
 

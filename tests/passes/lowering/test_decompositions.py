@@ -6,12 +6,7 @@ import numpy as np
 import pytest
 
 from circle_rewrite.ir import DType
-from tests.support import GraphBuilder, check_refused, check_rule, optimized, run
-
-
-def model_of(build, *shapes, dtype=DType.FLOAT32):
-    g = GraphBuilder()
-    return g.model(build(g, *(g.input(shape, dtype) for shape in shapes)))
+from tests.support import GraphBuilder, check_refused, check_rule, model_of, optimized, run
 
 
 def firmware_without(folder, kind):
@@ -33,7 +28,7 @@ def firmware_without(folder, kind):
     ],
 )
 def test_firmware_without_a_kernel_gets_its_formula(tmp_path, rule, kind, build):
-    model = model_of(build, (7, 3))
+    model = model_of(build, [7, 3])
     lowered = check_rule(rule, model, target=firmware_without(tmp_path, kind))
     assert kind not in lowered.operator_counts()
     check_refused(rule, model, "no target that lacks it", target="tflm")
@@ -48,26 +43,26 @@ def test_firmware_without_a_kernel_gets_its_formula(tmp_path, rule, kind, build)
     ],
 )
 def test_variants_keep_their_results(rule, build):
-    check_rule(rule, model_of(build, (2, 3, 4)), target="tflm")
+    check_rule(rule, model_of(build, [2, 3, 4]), target="tflm")
 
 
 def test_nothing_is_lowered_without_a_target():
-    check_refused("gelu_by_logistic", model_of(lambda g, x: g.Gelu(x), (4,)), "no target")
+    check_refused("gelu_by_logistic", model_of(lambda g, x: g.Gelu(x), [4]), "no target")
 
 
 def test_a_power_of_a_negative_base_stays():
-    model = model_of(lambda g, x: g.Pow(-2, x), (4,))
+    model = model_of(lambda g, x: g.Pow(-2, x), [4])
     check_refused("power_by_exp", model, "not a positive", target="tflm")
 
 
 def test_an_index_beyond_32_bits_stays():
-    model = model_of(lambda g, x: g.Gather(x, g.constant([2**32], DType.INT64)), (4,))
+    model = model_of(lambda g, x: g.Gather(x, g.constant([2**32], DType.INT64)), [4])
     check_refused("narrow_indices", model, "exceeds 32 bits", target="tflm")
 
 
 def test_gelu_is_within_its_stated_bound_everywhere():
     x = np.float32([*np.linspace(-12, 12, 4001), -1e30, -1e4, 1e4, 1e30])
-    lowered, result = optimized(model_of(lambda g, x: g.Gelu(x), x.shape), target="tflm")
+    lowered, result = optimized(model_of(lambda g, x: g.Gelu(x), [len(x)]), target="tflm")
     exact = [float(v) * math.erfc(-v / math.sqrt(2)) / 2 for v in x.tolist()]
     assert np.abs(run(lowered, x)[0] - exact).max() < 3e-5
     assert any("approximate_gelu: changes numerics" in note for note in result.notes)

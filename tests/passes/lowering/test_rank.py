@@ -4,25 +4,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from circle_rewrite.ir import DType, Quantization
-from circle_rewrite.ops.slicing import strided_slice_arguments
 from circle_rewrite.targets import blockers, load_target
 from tests.support import (
     GraphBuilder,
     assert_same_results,
     check_refused,
     check_rule,
+    cut,
     kinds,
+    model_of,
     optimized,
     signed,
 )
 
 SHAPE = [2, 3, 4, 2, 5]
 S = slice
-
-
-def cut(g, x, *items):
-    return g.StridedSlice(x, **strided_slice_arguments(list(items)))
-
 
 EXAMPLES = {
     "elementwise_at_rank_4": [
@@ -71,10 +67,7 @@ EXAMPLES = {
     ("rule", "build"), [(rule, build) for rule, builds in EXAMPLES.items() for build in builds]
 )
 def test_only_reshapes_keep_a_high_rank(rule, build):
-    g = GraphBuilder()
-    results = build(g, g.input(SHAPE))
-    example = g.model(*results if isinstance(results, list) else [results])
-    model = check_rule(rule, example, target="gpu")
+    model = check_rule(rule, model_of(build, SHAPE), target="gpu")
     assert {blocker.kind for blocker in blockers(model, load_target("gpu"))} <= {"RESHAPE"}
 
 
