@@ -10,6 +10,8 @@ from circle_rewrite.rewrite import Builder, Operator, Pass, Pattern, Phase, Sess
 from circle_rewrite.rewrite.rules import NEVER, Function, Quantized
 
 ANY_PURE = Operator(frozenset(op for op in DESCRIBED.values() if op.pure))
+MOST_CONCATENATED = 10
+"""The operands that TFLite Micro's CONCATENATION takes."""
 
 decompose_operators = Pass(
     "decompose_operators",

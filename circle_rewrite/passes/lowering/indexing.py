@@ -7,7 +7,12 @@ import numpy as np
 from circle_rewrite.ir import Array, DType, Node, Value
 from circle_rewrite.ops import constant
 from circle_rewrite.ops.slicing import known_subscript, strided_slice_arguments
-from circle_rewrite.passes.lowering import ANY_PURE, decompose_operators, lowering
+from circle_rewrite.passes.lowering import (
+    ANY_PURE,
+    MOST_CONCATENATED,
+    decompose_operators,
+    lowering,
+)
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -22,7 +27,6 @@ from circle_rewrite.rewrite import (
 )
 from circle_rewrite.rewrite import operators as op
 
-MOST_CONCATENATED = 10
 _MOST_MOVES = 8
 _TakesAnyIntegers = (
     op.Cast | op.Equal | op.NotEqual | op.Less | op.LessEqual | op.Greater | op.GreaterEqual

@@ -2,7 +2,7 @@
 
 from circle_rewrite.ir import DType, Node, Quantization, same_quantization
 from circle_rewrite.ops import constant
-from circle_rewrite.passes.lowering.indexing import MOST_CONCATENATED
+from circle_rewrite.passes.lowering import MOST_CONCATENATED
 from circle_rewrite.targets.checks import node_check
 
 _NARROW = (DType.INT4, DType.INT8, DType.UINT8, DType.INT16)
