@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from circle_rewrite.ir import Buffer, DType, Node, Shape, Value, same_quantization
+from circle_rewrite.ops.registry import BYTES
 from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES, Objection
 from circle_rewrite.rewrite.match import Match
 from circle_rewrite.rewrite.refusal import refuse, require
@@ -104,7 +105,17 @@ def kernel_objection(node: Node) -> str | None:
     activation = node.options.get("activation", 0)
     if activation > 3 or (activation and node.kind in ("CONCATENATION", "L2_NORMALIZATION")):
         return "its kernel does not apply that activation"
-    return None
+    return "XNNPACK may give its result too low a rank" if takes_rank_from_number(node) else None
+
+
+def takes_rank_from_number(node: Node) -> bool:
+    """Whether it is 8-bit arithmetic with one constant number, of higher rank than the tensor."""
+    if node.kind not in ("ADD", "SUB", "MUL") or node.pinned or node.output.dtype not in BYTES:
+        return False
+    number, other = (node.x, node.y) if node.x.is_constant else (node.y, node.x)
+    if not (number.is_constant and other.quantization and other.quantization.per_tensor):
+        return False
+    return set(number.shape) == {1} and other.rank is not None and other.rank < number.rank
 
 
 def check_growth(roots: Sequence[Node], created: Sequence[Node], results: Sequence[Value]) -> None:

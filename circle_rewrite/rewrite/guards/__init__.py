@@ -1,6 +1,6 @@
 """Copies that keep a rewritten graph clear of faults in LiteRT, whichever rule led there."""
 
-from circle_rewrite.rewrite.guards import overwrites, results
+from circle_rewrite.rewrite.guards import overwrites, ranks, results
 from circle_rewrite.rewrite.rewriter import Session
 
 
@@ -11,5 +11,6 @@ def pin_copies(session: Session) -> None:
 
 
 def add_copies(session: Session) -> None:
+    ranks.raise_operand_ranks(session)
     overwrites.copy_before_overwriting(session)
     results.copy_constant_results(session)
