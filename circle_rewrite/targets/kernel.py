@@ -58,7 +58,9 @@ class Kernel:
         yield from self._rank_objections(node)
         if self.max_version and (version := _version(node)) > self.max_version:
             yield f"it is version {version}, and the kernel is version {self.max_version}"
-        yield from self._constant_objections(node)
+        for name, value in zip(node.op.operands, node.inputs, strict=False):
+            if name in self.constant and value and not value.is_constant:
+                yield f"the kernel needs a constant as its operand {name!r}"
         for name, allowed in self.options.items():
             if name in node.options and node.options[name] not in allowed:
                 yield f"the kernel does not take {name} = {node.options[name]}"
@@ -71,15 +73,6 @@ class Kernel:
             value = node.inputs[position] if position < len(node.inputs) else None
             if value and self.index_types and value.dtype not in self.index_types:
                 yield f"the kernel does not take {value.dtype} as {node.op.operands[position]!r}"
-
-    def _constant_objections(self, node: Node) -> Iterator[str]:
-        for name, value in zip(node.op.operands, node.inputs, strict=False):
-            if not (value and name in self.constant):
-                continue
-            if not value.is_constant:
-                yield f"the kernel needs a constant as its operand {name!r}"
-            if 0 in (value.shape or ()):
-                yield f"its operand {name!r} is empty, and so no constant to the runtime"
 
     def _rank_objections(self, node: Node) -> Iterator[str]:
         data = node.data

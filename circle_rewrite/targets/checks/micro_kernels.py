@@ -28,6 +28,13 @@ def no_empty_results(node: Node) -> str | None:
 
 
 @node_check
+def not_of_rank_0(node: Node) -> str | None:
+    """Its sizes or axes are then an empty tensor, which has no data in the file."""
+    is_scalar = node.output.shape == () and node.data[0].shape == ()
+    return "the runtime does not take empty sizes for a constant" if is_scalar else None
+
+
+@node_check
 def one_scale_per_tensor(node: Node) -> str | None:
     """Only a filter and its bias may have a scale for each channel."""
     linear = "filter" in node.op.positions
