@@ -13,15 +13,7 @@ from circle_rewrite.ops.functions import CLAMPS
 from circle_rewrite.passes.lowering import lowering
 from circle_rewrite.passes.shared.bounds import AnyClamp
 from circle_rewrite.passes.shared.patterns import AnySelect
-from circle_rewrite.rewrite import (
-    ANY,
-    ANY_SCALE,
-    Builder,
-    Const,
-    Var,
-    known_shape,
-    require,
-)
+from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Const, Var, known_shape, require
 from circle_rewrite.rewrite import operators as op
 
 _LARGEST_MULTIPLIED_POWER = 64
