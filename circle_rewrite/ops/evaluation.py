@@ -9,7 +9,7 @@ from circle_rewrite.ops.functions import CLAMPS, clamp
 from circle_rewrite.ops.shapes import NotInferable
 from circle_rewrite.ops.sparse import densify
 
-_UNPACKING = ("DEQUANTIZE", "DENSIFY")
+UNPACKING = ("DEQUANTIZE", "DENSIFY")
 
 
 def evaluate(node: Node, arrays: Sequence[Array | None]) -> list[Array] | None:
@@ -37,11 +37,11 @@ def evaluate(node: Node, arrays: Sequence[Array | None]) -> list[Array] | None:
 
 def stored_constant(value: Value | None) -> Value | None:
     """The constant that a value is, or is unpacked from by DEQUANTIZE and DENSIFY."""
-    for _ in range(len(_UNPACKING) + 1):
+    for _ in range(len(UNPACKING) + 1):
         if value is None or value.is_constant:
             return value
         producer = value.producer
-        if not producer or producer.op.name not in _UNPACKING or producer.has_effects:
+        if not producer or producer.op.name not in UNPACKING or producer.has_effects:
             return None
         value = producer.inputs[0]
     return None

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.ir import Node, Op, Value
-from circle_rewrite.ops import custom_op, op_by_spelling, real_constant, stored_constant
+from circle_rewrite.ops import builtin_op, custom_op, op_by_spelling, real_constant, stored_constant
+from circle_rewrite.ops.evaluation import UNPACKING
 from circle_rewrite.rewrite.match import Match
 
 ANY: Any = "any"
@@ -19,7 +20,7 @@ ANY: Any = "any"
 Source = Op | bool
 """Where an operand comes from: its producer's operator, or whether it is a constant."""
 
-_UNPACKING = (op_by_spelling("Dequantize"), op_by_spelling("Densify"))
+_UNPACKING = tuple(map(builtin_op, UNPACKING))
 
 
 def source_of(value: Value | None) -> Source:
@@ -104,7 +105,7 @@ class Var(Pattern):
 
     def match(self, value: Value | None, state: Match) -> Iterator[Match]:
         if value is None:
-            if self.optional:
+            if self.optional and state.bindings.get(self.label) is None:
                 yield state.bind(self.label, None)
         elif self.label not in state.bindings:
             yield state.bind(self.label, value).with_leaf(value)

@@ -102,3 +102,12 @@ def test_a_label_on_two_options_is_one_value(g):
     pattern = Mul(x, x, activation=act) - Add(x, x, activation=act)
     assert matches(pattern, g.Sub(g.Mul(a, a, activation=1), g.Add(a, a, activation=1)))
     assert not matches(pattern, g.Sub(g.Mul(a, a, activation=1), g.Add(a, a)))
+
+
+@pytest.mark.parametrize(("biases", "count"), [((1, 1), 1), ((0, 0), 1), ((1, 0), 0), ((0, 1), 0)])
+def test_an_optional_label_is_absent_everywhere_or_nowhere(biases, count):
+    g, bias = GraphBuilder(), Var("bias", optional=True)
+    weights, choices = g.constant(signed(3, 4)), [None, g.constant(signed(3))]
+    layers = (g.FullyConnected(g.input([1, 4]), weights, choices[n]) for n in biases)
+    pattern = FullyConnected(x, c, bias) - FullyConnected(y, c, bias)
+    assert len(matches(pattern, g.Sub(*layers))) == count
