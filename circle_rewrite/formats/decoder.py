@@ -71,7 +71,7 @@ class Decoder:
         """Count data that is free to decode, but is compared or written once for each use."""
         self._unfolded += size
         if self._unfolded > 4 * self._size + limits.MAX_REPEATED_BYTES:
-            raise ModelError("the file is damaged: its parts overlap")
+            raise ModelError("its parts overlap, and unfold past the limit on shared data")
 
     def _check(self, end: int, cost: int = 0) -> None:
         """The file has to reach to `end`, and `cost` counts against the budget."""

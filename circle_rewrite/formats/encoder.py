@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import Buffer
+from circle_rewrite.limits import MAX_REPEATED_BYTES
 from circle_rewrite.schema import Schema
 
 ALIGNMENT = 16
@@ -55,6 +56,7 @@ class Encoder:
         self._plans: dict[str, list[_Field]] = {}
         self._layouts: dict[tuple[_Slot, ...], _Layout] = {}
         self._shared: dict[Any, int] = {}
+        self._repeated = 0
         self._tail: list[tuple[int, Buffer]] = []
         self._tail_size = 0
 
@@ -180,7 +182,12 @@ class Encoder:
         if not name.endswith(_SHARED_SUFFIXES) or fields.get("details"):
             return self._table(name, fields)
         key = (name, *[fields.get(f.name, f.default) for f in self._schema.tables[name]])
-        return self._shared.get(key) or self._shared.setdefault(key, self._table(name, fields))
+        if position := self._shared.get(key):
+            self._repeated += sum(len(part) for part in key if isinstance(part, tuple))
+            if self._repeated < MAX_REPEATED_BYTES // 2:  # The reader has to accept the file.
+                return position
+        self._shared[key] = self._table(name, fields)
+        return self._shared[key]
 
     def _in_tail(self, data: Buffer | bytes) -> int:
         buffer = data if isinstance(data, Buffer) else Buffer(bytes(data))

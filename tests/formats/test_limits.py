@@ -8,8 +8,8 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from circle_rewrite import ModelError, limits
-from circle_rewrite.formats import from_bytes, to_bytes
-from circle_rewrite.ir import Model
+from circle_rewrite.formats import encoder, from_bytes, to_bytes
+from circle_rewrite.ir import DType, Model, Quantization
 from circle_rewrite.ops import builtin_op
 from tests.support import GraphBuilder, copy
 from tests.support.files import packed
@@ -114,3 +114,13 @@ def test_nesting_up_to_the_limit_and_past_it():
     copy(nested(limits.MAX_SUBGRAPH_NESTING))
     with pytest.raises(ModelError, match="nest over 64 deep"):
         copy(nested(limits.MAX_SUBGRAPH_NESTING + 1))
+
+
+def test_the_writer_shares_no_more_than_the_reader_takes(monkeypatch):
+    for module in (limits, encoder):
+        monkeypatch.setattr(module, "MAX_REPEATED_BYTES", 100_000)
+    g, scales = GraphBuilder(), Quantization.of(np.linspace(0.1, 0.2, 2000), 0, 1)
+    x = g.input([1, 2000])
+    for _ in range(200):
+        x = g.Dequantize(g.Quantize(x, dtype=DType.INT8, quantization=scales))
+    assert len(copy(g.model(x)).main) == 400
