@@ -12,8 +12,7 @@ from circle_rewrite.errors import ModelError, UsageError
 from circle_rewrite.ir import Graph, Model, Node, Shape, Value, hint, symbol
 from circle_rewrite.ir.walks import reachable
 from circle_rewrite.ops import ShapeError, declare, infer_model, infer_node
-
-_CALLS = ("IF", "STABLEHLO_COMPOSITE", "WHILE")
+from circle_rewrite.ops.propagation import CALLS
 
 
 def resize(model: Model, edits: Edits, applied: Applied) -> None:
@@ -125,7 +124,7 @@ def _set_shapes(model: Model, graph: Graph, shapes: Mapping[Value, Shape]) -> No
 
 
 def _follows_operands(node: Node) -> bool:
-    return node.op.pure or node.kind in (*_CALLS, LSTM)
+    return node.op.pure or node.kind in (*CALLS, LSTM)
 
 
 def _contradicts(old: Shape | None, new: Shape | None) -> bool:
@@ -144,7 +143,7 @@ def _pass_arguments(graph: Graph, callers: Counter[Graph]) -> None:
             value.shape = None if node.op.pure else value.shape
         with suppress(ShapeError):
             infer_node(node)
-        for callee in node.subgraphs if node.kind in _CALLS and not node.pinned else ():
+        for callee in node.subgraphs if node.kind in CALLS and not node.pinned else ():
             if callers[callee] == 1:
                 for parameter, argument in zip(callee.inputs, node.values, strict=True):
                     if argument.shape is not None:

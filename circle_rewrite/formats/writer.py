@@ -83,7 +83,7 @@ class _Writer:
 
     def _operator_code(self, op: Op, version: int) -> Table:
         code = self._dialect.operator_code("CUSTOM" if op.is_custom else op.name)
-        return {**code, "version": version, "custom_code": op.name if op.is_custom else None}
+        return {**code, "version": version, "custom_code": op.custom_code}
 
     def _signatures(self, model: Model) -> Iterator[Table]:
         for signature in model.signatures:

@@ -57,7 +57,7 @@ class Op:
     """Operand names. With `variadic`, the last one takes all that remain."""
     required: int = 0
     variadic: bool = False
-    is_custom: bool = False
+    custom_code: str | None = None
 
     options_table: str | None = None
     defaults: Mapping[str, Any] = field(default_factory=dict)
@@ -91,6 +91,10 @@ class Op:
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def is_custom(self) -> bool:
+        return self.custom_code is not None
 
     @property
     def is_opaque(self) -> bool:

@@ -20,7 +20,7 @@ from circle_rewrite.ops.inference import completed, infer_node
 from circle_rewrite.ops.shapes import ShapeError, expect
 
 _SIZED_BY_DATA = ("SEGMENT_SUM", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "SKIP_GRAM")
-_CALLS = ("WHILE", "IF", "STABLEHLO_COMPOSITE")
+CALLS = ("WHILE", "IF", "STABLEHLO_COMPOSITE")
 
 
 def infer_model(model: Model, *, strict: bool = False, specialize: bool = False) -> None:
@@ -68,7 +68,7 @@ class _Inference:
 
     def _infer_node(self, node: Node) -> None:
         infer_node(node)
-        if node.kind not in _CALLS or node.op.is_opaque:
+        if node.kind not in CALLS or node.op.is_opaque:
             return
         expect(
             len(node.subgraphs) == 1 + (node.kind != "STABLEHLO_COMPOSITE"), "a subgraph is missing"

@@ -12,8 +12,7 @@ from circle_rewrite.ops.shapes import (
     axes_of,
     entries,
     inverse,
-    normalize_axis,
-    numbers,
+    only_axis,
     same_as_input,
     shape_of,
     without_axes,
@@ -84,18 +83,13 @@ _reduction("REDUCE_ANY", np.any, types=frozenset({BOOL}))
 _reduction("REDUCE_ALL", np.all, types=frozenset({BOOL}))
 
 
-def _only_axis(node: Node) -> int:
-    (axis,) = numbers(node.axis)
-    return normalize_axis(axis, len(shape_of(node.x)))
-
-
 def _arg_shape(node: Node) -> Inferred:
-    shape, axis = shape_of(node.x), _only_axis(node)
+    shape, axis = shape_of(node.x), only_axis(node)
     return shape[:axis] + shape[axis + 1 :]
 
 
 def _arg_permuted(node: Node, perm: Perm) -> Permuted:
-    axis = _only_axis(node)
+    axis = only_axis(node)
     return Permuted({"axis": inverse(perm)[axis]}, without_axes(perm, [axis]))
 
 
@@ -108,7 +102,7 @@ def _arg_reduction(name: str, table: str, function: Callable[..., Any]) -> None:
         permute=_arg_permuted,
         dtype=lambda node: I64 if node.output_type == TYPE_CODES["INT64"] else I32,
         implied_options=lambda node: {"output_type": TYPE_CODES[node.output.dtype.name]},
-        evaluate=lambda node, x, _: function(x, _only_axis(node)),
+        evaluate=lambda node, x, _: function(x, only_axis(node)),
         types=FLOAT | BYTES | {I32, BOOL},
         version=versions({BOOL: 3, I8: 2}),
     )
@@ -119,7 +113,7 @@ _arg_reduction("ARG_MIN", "ArgMinOptions", np.argmin)
 
 
 def _cumsum(node: Node, x: Array, _: Array) -> Array:
-    axis = _only_axis(node)
+    axis = only_axis(node)
     total = np.cumsum(np.flip(x, axis) if node.reverse else x, axis, x.dtype)
     if node.exclusive:
         total = np.delete(np.insert(total, 0, 0, axis), -1, axis)
@@ -132,7 +126,7 @@ describe(
     "CumsumOptions",
     evaluate=_cumsum,
     shape=same_as_input,
-    permute=lambda node, perm: Permuted({"axis": inverse(perm)[_only_axis(node)]}, perm),
+    permute=lambda node, perm: Permuted({"axis": inverse(perm)[only_axis(node)]}, perm),
 )
 describe(
     "TOPK_V2",

@@ -63,20 +63,20 @@ def describe(
 
 
 @cache
-def _opaque(name: str, is_custom: bool) -> Op:
-    return Op(name, is_custom=is_custom)
-
-
 def builtin_op(name: str) -> Op:
     """The builtin operator of this name, opaque if nothing describes it."""
-    return DESCRIBED.get(name) or _opaque(name, False)
+    return DESCRIBED.get(name) or Op(name)
 
 
 @cache
-def custom_op(name: str) -> Op:
-    if name in _SHAPE_KEEPING_CUSTOM:
-        return Op(name, ("x",), required=1, is_custom=True, shape=lambda node: node.x.shape)
-    return _opaque(name, True)
+def custom_op(code: str) -> Op:
+    if code in _SHAPE_KEEPING_CUSTOM:
+        return Op(code, ("x",), required=1, custom_code=code, shape=lambda node: node.x.shape)
+    # Much goes by a node's kind, so one that has a builtin's name must not pass for it.
+    is_taken = any(
+        code in schema_of(name).codes["BuiltinOperator"] for name in ("tflite", "circle")
+    )
+    return Op(f"CUSTOM:{code}" if is_taken else code, custom_code=code)
 
 
 def op_by_spelling(spelling: str) -> Op:

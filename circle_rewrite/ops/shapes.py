@@ -73,6 +73,12 @@ def axes_of(axes: Value, rank: int) -> list[int]:
     return sorted({normalize_axis(axis, rank) for axis in numbers(axes)})
 
 
+def only_axis(node: Node) -> int:
+    """The axis of `x` that the operand `axis` names."""
+    (axis,) = numbers(node.axis)
+    return normalize_axis(axis, len(shape_of(node.x)))
+
+
 def broadcast(*shapes: Shape) -> Shape:
     result = shapes[0]
     for shape in shapes[1:]:

@@ -12,7 +12,7 @@ from circle_rewrite.ops.shapes import (
     expect,
     inverse,
     normalize_axis,
-    numbers,
+    only_axis,
     shape_of,
     with_dim,
     without_axes,
@@ -20,14 +20,9 @@ from circle_rewrite.ops.shapes import (
 from circle_rewrite.ops.versions import BOOL, F16, I8, I16, I32, I64, U8, versions
 
 
-def split_axis(node: Node) -> int:
-    (axis,) = numbers(node.axis)
-    return normalize_axis(axis, len(shape_of(node.x)))
-
-
 def split_sizes(node: Node) -> list[Dim | None]:
     """The size of each part of a SPLIT or SPLIT_V."""
-    total = shape_of(node.x)[split_axis(node)]
+    total = shape_of(node.x)[only_axis(node)]
     if node.kind == "SPLIT":
         count = node.num_splits
         expect(0 < count <= 1 << 16, f"cannot split into {count} parts")
@@ -41,18 +36,18 @@ def split_sizes(node: Node) -> list[Dim | None]:
 
 
 def _split_shapes(node: Node) -> list[Inferred]:
-    shape, axis = shape_of(node.x), split_axis(node)
+    shape, axis = shape_of(node.x), only_axis(node)
     return [with_dim(shape, axis, size) for size in split_sizes(node)]
 
 
 def _split(node: Node, *arrays: Array) -> list[Array]:
     sizes: list[Any] = split_sizes(node)
     x = arrays[node.op.positions["x"]]
-    return np.split(x, list(accumulate(sizes))[:-1], split_axis(node))
+    return np.split(x, list(accumulate(sizes))[:-1], only_axis(node))
 
 
 def _split_permuted(node: Node, perm: Perm) -> Permuted:
-    return Permuted({"axis": inverse(perm)[split_axis(node)]}, perm)
+    return Permuted({"axis": inverse(perm)[only_axis(node)]}, perm)
 
 
 _SPLITS: dict[str, Any] = {

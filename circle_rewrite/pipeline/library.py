@@ -31,9 +31,11 @@ _FILE_OPTIONS = (
 
 def optimize(model: Model, **options: Any) -> Result:
     """Rewrite a model in place. `docs/usage.md` lists the options."""
-    if for_files := [name for name in _FILE_OPTIONS if options.get(name) not in (None, False)]:
-        raise UsageError(f"{for_files[0]} is about a written file: use optimize_file")
-    return rewrite_model(model, Options(**options))
+    given, defaults = Options(**options).checked(), Options()
+    for name in _FILE_OPTIONS:
+        if getattr(given, name) not in (None, getattr(defaults, name)):
+            raise UsageError(f"{name} is about a written file: use optimize_file")
+    return rewrite_model(model, given)
 
 
 def optimize_file(source: StrPath, destination: StrPath, **options: Any) -> Result:
@@ -54,13 +56,22 @@ def save(model: Model, path: StrPath) -> None:
 
 
 def explain(model: Model, pass_name: str, *, rules: Sequence[Rule | str | Path] = ()) -> list[Miss]:
-    """Optimize the model with this pass enabled, and return the places that the pass left.
+    """Optimize a copy with this pass enabled, and return the places that the pass left.
 
     The pass of your own `rules` is called "user_rules".
     """
+    return explain_in_place(formats.from_bytes(formats.to_bytes(model)), pass_name, rules)
+
+
+def explain_in_place(
+    model: Model, pass_name: str, rules: Sequence[Rule | str | Path]
+) -> list[Miss]:
     is_own = pass_name == USER_RULES
     options = Options(enable=[] if is_own else [pass_name], rules=rules)
     passes = options.selected_passes(model.format)
+    if model.sealed:
+        reason = f"the model is left as it is, because {model.sealed}"
+        return [Miss(pass_name, pass_name, 0, n.kind, n.name, reason) for n in model.main][:1]
     session = Session(model)
     run_passes(session, passes)
     return near_misses(session, passes[:1] if is_own else select_passes([pass_name]))

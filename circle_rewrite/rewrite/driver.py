@@ -50,7 +50,8 @@ def _settle(session: Session, passes: Sequence[Pass]) -> None:
 
 
 def _is_dynamic(model: Model) -> bool:
-    return any(value.shape and not is_static(value.shape) for value in model.main.inputs)
+    inputs = (value for graph in model.entry_graphs() for value in graph.inputs)
+    return any(value.shape and not is_static(value.shape) for value in inputs)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from circle_rewrite.ir import Buffer, DType, Node, Shape, Value, same_quantization
+from circle_rewrite.ir import Activation, Buffer, DType, Node, Shape, Value, same_quantization
 from circle_rewrite.ops.registry import BYTES
 from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES, Objection
 from circle_rewrite.rewrite.match import Match
@@ -103,7 +103,9 @@ def kernel_objection(node: Node) -> str | None:
     if node.kind in _NO_BROADCAST and any(value.shape != data[0].shape for value in data):
         return "its kernel does not broadcast"
     activation = node.options.get("activation", 0)
-    if activation > 3 or (activation and node.kind in ("CONCATENATION", "L2_NORMALIZATION")):
+    if activation > Activation.RELU6 or (
+        activation and node.kind in ("CONCATENATION", "L2_NORMALIZATION")
+    ):
         return "its kernel does not apply that activation"
     return "XNNPACK may give its result too low a rank" if takes_rank_from_number(node) else None
 

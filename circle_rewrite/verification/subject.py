@@ -50,5 +50,5 @@ class Subject:
 
 
 def _unseeded(model: Model) -> list[Node]:
-    random = (node for node in model.nodes() if node.kind in _RANDOM and not node.op.is_custom)
+    random = (node for node in model.nodes() if node.kind in _RANDOM)
     return [node for node in random if not (node.options.get("seed") or node.options.get("seed2"))]

@@ -6,7 +6,8 @@ from functools import partial
 
 from circle_rewrite.ir import DType, Node, Value
 from circle_rewrite.ops import ShapeError
-from circle_rewrite.ops.splitting import split_axis, split_sizes
+from circle_rewrite.ops.shapes import only_axis
+from circle_rewrite.ops.splitting import split_sizes
 from circle_rewrite.passes.shared.parts import AnySlice, Part, are_neighbours, is_delegated, part_of
 from circle_rewrite.passes.shared.patterns import nodes_of
 from circle_rewrite.passes.shared.values import is_tiny
@@ -41,7 +42,7 @@ def equal_parts(b: Builder, split: Node, x: Value) -> list[Value]:
     """split_v(x, [n, n, ...]) → split(x)"""
     sizes = split_sizes(split)
     require(len(set(sizes)) == 1 and isinstance(sizes[0], int), "its parts are not equal")
-    return b.Split(split_axis(split), x, num_splits=len(sizes))
+    return b.Split(only_axis(split), x, num_splits=len(sizes))
 
 
 @fuse_slices_to_split.graph_step

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from circle_rewrite.ir import Dim, Node, Shape, product
-from circle_rewrite.ops.shapes import axes_of, normalize_axis, numbers, shape_of
+from circle_rewrite.ops.shapes import axes_of, normalize_axis, numbers, only_axis, shape_of
 from circle_rewrite.ops.slicing import known_subscript, strided_slice_arguments
-from circle_rewrite.ops.splitting import split_axis
 from circle_rewrite.passes.layout.index_map import IndexMap
 from circle_rewrite.passes.layout.plan import Plan, raised
 
@@ -77,7 +76,7 @@ def _describe(node: Node, rank: int) -> _Description | None:
         case "CONCATENATION":
             return _along(normalize_axis(node.axis, rank))
         case "SPLIT" | "SPLIT_V":
-            return _along(split_axis(node))
+            return _along(only_axis(node))
         case "PAD" | "PADV2" | "MIRROR_PAD":
             amounts = numbers(node.paddings)
             pairs = list(zip(amounts[::2], amounts[1::2], strict=True))

@@ -12,9 +12,9 @@ import numpy as np
 
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops import DESCRIBED
-from circle_rewrite.ops.shapes import axes_of, normalize_axis, numbers
+from circle_rewrite.ops.shapes import axes_of, normalize_axis, numbers, only_axis
 from circle_rewrite.ops.slicing import known_subscript
-from circle_rewrite.ops.splitting import split_axis, split_sizes
+from circle_rewrite.ops.splitting import split_sizes
 from circle_rewrite.passes.lowering import lowering
 from circle_rewrite.passes.lowering.views import (
     RANK,
@@ -190,7 +190,7 @@ def join_at_rank_4(b: Builder, node: Node) -> list[Value]:
 def split_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """split(x) or unpack(x) → a split of a view"""
     rank = len(static_shape(node.x))
-    axis = normalize_axis(node.axis, rank) if node.kind == "UNPACK" else split_axis(node)
+    axis = normalize_axis(node.axis, rank) if node.kind == "UNPACK" else only_axis(node)
     x, position = isolating(b, node.x, axis)
     if node.kind == "SPLIT_V":
         return accepted(b, *b.SplitV(x, split_sizes(node), position))

@@ -10,9 +10,8 @@ import numpy as np
 
 from circle_rewrite.ir import Dim, Node, Shape, Value, marked
 from circle_rewrite.ops import NotInferable
-from circle_rewrite.ops.shapes import normalize_axis, numbers
+from circle_rewrite.ops.shapes import normalize_axis, numbers, only_axis
 from circle_rewrite.ops.slicing import known_subscript, strided_slice_arguments
-from circle_rewrite.ops.splitting import split_axis
 from circle_rewrite.passes.shared.values import DELEGATED_TYPES, reshaped
 from circle_rewrite.rewrite import Builder, known_shape, refuse, require
 from circle_rewrite.rewrite.operators import Gather, Slice, Split, SplitV, StridedSlice, Unpack
@@ -91,7 +90,7 @@ def _split_parts(node: Node) -> list[Part]:
     if node.kind == "UNPACK":
         axis, sizes = normalize_axis(node.axis, len(known_shape(node.x))), [1] * len(node.outputs)
     else:
-        axis = split_axis(node)
+        axis = only_axis(node)
         sizes = [len(whole(result).along(axis)) for result in node.outputs]
     bounds = pairwise(accumulate(sizes, initial=0))
     return [whole(node.x).with_span(axis, range(*each)) for each in bounds]
