@@ -1,5 +1,6 @@
 """The process around the command."""
 
+import atexit
 import gc
 import io
 import os
@@ -14,12 +15,23 @@ def run() -> None:
     gc.set_threshold(200_000)  # Importing makes many objects and no garbage.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A log may not take every name.
+    status: object = None
+
+    @atexit.register  # The first to be registered runs last.
+    def leave() -> None:
+        """Taking the graph and the modules apart would only cost time."""
+        if isinstance(status, int):
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            os._exit(status)
+
     from circle_rewrite.cli import main
 
     try:
         main(prog_name="circle-rewrite")
-    finally:
-        gc.freeze()  # Taking a large graph apart at exit would only cost time.
+    except SystemExit as end:
+        status = end.code
+        raise
 
 
 if __name__ == "__main__":

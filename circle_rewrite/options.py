@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import UsageError
+from circle_rewrite.ir import Model
 from circle_rewrite.limits import DEFAULT_TIMEOUT, check_verification
-from circle_rewrite.passes import select_passes
+from circle_rewrite.passes import expanded, select_passes
 from circle_rewrite.rewrite import Pass, Phase, Rule
 from circle_rewrite.schema import schema_of
 from circle_rewrite.spelling import nearest, unknown
@@ -58,7 +59,10 @@ class Options(Edits):
 
     def checked(self) -> "Options":
         """Raise UsageError for what is wrong whatever the model, and make paths absolute."""
-        self.selected_passes("tflite")
+        self.loaded_target()
+        self._own_rules()
+        for names in (self.passes or (), self.enable, self.disable):
+            expanded(pass_names(names))
         if self.verify_data and not Path(self.verify_data).exists():
             raise UsageError(f"{self.verify_data}: there is no such file or folder of samples")
         if self.c_array and not str(self.c_array).endswith(C_EXTENSIONS):
@@ -93,14 +97,16 @@ class Options(Edits):
 
         return load_target(self.target)
 
-    def selected_passes(self, format_name: str) -> list[Pass]:
-        """Those for a model of this format. Raises UsageError for a name that no pass has."""
-        rules = [rule for source in self.rules for rule in load_rules(source)]
-        own = Pass(USER_RULES, "The user's own rules.", Phase.RESOLVE, rules=rules)
+    def selected_passes(self, model: Model) -> list[Pass]:
+        """Raises UsageError for a name that no pass has."""
+        own = Pass(USER_RULES, "The user's own rules.", Phase.RESOLVE, rules=self._own_rules())
         chosen = None if self.passes is None else pass_names(self.passes)
         target = self.loaded_target()
         enabled = [*pass_names(self.enable), *(target.passes if target else ())]
-        return [own, *select_passes(chosen, enabled, pass_names(self.disable), format_name)]
+        return [own, *select_passes(chosen, enabled, pass_names(self.disable), model)]
+
+    def _own_rules(self) -> list[Rule]:
+        return [rule for source in self.rules for rule in load_rules(source)]
 
 
 def pass_names(given: Sequence[str]) -> list[str]:

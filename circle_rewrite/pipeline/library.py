@@ -68,7 +68,7 @@ def explain_in_place(
 ) -> list[Miss]:
     is_own = pass_name == USER_RULES
     options = Options(enable=[] if is_own else [pass_name], rules=rules)
-    passes = options.selected_passes(model.format)
+    passes = options.selected_passes(model)
     if model.sealed:
         reason = f"the model is left as it is, because {model.sealed}"
         return [Miss(pass_name, pass_name, 0, n.kind, n.name, reason) for n in model.main][:1]

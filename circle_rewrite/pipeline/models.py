@@ -47,7 +47,7 @@ def rewrite_model(
         from circle_rewrite.conversion import convert
 
         result.notes += convert(model, format_name)
-    target, passes = options.loaded_target(), options.selected_passes(model.format)
+    target, passes = options.loaded_target(), options.selected_passes(model)
     session = Session(
         model, target.objection if target else None, limit, result.rewrites, result.notes
     )

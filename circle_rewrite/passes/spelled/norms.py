@@ -29,6 +29,8 @@ shorten_norms = Pass(
 
 _RMS_OPERATORS, _CENTERED_OPERATORS = 5, 7
 """In the shortest form."""
+_CENTERED_PASSES = 3
+"""How many of its operators write a tensor as large as x."""
 
 x, epsilon, gamma, beta = Var("x"), Weights("epsilon"), Var("gamma"), Var("beta")
 activation = Var("activation")
@@ -102,6 +104,14 @@ def centered_norm(
     shortest = _CENTERED_OPERATORS + bool(gamma) + bool(beta)
     require(len(old) > shortest or repeats_work or frees_gamma, "it is in its shortest form")
 
+    before = sum(node.output.shape in (x.shape, b.result.shape) for node in old)
+    after = _CENTERED_PASSES + bool(frees_gamma) + bool(beta)
+    require(after <= before + repeats_work, "the shorter form would go over the data once more")
+    require(
+        after <= before or not _rounds_on_the_fly(x.producer),
+        "it would save no time, and a dynamic-range model magnifies changes in the last bit",
+    )
+
     d = b.Sub(x, _mean(b, x, mean))
     inverse = _inverse_deviation(b, b.Mul(d, d), mean, epsilon)
     if scales_statistics:
@@ -109,14 +119,6 @@ def centered_norm(
     y = b.Mul(d, inverse)
     y = b.Mul(y, gamma) if gamma else y
     y = b.Add(y, beta) if beta else y
-
-    large = x.shape, y.shape
-    before, after = (sum(node.output.shape in large for node in nodes) for nodes in (old, b.nodes))
-    require(after <= before + repeats_work, "the shorter form would go over the data once more")
-    require(
-        after <= before or not _rounds_on_the_fly(x.producer),
-        "it would save no time, and a dynamic-range model magnifies changes in the last bit",
-    )
     return b.like(y.producer, activation=activation)
 
 
