@@ -3,7 +3,8 @@
 from collections import Counter
 
 from circle_rewrite.errors import ModelError, UsageError
-from circle_rewrite.formats import FORMATS, Capacity
+from circle_rewrite.formats import FORMATS
+from circle_rewrite.formats.capacity import Capacity
 from circle_rewrite.ir import Model, Node
 from circle_rewrite.passes.circle.decomposition import Decomposer
 from circle_rewrite.rewrite import Rewriter, Session

@@ -23,7 +23,7 @@ USER_RULES = "user_rules"
 C_EXTENSIONS = (".c", ".cc", ".cpp")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Options(Edits):
     """The keyword arguments of `optimize` and `optimize_file`."""
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from circle_rewrite.verification.verdict import Verification
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class Result:
     """What `optimize` and `optimize_file` return."""
 

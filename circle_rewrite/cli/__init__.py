@@ -1,7 +1,6 @@
 """The `circle-rewrite` command. Each subcommand is the `command` of a module in `commands`."""
 
 import importlib
-import pkgutil
 import signal
 from typing import Any
 
@@ -12,7 +11,16 @@ from circle_rewrite.cli.terminal import EXIT_UNUSABLE, complain
 from circle_rewrite.errors import Error
 from circle_rewrite.version import __version__
 
-_COMMANDS = [m.name for m in pkgutil.iter_modules(commands.__path__)]
+_COMMANDS = [
+    "check",
+    "circle2circle",
+    "convert",
+    "explain",
+    "inspect",
+    "optimize",
+    "passes",
+    "verify",
+]
 
 
 class _Commands(click.Group):

@@ -38,12 +38,14 @@ def show_table(
     blocks = [[list(map(_cell, row)) for row in rows] for rows in ([headers], *sections)]
     widths = [max(map(len, column)) for column in zip(*chain(*blocks), strict=True)]
     sides = "<" * (len(headers) - numeric) + ">" * numeric
+    lines = []
     for number, block in enumerate(blocks):
         if number:
-            click.echo("  ".join("-" * min(width, _LONGEST_RULE) for width in widths))
+            lines.append("  ".join("-" * min(width, _LONGEST_RULE) for width in widths))
         for row in block:
             cells = zip(row, sides, widths, strict=True)
-            click.echo("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip())
+            lines.append("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip())
+    click.echo("\n".join(lines))
 
 
 def _cell(content: object) -> str:

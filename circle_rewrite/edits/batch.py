@@ -138,8 +138,7 @@ def _reshape(batch: Batch, node: Node) -> int:
     expect(fitting, f"the shape {list(shape)} has no place for the batch")
     sizes = marked(batch.scaled(shape, fitting[0]))
     expect(sizes.count(-1) <= 1, _AT_RUN_TIME)
-    node.op = builtin_op("RESHAPE")
-    node.options, node.options_table, node.version = node.op.defaults, node.op.options_table, 1
+    node.become(builtin_op("RESHAPE"))
     batch.set_operand(node, "shape", sizes)
     return fitting[0]
 

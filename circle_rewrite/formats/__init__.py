@@ -1,6 +1,5 @@
 """Reading and writing model files. No other package knows about FlatBuffers."""
 
-from circle_rewrite.formats.capacity import Capacity
 from circle_rewrite.formats.dialect import FORMATS
 from circle_rewrite.formats.files import StrPath, from_bytes, load, save, to_bytes
 from circle_rewrite.formats.metadata import stale_entries
@@ -8,7 +7,6 @@ from circle_rewrite.formats.profile import add_profile_data
 
 __all__ = [
     "FORMATS",
-    "Capacity",
     "StrPath",
     "add_profile_data",
     "from_bytes",

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from zipfile import ZipInfo
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Signature:
     """An entry point, with its own names for the graph's inputs and outputs."""
 
@@ -26,7 +26,7 @@ class Signature:
     outputs: dict[str, Value]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Metadata:
     """One named entry of the file's metadata."""
 
@@ -36,7 +36,7 @@ class Metadata:
     """The revision of the model that the entry describes."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Archive:
     """The ZIP of labels and vocabularies at the end of a file."""
 

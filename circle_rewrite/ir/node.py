@@ -25,12 +25,14 @@ class Node:
     """One operator. Operands and options read as attributes: `sub.x`, `conv.stride_h`."""
 
     __slots__ = (
-        "custom_options", "extras", "graph", "inputs", "intermediates", "next", "op", "options",
-        "options_table", "origin", "outputs", "pinned", "previous", "version",
+        "custom_options", "extras", "graph", "inputs", "intermediates", "kind", "next", "op",
+        "options", "options_table", "origin", "outputs", "pinned", "previous", "version",
     )  # fmt: skip
 
     def __init__(self, op: Op, inputs: Iterable[Value | None], options: Mapping[str, Any]) -> None:
         self.op = op
+        self.kind = op.name
+        """The operator's name in the schema, or a custom operator's own."""
         self.inputs = list(inputs)
         """None is an optional operand that is left out. Change these through the graph."""
         self.options = options
@@ -56,11 +58,6 @@ class Node:
 
     def __repr__(self) -> str:
         return f"{self.kind} {self.name!r}"
-
-    @property
-    def kind(self) -> str:
-        """The operator's name in the schema, or a custom operator's own."""
-        return self.op.name
 
     @property
     def name(self) -> str:
@@ -92,6 +89,11 @@ class Node:
             return []
         held = [value for name, value in self.options.items() if name in SUBGRAPH_OPTIONS and value]
         return [graph for each in held for graph in (each if isinstance(each, tuple) else [each])]
+
+    def become(self, op: Op) -> None:
+        """Turn into another operator, with its default options."""
+        self.op, self.kind, self.version = op, op.name, 1
+        self.options, self.options_table = op.defaults, op.options_table
 
     def add_output(self, value: Value) -> None:
         value.producer = self

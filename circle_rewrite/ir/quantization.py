@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from circle_rewrite.ir.value import Value
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Scheme:
     """A quantization scheme other than scale and zero point, such as blockwise."""
 

@@ -1,7 +1,7 @@
 """The rule library. Every `Pass` that a module of this package defines is found by its name."""
 
 import importlib
-import pkgutil
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from types import ModuleType
@@ -75,6 +75,6 @@ def _passes_outside(skipped: frozenset[str]) -> dict[str, Pass]:
 def _modules(name: str, skipped: set[str]) -> Iterator[ModuleType]:
     yield (module := importlib.import_module(name))
     for folder in vars(module).get("__path__", ()):
-        for _, child, _ in pkgutil.iter_modules([folder], f"{name}."):
-            if child not in skipped:
-                yield from _modules(child, skipped)
+        for stem in sorted(entry.removesuffix(".py") for entry in os.listdir(folder)):
+            if stem.isidentifier() and stem[0] != "_" and f"{name}.{stem}" not in skipped:
+                yield from _modules(f"{name}.{stem}", skipped)

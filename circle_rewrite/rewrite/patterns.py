@@ -305,7 +305,7 @@ class NodePattern(Pattern):
         return bound | ({self.label} if self.label else set())
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Operator:
     """One operator, or a choice such as `Add | Sub`. Calling it makes a pattern."""
 

@@ -25,7 +25,7 @@ class LimitReached(Exception):
     """The session has made as many rewrites as it was asked to. The model is sound."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Session:
     """One run of passes over one model."""
 

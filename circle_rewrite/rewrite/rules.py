@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import pkgutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
@@ -52,17 +51,20 @@ class Phase(IntEnum):
     FINISH = 6
 
 
-@dataclass(eq=False)
 class Rule:
     """A pattern, and a function that takes a builder and labels and returns the replacement."""
 
-    pattern: Pattern
-    replacement: Callable[..., Any]
-    quantized: Quantized = NEVER
+    def __init__(
+        self, pattern: Pattern, replacement: Callable[..., Any], quantized: Quantized = NEVER
+    ) -> None:
+        self.pattern = pattern
+        self.replacement = replacement
+        self.quantized = quantized
+        self.name = replacement.__name__
+        self.roots = list(_roots(pattern, ()))
 
-    def __post_init__(self) -> None:
-        self.name = self.replacement.__name__
-        self.roots = list(_roots(self.pattern, ()))
+    def __repr__(self) -> str:
+        return f"<Rule {self.name} at {id(self):#x}>"
 
     @cached_property
     def parameters(self) -> dict[str, bool]:
@@ -77,8 +79,10 @@ class Rule:
         return {name: name in constants for name in names}
 
     def __reduce__(self) -> tuple[Any, ...]:
+        from pkgutil import resolve_name
+
         # `@rule` leaves the rule, not its function, under the function's name.
-        return pkgutil.resolve_name, (f"{self.replacement.__module__}:{self.name}",)
+        return resolve_name, (f"{self.replacement.__module__}:{self.name}",)
 
     def matches(self, node: Node, patience: int = 0) -> Iterator[Match]:
         for root, wrappers in self.roots:
@@ -126,7 +130,7 @@ def _roots(
         raise TypeError("the root of a pattern has to be an operator")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Pass:
     """What a user switches on and off by name."""
 
@@ -148,6 +152,9 @@ class Pass:
     rules: list[Rule] = field(default_factory=list)
     graph_steps: list[Callable[[Rewriter], None]] = field(default_factory=list)
     model_steps: list[Callable[[Session], None]] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return f"<Pass {self.name}>"
 
     def rule(
         self, pattern: Pattern, *, quantized: Quantized = NEVER

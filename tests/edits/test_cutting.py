@@ -136,7 +136,7 @@ def test_a_subgraph_that_a_custom_operator_may_call_keeps_its_number():
 
     apply_edits(with_spare_graph(), Edits(signature="decode"))
     model = with_spare_graph()
-    next(iter(model.graphs[1])).op = custom_op("Caller")
+    next(iter(model.graphs[1])).become(custom_op("Caller"))
     with pytest.raises(ModelError, match="subgraph 2 would get another number, and Caller"):
         apply_edits(model, Edits(signature="decode"))
 

@@ -6,7 +6,6 @@ Each of those operators can then stay or switch, and a minimum cut finds the che
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
 from functools import lru_cache
 
 from circle_rewrite.ir import Node, Value
@@ -76,13 +75,13 @@ def _improve(rewriter: Rewriter, region: "_Region") -> None:
             return
 
 
-@dataclass
 class _Demand:
     """Who needs a tensor in one form: choices that do if they stay, and if they switch."""
 
-    layout: IndexMap
-    staying: dict[int, None] = field(default_factory=dict)
-    switching: dict[int, None] = field(default_factory=dict)
+    def __init__(self, layout: IndexMap) -> None:
+        self.layout = layout
+        self.staying: dict[int, None] = {}
+        self.switching: dict[int, None] = {}
 
 
 class _Region:

@@ -1,9 +1,8 @@
 """A graph seen without its reshapes and transposes: who reads each tensor, and in what layout."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 
-from circle_rewrite.ir import Graph, Node, Value
+from circle_rewrite.ir import Graph, Node, Shape, Value
 from circle_rewrite.passes.layout.index_map import IndexMap
 from circle_rewrite.passes.layout.moves import index_map_of, route
 from circle_rewrite.passes.layout.plan import Plan
@@ -14,19 +13,19 @@ _PROPOSALS = 4 * _VISITS
 """Likewise for a node, which each of thousands of operands could otherwise ask in turn."""
 
 
-@dataclass(eq=False)
 class Family:
     """A tensor and its rearranged copies."""
 
-    root: Value
-    writer: tuple[Node, int] | None
-    """The root's producer, and the root's slot there."""
-    members: dict[Value, IndexMap]
-    """How each comes from the root, in execution order. The root is the first."""
-    readers: list[tuple[Node, int, Value]] = field(default_factory=list)
-    """Every use, with its operand position, but those that make another member."""
-    tried: set[IndexMap] = field(default_factory=set)
-    visits_left: int = _VISITS
+    def __init__(self, root: Value, shape: Shape, writer: tuple[Node, int] | None) -> None:
+        self.root = root
+        self.writer = writer
+        """The root's producer, and the root's slot there."""
+        self.members = {root: IndexMap(shape, shape)}
+        """How each comes from the root, in execution order. The root is the first."""
+        self.readers: list[tuple[Node, int, Value]] = []
+        """Every use, with its operand position, but those that make another member."""
+        self.tried: set[IndexMap] = set()
+        self.visits_left = _VISITS
 
     def written(self, plans: dict[Node, Plan]) -> IndexMap | None:
         """The root's new layout under these plans, if it gets one."""
@@ -58,8 +57,7 @@ class Survey:
 
     def _family(self, value: Value, writer: tuple[Node, int] | None = None) -> Family | None:
         if value not in self.families and value.shape is not None:
-            members = {value: IndexMap(value.shape, value.shape)}
-            self.families[value] = Family(value, writer, members)
+            self.families[value] = Family(value, value.shape, writer)
         return self.families.get(value)
 
     def _extends_family(self, node: Node) -> bool:

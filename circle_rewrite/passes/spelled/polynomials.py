@@ -40,6 +40,8 @@ class Gating(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class _Gated(NodePattern):
+    """What `gated` makes."""
+
     gates: frozenset[Op] = frozenset()
 
     def own_labels(self) -> set[str]:
