@@ -32,7 +32,7 @@ class Cost(NamedTuple):
     megabytes: float
 
     def __str__(self) -> str:
-        return f"{self.seconds:.2f} s, {self.megabytes:,.0f} MB"
+        return f"{self.seconds:.3g} s, {self.megabytes:,.0f} MB"
 
 
 def measure(*command: object, check: bool = True) -> Cost:
