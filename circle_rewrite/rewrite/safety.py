@@ -73,7 +73,7 @@ def check_kernels(
     created: Sequence[Node], replaced: Sequence[Node], objection: Objection | None
 ) -> None:
     """New nodes must run wherever the old ones did."""
-    for test in filter(None, (kernel_objection, objection)):
+    for test in filter(None, (kernel_objection, _delegate_objection, objection)):
         for node in created:
             if (reason := test(node)) and not any(
                 old.op is node.op and test(old) for old in replaced
@@ -107,6 +107,10 @@ def kernel_objection(node: Node) -> str | None:
         activation and node.kind in ("CONCATENATION", "L2_NORMALIZATION")
     ):
         return "its kernel does not apply that activation"
+    return None
+
+
+def _delegate_objection(node: Node) -> str | None:
     return "XNNPACK may give its result too low a rank" if takes_rank_from_number(node) else None
 
 

@@ -33,3 +33,13 @@ def test_the_result_keeps_its_rank_when_the_reshape_behind_it_goes(operator, fol
     assert actual.shape == expected.shape == (1, 1, 2, 3)
     assert_same_results(example, model)
     assert to_bytes(optimized(model)[0]) == to_bytes(model)
+
+
+def test_the_guard_settles_above_the_rank_that_new_operators_may_broadcast_at():
+    g = GraphBuilder()
+    x, number = g.input([2, 1, 1, 3], DType.INT8, **SCALE), np.full([1] * 5, 9, np.int8)
+    y = g.Mul(x, g.constant(number, **SCALE), activation=Activation.RELU, **SCALE)
+    example = g.model(g.Reshape(y, [1, 2, 1, 1, 3]))
+    model, _ = optimized(example)
+    assert kinds(model) == ["RESHAPE", "MUL"]
+    assert_same_results(example, model)
