@@ -27,9 +27,13 @@ class Emitter:
         self, numbers: Any, dtype: DType | None = None, quantization: Quantization | None = None
     ) -> Value:
         """A constant of these stored numbers. Python's and NumPy's default types become 32-bit."""
-        array = np.asarray(numbers, dtype.numpy if dtype else None)
-        if not dtype and array.dtype in (np.float64, np.int64):
-            array = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
+        try:
+            with np.errstate(over="raise"):
+                array = np.asarray(numbers, dtype.numpy if dtype else None)
+                if not dtype and array.dtype in (np.float64, np.int64):
+                    array = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
+        except (FloatingPointError, OverflowError) as error:
+            raise ShapeError("a new constant would be too large for its type") from error
         return Value.constant(array, quantization)
 
     def emit(

@@ -63,8 +63,8 @@ def _reduction(name: str, function: Callable[..., Any], **traits: Any) -> None:
 
 
 def _mean(x: Array, **how: Any) -> Any:
-    if x.dtype.kind != "f":
-        raise NotInferable  # The kernel's integer rounding is not modelled.
+    if x.dtype.kind != "f" or not x.size:
+        raise NotInferable  # The kernel's integer rounding and empty mean are not modelled.
     return x.mean(dtype=np.float64, **how)
 
 

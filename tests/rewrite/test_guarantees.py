@@ -181,3 +181,15 @@ def test_a_size_is_not_wrapped_to_fit_int32():
         rule(Tanh(x))(lambda b, x: b.Reshape(x, [2**32 + 3])),
         "int32",
     )
+
+
+def test_a_new_constant_never_overflows_to_infinity():
+    @rule(x * c * Const("d"))
+    def merge_factors(b, x, c, d):
+        return b.Mul(x, c.astype(float) * d)
+
+    g = GraphBuilder()
+    example = g.model(g.Mul(g.Mul(g.input([3]), 1e30), 1e20))
+    model, result = optimized(example, passes=[], rules=[merge_factors])
+    assert kinds(model) == ["MUL", "MUL"]
+    assert "too large" in result.refusals[0].reason
