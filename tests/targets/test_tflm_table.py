@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 
+import numpy as np
 import pytest
 
+from circle_rewrite.ir import Value
+from circle_rewrite.ops import builtin_op
 from circle_rewrite.targets import blockers, load_target
-from tests.support import optimized
+from tests.support import GraphBuilder, optimized
 from tests.targets.cases import CASES, F32, I8, I16, TYPES, build
 from tests.targets.micro import disagreement, on_litert, on_micro
 
@@ -138,3 +141,11 @@ NEEDS_RULE = {
     "Transpose negative": "count_axes_forward",
     "Unpack 4": "move_as_float",
 }
+
+
+def test_a_layer_without_its_weights_stays_a_blocker():
+    g = GraphBuilder()
+    halves, result = g.constant(np.ones([4, 4], np.float16)), Value("", F32, (4, 4))
+    g.opaque(builtin_op("FULLY_CONNECTED"), halves, results=[result])
+    _, outcome = optimized(g.model(g.Add(result, g.input([4]))), target="tflm")
+    assert "FULLY_CONNECTED" in [blocker.kind for blocker in outcome.blockers]

@@ -8,10 +8,11 @@ import numpy as np
 from circle_rewrite.ir import Array, DType, Node, Scheme, Value, is_static
 from circle_rewrite.limits import MAX_FOLDED_BYTES
 from circle_rewrite.ops import constant, evaluate
+from circle_rewrite.ops.inference import result_shapes
 from circle_rewrite.ops.sparse import densify
 from circle_rewrite.passes.lowering import ANY_PURE, require_objection, target_lacks
 from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, Rewriter, refuse, require
-from circle_rewrite.rewrite.refusal import Refusal
+from circle_rewrite.rewrite.refusal import REFUSALS
 from circle_rewrite.rewrite.trace import Sketch
 
 expand_weights = Pass(
@@ -101,12 +102,13 @@ def _swap_constants(rewriter: Rewriter, plain: Callable[[Node, Value], Value | N
         if node.op.is_opaque or not target_lacks(session, node):
             continue
         try:
+            result_shapes(node)  # A node may also be pinned because its operands do not fit it.
             swaps = {
                 position: new
                 for position, value in enumerate(node.inputs)
                 if value and value.is_constant and (new := plain(node, value))
             }
-        except Refusal as refusal:
+        except REFUSALS as refusal:
             session.refused(node, str(refusal))
             continue
         if not swaps:
