@@ -5,7 +5,6 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from circle_rewrite.ir import Value
 from circle_rewrite.ops import builtin_op
 from circle_rewrite.targets import blockers, load_target
 from tests.support import GraphBuilder, optimized
@@ -145,7 +144,8 @@ NEEDS_RULE = {
 
 def test_a_layer_without_its_weights_stays_a_blocker():
     g = GraphBuilder()
-    halves, result = g.constant(np.ones([4, 4], np.float16)), Value("", F32, (4, 4))
-    g.opaque(builtin_op("FULLY_CONNECTED"), halves, results=[result])
-    _, outcome = optimized(g.model(g.Add(result, g.input([4]))), target="tflm")
+    weights = g.Dequantize(g.constant(np.ones([4, 4], np.float16)))
+    model = g.model(g.Add(weights, g.input([4])))
+    weights.producer.become(builtin_op("FULLY_CONNECTED"))
+    _, outcome = optimized(model, target="tflm")
     assert "FULLY_CONNECTED" in [blocker.kind for blocker in outcome.blockers]
