@@ -66,10 +66,18 @@ class Benchmark:
     scratch: Path
 
     def ours(self, *arguments: object, output: str = "out.tflite") -> Cost:
+        self.clear(output)
         return measure(*OURS, "optimize", *arguments, "-o", f"{self.scratch}/{output}")
 
     def theirs(self, model: Path) -> Cost:
+        self.clear("peer.tflite")
         return measure(*self.peer, model, self.scratch / "peer.tflite", check=False)
+
+    def clear(self, output: str) -> None:
+        """No run pays for replacing a file, or for writing out what an earlier one left."""
+        if (path := self.scratch / output).is_file():
+            path.unlink()
+        os.sync()
 
     def synthetic(self, kind: str, size: int) -> Path:
         path = self.scratch / f"{kind}_{size}.tflite"

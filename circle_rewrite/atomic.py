@@ -1,17 +1,15 @@
 """Writing a file so that a failure leaves what was there."""
 
-import io
 import os
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from circle_rewrite.errors import UsageError
 
 _PARTIAL_SUFFIX = ".partial"
-_LARGE_WRITE = 1 << 20
 _staged: set[Path] = set()
 
 
@@ -29,6 +27,7 @@ def staging(path: Path) -> Iterator[Path]:
         yield staged
         if staged.exists():
             if path.exists():
+                _sync(staged)
                 staged.chmod(path.stat().st_mode)
             staged.replace(path)
     finally:
@@ -43,22 +42,14 @@ def discard_staged() -> None:
         staged.unlink(missing_ok=True)
 
 
-class _EagerFile(io.FileIO):
-    """Has the disk start on large writes at once, so that little is left for fsync to wait for."""
-
-    def write(self, data: Any) -> int:
-        size = super().write(data)
-        if size >= _LARGE_WRITE and hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(self.fileno(), self.tell() - size, size, os.POSIX_FADV_DONTNEED)
-        return size
+def creating(path: Path) -> BinaryIO:
+    return path.open("x+b")
 
 
-@contextmanager
-def creating(path: Path) -> Iterator[BinaryIO]:
-    with io.BufferedRandom(_EagerFile(path, "x+")) as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())  # A full disk may only show here.
+def _sync(path: Path) -> None:
+    """A crash, or a full disk that only shows now, must not cost the file that gets replaced."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
 
 
 def write_text(path: Path, text: str) -> None:

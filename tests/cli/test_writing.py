@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from circle_rewrite import atomic, load
+from circle_rewrite import load
 from tests.support import GraphBuilder, kinds, run_command, signed
 from tests.support.files import saved, small_model
 
@@ -73,12 +73,12 @@ def test_a_full_disk_that_only_shows_on_syncing(monkeypatch):
 
 @pytest.mark.parametrize(("command", "victim", "status"), WRITERS)
 def test_a_read_only_folder(monkeypatch, command, victim, status):
-    def guarded(path, mode, create=atomic._EagerFile):
-        if path.parent.name == "out":
+    def guarded(path, mode="r", *arguments, real=Path.open, **named):
+        if path.parent.name == "out" and "x" in mode:
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-        return create(path, mode)
+        return real(path, mode, *arguments, **named)
 
-    monkeypatch.setattr(atomic, "_EagerFile", guarded)  # Modes do not stop root, whom CI may be.
+    monkeypatch.setattr(Path, "open", guarded)  # Modes do not stop root, whom CI may be.
     assert_fails_cleanly(command, f"{victim}: Permission denied", status)
 
 
