@@ -1,6 +1,7 @@
 """Loading the user's own rules."""
 
 import importlib
+import os
 import sys
 from functools import cache
 from pathlib import Path
@@ -29,7 +30,7 @@ def _members(source: str) -> dict[str, Any]:
         if source.endswith(".py"):
             if (folder := str(Path(source).absolute().parent)) not in sys.path:
                 sys.path.append(folder)  # As for a script, so that it can import its neighbours.
-            return _executed(source, Path(source).read_bytes())
+            return _executed(os.path.abspath(source), Path(source).read_bytes())
         return vars(importlib.import_module(source))
     except Exception as error:  # It is the user's code, and may fail in any way.
         raise UsageError(f"{source}: cannot load its rules: {error}") from error

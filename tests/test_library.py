@@ -54,3 +54,14 @@ def test_a_second_run_changes_nothing_when_only_another_signature_is_dynamic():
     model.signatures += other.signatures
     once, _ = optimized(model)
     assert to_bytes(optimized(once)[0]) == to_bytes(once)
+
+
+def test_a_rules_file_that_is_named_by_a_relative_path_runs_once(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(
+        "from circle_rewrite.rewrite import Var, rule\n"
+        "print('loading')\n"
+        "twice_negated = rule(-(-Var('x')))(lambda b, x: x)\n"
+    )
+    optimize(model_of(lambda g, x: g.Exp(x), [2]), rules=["mine.py"])
+    assert capsys.readouterr().out == "loading\n"
