@@ -46,7 +46,7 @@ def _follow(batch: Batch) -> None:
                 if (axis := _rule_for(node)(batch, node)) is not None:
                     batch.axes.update(dict.fromkeys(node.outputs, axis))
             except (ShapeError, NotInferable) as error:
-                reason = str(error) or _AT_RUN_TIME
+                reason = str(error) if error.args else _AT_RUN_TIME
                 raise ModelError(
                     f"the model cannot take a batch of {batch.new}: {node}: {reason}"
                 ) from error
