@@ -8,7 +8,7 @@ import pytest
 from circle_rewrite.ir import DType
 from circle_rewrite.ops import DESCRIBED
 from circle_rewrite.ops.slicing import strided_slice_arguments
-from circle_rewrite.passes.layout.plan import raised
+from circle_rewrite.passes.shared.values import at_rank
 from tests.support import GraphBuilder, run, signed
 
 SHAPE = (2, 3, 4, 5)
@@ -70,7 +70,7 @@ def test_transposed_operands_give_the_results_that_the_description_says(name, sh
     perms, outputs = [], list(node.outputs)
     for perm in permutations(range(4)):
         if found := op.permute(node, perm):
-            tensors = [g.Transpose(g.Reshape(x, raised(x.shape, 4)), perm) for x in inputs]
+            tensors = [g.Transpose(g.Reshape(x, at_rank(x.shape, 4)), perm) for x in inputs]
             outputs += emit(tensors, found.changes).outputs
             perms += [found.result] * len(node.outputs)
     results, count = run(g.model(*outputs), *arrays), len(node.outputs)

@@ -52,7 +52,7 @@ def remove_dead_subgraphs(session: Session) -> None:
     if len(model.graphs) == 1:
         return
     by_name = [graph for graph in model.graphs if graph.name.startswith(_RUN_BY_NAME)]
-    live = set(reachable([*model.entry_graphs(), *by_name]))
+    live = reachable([*model.entry_graphs(), *by_name])
     dead = [graph for graph in model.graphs if graph not in live]
     if dead and not any(may_call_by_number(node) for graph in live for node in graph):
         model.set_graphs([graph for graph in model.graphs if graph in live])

@@ -13,8 +13,9 @@ from circle_rewrite.passes.layout.absorbing import (
     fully_connected_plan,
 )
 from circle_rewrite.passes.layout.index_map import IndexMap, own_permutation
-from circle_rewrite.passes.layout.plan import Plan, raised, result_slots, tensor_shapes
+from circle_rewrite.passes.layout.plan import Plan, result_slots, tensor_shapes
 from circle_rewrite.passes.layout.regrouping import regrouped
+from circle_rewrite.passes.shared.values import at_rank
 
 _PORTABLE_RANK = 4
 _MAX_SEARCHED_RANK = 5
@@ -66,7 +67,7 @@ def _uniform(node: Node, shapes: dict[int, Shape], wanted: IndexMap) -> Plan | N
     layouts = {}
     for slot, shape in shapes.items():
         if product(shape) == 1:
-            layouts[slot] = IndexMap(shape, raised((), len(wanted.target)))
+            layouts[slot] = IndexMap(shape, at_rank((), len(wanted.target)))
         elif shape == wanted.source:
             layouts[slot] = wanted
         else:
@@ -91,7 +92,7 @@ def _transposed(node: Node, shapes: dict[int, Shape], slot: int, perm: Perm) -> 
             layouts = {
                 s: IndexMap.transposing(shape, found.result)
                 if s in results
-                else IndexMap.transposing(raised(shape, rank), candidate)._replace(source=shape)
+                else IndexMap.transposing(at_rank(shape, rank), candidate)._replace(source=shape)
                 for s, shape in shapes.items()
             }
             return _with_same_mean_kernel(node, Plan(layouts, found.changes))
@@ -138,7 +139,7 @@ def _as_broadcast(node: Node, layouts: dict[int, IndexMap]) -> dict[int, IndexMa
         source, target, order = layouts[slot]
         if slot == widest or (node.kind == "PRELU" and slot == 0):
             continue
-        if not order and raised(source, len(target)) == target:
+        if not order and at_rank(source, len(target)) == target:
             layouts[slot] = IndexMap(source, source)
         elif slot not in computed:
             first = next((axis for axis, size in enumerate(target) if size != 1), -1)

@@ -41,7 +41,3 @@ def tensor_shapes(node: Node) -> dict[int, Shape] | None:
             return None
         shapes[slot] = shape
     return shapes
-
-
-def raised(shape: Shape, rank: int) -> Shape:
-    return (1,) * (rank - len(shape)) + shape

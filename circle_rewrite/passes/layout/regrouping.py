@@ -11,7 +11,8 @@ from circle_rewrite.ir import Dim, Node, Shape, product
 from circle_rewrite.ops.shapes import axes_of, normalize_axis, numbers, only_axis, shape_of
 from circle_rewrite.ops.slicing import known_subscript, strided_slice_arguments
 from circle_rewrite.passes.layout.index_map import IndexMap
-from circle_rewrite.passes.layout.plan import Plan, raised
+from circle_rewrite.passes.layout.plan import Plan
+from circle_rewrite.passes.shared.values import at_rank
 
 Sources = list[int | None]
 """For each new axis, the rigid axis that it is."""
@@ -35,7 +36,7 @@ def regrouped(node: Node, shapes: dict[int, Shape], slot: int, wanted: Shape) ->
     rank = max(map(len, shapes.values()))
     if (description := _describe(node, rank)) is None:
         return None
-    runs = _runs({s: raised(shape, rank) for s, shape in shapes.items()}, description.rigid)
+    runs = _runs({s: at_rank(shape, rank) for s, shape in shapes.items()}, description.rigid)
     broadcasts = slot < len(node.inputs) and node.op.elementwise
     axes = _distribute(runs, slot, wanted, may_prepend=broadcasts)
     if not axes or (changes := description.changes([axis.rigid for axis in axes])) is None:
