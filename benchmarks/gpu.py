@@ -1,53 +1,42 @@
-"""What the GPU delegate leaves on the CPU, before and after `optimize --target gpu`.
+"""What LiteRT's GPU accelerator leaves on the CPU, before and after `optimize --target gpu`.
 
-python benchmarks/gpu.py MODELS --python ENV/bin/python
+    python benchmarks/gpu.py MODELS [PREFIX...]
 
-ENV needs tensorflow-cpu 2.14. The analyzer in 2.19 and later calls every model compatible.
+It needs a GPU or a software driver: see `docs/accelerators.md`.
 """
 
-import subprocess
-import tempfile
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 
 from circle_rewrite import load, optimize_file
-from circle_rewrite.targets import blockers, load_target
-
-ANALYZE = """
-import sys, tensorflow as tf
-for path in sys.argv[1:]:
-    tf.lite.experimental.Analyzer.analyze(model_path=path, gpu_compatibility=True)
-    print("\\0")
-"""
+from circle_rewrite.runtime import Gpu, RunError
 
 
-def analyzer_warnings(python: str, models: list[Path]) -> list[int]:
-    """For each model, the operators that TensorFlow's analyzer objects to."""
-    run = subprocess.run([python, "-c", ANALYZE, *models], capture_output=True, check=True)
-    warning = b"GPU COMPATIBILITY WARNING: "
-    reports = run.stdout.split(b"\0")[:-1]
-    return [report.count(warning) - report.count(warning + b"Subgraph#") for report in reports]
+def on_cpu(path: Path) -> tuple[str, str]:
+    try:
+        count, refusals = Gpu().placement(str(path))
+    except RunError as error:
+        return "does not load", str(error)
+    return f"{count} of {sum(map(len, load(path).graphs))}", refusals
 
 
 @click.command(help=__doc__)
 @click.argument("models", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--python", required=True, help="A Python that has TensorFlow 2.14.")
-def main(models: Path, python: str) -> None:
-    sources, target = sorted(models.glob("*.tflite")), load_target("gpu")
-    with tempfile.TemporaryDirectory() as folder:
-        results = [Path(folder, source.name) for source in sources]
-        for source, result in zip(sources, results, strict=True):
-            optimize_file(source, result, target="gpu")
-        sides = (sources, results)
-        listed = [[len(blockers(load(path), target)) for path in side] for side in sides]
-        warned = [analyzer_warnings(python, side) for side in sides]
-    columns = [*listed, *warned]
-    click.echo("| model | `check` before | after | analyzer before | after |")
-    click.echo("|---|--:|--:|--:|--:|")
-    for row in zip((source.stem for source in sources), *columns, strict=True):
-        click.echo(f"| {' | '.join(map(str, row))} |")
-    click.echo(f"| models with none | {' | '.join(str(each.count(0)) for each in columns)} |")
+@click.argument("prefixes", nargs=-1)
+def main(models: Path, prefixes: tuple[str, ...]) -> None:
+    if not Gpu().is_available():
+        raise click.ClickException("the accelerator finds no GPU")
+    click.echo("| model | on the CPU before | after | `check` | refused |\n|---|--:|--:|--:|---|")
+    for source in sorted(models.glob("*.tflite")):
+        if source.name.startswith(prefixes or ""):
+            with TemporaryDirectory() as folder:
+                result = optimize_file(source, written := Path(folder, "m.tflite"), target="gpu")
+                (before, _), (after, refusals) = on_cpu(source), on_cpu(written)
+            click.echo(
+                f"| {source.stem} | {before} | {after} | {len(result.blockers)} | {refusals} |"
+            )
 
 
 if __name__ == "__main__":

@@ -15,9 +15,10 @@ from typing import NamedTuple
 import click
 
 from circle_rewrite import optimize_file
+from circle_rewrite.runtime import LiteRT
 from circle_rewrite.targets import blockers, load_target
-from circle_rewrite.targets.micro import RUNTIME_TOLERANCE, measured_arena, run_on_target
-from circle_rewrite.verification.runners import Runner
+from circle_rewrite.targets.micro import measured_arena
+from circle_rewrite.verification.on_target import RUNTIME_TOLERANCE, run_on_target
 from circle_rewrite.verification.subject import Subject
 
 TARGET = load_target("tflm")
@@ -35,7 +36,7 @@ class Row(NamedTuple):
 
 
 def measure(path: Path, output: Path, timeout: float) -> Row:
-    original = Subject.of(path, Runner(timeout))
+    original = Subject.of(path, LiteRT(timeout))
     runs_before = path.suffix == ".tflite" and not blockers(original.model, TARGET)
     before = measured_arena(path) if runs_before else None
     result = optimize_file(path, output, target="tflm")

@@ -15,3 +15,6 @@ class UsageError(Error):
 
 class RewriteError(Error):
     """The rules did not settle, or left a broken graph."""
+
+
+OUT_OF_MEMORY = "there is not enough memory"

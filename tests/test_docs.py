@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from circle_rewrite import limits
-from circle_rewrite.config import load_config
-from circle_rewrite.options import Options
+from circle_rewrite import load, verify
 from circle_rewrite.passes import all_passes
-from tests.support import GraphBuilder, assert_same_results, kinds, optimized
+from circle_rewrite.pipeline.config import load_config
+from circle_rewrite.pipeline.options import Options
+from circle_rewrite.support import limits
+from tests.support import GraphBuilder, assert_same_results, kinds, model_of, optimized, run, signed
 from tests.support.files import TESTDATA
 
 ROOT = TESTDATA.parent
@@ -23,8 +24,12 @@ def page(name):
     return (ROOT / "docs" / name).read_text(encoding="utf-8")
 
 
+def blocks(name, language):
+    return re.findall(f"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
 def first_block(name, language):
-    return re.findall(f"```{language}\n(.*?)```", page(name), re.DOTALL)[0]
+    return blocks(name, language)[0]
 
 
 def test_the_example_rule(here):
@@ -35,6 +40,20 @@ def test_the_example_rule(here):
         rewritten, _ = optimized(model, rules=["my_rules.py"])
         assert kinds(rewritten) == leaves
         assert_same_results(model, rewritten)
+
+
+def test_the_example_pass(here):
+    Path("my_rules.py").write_text("".join(blocks("rules.md", "python")), encoding="utf-8")
+    model = model_of(lambda g, x: g.Mul(x, g.Tile(g.constant(signed(4)), [500])), [2000])
+    assert "TILE" in kinds(optimized(model)[0])
+    assert kinds(optimized(model, rules=["my_rules.py"])[0]) == ["MUL"]
+
+
+def test_the_editing_examples(here):
+    shutil.copy(TESTDATA / "gated_f32.tflite", "model.tflite")
+    exec("".join(blocks("editing.md", "python")), {})
+    assert run(load("new.tflite"), signed(1, 8))[0].shape == (1, 4)
+    assert verify("model.tflite", "edited.tflite").failed
 
 
 def test_the_python_example(here):

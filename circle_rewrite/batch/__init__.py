@@ -1,16 +1,24 @@
 """Many models in one call."""
 
+from __future__ import annotations
+
 import os
+import warnings
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from circle_rewrite.batch.planning import make_jobs
 from circle_rewrite.batch.running import run_jobs
-from circle_rewrite.config import NO_CONFIG, load_config
 from circle_rewrite.formats import StrPath
+from circle_rewrite.pipeline.config import NO_CONFIG, load_config
 from circle_rewrite.report import Entry
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from circle_rewrite.pipeline.keywords import BatchKeywords
 
 
 def optimize_all(
@@ -20,7 +28,7 @@ def optimize_all(
     executor: Executor | None = None,
     config: StrPath | None = None,
     force: bool = False,
-    **options: Any,
+    **options: Unpack[BatchKeywords],
 ) -> list[Entry]:
     """Optimize files and folders into the folder `output`, and return each model's report entry.
 
@@ -29,4 +37,7 @@ def optimize_all(
     """
     paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else list(map(Path, inputs))
     settings = load_config(Path(config)) if config else NO_CONFIG
-    return run_jobs(make_jobs(paths, Path(output), settings, options, force), executor)
+    jobs = make_jobs(paths, Path(output), settings, dict(options), force)
+    for globs in settings.unused_overrides():
+        warnings.warn(f"the [[override]] for {', '.join(globs)} matches no model", stacklevel=2)
+    return run_jobs(jobs, executor)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
 
-from circle_rewrite.atomic import discard_staged
 from circle_rewrite.errors import UsageError
+from circle_rewrite.support.atomic import discard_staged
 
 
 def usable_cores() -> int:

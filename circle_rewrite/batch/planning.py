@@ -6,9 +6,9 @@ from pathlib import Path
 
 from circle_rewrite.batch.jobs import Job
 from circle_rewrite.batch.stamps import Stamp, recipe_of
-from circle_rewrite.config import Config, Settings
 from circle_rewrite.errors import UsageError
-from circle_rewrite.options import C_EXTENSIONS
+from circle_rewrite.pipeline.config import Config, Settings
+from circle_rewrite.pipeline.options import C_EXTENSIONS
 
 _EXTENSIONS = (".tflite", ".circle")
 
@@ -28,7 +28,17 @@ def make_jobs(
             recipes[key] = recipe_of(options)
         stamp = Stamp.of(output.absolute(), relative, recipe) if (recipe := recipes[key]) else None
         jobs.append(Job(source, output / relative, options, stamp, force))
+    _refuse_shared_outputs(jobs)
     return jobs
+
+
+def _refuse_shared_outputs(jobs: Sequence[Job]) -> None:
+    """Through a link, or as C arrays, results with different names may be one file."""
+    writers: dict[str, Job] = {}
+    for job in jobs:
+        for path in job.options.files_for(job.destination):
+            if (other := writers.setdefault(os.path.realpath(path), job)) is not job:
+                raise UsageError(f"{other.source} and {job.source} would both be written to {path}")
 
 
 def _plan(inputs: Iterable[Path], output: Path) -> dict[Path, Path]:

@@ -7,11 +7,11 @@ from dataclasses import dataclass, fields
 from functools import cache, partial
 from pathlib import Path
 
-from circle_rewrite.atomic import write_text
-from circle_rewrite.options import Options
+from circle_rewrite.pipeline.options import Options
+from circle_rewrite.pipeline.user_rules import file_of
 from circle_rewrite.report import Entry
-from circle_rewrite.rewrite import Rule
-from circle_rewrite.user_rules import file_of
+from circle_rewrite.rewrite import Pass, Rule
+from circle_rewrite.support.atomic import write_text
 from circle_rewrite.verification.samples import sample_files
 
 FOLDER_NAME = ".circle-rewrite"
@@ -29,25 +29,31 @@ class Stamp:
     def of(output: Path, relative: Path, recipe: str) -> "Stamp":
         return Stamp(output / FOLDER_NAME / f"{_digest(bytes(relative))[:24]}.stamp", recipe)
 
-    def finished_entry(self, source_digest: str, destination: Path, in_place: bool) -> Entry | None:
+    def finished_entry(
+        self, source_digest: str, outputs: list[Path], in_place: bool
+    ) -> Entry | None:
         try:
             stamp = json.loads(self.path.read_bytes())
-            made_from = stamp["recipe"], stamp["output" if in_place else "input"]
+            made_from = stamp["recipe"], stamp["outputs"][0] if in_place else stamp["input"]
             is_current = made_from == (self.recipe, source_digest)
-            if is_current and stamp["output"] == file_digest(destination):
+            if is_current and stamp["outputs"] == list(map(file_digest, outputs)):
                 return stamp["entry"]
         except (OSError, ValueError, KeyError, TypeError):
             pass
         return None
 
-    def write(self, source_digest: str, destination: Path, entry: Entry) -> None:
-        stamp = {"recipe": self.recipe, "input": source_digest, "output": file_digest(destination)}
+    def write(self, source_digest: str, outputs: list[Path], entry: Entry) -> None:
+        stamp = {
+            "recipe": self.recipe,
+            "input": source_digest,
+            "outputs": list(map(file_digest, outputs)),
+        }
         write_text(self.path, json.dumps(stamp | {"entry": entry}))
 
 
 def recipe_of(options: Options) -> str | None:
     """None for rules that are given as objects, since nothing tells whether they changed."""
-    if any(isinstance(source, Rule) for source in options.rules):
+    if any(isinstance(source, Rule | Pass) for source in options.rules):
         return None
     settings = {each.name: getattr(options, each.name) for each in fields(options)}
     contents = [file_digest(path) for path in _named_files(options) if path.is_file()]
@@ -56,12 +62,12 @@ def recipe_of(options: Options) -> str | None:
 
 def _named_files(options: Options) -> Iterator[Path]:
     for source in options.rules:
-        if not isinstance(source, Rule):
+        if isinstance(source, str | Path):
             yield from sorted(file_of(source).parent.glob("*.py"))  # It may import its neighbours.
     if options.target:
         yield Path(options.target)
-    if options.verify_data:
-        yield from sample_files(Path(options.verify_data))
+    for samples in filter(None, (options.verify_data, options.calibrate)):
+        yield from sample_files(Path(samples))
 
 
 @cache

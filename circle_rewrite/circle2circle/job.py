@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from circle_rewrite.circle2circle.switches import O1, PASS_SWITCHES, SPARSIFY
-from circle_rewrite.conversion import convert
 from circle_rewrite.edits.apply import apply_edits
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import RewriteError, UsageError
 from circle_rewrite.formats import add_profile_data, load, save
 from circle_rewrite.formats.files import format_named_by, naming
 from circle_rewrite.ir import Model
-from circle_rewrite.options import Options
 from circle_rewrite.passes import all_passes, select_passes
+from circle_rewrite.passes.circle.conversion import convert
 from circle_rewrite.pipeline.models import rewrite_model
-from circle_rewrite.result import Result
+from circle_rewrite.pipeline.options import Options
+from circle_rewrite.pipeline.result import Result
 
 _SIDES = {"nchw_to_nhwc_input_shape": "inputs", "nchw_to_nhwc_output_shape": "outputs"}
 

@@ -1,42 +1,35 @@
 """The `circle-rewrite` command. Each subcommand is the `command` of a module in `commands`."""
 
-import importlib
 import signal
 from typing import Any
 
 import click
 
-from circle_rewrite.cli import commands
+from circle_rewrite.cli.commands import (
+    check,
+    circle2circle,
+    convert,
+    explain,
+    inspect,
+    optimize,
+    passes,
+    profile,
+    verify,
+)  # fmt: skip
 from circle_rewrite.cli.terminal import EXIT_UNUSABLE, complain
-from circle_rewrite.errors import Error
+from circle_rewrite.errors import OUT_OF_MEMORY, Error
 from circle_rewrite.version import __version__
-
-_COMMANDS = [
-    "check",
-    "circle2circle",
-    "convert",
-    "explain",
-    "inspect",
-    "optimize",
-    "passes",
-    "verify",
-]
 
 
 class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return _COMMANDS
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        return importlib.import_module(f"{commands.__name__}.{cmd_name}").command
-
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except Error as error:
             complain(str(error))
+            ctx.exit(EXIT_UNUSABLE)
+        except MemoryError:
+            complain(OUT_OF_MEMORY)
             ctx.exit(EXIT_UNUSABLE)
         except BrokenPipeError:
             raise
@@ -55,3 +48,7 @@ def main() -> None:
 
     Exit status: 0 done, 1 a check or some files failed, 2 a wrong call or an unusable input.
     """
+
+
+for _module in (check, circle2circle, convert, explain, inspect, optimize, passes, profile, verify):
+    main.add_command(_module.command, _module.__name__.rpartition(".")[2])

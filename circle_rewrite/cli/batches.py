@@ -8,7 +8,7 @@ from circle_rewrite.batch.planning import make_jobs
 from circle_rewrite.batch.running import run_in_processes, run_jobs
 from circle_rewrite.cli import summary
 from circle_rewrite.cli.terminal import progress
-from circle_rewrite.config import Config, Settings
+from circle_rewrite.pipeline.config import Config, Settings
 from circle_rewrite.report import Entry
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from circle_rewrite.cli.terminal import complain, say, show_table
 from circle_rewrite.report import Entry, summarize
+from circle_rewrite.report.entries import grouped
 
 
 def show_model(entry: Entry) -> None:
@@ -12,17 +13,15 @@ def show_model(entry: Entry) -> None:
     before, after = entry["before"], entry["after"]
     was, now = (Counter(side["operators_by_type"]) for side in (before, after))
     kinds = sorted(was | now, key=lambda kind: (now[kind] - was[kind], kind))
-    totals = {"all operators": "operators", "bytes": "bytes", "arena bytes": "arena_bytes"}
     say(f"{entry['input']} -> {entry['output'] or 'nothing written'}")
     say()
     show_table(
-        ["operator", "before", "after", "change"],
-        (_row(kind, was[kind], now[kind]) for kind in kinds),
-        (
-            _row(title, before[key], after[key])
-            for title, key in totals.items()
-            if after[key] is not None
-        ),
+        ["", "before", "after", "change"],
+        (_total(title, before[key], after[key]) for title, key in _measures(entry).items()),
+        [
+            _row("all operators", before["operators"], after["operators"]),
+            *(_row(kind, was[kind], now[kind]) for kind in kinds),
+        ],
         numeric=3,
     )
     if entry["passes"]:
@@ -41,7 +40,12 @@ def model_lines(entry: Entry) -> list[str]:
     if entry["status"] == "unchanged":
         return [f"{name}: unchanged, skipped"]
     before, after = entry["before"], entry["after"]
-    changes = (f"{before[key]:,} -> {after[key]:,} {key}" for key in ("operators", "bytes"))
+    measures = _measures(entry) | {"operators": "operators"}
+    changes = (
+        f"{before[key]:,} -> {after[key]:,} {title}"
+        for title, key in measures.items()
+        if key != "arena_bytes"
+    )
     return [f"{name}: {', '.join(changes)}", *(f"  {remark}" for remark in _remarks(entry))]
 
 
@@ -56,7 +60,7 @@ def show_totals(entries: Sequence[Entry]) -> None:
 
 def show_errors(entries: Sequence[Entry]) -> None:
     for entry in entries:
-        for error in entry["errors"]:
+        for error in grouped(entry["errors"]):
             complain(error)
 
 
@@ -65,12 +69,30 @@ def _statuses(entry: Entry) -> tuple[str, str | None]:
 
 
 def _remarks(entry: Entry) -> list[str]:
-    remarks = [f"note: {note}" for note in entry["notes"]]
+    notes = grouped(entry["notes"])
+    remarks = [note if note.startswith("warning: ") else f"note: {note}" for note in notes]
     if entry["verification"]:
         remarks.append(f"verification: {entry['verification']['message']}")
     if entry["target_verification"]:
         remarks.append(f"on the target: {entry['target_verification']['message']}")
     return remarks
+
+
+def _measures(entry: Entry) -> dict[str, str]:
+    """What the user pays in, by title."""
+    after = entry["after"]
+    found = {
+        "RAM bytes": "ram_bytes",
+        "  tensor arena bytes": "arena_bytes",
+        "flash bytes": "bytes",
+    }
+    if after["cost_unit"] != "operators":
+        found[f"estimated {after['cost_unit']}"] = "cost"
+    return {title: key for title, key in found.items() if after[key] is not None}
+
+
+def _total(title: str, before: int, after: int) -> tuple[str, int, int, str]:
+    return title, before, after, f"{after / before - 1:+.1%}" if 0 != before != after else ""
 
 
 def _row(title: str, before: int, after: int) -> tuple[str, int, int, str]:

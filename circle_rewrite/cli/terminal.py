@@ -28,6 +28,10 @@ def complain(line: str) -> None:
     click.echo(f"error: {printable(line)}", err=True)
 
 
+def warn(line: str) -> None:
+    click.echo(f"warning: {printable(line)}", err=True)
+
+
 def show_table(
     headers: Sequence[str], *sections: Iterable[Sequence[object]], numeric: int = 0
 ) -> None:

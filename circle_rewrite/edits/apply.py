@@ -10,11 +10,12 @@ from circle_rewrite.edits.ports import SIDES, Applied
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.edits.sizes import resize
 from circle_rewrite.errors import ModelError, RewriteError
+from circle_rewrite.formats.task_metadata import TASK_METADATA
 from circle_rewrite.ir import DType, Graph, Model, marked, problems
 from circle_rewrite.ir.walks import reachable
 from circle_rewrite.passes.cleanup.dead_code import may_call_by_number
 
-_INTERFACE_METADATA = "TFLITE_METADATA"
+_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 
 
 def apply_edits(model: Model, edits: Edits, *, nhwc_sides: Sequence[str] = SIDES) -> Applied:
@@ -24,6 +25,7 @@ def apply_edits(model: Model, edits: Edits, *, nhwc_sides: Sequence[str] = SIDES
         raise ModelError(f"the model cannot be edited, because {model.sealed}")
     if not edits.changes_interface:
         return applied
+    _signatures_to_interface(model, applied.notes)
     before, graphs = _interface(model), list(model.graphs)
     uncalled = set(graphs) - reachable(model.entry_graphs())
     if edits.signature is not None:
@@ -37,11 +39,13 @@ def apply_edits(model: Model, edits: Edits, *, nhwc_sides: Sequence[str] = SIDES
         rename(model, edits.rename)
     applied.fed = {graph: graph.inputs for graph in model.entry_graphs()}
     if edits.io_type:
+        is_current = _interface(model) == before
         set_io_type(model, DType[edits.io_type.upper()], applied)
+        before = _interface(model) if is_current else before  # The metadata follows a type.
     if edits.channels_last:
         to_channels_last(model, nhwc_sides, applied)
-    if model.find_metadata(_INTERFACE_METADATA) and _interface(model) != before:
-        applied.notes.append(f"{_INTERFACE_METADATA} still describes the former inputs and outputs")
+    if model.find_metadata(TASK_METADATA) and _interface(model) != before:
+        applied.notes.append(f"{TASK_METADATA} still describes the former inputs and outputs")
     if problem := next(problems(model), None):
         raise RewriteError(f"editing broke the graph: {problem}")
     return applied
@@ -51,6 +55,25 @@ def finish_edits(model: Model, edits: Edits) -> None:
     """The part that comes after the passes, because they make names of their own."""
     if edits.strip:
         strip(model)
+
+
+def _signatures_to_interface(model: Model, notes: list[str]) -> None:
+    """An edit of the interface has no meaning for a signature that lies behind it."""
+    for signature in (each for each in model.signatures if each.inner_tensors()):
+        graph = signature.graph
+        for value in signature.inner_tensors():
+            value.is_output = value in graph.outputs
+        for side, ports in ((signature.inputs, graph.inputs), (signature.outputs, graph.outputs)):
+            for key, value in side.items():
+                neighbours = (value, *(n.output for n in value.users if n.kind in _CONVERSIONS))
+                if value.producer and value.producer.kind in _CONVERSIONS:
+                    neighbours += (value.producer.x,)
+                if not (port := next((v for v in neighbours if v in ports), None)):
+                    raise ModelError(f"signature {signature.key!r} names the inner tensor {key!r}")
+                side[key] = port
+        notes.append(
+            f"signature {signature.key!r} named inner tensors, and now names the interface"
+        )
 
 
 def _expect_same_numbers(model: Model, uncalled: Mapping[Graph, int]) -> None:

@@ -1,4 +1,4 @@
-"""Where each tensor holds the examples of a batch, and the edits that fit an operand to it."""
+"""Tracks the batch axis of each tensor, and adapts operands to a new batch size."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Dim, Graph, Node, Shape, Value, is_static, product
+from circle_rewrite.edits.ports import change_arguments
+from circle_rewrite.ir import Dim, Graph, Node, Shape, Value, hint, is_static, product
 from circle_rewrite.ops import Emitter
 from circle_rewrite.ops.shapes import expect, shape_of
 from circle_rewrite.rewrite import Rewriter
-from circle_rewrite.rewrite.safety import kernel_objection
+from circle_rewrite.rewrite.safety import litert_unsupported_reason
 
 MIXES = "it mixes the examples of a batch"
 _FIXED = "an operand is fixed to the old batch"
@@ -24,6 +25,8 @@ class Batch:
     axes: dict[Value, int]
     calls: Counter[Graph]
     """How many operators call each subgraph."""
+    follows_unit_axes: bool
+    """Whether a reshape from a batch of 1 puts the examples where its result has a size of 1."""
 
     def scaled(self, shape: Shape, axis: int) -> list[Dim]:
         return [dim // self.old * self.new if i == axis else dim for i, dim in enumerate(shape)]
@@ -35,12 +38,13 @@ class Batch:
         return self.axes[data]
 
     def set_operand(self, node: Node, name: str, sizes: Any) -> None:
-        value = Value.constant(np.array(sizes, np.int32), name=self.rewriter.graph.fresh_name(name))
-        position = node.op.positions[name]
-        node.inputs += [None] * (position + 1 - len(node.inputs))
-        former = node.inputs[position]
-        self.rewriter.graph.set_input(node, position, value)
-        self.rewriter.graph.remove_dead([former.producer] if former else [])
+        change_arguments(self.rewriter, node, {name: sizes})
+
+    def _feed(self, node: Node, position: int, b: Emitter) -> None:
+        """Put the emitter's nodes in front of an operand."""
+        with self.rewriter.transaction(node, forced=True) as edit:
+            edit.insert(b.nodes, node)
+            edit.set_operand(node, position, b.nodes[-1].output)
 
     def repeat(self, node: Node, position: int, axis: int) -> None:
         """Give each example its own copy of an operand that does not depend on the batch."""
@@ -49,10 +53,9 @@ class Batch:
         if self.old != 1:
             value = self._common_block(value, axis)
         b = Emitter()
-        tiled = b.Tile(value, [self.new if i == axis else 1 for i in range(len(shape_of(value)))])
-        expect(not kernel_objection(tiled.producer), _FIXED)
-        self.rewriter.add(b.nodes, node, node.origin)
-        self.rewriter.graph.set_input(node, position, tiled)
+        b.Tile(value, [self.new if i == axis else 1 for i in range(len(shape_of(value)))])
+        expect(not litert_unsupported_reason(b.nodes[-1]), _FIXED)
+        self._feed(node, position, b)
 
     def _common_block(self, value: Value, axis: int) -> Value:
         """What a constant holds for one example, if it holds the same for all."""
@@ -72,7 +75,20 @@ class Batch:
         expect(self.old == 1 == product(shape[axis:own]) and is_static(shape), MIXES)
         b = Emitter()
         reshaped = b.Reshape(value, shape)
-        self.rewriter.add(b.nodes, node, node.origin)
-        self.set_operand(reshaped.producer, "shape", self.scaled(shape, axis + len(shape)))
-        self.rewriter.graph.set_input(node, position, reshaped)
+        self._feed(node, position, b)
+        self.set_operand(b.nodes[-1], "shape", self.scaled(shape, axis + len(shape)))
         self.axes[reshaped] = axis + len(shape)
+
+    def move_examples(self, node: Node, source: int, target: int) -> None:
+        """Reorder a reshape's operand, from `source` elements before each example to `target`."""
+        count, b = hint(product(shape_of(node.x))), Emitter()
+        x, reshapes = node.x, []
+        for outer, is_to_front in ((source, True), (target, False)):
+            if outer > 1:
+                sizes = [outer, 1] if is_to_front else [1, outer]
+                x = b.Transpose(b.Reshape(x, [*sizes, count // outer]), [1, 0, 2])
+                sizes[is_to_front] = self.new
+                reshapes.append((b.nodes[-2], [*sizes, count // outer]))
+        self._feed(node, 0, b)
+        for reshape, sizes in reshapes:
+            self.set_operand(reshape, "shape", sizes)

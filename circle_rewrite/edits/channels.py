@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from circle_rewrite.edits.ports import Applied, ending_in, ports, replace_port
 from circle_rewrite.ir import Model, Node, Value
 from circle_rewrite.ops import Emitter, ShapeError, stored_shape
-from circle_rewrite.passes.nchw import TO_NCHW, TO_NHWC, known_nhwc
+from circle_rewrite.passes.layout.nchw import TO_NCHW, TO_NHWC, known_nhwc
 
 
 def to_channels_last(model: Model, sides: Iterable[str], applied: Applied) -> None:

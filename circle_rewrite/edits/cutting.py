@@ -11,7 +11,7 @@ from circle_rewrite.errors import UsageError
 from circle_rewrite.ir import Model, Value
 from circle_rewrite.ir.walks import reachable
 from circle_rewrite.ops import declare, infer_model, stored_shape
-from circle_rewrite.spelling import unknown
+from circle_rewrite.support.spelling import unknown
 
 
 def keep_signature(model: Model, key: str) -> None:

@@ -1,8 +1,20 @@
 """Stripping and adding QUANTIZE and DEQUANTIZE at the edges."""
 
+from functools import partial
+
 from circle_rewrite.edits.ports import Applied, ending_in, ports, replace_port
 from circle_rewrite.errors import ModelError
-from circle_rewrite.ir import DType, Graph, Model, Node, Quantization, Value, same_quantization
+from circle_rewrite.formats.task_metadata import convert_stats
+from circle_rewrite.ir import (
+    Array,
+    DType,
+    Graph,
+    Model,
+    Node,
+    Quantization,
+    Value,
+    same_quantization,
+)
 from circle_rewrite.ops import Emitter
 
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
@@ -26,13 +38,21 @@ def set_io_type(model: Model, dtype: DType, applied: Applied) -> None:
                     obstacles.append(f"{what} stays {port.dtype}: {obstacle}")
                     continue
                 convert = _convert_input if side == "inputs" else _convert_output
+                former, position = port, getattr(graph, side).index(port)
                 port = convert(model, graph, port, core, dtype)
+                if graph is model.main:
+                    convert_stats(model, side, position, partial(_restated, former, port))
                 applied.sources[port] = core
             converted.append(f"{what} is {_described(port)}")
     if not converted:
         example = (obstacles or others)[:1]
         raise ModelError("; ".join([f"no input or output can be {dtype}", *example]))
     applied.notes += [*converted, *others, *obstacles]
+
+
+def _restated(old: Value, new: Value, stored: Array) -> Array:
+    real = old.quantization.dequantize(stored) if old.quantization else stored
+    return new.quantization.quantize(real, new.dtype) if new.quantization else real
 
 
 def _holds_reals(value: Value) -> bool:

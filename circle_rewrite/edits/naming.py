@@ -8,14 +8,14 @@ from typing import Any
 from circle_rewrite.edits.ports import signatures_of
 from circle_rewrite.errors import UsageError
 from circle_rewrite.ir import Graph, Model, Value
-from circle_rewrite.spelling import unknown
+from circle_rewrite.support.spelling import unknown
 
 _MOST_SHOWN = 3
 _DEBUG_METADATA = ("CONVERSION_METADATA", "ONE_op_table", "ONE_source_table", "debug_metadata")
 
 
 class Names:
-    """Finds a tensor by its own name, by its name in a signature, or by `#index`."""
+    """Finds a tensor by its name here or in a signature, a unique part of one, or `#index`."""
 
     def __init__(self, model: Model, *, inputs_only: bool = False) -> None:
         self._model, self._kind = model, "input" if inputs_only else "tensor"
@@ -24,6 +24,8 @@ class Names:
     def find(self, name: str) -> dict[Graph, Value]:
         """The tensor of this name in each graph that has one. Raises UsageError if none has."""
         found = {graph: table[name] for graph, table in self._tables.items() if name in table}
+        if not found and len(holding := self._holding(name)) == 1:
+            return self.find(holding[0])
         if not found:
             raise UsageError(self._not_found(name))
         for first, *others in found.values():
@@ -36,12 +38,24 @@ class Names:
         for number, graph in enumerate(self._model.graphs):
             if graph not in self._tables and any(value.name == name for value in graph.values()):
                 return f"{name!r} lies inside subgraph {number}, which is no entry point"
-        known = {n for table in self._tables.values() for n in table if not n.startswith("#")}
-        # Converters put scopes in front of a layer's name, and join the names of fused layers.
-        if holding := sorted((n for n in known if name in n), key=lambda n: (len(n), n)):
+        if holding := self._holding(name):
             shown = " or ".join(map(repr, holding[:_MOST_SHOWN]))
             return f"unknown {self._kind} {name!r}; did you mean {shown}?"
-        return unknown(self._kind, name, known)
+        return unknown(self._kind, name, self._known())
+
+    def _known(self) -> set[str]:
+        return {n for table in self._tables.values() for n in table if not n.startswith("#")}
+
+    def _holding(self, part: str) -> list[str]:
+        """Converters put scopes in front of a layer's name, and join the names of fused layers.
+
+        One name for each tensor, which may also have one in a signature.
+        """
+        names = sorted(
+            (n for n in self._known() if part in n), key=lambda n: (len(n), n), reverse=True
+        )
+        tensors = {tuple(v for t in self._tables.values() for v in t.get(n, ())): n for n in names}
+        return sorted(tensors.values(), key=lambda n: (len(n), n))
 
 
 def _name_table(model: Model, graph: Graph, inputs_only: bool) -> dict[str, list[Value]]:

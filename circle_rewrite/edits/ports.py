@@ -1,7 +1,10 @@
 """What every edit does with inputs and outputs: list them, replace them, and keep the record."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from circle_rewrite.ir import Graph, Model, Node, Origin, Signature, Value
 from circle_rewrite.ops import Emitter
@@ -60,7 +63,8 @@ def replace_port(
     neighbours = old.users if side == "inputs" else filter(None, [old.producer])
     rewriter = Rewriter(Session(model), graph, model.graphs.index(graph))
     place = next(iter(graph), None) if side == "inputs" else None
-    rewriter.add(nodes, place, Origin(*(node.origin for node in neighbours)))
+    with rewriter.transaction(new.name, forced=True) as edit:
+        edit.insert(list(nodes), place or graph, Origin(*(node.origin for node in neighbours)))
 
 
 def ending_in(b: Emitter, result: Value) -> list[Node]:
@@ -78,3 +82,19 @@ def stand_in(value: Value) -> Value:
     spare.declared, spare.producer, value.producer = value.declared, producer, None
     producer.outputs[producer.outputs.index(value)] = spare
     return spare
+
+
+def change_arguments(rewriter: Rewriter, node: Node, arguments: Mapping[str, Any]) -> None:
+    """Set index operands and options by name. The node's shapes are left as they are."""
+    positions, options = node.op.positions, dict(node.options)
+    with rewriter.transaction(node, forced=True) as edit:
+        for name, given in arguments.items():
+            if name in positions:
+                edit.set_operand(
+                    node, positions[name], Value.constant(np.array(given, np.int32)), name
+                )
+            else:
+                options[name] = given
+        if node.kind == "RESHAPE" and options.get("new_shape"):
+            options["new_shape"] = tuple(map(int, arguments["shape"]))
+        edit.update(node, options=options)

@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from circle_rewrite.errors import UsageError
-from circle_rewrite.spelling import unknown
+from circle_rewrite.support.spelling import unknown
 
 IO_TYPES = ("int8", "uint8", "int16", "float32")
 _MAX_SIZE = 2**31 - 1

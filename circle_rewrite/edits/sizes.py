@@ -1,18 +1,20 @@
 """Giving inputs other sizes, and inferring every shape again."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from circle_rewrite.edits.batch import LSTM, spread_batch
+from circle_rewrite.edits.image_size import ImageSize
 from circle_rewrite.edits.naming import Names
 from circle_rewrite.edits.ports import Applied
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import ModelError, UsageError
-from circle_rewrite.ir import Graph, Model, Node, Shape, Value, hint, symbol
+from circle_rewrite.ir import Graph, Model, Node, Shape, Value, hint, is_static, symbol
+from circle_rewrite.ir.rollback import restored_on_error
 from circle_rewrite.ir.walks import reachable
-from circle_rewrite.ops import ShapeError, declare, infer_model, infer_node
-from circle_rewrite.ops.propagation import CALLS
+from circle_rewrite.ops import declare, infer_model, infer_node
+from circle_rewrite.ops.propagation import CALLS, pass_arguments
+from circle_rewrite.rewrite import Rewriter, Session
 
 
 def resize(model: Model, edits: Edits, applied: Applied) -> None:
@@ -39,7 +41,7 @@ def resize(model: Model, edits: Edits, applied: Applied) -> None:
                 if value.shape and value not in wanted and value.shape[0] != batch
             ]
         elif wanted:
-            _set_shapes(model, graph, wanted)
+            set_shapes(model, graph, wanted)
 
 
 def _requested(value: Value, sizes: Sequence[int]) -> Shape:
@@ -72,48 +74,48 @@ def _set_batch(
 
     former = next(iter(stored.values()))
     if former == batch:
-        return _set_shapes(model, graph, with_batch(batch))
+        return set_shapes(model, graph, with_batch(batch))
     if any(value.shape and value.shape[0] != former for value in stored):
         # A model that calls its batch dynamic may still have the stored one in its constants.
         with suppress(ModelError):
-            return _set_shapes(model, graph, with_batch(batch))
-    _set_shapes(model, graph, with_batch(former))
+            return set_shapes(model, graph, with_batch(batch))
+    set_shapes(model, graph, with_batch(former))
     applied.batch_axes |= spread_batch(model, graph, list(stored), former, batch)
     applied.former_batch[graph] = former
-    return _set_shapes(model, graph, with_batch(batch))
+    return set_shapes(model, graph, with_batch(batch))
 
 
-def _set_shapes(model: Model, graph: Graph, shapes: Mapping[Value, Shape]) -> None:
+def set_shapes(model: Model, graph: Graph, shapes: Mapping[Value, Shape]) -> None:
     """If an operator cannot take the sizes, raise ModelError and leave all as it was."""
     affected = reachable([graph])
     graphs = [each for each in model.graphs if each in affected]
     nodes = [node for each in graphs for node in each]
     before = {v: v.shape for each in graphs for v in each.values() if not v.is_constant}
-    declared = {value: value.declared for value in before}
-    pinned = {node for node in nodes if node.pinned}
     is_inferred = [
         value
         for value in before
         if (value.producer and _follows_operands(value.producer))
         or (value.is_input and value not in graph.inputs)
     ]
-    # What the file says of dynamic shapes stays true as long as only those become fixed.
-    if any(_contradicts(value.shape, shape) for value, shape in shapes.items()):
-        for value in is_inferred:
-            value.declared = None
-    for value, shape in shapes.items():
-        value.shape = shape
-        value.declared = declare(value)
     try:
-        _pass_arguments(graph, Counter(g for node in model.nodes() for g in node.subgraphs))
-        infer_model(model, strict=True)
-        for node in nodes:
-            _check(node, before)
+        with restored_on_error(model):
+            # What the file says of dynamic shapes stays true as long as only those become fixed.
+            if any(_contradicts(value.shape, shape) for value, shape in shapes.items()):
+                for value in is_inferred:
+                    value.declared = None
+            for value, shape in shapes.items():
+                value.shape = shape
+                value.declared = declare(value)
+            is_other_image = any(
+                is_static(s[1:]) and _contradicts((before[v] or s)[1:], s[1:])
+                for v, s in shapes.items()
+            )
+            image = ImageSize(Rewriter(Session(model), graph, 0), before)
+            pass_arguments(model, graph, image.infer if is_other_image else infer_node)
+            infer_model(model, strict=True)
+            for node in nodes:
+                _check(node, before)
     except ModelError as error:
-        for value in before:
-            value.shape, value.declared = before[value], declared[value]
-        for node in nodes:
-            node.pinned = node in pinned
         wanted = ", ".join(f"{value.name!r} as {list(shape)}" for value, shape in shapes.items())
         raise ModelError(f"the model cannot take {wanted}: {error}") from error
     for value in is_inferred:
@@ -133,27 +135,6 @@ def _contradicts(old: Shape | None, new: Shape | None) -> bool:
     return len(old) != len(new) or any(
         isinstance(a, int) and a != b for a, b in zip(old, new, strict=True)
     )
-
-
-def _pass_arguments(graph: Graph, callers: Counter[Graph]) -> None:
-    """Start each subgraph at its caller's new shapes. Inference can only widen them from there."""
-    for node in graph:
-        for value in node.outputs:
-            value.elements = None
-            value.shape = None if node.op.pure else value.shape
-        with suppress(ShapeError):
-            infer_node(node)
-        for callee in node.subgraphs if node.kind in CALLS and not node.pinned else ():
-            if callers[callee] == 1:
-                for parameter, argument in zip(callee.inputs, node.values, strict=True):
-                    if argument.shape is not None:
-                        parameter.shape = tuple(
-                            d if isinstance(d, int) else symbol(hint(d)) for d in argument.shape
-                        )
-                _pass_arguments(callee, callers)
-            if len(callee.outputs) == len(node.outputs):
-                for result, returned in zip(node.outputs, callee.outputs, strict=True):
-                    result.shape = returned.shape
 
 
 def _check(node: Node, before: Mapping[Value, Shape | None]) -> None:

@@ -6,6 +6,7 @@ as an app would, and has to reproduce the latter.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,20 +18,21 @@ from circle_rewrite.edits.cutting import set_ends
 from circle_rewrite.edits.liveness import prune
 from circle_rewrite.edits.ports import Applied
 from circle_rewrite.edits.request import Edits
-from circle_rewrite.errors import UsageError
+from circle_rewrite.edits.sizes import set_shapes
+from circle_rewrite.errors import ModelError, UsageError
 from circle_rewrite.formats import StrPath, load
-from circle_rewrite.ir import Array, Graph, Model, Value, is_static
+from circle_rewrite.ir import Array, Graph, Model, Shape, Value, is_static
 from circle_rewrite.ir.walks import upstream
 from circle_rewrite.ops import declare
-from circle_rewrite.passes.nchw import TO_NCHW, TO_NHWC
+from circle_rewrite.passes.layout.nchw import TO_NCHW, TO_NHWC
+from circle_rewrite.runtime import LiteRT, Outcome, Runtime, Series, Tensors
+from circle_rewrite.runtime.base import PLAIN, How
 from circle_rewrite.verification.in_parts import InParts
 from circle_rewrite.verification.inputs import Entry, entries
 from circle_rewrite.verification.interface import interface_differences
-from circle_rewrite.verification.runners import Outcome, Runner, Tensors
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verdict import Verification
 from circle_rewrite.verification.verifier import Verifier
-from circle_rewrite.verification.worker import Series
 
 
 def verify_edited(
@@ -38,7 +40,7 @@ def verify_edited(
     candidate: StrPath,
     edits: Edits,
     tolerance: float | None = None,
-    runner: Runner | None = None,
+    runtime: Runtime | None = None,
     samples: Sequence[Series] = (),
     sizes_fixed: bool = False,
     **settings: Any,
@@ -48,10 +50,10 @@ def verify_edited(
     `samples` are inputs for `source`. With `sizes_fixed`, a pass has fixed dynamic sizes too.
     Other keywords are those of Verifier.
     """
-    runner = runner or Runner()
+    runtime = runtime or LiteRT()
     verifier: Callable[..., Verifier] = partial(Verifier, tolerance=tolerance, **settings)
     if not edits.changes_interface:
-        subjects = Subject.of(source, runner), Subject.of(candidate, runner)
+        subjects = Subject.of(source, runtime), Subject.of(candidate, runtime)
         return verifier(*subjects, samples=samples, sizes_fixed=sizes_fixed).verify()
     expected = load(source)
     numbers = {graph: number for number, graph in enumerate(expected.graphs)}
@@ -63,10 +65,10 @@ def verify_edited(
     verdicts = []
     for entry in entries(expected):
         graph = expected.main if entry.signature is None else graphs[entry.signature]
-        bridge = _Bridge(source, graph, numbers[graph], entry, edits, applied, runner)
+        bridge = _Bridge(source, graph, numbers[graph], entry, edits, applied, runtime)
         if sizes_fixed:
             bridge.narrow(next(e for e in entries(actual) if e.signature == entry.signature))
-        verdicts.append(bridge.verify(Subject.of(candidate, runner), verifier, samples))
+        verdicts.append(bridge.verify(Subject.of(candidate, runtime), verifier, samples))
     worst = max(verdicts, key=lambda v: (v.failed, not v.passed, v.error or 0))
     return replace(worst, message=f"{worst.message}; compared across the edit")
 
@@ -81,7 +83,7 @@ class _Bridge:
     entry: Entry
     edits: Edits
     applied: Applied
-    runner: Runner
+    runtime: Runtime
     _is_narrowed: bool = False
 
     def narrow(self, actual: Entry) -> None:
@@ -99,16 +101,16 @@ class _Bridge:
         original = self._original(list(self.entry.outputs.values()))
         feeder = self._original(list(self.entry.inputs.values()))
         disguise = _Disguise(
-            runner=self.runner,
+            runtime=self.runtime,
             to_inputs=partial(self._feed, feeder),
             from_outputs=partial(self._back, original),
         )
-        # Seen through that runner, the candidate has the interface of the original.
+        # Seen through that runtime, the candidate has the interface of the original.
         disguised, shown = candidate.model, original.model.main
         disguised.main.inputs, disguised.main.outputs = shown.inputs, shown.outputs
         disguised.signatures = []
         own = self._by_position(samples) if samples else []
-        return verifier(original, replace(candidate, runner=disguise), samples=own).verify()
+        return verifier(original, replace(candidate, runtime=disguise), samples=own).verify()
 
     def _exposing(self, ports: list[Value]) -> Model:
         """The original, with the sources of these ports as its outputs."""
@@ -124,24 +126,34 @@ class _Bridge:
         set_ends(model, inputs, [twins[self.applied.source(port).position] for port in ports])
         model.signatures = []
         prune(model, graph, keep_state=inputs is not starts)
+        if self.edits.input_shapes:  # The original's constants have to follow the image too.
+            pairs = zip(starts, fed, strict=True)
+            with suppress(ModelError):
+                set_shapes(
+                    model, graph, {start: self._unbatched(v) for start, v in pairs if v.shape}
+                )
         for start, value in zip(starts, fed, strict=True) if is_resized else ():
             start.shape, start.declared = value.shape, value.declared or declare(value)
         return model
 
+    def _unbatched(self, value: Value) -> Shape:
+        shape, former = value.shape or (), self.applied.former_batch.get(self.graph)
+        return (former, *shape[1:]) if former and value in self.applied.batch_axes else shape
+
     def _original(self, ports: list[Value]) -> Subject:
-        subject = Subject.of(self._exposing(ports), self.runner)
+        subject = Subject.of(self._exposing(ports), self.runtime)
         if self.graph not in self.applied.former_batch:
             return subject
         fed, sources = self.applied.fed[self.graph], map(self.applied.source, ports)
         former = self.applied.former_batch[self.graph]
         in_parts = InParts(
-            runner=self.runner,
+            runtime=self.runtime,
             old=former,
             new=self.edits.batch or former,
             input_axes=list(map(self.applied.batch_axes.get, fed)),
             output_axes=list(map(self.applied.batch_axes.get, sources)),
         )
-        return replace(subject, runner=in_parts)
+        return replace(subject, runtime=in_parts)
 
     def _feed(
         self, feeder: Subject, series: Sequence[Series], delegate: bool
@@ -195,28 +207,22 @@ class _Bridge:
             order = [keys.get(value.position) for value in inputs]
             if None in order:
                 raise UsageError("the samples do not hold the tensors that the model is cut at")
-            found.append(Series(None, [dict(enumerate(map(c.get, order))) for c in calls]))
+            found.append(Series(None, [dict(enumerate(c[k] for k in order)) for c in calls]))
         return found
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Disguise(Runner):
+class _Disguise(Runtime):
     """Runs the edited model on the original's inputs, and gives the original's outputs."""
 
-    runner: Runner
+    runtime: Runtime
     to_inputs: Callable[[Sequence[Series], bool], list[Series] | str]
     from_outputs: Callable[[Tensors], Tensors]
 
-    def run(
-        self,
-        model: str | bytes,
-        series: Sequence[Series],
-        delegate: bool = False,
-        inner: Sequence[str] = (),
-    ) -> list[Outcome]:
-        if isinstance(fed := self.to_inputs(series, delegate), str):
+    def run(self, model: str | bytes, series: Sequence[Series], how: How = PLAIN) -> list[Outcome]:
+        if isinstance(fed := self.to_inputs(series, how.delegate), str):
             return [fed] * len(series)
         return [
             outcome if isinstance(outcome, str) else list(map(self.from_outputs, outcome))
-            for outcome in self.runner.run(model, fed, delegate, inner)
+            for outcome in self.runtime.run(model, fed, how)
         ]

@@ -8,6 +8,8 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
+from flatbuffers import flexbuffers
+
 from circle_rewrite.ir import Node
 
 _MOST_BYTES = 1 << 16
@@ -27,8 +29,6 @@ def tensorflow_attributes(node: Node) -> dict[str, Any] | None:
         return {}
     if node.custom_options.size > _MOST_BYTES:
         return None
-    from flatbuffers import flexbuffers  # Few runs get here, and it is slow to import.
-
     try:
         root = flexbuffers.GetRoot(bytes(node.custom_options))
         if node.kind.startswith("Flex") and not root.IsMap:

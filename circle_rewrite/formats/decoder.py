@@ -9,12 +9,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from circle_rewrite import limits
 from circle_rewrite.errors import ModelError
 from circle_rewrite.formats.encoder import WIDTHS
 from circle_rewrite.ir import Buffer
 from circle_rewrite.ir.buffer import release_pages
 from circle_rewrite.schema import Field, Schema
+from circle_rewrite.support import limits
 
 _UINT32 = struct.Struct("<I")
 _INT32 = struct.Struct("<i")

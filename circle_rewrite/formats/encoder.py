@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import Buffer
-from circle_rewrite.limits import MAX_REPEATED_BYTES
 from circle_rewrite.schema import Schema
+from circle_rewrite.support.limits import MAX_REPEATED_BYTES
 
 ALIGNMENT = 16
 WIDTHS = {code: struct.calcsize(code) for code in "?bBhHiIqQfd"}

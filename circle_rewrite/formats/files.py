@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from circle_rewrite.atomic import creating, staging
-from circle_rewrite.errors import ModelError
+from circle_rewrite.errors import OUT_OF_MEMORY, ModelError
 from circle_rewrite.formats.dialect import DIALECTS, Dialect
 from circle_rewrite.formats.reader import read_model
 from circle_rewrite.formats.writer import write_model
 from circle_rewrite.ir import Model
+from circle_rewrite.support.atomic import creating, staging
 
 StrPath = str | os.PathLike[str]
 
@@ -21,8 +21,15 @@ StrPath = str | os.PathLike[str]
 _MAP_ABOVE_BYTES = 1 << 20
 
 
-def load(path: StrPath) -> Model:
-    """Read a model and infer its shapes. Weights stay in the file until something reads them."""
+def load(path: StrPath | bytes | bytearray | memoryview) -> Model:
+    """Read a model and infer its shapes. Weights stay in the file until something reads them.
+
+    Bytes are the content of a file, and not its name.
+    """
+    if isinstance(path, bytes | bytearray | memoryview):
+        # The first release took a name as bytes too. A model has a zero byte, which no name has.
+        is_name = isinstance(path, bytes) and b"\0" not in path and os.path.exists(path)
+        return load(os.fsdecode(bytes(path))) if is_name else from_bytes(bytes(path))
     with naming(path), open(path, "rb") as file:
         if os.fstat(file.fileno()).st_size > _MAP_ABOVE_BYTES:
             return from_bytes(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
@@ -67,6 +74,8 @@ def naming(path: StrPath) -> Iterator[None]:
         yield
     except OSError as error:
         raise ModelError(f"{path}: {error.strerror or error}") from error
+    except MemoryError as error:
+        raise ModelError(f"{path}: {OUT_OF_MEMORY}") from error
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error
 

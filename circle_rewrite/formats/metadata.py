@@ -6,7 +6,7 @@ from itertools import islice
 from circle_rewrite.errors import ModelError
 from circle_rewrite.formats.profile import OP_TABLE, read_op_table, remapped_op_table
 from circle_rewrite.formats.runtime_version import minimum_runtime
-from circle_rewrite.ir import Buffer, Metadata, Model, Signature
+from circle_rewrite.ir import Buffer, Metadata, Model
 
 COMPRESSION = "COMPRESSION_METADATA"
 MEMORY_PLAN = "OfflineMemoryAllocation"
@@ -20,14 +20,13 @@ _LEFTOVER_BYTES = 1 << 14  # TOCO ends its files with tables that nothing refers
 
 def interpret(model: Model) -> None:
     """Apply what the metadata and operators of a model that was just read demand."""
-    if compiled := _custom_operators(model).intersection(_COMPILED_FOR_NPU):
+    if compiled := compiled_operators(model):
         model.sealed = f"it is compiled for an accelerator ({min(compiled)})"
     elif any(graph.extras.get("data_format") for graph in model.graphs):
         model.sealed = "its data format is CHANNELS_FIRST, which changes what operators compute"
-    elif stray := next(filter(_leaves_the_interface, model.signatures), None):
-        model.sealed = f"its signature {stray.key!r} names a tensor outside the interface"
     else:
         model.sealed = tied_to_layout(model)
+    model.keep_signature_tensors()
     if entry := model.find_metadata(OP_TABLE):
         read_op_table(entry.data)
     if entry := model.find_metadata(_CONTROL_EDGES):
@@ -49,11 +48,8 @@ def tied_to_layout(model: Model) -> str | None:
     return None
 
 
-def _leaves_the_interface(signature: Signature) -> bool:
-    return not (
-        all(value.is_input for value in signature.inputs.values())
-        and all(value.is_output for value in signature.outputs.values())
-    )
+def compiled_operators(model: Model) -> set[str]:
+    return _custom_operators(model).intersection(_COMPILED_FOR_NPU)
 
 
 def _custom_operators(model: Model) -> set[str]:

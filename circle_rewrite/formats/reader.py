@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, TypeVar
 
-from circle_rewrite import limits
 from circle_rewrite.errors import ModelError
 from circle_rewrite.formats import appendix, metadata
 from circle_rewrite.formats.decoder import Decoder
@@ -29,6 +28,7 @@ from circle_rewrite.ir import (
 )
 from circle_rewrite.ir.node import SUBGRAPH_OPTIONS, expose
 from circle_rewrite.ops import builtin_op, custom_op, infer_model, stored_shape
+from circle_rewrite.support import limits
 
 Table = dict[str, Any]
 T = TypeVar("T")
@@ -264,7 +264,7 @@ def _check_size(value: Value) -> None:
         raise ModelError(f"the constant {value.name!r} has a negative size")
     if not value.dtype.bits or value.sparsity or value.extras.get("compression_type"):
         return
-    if 0 in (sizes or ()) and math.prod(filter(None, sizes or ())) > limits.MAX_EMPTY_EXTENT:
+    if limits.is_absurdly_empty(sizes or ()):
         raise ModelError(f"the empty constant {value.name!r} has the absurd shape {sizes}")
     count = math.prod(sizes or ())
     # Writers pad buffers, and early ones gave each 4-bit number a byte.

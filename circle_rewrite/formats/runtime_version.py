@@ -1,8 +1,10 @@
 """The oldest TensorFlow Lite release that has every operator version of a model."""
 
 import re
+from functools import cache
 
-from circle_rewrite.ir import Model
+from circle_rewrite.ir import Model, Node
+from circle_rewrite.ops.versions import needed_version
 
 # Release, then the operator versions that it brought: NAME is version 1, NAME:2,3 are those two.
 _INTRODUCED = """
@@ -79,22 +81,64 @@ _INTRODUCED = """
 """
 
 
-def _releases() -> dict[tuple[str, int], str]:
-    releases, release = {}, ""
+Release = tuple[int, ...]
+NEWEST: Release = (2, 23, 0)
+"""What an operator version that is not listed is taken to need."""
+_NEW_TYPES = {"UINT32": (2, 5, 0), "UINT16": (2, 9, 0), "INT4": (2, 12, 0), "BFLOAT16": (2, 17, 0)}
+_NEW_KERNELS: dict[tuple[str, ...], Release] = {
+    ("QUANTIZE", "INT8", "INT16"): (2, 14, 0),
+    ("SUM", "INT16", "INT16"): (2, 14, 0),
+}
+"""2.7 lacks these. The release is a safe guess at when they came."""
+
+
+def parse_release(text: str) -> Release:
+    return (*map(int, re.findall(r"\d{1,9}", text)), 0, 0, 0)[:3]
+
+
+def release_name(release: Release) -> str:
+    return ".".join(map(str, release)).removesuffix(".0")
+
+
+@cache
+def _releases() -> dict[tuple[str, int], Release]:
+    releases, release = {}, NEWEST
     for word in _INTRODUCED.split():
         if word[0].isdigit():
-            release = word
+            release = parse_release(word)
             continue
         name, _, versions = word.partition(":")
         releases.update({(name, int(version)): release for version in (versions or "1").split(",")})
     return releases
 
 
+def needed_release(node: Node, unlisted: Release = NEWEST) -> Release:
+    """Custom operators need no release, but a library of their own."""
+    if node.op.is_custom:
+        return ()
+    return _releases().get((node.kind, max(needed_version(node), 1)), unlisted)
+
+
+def unversioned_need(node: Node) -> tuple[Release, str]:
+    """The latest of what came without a new operator version. An older runtime may misread it."""
+    needs: list[tuple[Release, str]] = [
+        (release, f"it has a tensor of type {value.dtype}")
+        for value in (*node.operands, *node.outputs)
+        if (release := _NEW_TYPES.get(value.dtype.name))
+    ]
+    scales = [value.quantization for value in node.operands if value.quantization]
+    if any(each.scheme for each in scales):
+        needs.append(((2, 20, 0), "it is quantized in blocks"))
+    if node.kind == "FULLY_CONNECTED" and not all(each.per_tensor for each in scales):
+        needs.append(((2, 17, 0), "its filter has a scale for each channel"))
+    types = [value.dtype.name for value in (*node.data[:1], *node.outputs[:1])]
+    if since := _NEW_KERNELS.get((node.kind, *types)):
+        needs.append((since, f"it takes {types[0].lower()} to {types[1].lower()}"))
+    return max(needs, default=((), ""))
+
+
 def minimum_runtime(model: Model, stored: str) -> str:
     """An operator version that is not listed keeps the result from falling below `stored`."""
-    releases = _releases()
-    used = {(node.kind, node.version) for node in model.nodes() if not node.op.is_custom}
-    needed = sorted({releases.get(operator, stored) for operator in used})
-    return max(
-        needed, key=lambda text: list(map(int, re.findall(r"\d{1,9}", text))), default=stored
-    )
+    given = parse_release(stored)
+    needed = max((needed_release(node, given) for node in model.nodes()), default=())
+    return stored if needed in ((), given) else ".".join(map(str, needed))

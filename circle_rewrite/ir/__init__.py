@@ -7,15 +7,26 @@ from circle_rewrite.ir.dtypes import Array, DType
 from circle_rewrite.ir.graph import Graph
 from circle_rewrite.ir.model import Archive, Metadata, Model, Signature
 from circle_rewrite.ir.node import Node
-from circle_rewrite.ir.op import Activation, Inferred, Op, Padding, Perm, Permuted
+from circle_rewrite.ir.op import (
+    Activation,
+    Bounds,
+    Inferred,
+    Op,
+    Padding,
+    Perm,
+    Read,
+    Reads,
+    Sources,
+)
 from circle_rewrite.ir.origin import Origin
 from circle_rewrite.ir.quantization import Quantization, Scheme, same_quantization
 from circle_rewrite.ir.text import graph_text, model_text
 from circle_rewrite.ir.value import Declared, Value
 
 __all__ = [
-    "Activation", "Archive", "Array", "Buffer", "DType", "Declared", "Dim", "Graph", "Inferred",
-    "Metadata", "Model", "Node", "Op", "Origin", "Padding", "Perm", "Permuted", "Quantization",
-    "Scheme", "Shape", "Signature", "Symbolic", "Value", "graph_text", "hint", "is_static",
-    "marked", "model_text", "problems", "product", "same_quantization", "symbol",
+    "Activation", "Archive", "Array", "Bounds", "Buffer", "DType", "Declared", "Dim", "Graph",
+    "Inferred", "Metadata", "Model", "Node", "Op", "Origin", "Padding", "Perm", "Quantization",
+    "Read", "Reads", "Scheme", "Shape", "Signature", "Sources", "Symbolic", "Value", "graph_text",
+    "hint", "is_static", "marked", "model_text", "problems", "product", "same_quantization",
+    "symbol",
 ]  # fmt: skip

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Iterator
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -43,8 +44,6 @@ class Buffer:
         """Move large computed bytes to a temporary file, so that they do not add up in memory."""
         if self.size < _CHUNK_BYTES // 2 or not isinstance(self.source, bytes):
             return False
-        from tempfile import TemporaryFile
-
         try:
             with TemporaryFile() as file:
                 file.write(self.view)

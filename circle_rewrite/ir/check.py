@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from circle_rewrite.ir.graph import Graph
 from circle_rewrite.ir.model import Model
-from circle_rewrite.limits import MAX_SUBGRAPH_NESTING
+from circle_rewrite.support.limits import MAX_SUBGRAPH_NESTING
 
 
 def problems(model: Model) -> Iterator[str]:

@@ -93,7 +93,12 @@ class Graph:
         self._unlink(node)
         self._link(node, before)
 
+    def first_after(self, value: Value) -> Node | None:
+        """The first node that could read this value."""
+        return value.producer.next if value.producer else self._first
+
     def set_input(self, node: Node, position: int, value: Value | None) -> None:
+        node.inputs += [None] * (position + 1 - len(node.inputs))
         if old := node.inputs[position]:
             del old.uses[node, position]
         node.inputs[position] = value
@@ -106,15 +111,15 @@ class Graph:
         for node, position in list(old.uses):
             self.set_input(node, position, new)
 
-    def redefine(self, old: Value, new: Value) -> None:
+    def redefine(self, old: Value, new: Value) -> Value:
         """Have the producer of `new` write `old` instead, so that `old` keeps its identity.
 
-        Its name, its users and its place in the interface and in signatures all survive.
+        Its name, its users and its place in the interface and in signatures all survive. Returns
+        the tensor that the former producer of `old` now writes.
         """
-        producer = new.producer
+        producer, orphan = new.producer, Value(old.name, old.dtype, old.shape, old.quantization)
         assert producer
         if former := old.producer:
-            orphan = Value(old.name, old.dtype, old.shape, old.quantization)
             orphan.producer = former
             former.outputs[former.outputs.index(old)] = orphan
         producer.outputs[producer.outputs.index(new)] = old
@@ -122,6 +127,7 @@ class Graph:
         old.shape, old.elements = new.shape, new.elements
         self.replace_uses(new, old)
         self.touch()
+        return orphan
 
     def remove_dead(self, candidates: Iterable[Node | None]) -> list[Node]:
         """Remove the candidates that nothing needs, and whatever only they needed."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from circle_rewrite.ir.buffer import Buffer
+from circle_rewrite.ir.cloning import Cloner
 from circle_rewrite.ir.graph import Graph
 from circle_rewrite.ir.node import Node
 from circle_rewrite.ir.value import Value
@@ -24,6 +25,11 @@ class Signature:
     graph: Graph
     inputs: dict[str, Value]
     outputs: dict[str, Value]
+
+    def inner_tensors(self) -> list[Value]:
+        """Older converters added QUANTIZE at the edges, and left the signature behind it."""
+        inputs = [value for value in self.inputs.values() if value not in self.graph.inputs]
+        return inputs + [v for v in self.outputs.values() if v not in self.graph.outputs]
 
 
 @dataclass(eq=False, repr=False)
@@ -79,6 +85,20 @@ class Model:
     def revision(self) -> int:
         """0 as read, and higher after every edit of a graph or of the list of graphs."""
         return self._own_edits + sum(graph.revision for graph in self.graphs)
+
+    def clone(self) -> Model:
+        """An independent copy. It is cheap, since the two share their read-only weights."""
+        twin = Cloner({}).model(self)
+        twin.keep_signature_tensors()
+        return twin
+
+    def keep_signature_tensors(self) -> None:
+        """Rewrites then treat each like an output, although a memory plan may reuse its place."""
+        for signature in self.signatures:
+            for value in signature.inner_tensors():
+                value.is_output = True
+                if not value.producer and value not in signature.graph.unused:
+                    signature.graph.unused.append(value)  # It outlives the nodes that read it.
 
     def entry_graphs(self) -> list[Graph]:
         """The main graph, and those that signatures name."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from circle_rewrite.ir.buffer import Buffer
@@ -11,7 +12,10 @@ from circle_rewrite.ir.origin import NO_ORIGIN
 from circle_rewrite.ir.value import NO_EXTRAS, Value
 
 if TYPE_CHECKING:
+    from circle_rewrite.ir.attributes import Attributes
     from circle_rewrite.ir.graph import Graph
+else:
+    Attributes = object
 
 SUBGRAPH_OPTIONS = frozenset({
     "body_subgraph", "branch_subgraphs", "called_computations", "comparator_subgraph",
@@ -21,7 +25,7 @@ SUBGRAPH_OPTIONS = frozenset({
 """Options that hold a graph, or a tuple of graphs."""
 
 
-class Node:
+class Node(Attributes):
     """One operator. Operands and options read as attributes: `sub.x`, `conv.stride_h`."""
 
     __slots__ = (
@@ -51,10 +55,6 @@ class Node:
         self.graph: Graph | None = None
         self.previous: Node | None = None
         self.next: Node | None = None
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
 
     def __repr__(self) -> str:
         return f"{self.kind} {self.name!r}"
@@ -94,6 +94,13 @@ class Node:
         """Turn into another operator, with its default options."""
         self.op, self.kind, self.version = op, op.name, 1
         self.options, self.options_table = op.defaults, op.options_table
+
+    def copy(self, inputs: Iterable[Value | None]) -> Node:
+        """The same operator on other operands, outside any graph and without results so far."""
+        twin = copy(self)
+        twin.inputs, twin.outputs = list(inputs), []
+        twin.graph = twin.previous = twin.next = None
+        return twin
 
     def add_output(self, value: Value) -> None:
         value.producer = self

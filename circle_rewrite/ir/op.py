@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -39,13 +39,37 @@ class Padding(IntEnum):
     VALID = 1
 
 
-class Permuted(NamedTuple):
-    """How an operator computes the same thing from data operands that were transposed."""
+class Read(NamedTuple):
+    """What an operator reads along one axis of an operand.
 
-    changes: dict[str, Any]
-    """Index operands and options to replace, by name."""
-    result: Perm
-    """Its results are then the original ones, transposed by this."""
+    Position i along the result's `axis` needs `span` positions from i // repeat * stride + offset.
+    Those outside of the operand are padding.
+    """
+
+    axis: int | None = None
+    """None if the result has no such axis."""
+    span: int | None = None
+    """None if any position may need all of the axis."""
+    stride: int = 1
+    """0 where the operand is broadcast."""
+    offset: int = 0
+    repeat: int = 1
+    is_parallel: bool = False
+    """The operator does the same at each position, however many there are."""
+
+    def needed(self, part: range, size: int) -> range:
+        """The positions, padding included, that a part of the result needs of `size` positions."""
+        if self.span is None:
+            return range(size)
+        first, last = (i // self.repeat * self.stride + self.offset for i in (part[0], part[-1]))
+        return range(first, last + self.span)
+
+
+Reads: TypeAlias = dict[int, list[Read]]
+"""By operand position, one for each axis. An operand that is left out is needed whole."""
+Sources: TypeAlias = Sequence[int | None]
+"""For each axis of a rearranged operand, the axis that it was. None is some parallel axis."""
+Bounds: TypeAlias = tuple[float, float]
 
 
 @dataclass(eq=False, repr=False)
@@ -74,15 +98,29 @@ class Op:
     """Options that repeat what the operands and results say, for new nodes."""
     evaluate: Callable[..., Any] | None = None
     """`evaluate(node, *arrays)` on unquantized numbers, without the fused activation."""
+    macs: Callable[[Node], Dim] | None = None
+    """Multiply-accumulates for one call, those on padding included. Only layers have them."""
     version: Callable[[Node], int] = lambda node: 1
-    permute: Callable[[Node, Perm], Permuted | None] | None = None
-    """How it follows when every data operand, raised to the rank of `perm`, is transposed."""
+    known_versions: frozenset[int] = frozenset()
+    """Those above 1 whose cause `version` can tell."""
+    reads: Callable[[Node], Reads] | None = None
+    """Which region of each operand a region of the result needs. See `ops/axes.py`."""
+    rearrange: Callable[[Node, Sources], dict[str, Any] | None] | None = None
+    """The index operands and options to change, by name, when the data's axes are rearranged."""
+    bounds: Callable[..., Bounds] | None = None
+    """`bounds(node, *bounds of the data)` for real numbers, without the fused activation."""
 
     pure: bool = False
     commutative: bool = False
     elementwise: bool = False
     moves_data: bool = False
     """It only copies elements, so results have the quantization of the data."""
+    shares_scale: bool = False
+    """Its quantized kernel needs one scale for the data and the results, as a move does."""
+    fixed_scales: Mapping[DType, tuple[float, int]] = field(default_factory=dict)
+    """The scale and zero point that the specification prescribes for a quantized result."""
+    homogeneous: bool = False
+    """A positive factor on all of its data comes out as that factor on the result."""
     tracks_elements: bool = False
     """`evaluate` also works on object arrays of symbolic sizes."""
     types: frozenset[DType] | None = None

@@ -18,6 +18,9 @@ class Origin:
     def __init__(self, *parts: int | Origin) -> None:
         self._parts = parts
 
+    def __bool__(self) -> bool:
+        return bool(self._parts)
+
     def __iter__(self) -> Iterator[int]:
         return iter(self.numbers()[0])
 

@@ -17,12 +17,13 @@ _ENUM_OPTIONS = {
 }
 
 
-def model_text(model: Model) -> str:
-    return "\n\n".join(map(graph_text, model.graphs))
+def model_text(model: Model, *, indices: bool = False) -> str:
+    """With `indices`, each tensor of a file has the `#N` that edits can name it by."""
+    return "\n\n".join(graph_text(graph, indices=indices) for graph in model.graphs)
 
 
-def graph_text(graph: Graph) -> str:
-    printer = _Printer()
+def graph_text(graph: Graph, *, indices: bool = False) -> str:
+    printer = _Printer(indices)
     inputs = ", ".join(map(printer.definition, graph.inputs))
     return "\n".join([
         f"graph {_identifier(graph.name)}({inputs}):",
@@ -38,7 +39,8 @@ def _identifier(name: str) -> str:
 class _Printer:
     """Numbers the unknown sizes and the unnamed values of one graph."""
 
-    def __init__(self) -> None:
+    def __init__(self, indices: bool) -> None:
+        self._indices = indices
         self._symbols: dict[Dim, int] = {}
         self._unnamed: dict[Value, int] = {}
 
@@ -52,7 +54,8 @@ class _Printer:
         return f"{results} = {call}" if results else call
 
     def definition(self, value: Value) -> str:
-        return f"{self._name(value)}: {self._type(value)}"
+        index = f" #{value.position}" if self._indices and value.position is not None else ""
+        return f"{self._name(value)}: {self._type(value)}{index}"
 
     def operand(self, value: Value | None) -> str:
         if value is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from copy import copy
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -68,6 +69,14 @@ class Value:
     @staticmethod
     def constant(array: Array, quantization: Quantization | None = None, name: str = "") -> Value:
         return Value(name, DType.of(array), array.shape, quantization, Buffer(array.tobytes()))
+
+    def copy(self, buffer: Buffer | None = None) -> Value:
+        """The same tensor, in no graph yet, and with these bytes if it is to be a constant."""
+        twin = copy(self)
+        twin.buffer, twin.uses = buffer, {}
+        twin.producer = twin.position = None
+        twin.is_input = twin.is_output = False
+        return twin
 
     def __repr__(self) -> str:
         return f"<Value {self.name!r} {self.dtype} {self.shape}>"

@@ -13,6 +13,7 @@ from circle_rewrite.ops import (  # noqa: F401 - importing them records the desc
     sizes,
     slicing,
     spatial,
+    spectral,
     splitting,
     stateful,
 )
@@ -23,10 +24,11 @@ from circle_rewrite.ops.graph_builder import GraphBuilder
 from circle_rewrite.ops.inference import infer_node
 from circle_rewrite.ops.propagation import infer_model
 from circle_rewrite.ops.registry import DESCRIBED, builtin_op, custom_op, op_by_spelling
-from circle_rewrite.ops.shapes import NotInferable, ShapeError
+from circle_rewrite.ops.reshaping import RESHAPES
+from circle_rewrite.ops.shapes import NotInferable, ShapeError, mac_count
 
 __all__ = [
-    "DESCRIBED", "Emitter", "GraphBuilder", "NotInferable", "ShapeError", "builtin_op", "constant",
-    "custom_op", "declare", "evaluate", "infer_model", "infer_node", "op_by_spelling",
-    "real_constant", "stored_constant", "stored_shape", "written_shape",
+    "DESCRIBED", "RESHAPES", "Emitter", "GraphBuilder", "NotInferable", "ShapeError", "builtin_op",
+    "constant", "custom_op", "declare", "evaluate", "infer_model", "infer_node", "mac_count",
+    "op_by_spelling", "real_constant", "stored_constant", "stored_shape", "written_shape",
 ]  # fmt: skip

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node
+from circle_rewrite.ops.bounds import NOT_NEGATIVE, UNBOUNDED, at_corners
 from circle_rewrite.ops.elementwise import elementwise
-from circle_rewrite.ops.registry import BYTES, FLOAT, INTEGERS, NUMBERS, describe
+from circle_rewrite.ops.registry import BYTES, FLOAT, INTEGERS, NUMBERS, SELECTING, describe
 from circle_rewrite.ops.versions import (
     BOOL,
     F16,
@@ -14,13 +15,11 @@ from circle_rewrite.ops.versions import (
     I16,
     I32,
     I64,
-    INT8_IS_2,
     STRING,
     U8,
     U32,
     Condition,
     is_plain_int16,
-    versions,
 )
 
 
@@ -50,80 +49,75 @@ elementwise(
     "ADD",
     "x y",
     np.add,
-    "AddOptions",
     commutative=True,
     tracks_elements=True,
     types=NUMBERS,
     implied_options=_general_int16_kernel,
-    version=versions({F16: 6, is_plain_int16: 5, I64: 4, _general_int16: 3, I8: 2}),
+    version={F16: 6, is_plain_int16: 5, I64: 4, _general_int16: 3, I8: 2},
+    homogeneous=True,
 )
 elementwise(
     "SUB",
     "x y",
     np.subtract,
-    "SubOptions",
     tracks_elements=True,
     types=NUMBERS,
     implied_options=_general_int16_kernel,
-    version=versions({_general_int16: 5, I64: 4, _broadcasts_above_rank_4: 3, I8: 2}),
+    version={_general_int16: 5, I64: 4, _broadcasts_above_rank_4: 3, I8: 2},
+    homogeneous=True,
 )
 elementwise(
     "MUL",
     "x y",
     np.multiply,
-    "MulOptions",
     commutative=True,
     tracks_elements=True,
     types=NUMBERS,
-    version=versions(
-        {
-            F16: 8,
-            is_plain_int16: 7,
-            U32: 7,
-            DType.COMPLEX64: 6,
-            I64: 5,
-            I16: 4,
-            _rescales_up: 3,
-            I8: 2,
-        }
-    ),
+    version={
+        F16: 8,
+        is_plain_int16: 7,
+        U32: 7,
+        DType.COMPLEX64: 6,
+        I64: 5,
+        I16: 4,
+        _rescales_up: 3,
+        I8: 2,
+    },
 )
 elementwise(
     "DIV",
     "x y",
     _divide,
-    "DivOptions",
+    bounds=lambda node, x, y: at_corners(node, x, y) if y[0] > 0 or y[1] < 0 else UNBOUNDED,
     types=FLOAT | {I32, U8},
-    version=versions({_broadcasts_above_rank_4: 2}),
+    version={_broadcasts_above_rank_4: 2},
 )
 elementwise(
     "FLOOR_DIV",
     "x y",
     lambda x, y: np.floor(x.astype(np.float64) / y) if x.dtype.kind == "f" else x // y,
-    "FloorDivOptions",
     tracks_elements=True,
     types=FLOAT | {I32},
-    version=versions({I16: 3, I8: 3, DType.FLOAT32: 2}),
+    version={I16: 3, I8: 3, DType.FLOAT32: 2},
 )
 elementwise(
     "FLOOR_MOD",
     "x y",
     np.mod,
-    "FloorModOptions",
     tracks_elements=True,
     types=FLOAT | INTEGERS,
-    version=versions({I16: 2, I8: 2}),
+    version={I16: 2, I8: 2},
 )
-elementwise("POW", "x y", np.power, "PowOptions", types=FLOAT | {I32})
-elementwise("ATAN2", "x y", np.arctan2, "ATan2Options")
+elementwise("POW", "x y", np.power, types=FLOAT | {I32})
+elementwise("ATAN2", "x y", np.arctan2)
 elementwise(
     "SQUARED_DIFFERENCE",
     "x y",
     lambda x, y: np.square(x - y),
-    "SquaredDifferenceOptions",
     commutative=True,
+    bounds=lambda node, x, y: NOT_NEGATIVE,
     types=FLOAT | {I32, I8},
-    version=INT8_IS_2,
+    version={I8: 2},
 )
 elementwise(
     "PRELU",
@@ -131,37 +125,31 @@ elementwise(
     lambda x, alpha: np.where(x >= 0, x, x * alpha),
     types=FLOAT | BYTES,
     max_rank=4,
+    homogeneous=True,
 )
-elementwise(
-    "ADD_N",
-    "*values",
-    lambda *arrays: sum(arrays[1:], arrays[0]),
-    "AddNOptions",
-    types=FLOAT | {I32},
-)
+elementwise("ADD_N", "*values", lambda *arrays: sum(arrays[1:], arrays[0]), types=FLOAT | {I32})
 
 for _name, _function in {"MAXIMUM": np.maximum, "MINIMUM": np.minimum}.items():
     elementwise(
         _name,
         "x y",
         _function,
-        "MaximumMinimumOptions",
+        options="MaximumMinimumOptions",
         commutative=True,
         types=NUMBERS,
-        version=versions({I16: 4, _broadcasts_above_rank_4: 3, I8: 2}),
+        version={I16: 4, _broadcasts_above_rank_4: 3, I8: 2},
+        **SELECTING,
     )
 
 
 def _comparison(name: str, function: Any, newer: dict[Condition, int], **traits: Any) -> None:
-    table = name.title().replace("_", "") + "Options"
     elementwise(
         name,
         "x y",
         function,
-        table,
         dtype=lambda node: BOOL,
         types=FLOAT | INTEGERS | BYTES,
-        version=versions({**newer, I8: 2}),
+        version={**newer, I8: 2},
         **traits,
     )
 
@@ -174,20 +162,11 @@ _comparison("GREATER", np.greater, {F16: 3})
 _comparison("GREATER_EQUAL", np.greater_equal, {I16: 3})
 
 _BOOL = frozenset({BOOL})
-elementwise(
-    "LOGICAL_AND", "x y", np.logical_and, "LogicalAndOptions", commutative=True, types=_BOOL
-)
-elementwise("LOGICAL_OR", "x y", np.logical_or, "LogicalOrOptions", commutative=True, types=_BOOL)
-elementwise("LOGICAL_NOT", "x", np.logical_not, "LogicalNotOptions", types=_BOOL)
+elementwise("LOGICAL_AND", "x y", np.logical_and, commutative=True, types=_BOOL)
+elementwise("LOGICAL_OR", "x y", np.logical_or, commutative=True, types=_BOOL)
+elementwise("LOGICAL_NOT", "x", np.logical_not, types=_BOOL)
 
-elementwise(
-    "SELECT_V2",
-    "condition x y",
-    np.where,
-    "SelectV2Options",
-    types=None,
-    dtype=lambda node: node.x.dtype,
-)
+elementwise("SELECT_V2", "condition x y", np.where, types=None, dtype=lambda node: node.x.dtype)
 
 
 def _select(node: Node, condition: Array, x: Array, y: Array) -> Array:
@@ -198,9 +177,8 @@ def _select(node: Node, condition: Array, x: Array, y: Array) -> Array:
 describe(
     "SELECT",
     "condition x y",
-    "SelectOptions",
     shape=lambda node: node.x.shape,
     dtype=lambda node: node.x.dtype,
     evaluate=_select,
-    version=versions({lambda node: node.x.rank == 5: 3}),
+    version={lambda node: node.x.rank == 5: 3},
 )

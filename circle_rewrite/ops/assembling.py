@@ -1,20 +1,21 @@
 """Operators that build a larger tensor: by joining, padding, repeating or scattering."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Perm, Permuted
-from circle_rewrite.ops.registry import ANY_DATA, NUMBERS, describe
-from circle_rewrite.ops.shapes import (
-    agreed,
-    entries,
-    expect,
-    inverse,
-    normalize_axis,
-    numbers,
-    shape_of,
+from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Read, Reads, Sources, hint
+from circle_rewrite.ops.axes import (
+    named_axes,
+    parallel,
+    parallel_except,
+    per_axis,
+    renumber_named_axes,
 )
+from circle_rewrite.ops.bounds import hull
+from circle_rewrite.ops.registry import ANY_DATA, NUMBERS, describe
+from circle_rewrite.ops.shapes import agreed, entries, expect, normalize_axis, numbers, shape_of
 from circle_rewrite.ops.versions import (
     BOOL,
     F16,
@@ -26,7 +27,6 @@ from circle_rewrite.ops.versions import (
     U8,
     U32,
     rank_above,
-    versions,
 )
 
 
@@ -37,17 +37,33 @@ def _concatenation_shape(node: Node) -> Inferred:
     return tuple(sum(dims) if position == axis else agreed(dims) for position, dims in columns)
 
 
+def _concatenation_reads(node: Node) -> Reads:
+    (along,), rank = named_axes(node), len(shape_of(node.output))
+    reads: Reads = {}
+    start: Dim = 0
+    for position, value in enumerate(node.values):
+        own = Read(along, 1, offset=-start) if isinstance(start, int) else Read(along)
+        reads[position] = [own if axis == along else parallel(axis) for axis in range(rank)]
+        start += shape_of(value)[along]
+    return reads
+
+
+def _around_new_axis(node: Node) -> list[Read]:
+    rank = len(shape_of(node.output))
+    return [parallel(axis) for axis in range(rank) if axis != node.axis % rank]
+
+
 describe(
     "CONCATENATION",
     "*values",
-    "ConcatenationOptions",
     shape=_concatenation_shape,
     evaluate=lambda node, *arrays: np.concatenate(arrays, node.axis),
-    permute=lambda node, perm: Permuted({"axis": inverse(perm)[node.axis]}, perm),
+    reads=_concatenation_reads,
+    rearrange=renumber_named_axes,
     moves_data=True,
     tracks_elements=True,
     types=ANY_DATA,
-    version=versions({F16: 6, DType.INT4: 5, U32: 4, I16: 3, I8: 2}),
+    version={F16: 6, DType.INT4: 5, U32: 4, I16: 3, I8: 2},
 )
 
 
@@ -57,24 +73,18 @@ def _pack_shape(node: Node) -> Inferred:
     return (*shape[:axis], len(node.values), *shape[axis:])
 
 
-def _pack_permuted(node: Node, perm: Perm) -> Permuted:
-    axis = normalize_axis(node.axis, len(perm) + 1)
-    shifted = [source + (source >= axis) for source in perm]
-    return Permuted({}, (*shifted[:axis], axis, *shifted[axis:]))
-
-
 describe(
     "PACK",
     "*values",
-    "PackOptions",
     shape=_pack_shape,
-    permute=_pack_permuted,
+    reads=lambda node: dict.fromkeys(range(len(node.values)), _around_new_axis(node)),
+    rearrange=lambda node, sources: {},
     evaluate=lambda node, *arrays: np.stack(arrays, node.axis),
     implied_options=lambda node: {"values_count": len(node.values)},
     moves_data=True,
     tracks_elements=True,
     types=NUMBERS,
-    version=versions({I8: 2, I16: 3, U32: 4}),
+    version={I8: 2, I16: 3, U32: 4},
 )
 
 
@@ -92,37 +102,38 @@ def _pad(node: Node, x: Array, paddings: Array, value: Array | None = None) -> A
     return np.pad(x, paddings, constant_values=zero if value is None else value.flat[0])
 
 
-def _pad_permuted(node: Node, perm: Perm) -> Permuted:
-    return Permuted({"paddings": np.reshape(numbers(node.paddings), (-1, 2))[list(perm)]}, perm)
+def _pad_reads(node: Node) -> Reads:
+    amounts, reads = entries(node.paddings), {}
+    for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
+        if (before, after) != (0, 0):
+            is_shifted = isinstance(before, int) and node.kind != "MIRROR_PAD"
+            reads[axis] = Read(axis, 1, offset=-hint(before or 0)) if is_shifted else Read(axis)
+    return parallel_except(node, reads)
 
 
-_PADS: dict[str, Any] = {
-    "shape": _padded_shape,
-    "permute": _pad_permuted,
-    "moves_data": True,
-    "max_rank": 5,
-}
-_PAD_VERSION = versions({BOOL: 5, rank_above(4): 4, I16: 3, I8: 2})
-describe(
-    "PAD", "x paddings", "PadOptions", evaluate=_pad, types=NUMBERS, version=_PAD_VERSION, **_PADS
-)
-describe(
-    "PADV2",
-    "x paddings value",
-    "PadV2Options",
+def _rearrange_pad(node: Node, sources: Sources) -> dict[str, Any]:
+    pairs = np.reshape(numbers(node.paddings), (-1, 2)).tolist()
+    return {"paddings": per_axis(pairs, sources, [0, 0])}
+
+
+_describe_pad = partial(
+    describe,
+    shape=_padded_shape,
+    reads=_pad_reads,
+    rearrange=_rearrange_pad,
     evaluate=_pad,
+    moves_data=True,
     types=NUMBERS,
-    version=_PAD_VERSION,
-    **_PADS,
+    max_rank=5,
+    version={BOOL: 5, rank_above(4): 4, I16: 3, I8: 2},
 )
-describe(
+_describe_pad("PAD", "x paddings", bounds=lambda node, x: hull(node, x, (0, 0)))
+_describe_pad("PADV2", "x paddings value")
+_describe_pad(
     "MIRROR_PAD",
     "x paddings",
-    "MirrorPadOptions",
-    types=NUMBERS,
     version=INT8_THEN_INT16,
     evaluate=lambda node, x, paddings: np.pad(x, paddings, "symmetric" if node.mode else "reflect"),
-    **_PADS,
 )
 
 
@@ -131,21 +142,21 @@ def _tile_shape(node: Node) -> Inferred:
     return tuple(None if count is None else dim * count for dim, count in counts)
 
 
-def _tile_permuted(node: Node, perm: Perm) -> Permuted:
-    multiples = numbers(node.multiples)
-    return Permuted({"multiples": [multiples[axis] for axis in perm]}, perm)
+def _tile_reads(node: Node) -> Reads:
+    counts = enumerate(entries(node.multiples))
+    return parallel_except(node, {axis: Read(axis) for axis, count in counts if count != 1})
 
 
 describe(
     "TILE",
     "x multiples",
-    "TileOptions",
     shape=_tile_shape,
-    permute=_tile_permuted,
+    reads=_tile_reads,
+    rearrange=lambda node, sources: {"multiples": per_axis(numbers(node.multiples), sources, 1)},
     evaluate=lambda node, x, multiples: np.tile(x, multiples.tolist()),
     moves_data=True,
     types=ANY_DATA - {I16} | {STRING},
-    version=versions({I8: 3, STRING: 2}),
+    version={I8: 3, STRING: 2},
 )
 
 
@@ -162,7 +173,11 @@ def _one_hot(node: Node, indices: Array, depth: Array, on: Array, off: Array) ->
 
 
 describe(
-    "ONE_HOT", "indices depth on off", "OneHotOptions", shape=_one_hot_shape, evaluate=_one_hot
+    "ONE_HOT",
+    "indices depth on off",
+    shape=_one_hot_shape,
+    evaluate=_one_hot,
+    reads=lambda node: {0: _around_new_axis(node)},
 )
 
 
@@ -176,14 +191,8 @@ def _sparse_to_dense(node: Node, indices: Array, shape: Array, values: Array, fi
 describe(
     "SPARSE_TO_DENSE",
     "indices shape updates fill",
-    "SparseToDenseOptions",
     shape=lambda node: tuple(entries(node.shape)),
     evaluate=_sparse_to_dense,
-    version=versions({I8: 3, U8: 3, I64: 2}),
+    version={I8: 3, U8: 3, I64: 2},
 )
-describe(
-    "SCATTER_ND",
-    "indices updates shape",
-    "ScatterNdOptions",
-    shape=lambda node: tuple(entries(node.shape)),
-)
+describe("SCATTER_ND", "indices updates shape", shape=lambda node: tuple(entries(node.shape)))

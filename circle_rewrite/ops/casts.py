@@ -5,7 +5,8 @@ from typing import Any
 from circle_rewrite.ir import Array, DType, Node
 from circle_rewrite.ops.elementwise import elementwise
 from circle_rewrite.ops.registry import ANY_DATA, QUANTIZED, REAL, TYPE_CODES
-from circle_rewrite.ops.versions import F16, I8, I16, I32, U32, Condition, versions
+from circle_rewrite.ops.shapes import stored_dtypes
+from circle_rewrite.ops.versions import F16, I8, I16, I32, U32, Condition
 
 
 def _involves(*dtypes: DType) -> Condition:
@@ -21,39 +22,24 @@ def _cast_options(node: Node) -> dict[str, Any]:
     return {"in_data_type": TYPE_CODES[source], "out_data_type": TYPE_CODES[result]}
 
 
-def _stored_dtype(node: Node) -> DType:
-    """For operators whose result type is the caller's choice."""
-    return node.output.dtype
-
-
 elementwise(
     "CAST",
     "x",
-    None,
-    "CastOptions",
-    dtype=_stored_dtype,
+    dtype=stored_dtypes,
     evaluate=_cast,
     tracks_elements=True,
     implied_options=_cast_options,
     types=ANY_DATA | {F16},
-    version=versions(
-        {
-            _involves(DType.BFLOAT16): 7,
-            DType.INT4: 6,
-            _involves(DType.FLOAT64, F16): 5,
-            _involves(DType.UINT16): 4,
-            _involves(I8): 3,
-            _involves(U32): 2,
-        }
-    ),
+    version={
+        _involves(DType.BFLOAT16): 7,
+        DType.INT4: 6,
+        _involves(DType.FLOAT64, F16): 5,
+        _involves(DType.UINT16): 4,
+        _involves(I8): 3,
+        _involves(U32): 2,
+    },
 )
-elementwise(
-    "FAKE_QUANT",
-    "x",
-    None,
-    "FakeQuantOptions",
-    version=versions({lambda node: node.narrow_range: 2}),
-)
+elementwise("FAKE_QUANT", "x", version={lambda node: node.narrow_range: 2})
 
 
 def _per_axis(node: Node) -> bool:
@@ -63,22 +49,14 @@ def _per_axis(node: Node) -> bool:
 elementwise(
     "QUANTIZE",
     "x",
-    None,
-    "QuantizeOptions",
-    dtype=_stored_dtype,
+    dtype=stored_dtypes,
     types=REAL | {I32},
-    version=versions(
-        {_involves(DType.INT4): 4, _per_axis: 3, lambda node: node.output.dtype is I16: 2}
-    ),
+    version={_involves(DType.INT4): 4, _per_axis: 3, lambda node: node.output.dtype is I16: 2},
 )
 elementwise(
     "DEQUANTIZE",
     "x",
-    None,
-    "DequantizeOptions",
     dtype=lambda node: DType.FLOAT32,
     types=QUANTIZED | {F16, DType.INT4},
-    version=versions(
-        {DType.UINT4: 8, DType.INT2: 7, DType.INT4: 6, I16: 3, F16: 3, _per_axis: 5, I8: 2}
-    ),
+    version={DType.UINT4: 8, DType.INT2: 7, DType.INT4: 6, I16: 3, F16: 3, _per_axis: 5, I8: 2},
 )

@@ -1,6 +1,7 @@
 """Operators that only Circle has. Those that are not described here are carried over as opaque."""
 
 from enum import IntEnum
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,17 +49,10 @@ def _rope(node: Node, x: Array, sin: Array, cos: Array) -> Any:
     return x * cos + np.concatenate([-second, first], -1) * sin
 
 
-def _describe(name: str, operands: str, options: str, **traits: Any) -> None:
-    describe(name, operands, options, format_name="circle", types=FLOAT, **traits)
+_describe = partial(describe, format_name="circle", types=FLOAT)
 
 
-_describe(
-    "INSTANCE_NORM",
-    "x gamma beta",
-    "InstanceNormOptions",
-    shape=_instance_norm_shape,
-    evaluate=_instance_norm,
-)
+_describe("INSTANCE_NORM", "x gamma beta", shape=_instance_norm_shape, evaluate=_instance_norm)
 # Its first definition had a beta, which later ones dropped.
-_describe("RMS_NORM", "x gamma beta?", "RmsNormOptions", shape=same_as_input, evaluate=_rms_norm)
-_describe("ROPE", "x sin cos", "RoPEOptions", shape=same_as_input, evaluate=_rope)
+_describe("RMS_NORM", "x gamma beta?", shape=same_as_input, evaluate=_rms_norm)
+_describe("ROPE", "x sin cos", shape=same_as_input, evaluate=_rope)

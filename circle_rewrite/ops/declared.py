@@ -1,4 +1,4 @@
-"""Between the shapes that a file declares and those that inference works with."""
+"""Converts between the shapes that a file declares and those that inference works with."""
 
 from circle_rewrite.ir import Declared, Graph, Shape, Value, hint, is_static, marked, symbol
 

@@ -3,9 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from circle_rewrite.ir import Node, Perm, Permuted, Shape
+from circle_rewrite.ir import Node, Reads, Shape, Sources
+from circle_rewrite.ops.axes import broadcast_reads, is_reordering
+from circle_rewrite.ops.bounds import at_corners
 from circle_rewrite.ops.registry import BYTES, FLOAT, describe
 from circle_rewrite.ops.shapes import broadcast, expect, same_as_input, shape_of
+
+_MONOTONIC_ON_EACH_SIDE = frozenset({
+    "ABS", "ADD", "CEIL", "ELU", "EXP", "FLOOR", "LEAKY_RELU", "LOGISTIC", "MAXIMUM", "MINIMUM",
+    "MUL", "NEG", "PRELU", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "ROUND", "SIGN",
+    "SQUARE", "SUB", "TANH",
+})  # fmt: skip
 
 
 def _broadcast_shape(node: Node) -> Shape:
@@ -14,11 +22,15 @@ def _broadcast_shape(node: Node) -> Shape:
     return broadcast(*map(shape_of, node.operands))
 
 
-def _follows(node: Node, perm: Perm) -> Permuted | None:
-    return None if _may_wrap(node) else Permuted({}, perm)
+def elementwise_reads(node: Node) -> Reads:
+    return {i: broadcast_reads(value, node.output) for i, value in enumerate(node.operands)}
 
 
-def _may_wrap(node: Node) -> bool:
+def _rearrange(node: Node, sources: Sources) -> dict[str, Any] | None:
+    return None if is_reordering(sources) and may_wrap(node) else {}
+
+
+def may_wrap(node: Node) -> bool:
     """8-bit ADD narrows to 16 bits in its vectorized part, so results then depend on position."""
     if node.kind != "ADD" or node.output.dtype not in BYTES:
         return False
@@ -29,14 +41,13 @@ def _may_wrap(node: Node) -> bool:
 
 
 def elementwise(
-    name: str,
-    operands: str,
-    function: Callable[..., Any] | None,
-    options: str | None = None,
-    **traits: Any,
+    name: str, operands: str, function: Callable[..., Any] | None = None, **traits: Any
 ) -> None:
     if function:
         traits["evaluate"] = lambda node, *arrays: function(*arrays)
     traits.setdefault("types", FLOAT)
+    traits.update(reads=elementwise_reads, rearrange=_rearrange)
+    if name in _MONOTONIC_ON_EACH_SIDE:
+        traits["bounds"] = at_corners
     shape = same_as_input if operands == "x" else _broadcast_shape
-    describe(name, operands, options, shape=shape, elementwise=True, permute=_follows, **traits)
+    describe(name, operands, shape=shape, elementwise=True, **traits)

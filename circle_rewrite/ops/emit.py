@@ -2,26 +2,36 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from circle_rewrite.ir import Dim, DType, Node, Op, Quantization, Value, marked
+from circle_rewrite.ir.walks import upstream
 from circle_rewrite.ops.inference import result_dtypes, result_shapes, set_results
 from circle_rewrite.ops.registry import op_by_spelling
 from circle_rewrite.ops.shapes import ShapeError, expect
 
+if TYPE_CHECKING:
+    from circle_rewrite.ops.methods import OperatorMethods
+else:
+    OperatorMethods = object
+
 INHERITED: Any = "inherited"
+LIST_RESULTS = ("SPLIT", "SPLIT_V", "TOPK_V2", "UNIQUE", "UNPACK")
 
 
-class Emitter:
+class Emitter(OperatorMethods):
     """Makes nodes with inferred results. It adds none of them to a graph."""
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
+        self._indices: dict[object, Value] = {}
 
-    def __getattr__(self, spelling: str) -> Callable[..., Any]:
-        return partial(self.emit, op_by_spelling(spelling))
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, spelling: str) -> Callable[..., Any]:
+            return partial(self.emit, op_by_spelling(spelling))
 
     def constant(
         self, numbers: Any, dtype: DType | None = None, quantization: Quantization | None = None
@@ -73,7 +83,7 @@ class Emitter:
                 implied.pop("pot_scale_int16", None)
             node.options = {**node.options, **implied}
         self.nodes.append(node)
-        is_list = op.name in ("SPLIT", "SPLIT_V", "UNPACK") or len(node.outputs) != 1
+        is_list = op.name in LIST_RESULTS or len(node.outputs) != 1
         return list(node.outputs) if is_list else node.output
 
     def like(self, node: Node, *operands: Any, **changes: Any) -> Any:
@@ -88,6 +98,8 @@ class Emitter:
             else [*operands, *node.inputs[len(operands) :]]
         )
         inputs += [None] * (len(op.operands) - len(inputs))
+        if op.name == "RESHAPE" and inputs[1] is None:
+            inputs[1] = node.new_shape or ()  # Old files state it as an option.
         for name in changes.keys() & op.positions.keys():
             inputs[op.positions[name]] = changes.pop(name)
         options = {name: node.options[name] for name in op.defaults if name != "new_shape"}
@@ -105,14 +117,34 @@ class Emitter:
         result: Value = self.Reshape(x, sizes)
         return result
 
+    def identity(self, x: Value) -> Value:
+        """A copy of `x`, by the cheapest operator that can express its shape."""
+        shape = x.shape
+        copy: Value
+        unknown = 0 if shape is None else sum(not isinstance(dim, int) for dim in shape)
+        if shape is not None and unknown <= (0 not in shape):
+            copy = self.reshape(x, shape)
+        elif shape is not None and len(shape) <= 5:
+            copy = self.Slice(x, [0] * len(shape), [-1] * len(shape))
+        else:
+            copy = self.Reshape(x, self.Shape(x))
+        copy.shape = shape
+        return copy
+
+    def opaque(
+        self, op: Op, *operands: Value | None, results: Sequence[Value] = (), **options: Any
+    ) -> Node:
+        """Add an operator whose results cannot be inferred, such as a custom one or a WHILE."""
+        node = Node(op, operands, {**op.defaults, **options})
+        for value in results:
+            node.add_output(value)
+        self.nodes.append(node)
+        return node
+
     def needed_for(self, results: Iterable[Value]) -> list[Node]:
         """Those of its nodes that lead to these values, in order."""
-        wanted, needed = set(results), []
-        for node in reversed(self.nodes):
-            if not wanted.isdisjoint(node.outputs):
-                needed.append(node)
-                wanted.update(node.operands)
-        return needed[::-1]
+        needed = upstream(results, within=set(self.nodes))
+        return [node for node in self.nodes if node in needed]
 
     def _operands(self, op: Op, given: list[Any]) -> list[Value | None]:
         data = [
@@ -127,7 +159,10 @@ class Emitter:
                 sizes = np.asarray(operand, np.float64)
                 fits = not sizes.size or -(2**31) <= sizes.min() <= sizes.max() < 2**31
                 expect(fits, "a size does not fit int32")
-                inputs.append(self.constant(operand, DType.INT32))
+                key = sizes.shape, sizes.tobytes()
+                if key not in self._indices:  # Each tensor costs TFLite Micro a record.
+                    self._indices[key] = self.constant(operand, DType.INT32)
+                inputs.append(self._indices[key])
             elif model is None or np.asarray(operand).dtype == bool:
                 inputs.append(self.constant(operand))
             else:

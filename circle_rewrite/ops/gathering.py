@@ -4,17 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Array, DType, Inferred, Node, Perm, Permuted
+from circle_rewrite.ir import Array, DType, Inferred, Node, Read, Reads
+from circle_rewrite.ops.axes import named_axes, parallel, renumber_named_axes
 from circle_rewrite.ops.registry import ANY_DATA, describe
 from circle_rewrite.ops.shapes import (
     NotInferable,
     expect,
-    inverse,
     normalize_axis,
     same_as_input,
     shape_of,
+    stored_dtypes,
 )
-from circle_rewrite.ops.versions import BOOL, I8, I16, STRING, versions
+from circle_rewrite.ops.versions import BOOL, I8, I16, STRING
 
 
 def _gather_shape(node: Node) -> Inferred:
@@ -36,17 +37,13 @@ def _gather(node: Node, x: Array, indices: Array) -> Any:
     return np.take(x, _checked(indices), node.axis)
 
 
-def _gather_permuted(node: Node, perm: Perm) -> Permuted | None:
+def _gather_reads(node: Node) -> Reads:
     if node.batch_dims:
-        return None
-    axis, added = normalize_axis(node.axis, len(perm)), len(shape_of(node.indices))
-    result: list[int] = []
-    for source in perm:
-        if source == axis:
-            result.extend(range(axis, axis + added))
-        else:
-            result.append(source if source < axis else source + added - 1)
-    return Permuted({"axis": inverse(perm)[axis]}, tuple(result))
+        return {}
+    (along,), added = named_axes(node), len(shape_of(node.indices))
+    before, after = range(along), range(along + added, len(shape_of(node.output)))
+    data = [*map(parallel, before), Read(), *map(parallel, after)]
+    return {0: data, 1: [parallel(along + axis) for axis in range(added)]}
 
 
 def _int16_indices(node: Node) -> bool:
@@ -56,14 +53,19 @@ def _int16_indices(node: Node) -> bool:
 describe(
     "GATHER",
     "x indices",
-    "GatherOptions",
     shape=_gather_shape,
     evaluate=_gather,
-    permute=_gather_permuted,
+    reads=_gather_reads,
+    rearrange=lambda node, new: None if node.batch_dims else renumber_named_axes(node, new),
     types=ANY_DATA | {STRING},
-    version=versions(
-        {DType.INT4: 7, _int16_indices: 6, lambda node: node.batch_dims: 5, I16: 4, BOOL: 3, I8: 2}
-    ),
+    version={
+        DType.INT4: 7,
+        _int16_indices: 6,
+        lambda node: node.batch_dims: 5,
+        I16: 4,
+        BOOL: 3,
+        I8: 2,
+    },
     moves_data=True,
     tracks_elements=True,
 )
@@ -79,23 +81,19 @@ def _gather_nd_shape(node: Node) -> Inferred:
 describe(
     "GATHER_ND",
     "x indices",
-    "GatherNdOptions",
     shape=_gather_nd_shape,
     moves_data=True,
     evaluate=lambda node, x, indices: x[tuple(np.moveaxis(_checked(indices), -1, 0))],
     types=ANY_DATA | {STRING},
-    version=versions({BOOL: 5, _int16_indices: 4, I16: 3, STRING: 2}),
+    version={BOOL: 5, _int16_indices: 4, I16: 3, STRING: 2},
 )
 describe(
     "EMBEDDING_LOOKUP",
     "indices x",
-    dtype=lambda node: node.output.dtype,
+    dtype=stored_dtypes,
+    reads=lambda node: {0: [parallel(0)]},
     shape=lambda node: shape_of(node.indices, 1) + shape_of(node.x)[1:],
 )
 describe(
-    "DYNAMIC_UPDATE_SLICE",
-    "x update begin",
-    "DynamicUpdateSliceOptions",
-    shape=same_as_input,
-    pure=False,
+    "DYNAMIC_UPDATE_SLICE", "x update begin", shape=same_as_input, pure=False
 )  # It may write into its operand.

@@ -1,14 +1,11 @@
 """Building a graph or a model from nothing."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
 
 from circle_rewrite.ir import (
     DType,
     Graph,
     Model,
-    Node,
-    Op,
     Origin,
     Quantization,
     Signature,
@@ -38,14 +35,6 @@ class GraphBuilder(Emitter):
         dims = tuple(symbol() if size is None or size == -1 else size for size in shape)
         self.inputs.append(Value(name or f"input_{len(self.inputs)}", dtype, dims, quantization))
         return self.inputs[-1]
-
-    def opaque(self, op: Op, *operands: Value, results: Sequence[Value], **options: Any) -> Node:
-        """Add an operator whose results cannot be inferred, such as a custom one or a WHILE."""
-        node = Node(op, operands, {**op.defaults, **options})
-        for value in results:
-            node.add_output(value)
-        self.nodes.append(node)
-        return node
 
     def graph(self, *outputs: Value) -> Graph:
         graph = Graph(self.name)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Inferred, Node, Shape, Value, is_static, product, symbol
-from circle_rewrite.limits import MAX_RANK
 from circle_rewrite.ops.evaluation import evaluate
 from circle_rewrite.ops.shapes import NotInferable, ShapeError, expect, known_elements
+from circle_rewrite.support.limits import MAX_RANK
 
 _MAX_TRACKED_ELEMENTS = 2 * MAX_RANK
 _TRACKED_TYPES = (DType.INT32, DType.INT64)
@@ -38,6 +38,16 @@ def result_shapes(node: Node) -> list[Inferred] | None:
             if isinstance(dim, int) and not 0 <= dim < 1 << 31:
                 raise ShapeError(f"the result would be {list(shape)}")
     return shapes
+
+
+def defect_of(node: Node) -> str | None:
+    """Why the node does not fit its description."""
+    try:
+        shapes = None if node.op.is_opaque else result_shapes(node)
+    except ShapeError as error:
+        return str(error)
+    is_wrong = not node.outputs or (shapes and len(shapes) != len(node.outputs))
+    return "the number of results is wrong" if is_wrong else None
 
 
 def result_dtypes(node: Node) -> list[DType]:

@@ -4,11 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Array, DType, Inferred, Node, Perm, Permuted, product
+from circle_rewrite.ir import Array, DType, Inferred, Node, Read, Reads, Sources, product
 from circle_rewrite.ir.dims import floor_divide
+from circle_rewrite.ops.axes import broadcast_reads, is_reordering, keep_last_axes, parallel
 from circle_rewrite.ops.registry import FLOAT, REAL, describe
-from circle_rewrite.ops.shapes import NotInferable, agreed, broadcast, expect, shape_of
-from circle_rewrite.ops.versions import I8, I16, Condition, versions
+from circle_rewrite.ops.shapes import (
+    NotInferable,
+    agreed,
+    broadcast,
+    element_count,
+    expect,
+    shape_of,
+)
+from circle_rewrite.ops.versions import I8, I16, Condition
 
 
 def is_hybrid(node: Node) -> bool:
@@ -32,6 +40,20 @@ def _fully_connected_shape(node: Node) -> Inferred:
     return floor_divide(total, depth), units
 
 
+def bias_reads(node: Node) -> Reads:
+    has_vector = "bias" in node.op.positions and node.bias and node.bias.rank == 1
+    return {2: [parallel(len(shape_of(node.output)) - 1)]} if has_vector else {}
+
+
+def _fully_connected_reads(node: Node) -> Reads:
+    shape, result = shape_of(node.x), shape_of(node.output)
+    reads = [parallel(axis) for axis in range(len(shape) - 1)] + [Read()]
+    if shape[:-1] != result[:-1]:  # The input is flattened into rows.
+        reads = [parallel(0) if shape[0] == result[0] else Read()] + [Read()] * (len(shape) - 1)
+    weights = {} if node.weights_format else {1: [parallel(len(result) - 1), Read()]}
+    return {0: reads} | weights | bias_reads(node)
+
+
 def _fully_connected(node: Node, x: Array, weights: Array, bias: Array | None = None) -> Any:
     if node.weights_format:
         raise NotInferable
@@ -39,37 +61,32 @@ def _fully_connected(node: Node, x: Array, weights: Array, bias: Array | None = 
     return rows.astype(np.float64) @ weights.T + (0 if bias is None else bias.ravel())
 
 
-def _fully_connected_version(node: Node) -> int:
-    data, weights = node.x.dtype, node.filter
-    quantization, hybrid = weights.quantization, is_hybrid(node)
-    int4 = weights.dtype is DType.INT4
-    cases = [
-        (node.options.get("quant_spec"), 15),
-        (weights.dtype is DType.INT2, 14),
-        (data is I16 and int4, 13),
-        (hybrid and quantization and len(quantization.scales) > 1, 12),
-        (data is I16 and node.quantized_bias_type, 11),
-        (weights.sparsity, 8),
-        (data is I16, 7),
-        (data is I8 and int4, 10),
-        (hybrid and node.asymmetric_quantize_inputs, 9),
-        (len(node.inputs) == 2, 6),
-        (node.keep_num_dims, 5),
-        (data is I8, 4),
-        (hybrid, 3),
-        (node.weights_format, 2),
-    ]
-    return next((version for holds, version in cases if holds), 1)
-
+_DENSE_VERSIONS: dict[Condition, int] = {
+    lambda n: n.options.get("quant_spec"): 15,
+    weights_of(DType.INT2): 14,
+    lambda n: n.x.dtype is I16 and n.filter.dtype is DType.INT4: 13,
+    lambda n: is_hybrid(n) and n.filter.quantization and len(n.filter.quantization.scales) > 1: 12,
+    lambda n: n.x.dtype is I16 and n.quantized_bias_type: 11,
+    lambda n: n.filter.sparsity: 8,
+    I16: 7,
+    lambda n: n.x.dtype is I8 and n.filter.dtype is DType.INT4: 10,
+    lambda n: is_hybrid(n) and n.asymmetric_quantize_inputs: 9,
+    lambda n: len(n.inputs) == 2: 6,
+    lambda n: n.keep_num_dims: 5,
+    I8: 4,
+    is_hybrid: 3,
+    lambda n: n.weights_format: 2,
+}
 
 describe(
     "FULLY_CONNECTED",
     "x filter bias?",
-    "FullyConnectedOptions",
     shape=_fully_connected_shape,
     evaluate=_fully_connected,
+    reads=_fully_connected_reads,
+    macs=lambda node: element_count(node.output) * shape_of(node.filter)[1],
     types=REAL,
-    version=_fully_connected_version,
+    version=_DENSE_VERSIONS,
 )
 
 
@@ -89,19 +106,27 @@ def _batch_matmul(node: Node, x: Array, y: Array) -> Any:
     return left.astype(np.float64) @ (y.swapaxes(-1, -2) if node.adj_y else y)
 
 
-def _batch_matmul_permuted(node: Node, perm: Perm) -> Permuted | None:
-    keeps_matrices = perm[-2:] == (len(perm) - 2, len(perm) - 1)
-    return Permuted({}, perm) if keeps_matrices and node.x.rank == node.y.rank else None
+def _batch_matmul_reads(node: Node) -> Reads:
+    x, y = (broadcast_reads(value, node.output)[:-2] for value in (node.x, node.y))
+    last = len(shape_of(node.output)) - 1
+    rows, columns = [parallel(last - 1), Read()], [Read(), parallel(last)]
+    return {0: x + rows[:: -1 if node.adj_x else 1], 1: y + columns[:: -1 if node.adj_y else 1]}
+
+
+def _rearrange_batch_matmul(node: Node, sources: Sources) -> dict[str, Any] | None:
+    raises_rank = is_reordering(sources) and node.x.rank != node.y.rank
+    return None if raises_rank else keep_last_axes(node, sources)
 
 
 describe(
     "BATCH_MATMUL",
     "x y",
-    "BatchMatMulOptions",
     shape=_batch_matmul_shape,
     evaluate=_batch_matmul,
-    permute=_batch_matmul_permuted,
+    macs=lambda node: element_count(node.output) * shape_of(node.x)[-2 if node.adj_x else -1],
+    reads=_batch_matmul_reads,
+    rearrange=_rearrange_batch_matmul,
     types=FLOAT | {I8, I16},
     max_rank=5,
-    version=versions({I16: 3, I8: 2, lambda n: is_hybrid(n) and n.asymmetric_quantize_inputs: 4}),
+    version={I16: 3, I8: 2, lambda n: is_hybrid(n) and n.asymmetric_quantize_inputs: 4},
 )

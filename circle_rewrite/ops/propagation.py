@@ -1,6 +1,8 @@
 """Inferring the shapes of a whole model, through its calls and loops."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import (
@@ -15,7 +17,7 @@ from circle_rewrite.ir import (
     is_static,
     symbol,
 )
-from circle_rewrite.ops.declared import stored_shape
+from circle_rewrite.ops.declared import declare, stored_shape
 from circle_rewrite.ops.inference import completed, infer_node
 from circle_rewrite.ops.shapes import ShapeError, expect
 
@@ -39,6 +41,26 @@ def infer_model(model: Model, *, strict: bool = False, specialize: bool = False)
     for graph in model.graphs:
         if graph not in inference.visited:
             inference.infer(graph)
+
+
+def fix_sizes(model: Model, runs: Callable[[Node], bool]) -> None:
+    """Give the inputs the sizes that the file stores, and infer the rest.
+
+    A result without a shape rule gets its stored size only if the target `runs` the node, since
+    the target has no other. Elsewhere, as in a tokenizer, the size may depend on the data.
+    """
+    called = {callee for node in model.nodes() for callee in node.subgraphs}
+    given = [value for graph in model.graphs if graph not in called for value in graph.inputs]
+    for node in model.nodes():
+        given += [value for value in node.operands if value.is_variable]
+        if (node.op.is_opaque or node.kind in ("READ_VARIABLE", "VAR_HANDLE")) and runs(node):
+            given += node.outputs
+    for value in given:
+        if not is_static(value.shape):
+            sizes = (value.declared or declare(value)).sizes or ()
+            value.shape = tuple(1 if size < 0 else size for size in sizes)
+        value.declared = declare(value)
+    infer_model(model, specialize=True)
 
 
 class _Inference:
@@ -144,3 +166,25 @@ def _meet(a: Shape | None, b: Shape | None) -> Shape | None:
     return tuple(
         symbol(x) if isinstance(x, int) and x != y else x for x, y in zip(a, b, strict=True)
     )
+
+
+def pass_arguments(model: Model, graph: Graph, infer: Callable[[Node], None] = infer_node) -> None:
+    """Start each subgraph at its caller's new shapes. Inference can only widen them from there."""
+    callers = Counter(callee for node in model.nodes() for callee in node.subgraphs)
+    for node in graph:
+        for value in node.outputs:
+            value.elements = None
+            value.shape = None if node.op.pure else value.shape
+        with suppress(ShapeError):
+            infer(node)
+        for callee in node.subgraphs if node.kind in CALLS and not node.pinned else ():
+            if callers[callee] == 1:
+                for parameter, argument in zip(callee.inputs, node.values, strict=True):
+                    if argument.shape is not None:
+                        parameter.shape = tuple(
+                            d if isinstance(d, int) else symbol(hint(d)) for d in argument.shape
+                        )
+                pass_arguments(model, callee)
+            if len(callee.outputs) == len(node.outputs):
+                for result, returned in zip(node.outputs, callee.outputs, strict=True):
+                    result.shape = returned.shape

@@ -5,6 +5,8 @@ from typing import Any
 
 from circle_rewrite.ir import DType, Op
 from circle_rewrite.ir.node import expose
+from circle_rewrite.ops.bounds import hull
+from circle_rewrite.ops.versions import first_that_holds
 from circle_rewrite.schema import schema_of
 
 DESCRIBED: dict[str, Op] = {}
@@ -19,6 +21,11 @@ REAL = FLOAT | QUANTIZED
 INTEGERS = frozenset({DType.INT32, DType.INT64})
 NUMBERS = REAL | INTEGERS
 ANY_DATA = NUMBERS | {DType.BOOL}
+
+SELECTING: dict[str, Any] = {"shares_scale": True, "homogeneous": True}
+"""The traits of an operator that picks or averages elements."""
+UNIT_RANGE = {DType.INT8: (1 / 256, -128), DType.INT16: (2**-15, 0)}
+SIGNED_UNIT_RANGE = {DType.INT8: (1 / 128, 0), DType.INT16: (2**-15, 0)}
 
 _INCIDENTAL_OPTIONS = frozenset({
     "asymmetric_quantize_inputs", "depth_multiplier", "in_data_type", "new_shape", "num",
@@ -39,9 +46,19 @@ def describe(
     format_name: str = "tflite",
     **traits: Any,
 ) -> Op:
-    """Record an operator. `operands` is like "x filter bias?" or "*values"; see `Op` for traits."""
+    """Record an operator. `operands` is like "x filter bias?" or "*values"; see `Op` for traits.
+
+    `options` is the schema's table, where that is not named after the operator. A `version` may be
+    a table of conditions and versions, of which the first that holds counts.
+    """
+    options = options or _option_tables(format_name).get(name.replace("_", "") + "OPTIONS")
+    if isinstance(traits.get("version"), dict):
+        traits["known_versions"] = frozenset(traits["version"].values())
+        traits["version"] = first_that_holds(traits["version"])
     words = operands.split()
     defaults = schema_of(format_name).defaults(options) if options else {}
+    if traits.get("moves_data"):
+        traits = {"bounds": hull, "shares_scale": True, "homogeneous": True} | traits
     op = Op(
         name,
         operands=tuple(word.strip("*?") for word in words),
@@ -60,6 +77,12 @@ def describe(
     DESCRIBED[name] = _SPELLED[name.replace("_", "")] = op
     expose((*op.operands, *defaults))
     return op
+
+
+@cache
+def _option_tables(format_name: str) -> dict[str, str]:
+    codes = schema_of(format_name).codes
+    return {name.upper(): name for name in (*codes["BuiltinOptions"], *codes["BuiltinOptions2"])}
 
 
 @cache

@@ -1,17 +1,18 @@
 """Operators that change a tensor's shape or element order."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Perm, Permuted, product
+from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Read, Reads, Sources, product
 from circle_rewrite.ir.dims import floor_divide, hint
-from circle_rewrite.ops.registry import ANY_DATA, describe
+from circle_rewrite.ops.axes import along_named_axes, parallel, parallel_except, renumber_named_axes
+from circle_rewrite.ops.registry import ANY_DATA, DESCRIBED, describe
 from circle_rewrite.ops.shapes import (
     NotInferable,
     agreed,
-    axes_of,
     entries,
     exact_quotient,
     expect,
@@ -22,17 +23,7 @@ from circle_rewrite.ops.shapes import (
     same_as_input,
     shape_of,
 )
-from circle_rewrite.ops.versions import (
-    BOOL,
-    F16,
-    I8,
-    I16,
-    I32,
-    INT8_IS_2,
-    STRING,
-    rank_above,
-    versions,
-)
+from circle_rewrite.ops.versions import BOOL, F16, I8, I16, I32, STRING, rank_above
 
 
 def _requested_shape(node: Node) -> list[Dim | None]:
@@ -80,21 +71,27 @@ def _expand_dims_shape(node: Node) -> Inferred:
     return (*shape[:axis], 1, *shape[axis:])
 
 
-_RESHAPES: dict[str, Any] = {
-    "evaluate": _to_result_shape,
-    "moves_data": True,
-    "tracks_elements": True,
-}
-describe("RESHAPE", "x shape?", "ReshapeOptions", shape=_reshape_shape, max_rank=8, **_RESHAPES)
-describe(
-    "SQUEEZE",
-    "x",
-    "SqueezeOptions",
-    shape=_squeeze_shape,
-    version=versions({STRING: 2}),
-    **_RESHAPES,
+def _reshape_reads(node: Node) -> Reads:
+    """An axis is kept if it has its size and as many elements before it, or after it."""
+    old, new = shape_of(node.x), shape_of(node.output)
+    reads, free = [], list(range(len(new)))
+    for axis, size in enumerate(old):
+        before, after = product(old[:axis]), product(old[axis + 1 :])
+        alike = (i for i in free if new[i] == size)
+        kept = [i for i in alike if product(new[:i]) == before or product(new[i + 1 :]) == after]
+        reads.append(parallel(kept[0]) if kept else Read())
+        free = list(range(kept[0] + 1, len(new))) if kept else free
+    return {0: reads}
+
+
+_reshape = partial(
+    describe, evaluate=_to_result_shape, reads=_reshape_reads, moves_data=True, tracks_elements=True
 )
-describe("EXPAND_DIMS", "x axis", "ExpandDimsOptions", shape=_expand_dims_shape, **_RESHAPES)
+_reshape("RESHAPE", "x shape?", shape=_reshape_shape, max_rank=8)
+_reshape("SQUEEZE", "x", shape=_squeeze_shape, version={STRING: 2})
+_reshape("EXPAND_DIMS", "x axis", shape=_expand_dims_shape)
+RESHAPES = frozenset(name for name, op in DESCRIBED.items() if op.reads is _reshape_reads)
+"""The result has the bytes of the first operand."""
 
 
 def _transpose_shape(node: Node) -> Inferred:
@@ -107,48 +104,51 @@ def _transpose_shape(node: Node) -> Inferred:
     return tuple(shape[axis] for axis in perm)
 
 
+def _transpose_reads(node: Node) -> Reads:
+    perm = numbers(node.perm)
+    return {0: [parallel(axis) for axis in inverse([source % len(perm) for source in perm])]}
+
+
 describe(
     "TRANSPOSE",
     "x perm",
-    "TransposeOptions",
     shape=_transpose_shape,
+    reads=_transpose_reads,
     evaluate=lambda node, x, perm: x.transpose(perm.tolist()),
     moves_data=True,
     tracks_elements=True,
     types=ANY_DATA,
     max_rank=6,
-    version=versions(
-        {
-            F16: 9,
-            rank_above(6): 8,
-            DType.INT4: 7,
-            rank_above(5): 6,
-            I16: 5,
-            rank_above(4): 4,
-            BOOL: 3,
-            I8: 2,
-        }
-    ),
+    version={
+        F16: 9,
+        rank_above(6): 8,
+        DType.INT4: 7,
+        rank_above(5): 6,
+        I16: 5,
+        rank_above(4): 4,
+        BOOL: 3,
+        I8: 2,
+    },
 )
 
 
-def _reverse_permuted(node: Node, perm: Perm) -> Permuted | None:
-    axes = sorted(inverse(perm)[axis] for axis in axes_of(node.axes, len(perm)))
+def _rearrange_reverse(node: Node, sources: Sources) -> dict[str, Any] | None:
+    axes = renumber_named_axes(node, sources)["axes"]
     # The kernel only reverses axes that are next to each other.
-    return Permuted({"axes": axes}, perm) if not axes or axes[-1] - axes[0] < len(axes) else None
+    return {"axes": axes} if not axes or axes[-1] - axes[0] < len(axes) else None
 
 
 describe(
     "REVERSE_V2",
     "x axes",
-    "ReverseV2Options",
     shape=same_as_input,
     evaluate=lambda node, x, axes: np.flip(x, axes.ravel().tolist()),
-    permute=_reverse_permuted,
+    reads=along_named_axes,
+    rearrange=_rearrange_reverse,
     moves_data=True,
     tracks_elements=True,
     types=ANY_DATA,
-    version=versions({I8: 3, BOOL: 2}),
+    version={I8: 3, BOOL: 2},
 )
 
 
@@ -173,25 +173,16 @@ def _depth_to_space(node: Node, x: Array) -> Array:
     return _to_result_shape(node, tiles.swapaxes(2, 3))
 
 
-_BLOCKS: dict[str, Any] = {"moves_data": True, "types": ANY_DATA - {BOOL, I16}}
-describe(
-    "SPACE_TO_DEPTH",
-    "x",
-    "SpaceToDepthOptions",
-    shape=_space_to_depth_shape,
-    evaluate=_space_to_depth,
-    version=INT8_IS_2,
-    **_BLOCKS,
-)
-describe(
-    "DEPTH_TO_SPACE",
-    "x",
-    "DepthToSpaceOptions",
-    shape=_depth_to_space_shape,
-    evaluate=_depth_to_space,
-    version=INT8_IS_2,
-    **_BLOCKS,
-)
+def _block_reads(node: Node) -> Reads:
+    size = node.block_size
+    span, repeat = (size, 1) if node.kind == "SPACE_TO_DEPTH" else (1, size)
+    return {0: [parallel(0), *(Read(axis, span, span, 0, repeat) for axis in (1, 2)), Read(3)]}
+
+
+_in_blocks = partial(describe, moves_data=True, types=ANY_DATA - {BOOL, I16})
+_with_depth = partial(_in_blocks, reads=_block_reads, version={I8: 2})
+_with_depth("SPACE_TO_DEPTH", "x", shape=_space_to_depth_shape, evaluate=_space_to_depth)
+_with_depth("DEPTH_TO_SPACE", "x", shape=_depth_to_space_shape, evaluate=_depth_to_space)
 
 
 def _space_batch_shape(node: Node) -> Inferred:
@@ -216,23 +207,19 @@ def _space_batch_shape(node: Node) -> Inferred:
     )
 
 
-_SPACE_BATCH_VERSION = versions({I16: 4, lambda node: node.x.rank != 4: 3, I8: 2})
-describe(
-    "SPACE_TO_BATCH_ND",
-    "x block_shape paddings",
-    "SpaceToBatchNDOptions",
-    shape=_space_batch_shape,
-    version=_SPACE_BATCH_VERSION,
-    **_BLOCKS,
-)
-describe(
-    "BATCH_TO_SPACE_ND",
-    "x block_shape crops",
-    "BatchToSpaceNDOptions",
-    shape=_space_batch_shape,
-    version=_SPACE_BATCH_VERSION,
-    **_BLOCKS,
-)
+def _space_batch_reads(node: Node) -> Reads:
+    return parallel_except(
+        node, {axis: Read(axis) for axis in range(1 + len(entries(node.block_shape)))}
+    )
 
 
-describe("DENSIFY", "x", "DensifyOptions", shape=same_as_input, moves_data=True)
+_with_batch = partial(
+    _in_blocks,
+    shape=_space_batch_shape,
+    reads=_space_batch_reads,
+    version={I16: 4, lambda node: node.x.rank != 4: 3, I8: 2},
+)
+_with_batch("SPACE_TO_BATCH_ND", "x block_shape paddings", bounds=None)
+_with_batch("BATCH_TO_SPACE_ND", "x block_shape crops")
+
+describe("DENSIFY", "x", shape=same_as_input, moves_data=True)

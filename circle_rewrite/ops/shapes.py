@@ -1,15 +1,16 @@
-"""What shape rules are written with."""
+"""Helpers for shape rules."""
 
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from circle_rewrite.ir import Array, Dim, Node, Perm, Shape, Value
+from circle_rewrite.errors import Error
+from circle_rewrite.ir import Array, Dim, DType, Node, Perm, Shape, Value, hint, product
 from circle_rewrite.ir.dims import broadcast_dim
-from circle_rewrite.limits import MAX_RANK
+from circle_rewrite.support.limits import MAX_RANK
 
 
-class ShapeError(ValueError):
+class ShapeError(Error, ValueError):
     """The operands do not fit the operator."""
 
 
@@ -114,6 +115,27 @@ def with_dim(shape: Shape, axis: int, dim: Dim | None) -> tuple[Dim | None, ...]
 
 def same_as_input(node: Node) -> Shape | None:
     return node.data[0].shape
+
+
+def mac_count(node: Node) -> int:
+    """With dynamic sizes as the file stores them, and 0 where a rank is not known."""
+    try:
+        return hint(node.op.macs(node)) if node.op.macs and node.outputs else 0
+    except (NotInferable, ShapeError):
+        return 0
+    except (AttributeError, IndexError):
+        if node.pinned:  # It does not fit its description.
+            return 0
+        raise
+
+
+def element_count(value: Value, axes: slice = slice(None)) -> Dim:
+    return product(shape_of(value)[axes])
+
+
+def stored_dtypes(node: Node) -> list[DType]:
+    """For operators whose result type is the caller's choice."""
+    return [value.dtype for value in node.outputs]
 
 
 def inverse(perm: Sequence[int]) -> Perm:

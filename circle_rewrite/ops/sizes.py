@@ -7,9 +7,10 @@ import numpy as np
 
 from circle_rewrite.ir import Array, Inferred, Node
 from circle_rewrite.ir.dims import derived
+from circle_rewrite.ops.axes import broadcast_reads
 from circle_rewrite.ops.registry import ANY_DATA, TYPE_CODES, describe
 from circle_rewrite.ops.shapes import agreed, broadcast, entries, expect, known_elements, shape_of
-from circle_rewrite.ops.versions import BOOL, F16, I8, I16, I32, I64, STRING, U8, versions
+from circle_rewrite.ops.versions import ALWAYS, BOOL, F16, I8, I16, I32, I64, STRING, U8
 
 
 def _broadcast_to_shape(node: Node) -> Inferred:
@@ -25,23 +26,22 @@ def _broadcast_to_shape(node: Node) -> Inferred:
 describe(
     "BROADCAST_TO",
     "x shape",
-    "BroadcastToOptions",
     shape=_broadcast_to_shape,
+    reads=lambda node: {0: broadcast_reads(node.x, node.output)},
     evaluate=lambda node, x, shape: np.broadcast_to(x, shape.tolist()),
     moves_data=True,
     types=ANY_DATA,
     max_rank=8,
-    version=versions({F16: 5, I8: 3, I16: 3}, otherwise=2),
+    version={F16: 5, I8: 3, I16: 3, ALWAYS: 2},
 )
 describe(
     "FILL",
     "shape value",
-    "FillOptions",
     shape=_broadcast_to_shape,
     moves_data=True,
     evaluate=lambda node, shape, value: np.full(shape.tolist(), value),
     types=ANY_DATA - {U8},
-    version=versions({F16: 4, I8: 3, I16: 3, BOOL: 2, STRING: 2}),
+    version={F16: 4, I8: 3, I16: 3, BOOL: 2, STRING: 2},
 )
 
 
@@ -61,19 +61,13 @@ describe(
 describe(
     "SHAPE",
     "x",
-    "ShapeOptions",
     shape=lambda node: (node.x.rank,),
     dtype=lambda node: I64 if node.out_type == TYPE_CODES["INT64"] else I32,
     implied_options=lambda node: {"out_type": TYPE_CODES[node.output.dtype.name]},
     evaluate=lambda node, x: np.array(x.shape),
 )
 describe(
-    "RANK",
-    "x",
-    "RankOptions",
-    shape=lambda node: (),
-    dtype=lambda node: I32,
-    evaluate=lambda node, x: x.ndim,
+    "RANK", "x", shape=lambda node: (), dtype=lambda node: I32, evaluate=lambda node, x: x.ndim
 )
 
 
@@ -104,11 +98,4 @@ def _range(node: Node, start: Array, limit: Array, delta: Array) -> Array:
     return np.cumsum(steps, dtype=start.dtype)  # The kernel adds the step again and again.
 
 
-describe(
-    "RANGE",
-    "start limit delta",
-    "RangeOptions",
-    shape=_range_shape,
-    evaluate=_range,
-    version=versions({I64: 2}),
-)
+describe("RANGE", "start limit delta", shape=_range_shape, evaluate=_range, version={I64: 2})

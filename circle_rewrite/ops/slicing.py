@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Perm, Permuted
+from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Read, Reads, Sources
 from circle_rewrite.ir.dims import derived, hint
+from circle_rewrite.ops.axes import parallel, parallel_except, per_axis
 from circle_rewrite.ops.registry import ANY_DATA, describe
-from circle_rewrite.ops.shapes import NotInferable, entries, expect, numbers, shape_of, without_axes
-from circle_rewrite.ops.versions import BOOL, F16, I8, I16, STRING, U32, rank_above, versions
+from circle_rewrite.ops.shapes import NotInferable, entries, expect, numbers, shape_of
+from circle_rewrite.ops.versions import BOOL, F16, I8, I16, STRING, U32, rank_above
 
 
 def _slice_shape(node: Node) -> Inferred:
@@ -28,31 +29,31 @@ def _slice(node: Node, x: Array, begin: Array, size: Array) -> Array:
     return x[tuple(slice(start, None if count == -1 else start + count) for start, count in bounds)]
 
 
-def _slice_permuted(node: Node, perm: Perm) -> Permuted:
+def _slice_reads(node: Node) -> Reads:
+    axes = zip(entries(node.begin), shape_of(node.x), shape_of(node.output), strict=True)
+    cut = {axis: begin for axis, (begin, old, new) in enumerate(axes) if old != new}
+    return parallel_except(node, {axis: _from(begin, axis) for axis, begin in cut.items()})
+
+
+def _from(begin: Dim | None, axis: int, stride: int = 1) -> Read:
+    return Read(axis, 1, stride, begin) if isinstance(begin, int) and stride > 0 else Read(axis)
+
+
+def _rearrange_slice(node: Node, sources: Sources) -> dict[str, Any]:
     begin, size = numbers(node.begin), numbers(node.size)
-    return Permuted({"begin": [begin[a] for a in perm], "size": [size[a] for a in perm]}, perm)
+    return {"begin": per_axis(begin, sources, 0), "size": per_axis(size, sources, -1)}
 
 
 describe(
     "SLICE",
     "x begin size",
-    "SliceOptions",
     shape=_slice_shape,
     evaluate=_slice,
-    permute=_slice_permuted,
+    reads=_slice_reads,
+    rearrange=_rearrange_slice,
     types=ANY_DATA | {STRING},
     max_rank=5,
-    version=versions(
-        {
-            F16: 8,
-            DType.INT4: 7,
-            U32: 6,
-            rank_above(4): 5,
-            I16: 4,
-            STRING: 3,
-            I8: 2,
-        }
-    ),
+    version={F16: 8, DType.INT4: 7, U32: 6, rank_above(4): 5, I16: 4, STRING: 3, I8: 2},
     moves_data=True,
     tracks_elements=True,
 )
@@ -149,36 +150,52 @@ def strided_slice_arguments(items: list[Any]) -> dict[str, Any]:
     }
 
 
-def _strided_slice_permuted(node: Node, perm: Perm) -> Permuted:
-    items = known_subscript(node)
-    places = [place for place, item in enumerate(items) if item is not None]
-    moved = (places[axis] for axis in perm)
-    order = tuple(place if item is None else next(moved) for place, item in enumerate(items))
-    dropped = [place for place, item in enumerate(items) if isinstance(item, int)]
-    arguments = strided_slice_arguments([items[place] for place in order])
-    return Permuted(arguments, without_axes(order, dropped))
+def _strided_slice_reads(node: Node) -> Reads:
+    reads: list[Read] = []
+    axis = 0
+    for item in subscript(node):
+        if isinstance(item, slice):
+            size, bounds = shape_of(node.x)[len(reads)], (item.start, item.stop, item.step)
+            if item.step == 1 and size == shape_of(node.output)[axis]:
+                reads.append(parallel(axis))
+            elif isinstance(size, int) and UNKNOWN not in bounds:
+                reads.append(_from(range(size)[item].start, axis, item.step))
+            else:
+                reads.append(Read(axis))
+        elif item is not None:
+            reads.append(Read())
+        axis += item is None or isinstance(item, slice)
+    return {0: reads}
+
+
+def _rearrange_strided_slice(node: Node, sources: Sources) -> dict[str, Any]:
+    old = known_subscript(node)
+    items = per_axis([item for item in old if item is not None], sources, slice(None, None, 1))
+    for axis, item in enumerate(item for item in old if not isinstance(item, int)):
+        if item is None:  # A new axis stays in its place in the result.
+            places = [i for i, each in enumerate(items) if not isinstance(each, int)]
+            items.insert([*places, len(items)][axis], None)
+    return strided_slice_arguments(items)
 
 
 describe(
     "STRIDED_SLICE",
     "x begin end strides",
-    "StridedSliceOptions",
     shape=_strided_slice_shape,
     evaluate=lambda node, x, *_: x[(*known_subscript(node), ...)],
-    permute=_strided_slice_permuted,
+    reads=_strided_slice_reads,
+    rearrange=_rearrange_strided_slice,
     types=ANY_DATA | {STRING},
     max_rank=5,
-    version=versions(
-        {
-            lambda node: node.offset: 8,
-            U32: 7,
-            lambda node: node.ellipsis_mask or node.new_axis_mask: 6,
-            STRING: 5,
-            rank_above(4): 4,
-            BOOL: 3,
-            I8: 2,
-        }
-    ),
+    version={
+        lambda node: node.offset: 8,
+        U32: 7,
+        lambda node: node.ellipsis_mask or node.new_axis_mask: 6,
+        STRING: 5,
+        rank_above(4): 4,
+        BOOL: 3,
+        I8: 2,
+    },
     moves_data=True,
     tracks_elements=True,
 )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Value, is_static
-from circle_rewrite.limits import MAX_FOLDED_BYTES
+from circle_rewrite.support.limits import MAX_FOLDED_BYTES
 
 
 def densify(value: Value) -> Array | None:

@@ -1,20 +1,24 @@
 """Convolutions, pools and resizing, all on NHWC."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Padding
-from circle_rewrite.ops.matmul import is_hybrid, weights_of
-from circle_rewrite.ops.registry import FLOAT, REAL, describe
-from circle_rewrite.ops.shapes import entries, expect, shape_of
-from circle_rewrite.ops.versions import I8, I16, INT8_THEN_INT16, versions
+from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Padding, Read, Reads
+from circle_rewrite.ops.axes import parallel, parallel_except
+from circle_rewrite.ops.bounds import hull
+from circle_rewrite.ops.matmul import bias_reads, is_hybrid, weights_of
+from circle_rewrite.ops.registry import FLOAT, REAL, SELECTING, describe
+from circle_rewrite.ops.shapes import element_count, entries, expect, shape_of
+from circle_rewrite.ops.versions import I8, I16, INT8_THEN_INT16
 
 
 def window_count(size: Dim, span: Dim, stride: int, padding: int) -> Dim:
     """How many positions a window of `span` input elements takes along one axis."""
     expect(stride > 0, "a stride is not positive")
+    expect(not isinstance(span, int) or span > 0, "the window is empty")
     return (size + stride - (1 if padding == Padding.SAME else span)) // stride
 
 
@@ -32,11 +36,39 @@ def spans(node: Node) -> tuple[Any, Any]:
     return (height - 1) * node.dilation_h_factor + 1, (width - 1) * node.dilation_w_factor + 1
 
 
+def window_start(padding: int, size: Dim, span: int, stride: int) -> int | None:
+    """How far in front of the data the first window starts, if that is known before run time."""
+    if padding == Padding.VALID or span <= 2:
+        return 0
+    if isinstance(size, int):
+        return same_padding(size, span, stride)[0]
+    return (span - 1) // 2 if stride == 1 else None
+
+
+def window_axes(node: Node) -> list[tuple[Dim, int, int]]:
+    """For the height and the width: the input's size, the window's span, and the stride."""
+    strides = node.stride_h, node.stride_w
+    return list(zip(shape_of(node.x, 4)[1:3], spans(node), strides, strict=True))
+
+
+def _window_reads(node: Node) -> Reads:
+    reads = parallel_except(node, {})
+    for axis, (size, span, stride) in enumerate(window_axes(node), 1):
+        start = window_start(node.padding, size, span, stride)
+        reads[0][axis] = Read(axis) if start is None else Read(axis, span, stride, -start)
+    if node.kind == "CONV_2D":
+        reads[0][3] = Read(3) if _is_grouped(node) else Read()
+        reads[1] = [parallel(3), Read(), Read(), Read()]
+    elif node.kind == "DEPTHWISE_CONV_2D":
+        reads[1] = [Read(), Read(), Read(), parallel(3)]
+        if (multiplier := _depth_multiplier(node).get("depth_multiplier")) != 1:
+            reads[0][3] = Read(3, 1, repeat=multiplier) if multiplier else Read(3)
+    return reads | bias_reads(node)
+
+
 def _windowed_shape(node: Node, channels: Dim) -> Inferred:
-    (batch, height, width, _), (span_h, span_w) = shape_of(node.x, 4), spans(node)
-    rows = window_count(height, span_h, node.stride_h, node.padding)
-    columns = window_count(width, span_w, node.stride_w, node.padding)
-    return batch, rows, columns, channels
+    rows, columns = (window_count(*axis, node.padding) for axis in window_axes(node))
+    return shape_of(node.x)[0], rows, columns, channels
 
 
 def _conv_shape(node: Node) -> Inferred:
@@ -87,7 +119,7 @@ def _depthwise(node: Node, x: Array, weights: Array, bias: Array | None = None) 
 
 def _per_channel_hybrid(node: Node) -> bool:
     quantization = node.filter.quantization
-    return is_hybrid(node) and bool(quantization) and len(quantization.scales) > 1
+    return bool(is_hybrid(node) and quantization and len(quantization.scales) > 1)
 
 
 def _has_bias_type(node: Node) -> bool:
@@ -95,7 +127,7 @@ def _has_bias_type(node: Node) -> bool:
 
 
 def _is_grouped(node: Node) -> bool:
-    return bool(node.x.shape) and node.x.shape[3] != node.filter.shape[3]
+    return bool(node.x.shape and node.filter.shape and node.x.shape[3] != node.filter.shape[3])
 
 
 def _depth_multiplier(node: Node) -> dict[str, Any]:
@@ -106,46 +138,45 @@ def _depth_multiplier(node: Node) -> dict[str, Any]:
 describe(
     "CONV_2D",
     "x filter bias?",
-    "Conv2DOptions",
     shape=_conv_shape,
     evaluate=_conv,
+    reads=_window_reads,
+    macs=lambda node: element_count(node.output) * element_count(node.filter, slice(1, 4)),
     types=REAL,
-    version=versions(
-        {
-            _has_bias_type: 8,
-            _is_grouped: 6,
-            I16: 4,
-            weights_of(DType.INT4): 7,
-            I8: 3,
-            _per_channel_hybrid: 5,
-            is_hybrid: 2,
-        }
-    ),
+    version={
+        _has_bias_type: 8,
+        _is_grouped: 6,
+        I16: 4,
+        weights_of(DType.INT4): 7,
+        I8: 3,
+        _per_channel_hybrid: 5,
+        is_hybrid: 2,
+    },
 )
 describe(
     "DEPTHWISE_CONV_2D",
     "x filter bias?",
-    "DepthwiseConv2DOptions",
     shape=_depthwise_shape,
     evaluate=_depthwise,
+    reads=_window_reads,
+    macs=lambda node: element_count(node.output) * element_count(node.filter, slice(1, 3)),
     implied_options=_depth_multiplier,
     types=REAL,
-    version=versions(
-        {
-            I16: 5,
-            _per_channel_hybrid: 6,
-            is_hybrid: 4,
-            weights_of(DType.INT4): 7,
-            I8: 3,
-            lambda n: (n.dilation_h_factor, n.dilation_w_factor) != (1, 1): 2,
-        }
-    ),
+    version={
+        I16: 5,
+        _per_channel_hybrid: 6,
+        is_hybrid: 4,
+        weights_of(DType.INT4): 7,
+        I8: 3,
+        lambda n: (n.dilation_h_factor, n.dilation_w_factor) != (1, 1): 2,
+    },
 )
 
 
 def _transpose_conv_shape(node: Node) -> Inferred:
     # The kernel takes the batch from `shape`, and then requires the input to have it.
     batch, height, width, _ = entries(node.shape)
+    expect(min(node.stride_h, node.stride_w) > 0, "a stride is not positive")
     if isinstance(batch, int) and isinstance(given := shape_of(node.x, 4)[0], int):
         expect(batch == given, f"the result is fixed to a batch of {batch}")
     return batch, height, width, shape_of(node.filter, 4)[0]
@@ -154,13 +185,12 @@ def _transpose_conv_shape(node: Node) -> Inferred:
 describe(
     "TRANSPOSE_CONV",
     "shape filter x bias?",
-    "TransposeConvOptions",
     shape=_transpose_conv_shape,
+    macs=lambda node: element_count(node.x) * element_count(node.filter, slice(3)),
+    reads=lambda node: parallel_except(node, {1: Read(1), 2: Read(2), 3: Read()}),
     dtype=lambda node: node.x.dtype,
     types=REAL,
-    version=versions(
-        {_has_bias_type: 5, lambda node: node.activation: 4, lambda node: node.bias: 3, I8: 2}
-    ),
+    version={_has_bias_type: 5, lambda node: node.activation: 4, lambda node: node.bias: 3, I8: 2},
 )
 
 
@@ -177,10 +207,21 @@ def _average_pool(node: Node, x: Array) -> Any:
     return total / count
 
 
-_POOLS: dict[str, Any] = {"shape": _pool_shape, "types": REAL, "version": INT8_THEN_INT16}
-describe("MAX_POOL_2D", "x", "Pool2DOptions", evaluate=_max_pool, **_POOLS)
-describe("AVERAGE_POOL_2D", "x", "Pool2DOptions", evaluate=_average_pool, **_POOLS)
-describe("L2_POOL_2D", "x", "Pool2DOptions", shape=_pool_shape, types=FLOAT)
+_pool = partial(
+    describe, operands="x", options="Pool2DOptions", shape=_pool_shape, reads=_window_reads
+)
+_pool(
+    "MAX_POOL_2D", evaluate=_max_pool, bounds=hull, types=REAL, version=INT8_THEN_INT16, **SELECTING
+)
+_pool(
+    "AVERAGE_POOL_2D",
+    evaluate=_average_pool,
+    bounds=hull,
+    types=REAL,
+    version=INT8_THEN_INT16,
+    **SELECTING,
+)
+_pool("L2_POOL_2D", types=FLOAT)
 
 
 def _resized_shape(node: Node) -> Inferred:
@@ -188,20 +229,32 @@ def _resized_shape(node: Node) -> Inferred:
     return batch, height, width, channels
 
 
+def _resize_reads(node: Node) -> Reads:
+    """Kernels round the ratio of the sizes, so only a power of two gives regular positions."""
+    reads = {1: Read(1), 2: Read(2)}
+    before = int(node.half_pixel_centers and not node.op.moves_data)
+    for axis in () if node.align_corners else reads:
+        old, new = shape_of(node.x)[axis], shape_of(node.output)[axis]
+        if factor := next((n for n in (1, 2, 4, 8, 16) if old * n == new), None):
+            reads[axis] = Read(axis, 1 if node.op.moves_data else 2 + before, 1, -before, factor)
+    return parallel_except(node, reads)
+
+
 describe(
     "RESIZE_BILINEAR",
     "x size",
-    "ResizeBilinearOptions",
     shape=_resized_shape,
+    reads=_resize_reads,
     types=REAL,
-    version=versions({I16: 4, lambda node: node.half_pixel_centers: 3, I8: 2}),
+    version={I16: 4, lambda node: node.half_pixel_centers: 3, I8: 2},
+    **SELECTING,
 )
 describe(
     "RESIZE_NEAREST_NEIGHBOR",
     "x size",
-    "ResizeNearestNeighborOptions",
     shape=_resized_shape,
+    reads=_resize_reads,
     moves_data=True,
     types=REAL,
-    version=versions({I16: 4, lambda n: n.half_pixel_centers or n.align_corners: 3, I8: 2}),
+    version={I16: 4, lambda n: n.half_pixel_centers or n.align_corners: 3, I8: 2},
 )

@@ -5,19 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Array, Dim, Inferred, Node, Perm, Permuted
+from circle_rewrite.ir import Array, Dim, Inferred, Node
+from circle_rewrite.ops.axes import ON_NAMED_AXES
 from circle_rewrite.ops.registry import ANY_DATA, NUMBERS, describe
-from circle_rewrite.ops.shapes import (
-    entries,
-    expect,
-    inverse,
-    normalize_axis,
-    only_axis,
-    shape_of,
-    with_dim,
-    without_axes,
-)
-from circle_rewrite.ops.versions import BOOL, F16, I8, I16, I32, I64, U8, versions
+from circle_rewrite.ops.shapes import entries, expect, normalize_axis, only_axis, shape_of, with_dim
+from circle_rewrite.ops.versions import BOOL, F16, I8, I16, I32, I64, U8
 
 
 def split_sizes(node: Node) -> list[Dim | None]:
@@ -46,29 +38,16 @@ def _split(node: Node, *arrays: Array) -> list[Array]:
     return np.split(x, list(accumulate(sizes))[:-1], only_axis(node))
 
 
-def _split_permuted(node: Node, perm: Perm) -> Permuted:
-    return Permuted({"axis": inverse(perm)[only_axis(node)]}, perm)
-
-
 _SPLITS: dict[str, Any] = {
     "shape": _split_shapes,
     "evaluate": _split,
-    "permute": _split_permuted,
+    **ON_NAMED_AXES,
     "implied_options": lambda node: {"num_splits": len(node.outputs)},
     "moves_data": True,
     "tracks_elements": True,
 }
-describe(
-    "SPLIT",
-    "axis x",
-    "SplitOptions",
-    types=NUMBERS - {I64},
-    version=versions({I16: 4, I32: 3, I8: 2}),
-    **_SPLITS,
-)
-describe(
-    "SPLIT_V", "x sizes axis", "SplitVOptions", types=NUMBERS, version=versions({I8: 2}), **_SPLITS
-)
+describe("SPLIT", "axis x", types=NUMBERS - {I64}, version={I16: 4, I32: 3, I8: 2}, **_SPLITS)
+describe("SPLIT_V", "x sizes axis", types=NUMBERS, version={I8: 2}, **_SPLITS)
 
 
 def _unpack_shapes(node: Node) -> list[Inferred]:
@@ -80,21 +59,15 @@ def _unpack_shapes(node: Node) -> list[Inferred]:
     return [shape[:axis] + shape[axis + 1 :]] * count
 
 
-def _unpack_permuted(node: Node, perm: Perm) -> Permuted:
-    axis = normalize_axis(node.axis, len(perm))
-    return Permuted({"axis": inverse(perm)[axis]}, without_axes(perm, [axis]))
-
-
 describe(
     "UNPACK",
     "x",
-    "UnpackOptions",
     shape=_unpack_shapes,
-    permute=_unpack_permuted,
     evaluate=lambda node, x: list(np.moveaxis(x, node.axis, 0)),
     implied_options=lambda node: {"num": len(node.outputs)},
     types=ANY_DATA - {I64},
-    version=versions({I8: 2, U8: 2, BOOL: 3, I16: 4, F16: 5}),
+    version={I8: 2, U8: 2, BOOL: 3, I16: 4, F16: 5},
     moves_data=True,
     tracks_elements=True,
+    **ON_NAMED_AXES,
 )

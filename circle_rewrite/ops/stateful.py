@@ -2,20 +2,13 @@
 
 from typing import Any
 
-from circle_rewrite.ir import Inferred, Node
+from circle_rewrite.ir import Dim, Inferred, Node
 from circle_rewrite.ops.registry import describe
-from circle_rewrite.ops.shapes import NotInferable, entries, shape_of
+from circle_rewrite.ops.shapes import NotInferable, element_count, entries, shape_of, stored_dtypes
 
 
-def _stateful(name: str, operands: str, options: str | None, shape: Any) -> None:
-    describe(
-        name,
-        operands,
-        options,
-        pure=False,
-        shape=shape,
-        dtype=lambda node: [value.dtype for value in node.outputs],
-    )
+def _stateful(name: str, operands: str, shape: Any, **traits: Any) -> None:
+    describe(name, operands, pure=False, shape=shape, dtype=stored_dtypes, **traits)
 
 
 def _sequence_lstm_shape(node: Node) -> Inferred:
@@ -29,28 +22,29 @@ def _svdf_shape(node: Node) -> Inferred:
     return shape_of(node.x, 2)[0], shape_of(node.features, 2)[0] // node.rank
 
 
-_stateful(
-    "UNIDIRECTIONAL_SEQUENCE_LSTM",
-    "x *rest",
-    "UnidirectionalSequenceLSTMOptions",
-    _sequence_lstm_shape,
-)
-_stateful("SVDF", "x features times *rest", "SVDFOptions", _svdf_shape)
+def _recurrent_macs(node: Node) -> Dim:
+    """Each weight matrix is applied once to each row of the input."""
+    matrices = (value for value in node.operands[1:] if value.rank == 2 and not value.is_variable)
+    return element_count(node.x, slice(-1)) * sum(map(element_count, matrices))
+
+
+_stateful("UNIDIRECTIONAL_SEQUENCE_LSTM", "x *rest", _sequence_lstm_shape, macs=_recurrent_macs)
+_stateful("SVDF", "x features times *rest", _svdf_shape, macs=_recurrent_macs)
 
 
 def _as_stored(node: Node) -> list[Inferred]:
     return [value.shape for value in node.outputs]
 
 
-_stateful("VAR_HANDLE", "", "VarHandleOptions", _as_stored)
-_stateful("READ_VARIABLE", "handle", "ReadVariableOptions", _as_stored)
-_stateful("ASSIGN_VARIABLE", "handle value", "AssignVariableOptions", lambda node: [])
-_stateful("CALL_ONCE", "", "CallOnceOptions", lambda node: [])
+_stateful("VAR_HANDLE", "", _as_stored)
+_stateful("READ_VARIABLE", "handle", _as_stored)
+_stateful("ASSIGN_VARIABLE", "handle value", lambda node: [])
+_stateful("CALL_ONCE", "", lambda node: [])
 
 for _name in ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"):
-    _stateful(_name, "shape", "RandomOptions", lambda node: tuple(entries(node.shape)))
+    _stateful(_name, "shape", lambda node: tuple(entries(node.shape)), options="RandomOptions")
 
 # Their results follow from their subgraphs: see `propagation.py`.
-_stateful("WHILE", "*values", "WhileOptions", _as_stored)
-_stateful("IF", "condition *values", "IfOptions", _as_stored)
-_stateful("STABLEHLO_COMPOSITE", "*values", "StableHLOCompositeOptions", _as_stored)
+_stateful("WHILE", "*values", _as_stored)
+_stateful("IF", "condition *values", _as_stored)
+_stateful("STABLEHLO_COMPOSITE", "*values", _as_stored)

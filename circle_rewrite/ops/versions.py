@@ -1,4 +1,4 @@
-"""What version rules are written with. A file states the oldest kernel version that will do."""
+"""Helpers for version rules. A file states the oldest kernel version that can run an operator."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,15 +11,15 @@ I32, I64, U32, BOOL, STRING = DType.INT32, DType.INT64, DType.UINT32, DType.BOOL
 Condition = DType | Callable[[Node], Any]
 
 
-def versions(cases: Mapping[Condition, int], otherwise: int = 1) -> Callable[[Node], int]:
-    """A version rule: the first case that holds. A type is that of the first data operand."""
+def first_that_holds(cases: Mapping[Condition, int]) -> Callable[[Node], int]:
+    """A version rule from a table. A type in it is that of the first data operand."""
 
     def version(node: Node) -> int:
         dtype = node.data[0].dtype
         for condition, number in cases.items():
             if condition is dtype if isinstance(condition, DType) else condition(node):
                 return number
-        return otherwise
+        return 1
 
     return version
 
@@ -32,5 +32,10 @@ def is_plain_int16(node: Node) -> bool:
     return node.x.dtype is I16 and not node.x.quantization
 
 
-INT8_THEN_INT16 = versions({I16: 3, I8: 2})
-INT8_IS_2 = versions({I8: 2})
+ALWAYS: Condition = bool
+INT8_THEN_INT16 = {I16: 3, I8: 2}
+
+
+def needed_version(node: Node) -> int:
+    """A node that a rule proposes gets its version only when it joins a graph."""
+    return node.version if node.graph else max(node.version, node.op.version(node))

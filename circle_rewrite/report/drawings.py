@@ -24,6 +24,17 @@ def curve(values: Sequence[int], top: int, width: int, height: int) -> str:
     )
 
 
+def bytes_in_use(blocks: Sequence[Sequence[int]]) -> list[int]:
+    """At each step. Tensors that share bytes count once."""
+    steps = 1 + max((last for *_, last in blocks), default=0)
+    used, reach = [0] * steps, [0] * steps
+    for offset, size, first, last in sorted(map(tuple, blocks)):
+        for step in range(first, last + 1):
+            used[step] += max(offset + size - max(offset, reach[step]), 0)
+            reach[step] = max(reach[step], offset + size)
+    return used
+
+
 class Box(NamedTuple):
     label: str
     is_operator: bool

@@ -1,24 +1,24 @@
 """What a report says of one model. `schema/report.schema.json` describes it."""
 
-from __future__ import annotations
-
 import math
-from collections import Counter
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from circle_rewrite.result import Result
-from circle_rewrite.rewrite.trace import Rewrite, Sketch
-
-if TYPE_CHECKING:
-    from circle_rewrite.verification.verdict import Verification
+from circle_rewrite.pipeline.footprint import Footprint
+from circle_rewrite.pipeline.result import Result
+from circle_rewrite.quantization.quality import Quality
+from circle_rewrite.rewrite.trace import NodeSnapshot, Rewrite
+from circle_rewrite.verification.verdict import Verification
 
 Entry = dict[str, Any]
 
 _ORIGIN_EFFORT = 512
 _MOST_DRAWN_NODES = 16
+_MANY_NOTES = 2
 
 
 def failed_entry(source: Path, error: str) -> Entry:
@@ -37,22 +37,49 @@ def entry_of(result: Result, *, detailed: bool = True) -> Entry:
             result.bytes_before,
             result.arena_before,
             result.live_bytes_before,
+            result.before,
         ),
         "after": _side(
-            result.operators_after, result.bytes_after, result.arena_after, result.live_bytes_after
+            result.operators_after,
+            result.bytes_after,
+            result.arena_after,
+            result.live_bytes_after,
+            result.after,
         ),
         "passes": dict(result.rewrites_by_pass.most_common()),
         "verification": _verification(result.verification),
         "target_verification": _verification(result.target_verification),
-        "notes": result.notes,
+        "notes": [*result.notes, *(line for each in result.quality for line in each.lines())],
+        "quantization": list(map(_quality, result.quality)),
     }
     return entry | _details(result) if detailed else entry
 
 
+def grouped(notes: Sequence[str]) -> Iterator[str]:
+    """One line for many that differ only in the names that they quote."""
+    alike = defaultdict(list)
+    for note in notes:
+        alike[re.sub(r"^.*?subgraph \d+: |(?<!\w)'.*'|\d+", "", note)].append(note)
+    for first, *others in alike.values():
+        is_many = len(others) >= _MANY_NOTES
+        yield from [f"{first} (and {len(others):,} more like it)"] if is_many else [first, *others]
+
+
 def _side(
-    counts: Counter[str], size: int | None, arena: int | None, live_bytes: list[int]
+    counts: Counter[str],
+    size: int | None,
+    arena: int | None,
+    live_bytes: list[int],
+    footprint: Footprint | None,
 ) -> Entry:
+    assert footprint
     return {
+        "ram_bytes": footprint.ram_bytes,
+        "macs": footprint.macs,
+        "cost": footprint.cost,
+        "cost_unit": footprint.unit,
+        "costs": footprint.costs,
+        "weight_bytes": footprint.weight_bytes,
         "operators": counts.total(),
         "operators_by_type": dict(sorted(counts.items())),
         "bytes": size,
@@ -79,6 +106,7 @@ def _details(result: Result) -> Entry:
         if 0 < len(rewrite.before) + len(rewrite.after) <= 2 * _MOST_DRAWN_NODES:
             examples.setdefault((rewrite.pass_name, rewrite.rule), rewrite)
     return {
+        "arena": _arena(result),
         "rewrites": list(map(_rewrite, result.rewrites)),
         "source_operators": result.source_names,
         "examples": [
@@ -108,12 +136,26 @@ def _rewrite(rewrite: Rewrite) -> Entry:
     }
 
 
-def _nodes(sketches: Sequence[Sketch]) -> list[Entry]:
+def _nodes(snapshots: Sequence[NodeSnapshot]) -> list[Entry]:
     return [
-        {"operator": s.kind, "inputs": list(s.inputs), "outputs": list(s.outputs)} for s in sketches
+        {"operator": s.kind, "inputs": list(s.inputs), "outputs": list(s.outputs)}
+        for s in snapshots
     ]
 
 
 def _renamed(fields: Entry) -> Entry:
     names = {"pass_name": "pass", "kind": "operator"}
     return {names.get(name, name): value for name, value in fields.items()}
+
+
+def _arena(result: Result) -> Entry | None:
+    arena = result.arena_map
+    return arena._asdict() | {"blocks": list(map(list, arena.blocks))} if arena else None
+
+
+def _quality(quality: Quality) -> Entry:
+    return {
+        "samples": quality.samples,
+        "outputs": [output._asdict() for output in quality.outputs],
+        "worst_layers": [{"name": name, "snr_db": snr} for name, snr in quality.worst_layers],
+    }

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from circle_rewrite.passes import all_passes
 from circle_rewrite.report import drawings
-from circle_rewrite.report.entries import Entry
+from circle_rewrite.report.entries import Entry, grouped
 
 
 def render(report: dict[str, Any]) -> str:
@@ -25,17 +25,25 @@ def render(report: dict[str, Any]) -> str:
         histogram=_histogram,
         rules=_rules,
         curve=drawings.curve,
+        bytes_in_use=drawings.bytes_in_use,
+        grouped=grouped,
+        raised=lambda values, by: [value + by for value in values],
         diagram=drawings.diagram,
     )
     done = [entry for entry in report["models"] if entry["status"] != "failed"]
+    # Entries of the first release have neither RAM nor cost, and costs only add up in one unit.
+    units = {entry["after"].get("cost_unit") for entry in done}
+    unit = units.pop() if len(units) == 1 else None
     totals = {
-        measure: [sum(entry[side][measure] for entry in done) for side in ("before", "after")]
-        for measure in ("operators", "bytes")
+        measure: [
+            sum(entry[side].get(measure, 0) for entry in done) for side in ("before", "after")
+        ]
+        for measure in ("ram_bytes", "bytes", "cost", "operators")
     }
     verdicts = Counter(entry["verification"]["status"] for entry in done if entry["verification"])
     folder = _shared_folder([entry["input"] for entry in report["models"]])
     page = environment.get_template("page.html")
-    return page.render(**report, totals=totals, verdicts=verdicts, folder=folder)
+    return page.render(**report, totals=totals, unit=unit, verdicts=verdicts, folder=folder)
 
 
 def _shared_folder(paths: list[str]) -> str:

@@ -21,11 +21,20 @@ from circle_rewrite.rewrite.patterns import (
 )
 from circle_rewrite.rewrite.refusal import refuse, require
 from circle_rewrite.rewrite.rewriter import Rewriter, Session
-from circle_rewrite.rewrite.rules import ANY_SCALE, SAME_SCALE, WEIGHTS, Pass, Phase, Rule, rule
+from circle_rewrite.rewrite.rules import (
+    ANY_SCALE,
+    SAME_SCALE,
+    WEIGHTS,
+    Keeps,
+    Pass,
+    Phase,
+    Rule,
+    rule,
+)
 
 __all__ = [
-    "ANY", "ANY_SCALE", "SAME_SCALE", "WEIGHTS", "Builder", "Const", "Custom", "Number", "Operator",
-    "Pass", "Pattern", "Phase", "Rewriter", "Rule", "Session", "Var", "Weights", "broadcasts_to",
-    "is_identity", "known_shape", "permutation", "refuse", "require", "rule", "static_shape",
-    "without_leading_ones",
+    "ANY", "ANY_SCALE", "SAME_SCALE", "WEIGHTS", "Builder", "Const", "Custom", "Keeps", "Number",
+    "Operator", "Pass", "Pattern", "Phase", "Rewriter", "Rule", "Session", "Var", "Weights",
+    "broadcasts_to", "is_identity", "known_shape", "permutation", "refuse", "require", "rule",
+    "static_shape", "without_leading_ones",
 ]  # fmt: skip

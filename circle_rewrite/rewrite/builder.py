@@ -1,44 +1,53 @@
 """The `b` that a rule builds its replacement with."""
 
-from collections.abc import Callable
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from circle_rewrite.ir import DType, Node, Op, Quantization, Shape, Value
+from circle_rewrite.ir import DType, Node, Op, Quantization, Value
 from circle_rewrite.ops import Emitter, stored_constant
 from circle_rewrite.rewrite.match import Match
+from circle_rewrite.rewrite.rules import Keeps
+
+if TYPE_CHECKING:
+    from circle_rewrite.rewrite.transaction import Transaction
 
 SMALL_CONSTANT_BYTES = 128
 """A constant up to this size costs no more than the tables of an operator and its result."""
 _KERNEL_OPTIONS = frozenset({"asymmetric_quantize_inputs", "quantized_bias_type"})
 
-Objection = Callable[[Node], str | None]
-"""Why a target cannot run a node, or None if it can."""
-
 
 class Builder(Emitter):
     """Nothing that it makes touches the graph until the engine has accepted the whole rewrite."""
 
-    def __init__(self, root: Node, match: Match, objection: Objection | None) -> None:
+    def __init__(self, root: Node, match: Match, transaction: Transaction) -> None:
         super().__init__()
         self.root = root
         self.match = match
-        self._objection = objection
+        self.transaction = transaction
+        self.session = transaction.session
 
     @property
     def result(self) -> Value:
         """The value that is being replaced."""
         return self.root.output
 
+    def keeps(self, what: Keeps) -> None:
+        """Declare what this rewrite keeps of float results, in place of what its pass declares."""
+        self.transaction.keeps = what
+
     def value(self, label: str) -> Value:
         """The value behind a label, for a `Const` whose type or quantization matters."""
         value: Value = self.match.bindings[label]
         return value
 
-    def objection(self, node: Node) -> str | None:
+    def unsupported_reason(self, node: Node) -> str | None:
         """Why the target cannot run this node. None if it can, or if there is no target."""
-        return self._objection(node) if self._objection else None
+        return self.session.unsupported_reason(node)
+
+    objection = unsupported_reason  # Its name in the first release.
 
     def emit(self, op: Op, *operands: Any, **named: Any) -> Any:
         """As `Emitter.emit`. Options that choose a quantized kernel carry over from the match."""
@@ -64,17 +73,3 @@ class Builder(Emitter):
         with np.errstate(over="ignore"):
             half = array.astype(np.float16)
         return self.Dequantize(Value.constant(half)) if np.array_equal(half, array) else value
-
-    def identity(self, x: Value) -> Value:
-        """A copy of `x`, by the cheapest operator that can express its shape."""
-        shape: Shape | None = x.shape
-        copy: Value
-        unknown = 0 if shape is None else sum(not isinstance(dim, int) for dim in shape)
-        if shape is not None and unknown <= (0 not in shape):
-            copy = self.reshape(x, shape)
-        elif shape is not None and len(shape) <= 5:
-            copy = self.Slice(x, [0] * len(shape), [-1] * len(shape))
-        else:
-            copy = self.Reshape(x, self.Shape(x))
-        copy.shape = shape
-        return copy

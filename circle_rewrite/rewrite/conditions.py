@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from circle_rewrite.ir import Array, Perm, Shape, Value, is_static
+from circle_rewrite.ir import Array, Node, Perm, Shape, Value, is_static
 from circle_rewrite.rewrite.refusal import refuse
 
 
@@ -44,3 +44,10 @@ def without_leading_ones(numbers: Array) -> Array:
     """The same numbers at the lowest rank, from 1 up, that broadcasts alike."""
     first = next((axis for axis, size in enumerate(numbers.shape) if size != 1), None)
     return numbers.reshape(numbers.shape[first:] if first is not None else 1)
+
+
+def producer_of(value: Value) -> Node:
+    """Refuses the rewrite for an input or a constant."""
+    if value.producer is None:
+        refuse(f"no operator computes {value.name!r}")
+    return value.producer

@@ -1,7 +1,7 @@
 """Runs passes over a model until nothing changes."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import groupby
@@ -9,42 +9,55 @@ from itertools import groupby
 from circle_rewrite.errors import Error, RewriteError
 from circle_rewrite.ir import Graph, Model, Node, Op, is_static
 from circle_rewrite.ops import ShapeError, infer_model, infer_node
-from circle_rewrite.rewrite import guards
+from circle_rewrite.rewrite import litert_workarounds
 from circle_rewrite.rewrite.patterns import NodePattern, Source, source_of
-from circle_rewrite.rewrite.rewriter import LimitReached, Rewriter, Session
-from circle_rewrite.rewrite.rules import Pass, Rule
+from circle_rewrite.rewrite.rewriter import LimitReached, Rewriter, Session, stage_rule
+from circle_rewrite.rewrite.rules import Pass, Phase, Rule
+from circle_rewrite.rewrite.transaction import Transaction
 
 _INDEXED_OPERANDS = 4
+UNTUNED = "untuned"
 
 
 def run_passes(session: Session, passes: Sequence[Pass]) -> None:
-    guards.pin_copies(session)
+    litert_workarounds.pin_copies(session)
     with suppress(LimitReached), _blaming(session):
         if session.limit != 0:
-            _settle(session, passes)
+            _run_phases(session, passes)
     if session.limit is not None:  # A run that was cut short has to be sound too.
         session.limit = None
-        guards.add_copies(session)
+        litert_workarounds.add_copies(session)
 
 
-def _settle(session: Session, passes: Sequence[Pass]) -> None:
+def _run_phases(session: Session, passes: Sequence[Pass]) -> None:
     ordered = sorted(passes, key=lambda each: each.phase)
     phases = [_Phase(list(group)) for _, group in groupby(ordered, lambda each: each.phase)]
+    _settle(session, [phase for phase in phases if phase.number < Phase.TILE])
+    for phase in phases:
+        if phase.number >= Phase.TILE:
+            phase.run(session)
+            litert_workarounds.add_copies(session)
+
+
+def _settle(session: Session, phases: Sequence["_Phase"]) -> None:
     rewrites, inferred_at = session.rewrites, 0
     while True:
         count = len(rewrites)
         for phase in phases:
-            phase.run(session)
+            if phase.number < Phase.FIT or len(rewrites) == count:
+                phase.run(session)
         if len(rewrites) > count:
             continue
-        if count > inferred_at and _is_dynamic(session.model):
-            # Symbols that a rewrite kept are true, but a second run could prove more.
-            infer_model(session.model)
+        # What rewrites kept of symbols and amplifiers is safe, but a second run could prove more.
+        is_dynamic = _is_dynamic(session.model)
+        if count > inferred_at and (session.forget_amplifiers() or is_dynamic):
+            if is_dynamic:
+                infer_model(session.model)
             inferred_at = count
             for phase in phases:
                 phase.settled.clear()
             continue
-        guards.add_copies(session)
+        litert_workarounds.add_copies(session)
         if len(rewrites) == count:
             return
 
@@ -59,9 +72,11 @@ def _blaming(session: Session) -> Iterator[None]:
     """Name the rule behind an exception, so that the user can fix it or switch it off."""
     try:
         yield
-    except (Error, LimitReached):
-        raise
     except Exception as error:
+        if isinstance(error, Error | LimitReached | MemoryError) and not isinstance(
+            error, ShapeError
+        ):
+            raise
         owner, rule = session.step
         trace = error.__traceback__
         while trace and trace.tb_next and trace.tb_frame.f_code.co_name != rule:
@@ -71,11 +86,12 @@ def _blaming(session: Session) -> Iterator[None]:
         raise RewriteError(message) from error
 
 
-def rewritable_graphs(model: Model) -> list[tuple[int, Graph]]:
-    """Kernels of opaque operators may look for certain operators in their subgraphs."""
-    callers = model.nodes() if model.graphs[1:] else ()
-    fixed = {graph for node in callers if node.op.is_opaque for graph in node.subgraphs}
-    return [(number, graph) for number, graph in enumerate(model.graphs) if graph not in fixed]
+@contextmanager
+def _running(session: Session, scope: Graph | Model, owner: Pass, step: str) -> Iterator[None]:
+    session.step, revision, count = (owner, step), scope.revision, len(session.rewrites)
+    yield
+    if scope.revision != revision and len(session.rewrites) == count:
+        raise RewriteError(f"{step} of the pass {owner.name} changed a graph outside a transaction")
 
 
 class _RuleIndex:
@@ -105,28 +121,30 @@ class _RuleIndex:
 
 class _Phase:
     def __init__(self, passes: list[Pass]) -> None:
-        self._passes = passes
+        self._passes, self.number = passes, passes[0].phase
         self._index = _RuleIndex(passes)
         self.settled: dict[Graph | Model, int] = {}
         """The revision at which this phase last found nothing to do."""
 
     def run(self, session: Session) -> None:
         model = session.model
-        for number, graph in rewritable_graphs(model):
-            rewriter = Rewriter(session, graph, number)
+        if self.number is Phase.TUNE and UNTUNED not in session.checkpoints:
+            session.checkpoints[UNTUNED] = model.clone()
+        for rewriter in session.rewriters():
+            graph = rewriter.graph
             while self.settled.get(graph) != graph.revision:
                 self.settled[graph] = graph.revision
                 self._sweep(rewriter)
                 for owner in self._passes:
                     for graph_step in owner.graph_steps:
-                        session.step = owner, graph_step.__name__
-                        graph_step(rewriter)
+                        with _running(session, graph, owner, graph_step.__name__):
+                            graph_step(rewriter)
         if self.settled.get(model) != model.revision:
             self.settled[model] = model.revision
             for owner in self._passes:
                 for model_step in owner.model_steps:
-                    session.step = owner, model_step.__name__
-                    model_step(session)
+                    with _running(session, model, owner, model_step.__name__):
+                        model_step(session)
 
     def _sweep(self, rewriter: Rewriter) -> None:
         """Visit the nodes in execution order, and at once revisit those that an edit disturbs."""
@@ -139,21 +157,31 @@ class _Phase:
                 continue
             if rewriter.shapes_sharpened and (node.op.pure or node.op.is_custom):
                 _sharpen(node)
-            if self._apply_first(rewriter, node):
+            if self._apply(rewriter, node):
                 fresh = [n for n in dict.fromkeys(rewriter.disturbed) if n not in queued]
                 rewriter.disturbed.clear()
                 pending.extendleft(reversed(fresh))
                 queued.update(fresh)
 
-    def _apply_first(self, rewriter: Rewriter, node: Node) -> bool:
-        for owner, rule in self._index.candidates(node):
-            rewriter.session.step = owner, rule.name
-            for match in rule.matches(node):
-                if rewriter.rewrite(
-                    node, partial(rule.replace, match=match), match, rule.quantized
-                ):
-                    return True
+    def _apply(self, rewriter: Rewriter, node: Node) -> bool:
+        """The first rule that fits, or in tuning the best."""
+        forms = self._forms(rewriter.session, node)
+        if self.number is Phase.TUNE:
+            return rewriter.commit_cheapest(node, forms)
+        for stage in forms:
+            with rewriter.transaction(node) as edit:
+                stage(edit)
+            if edit.committed:
+                return True
         return False
+
+    def _forms(self, session: Session, node: Node) -> Iterator[Callable[[Transaction], None]]:
+        for owner, rule in self._index.candidates(node):
+            for match in rule.matches(node):
+                session.step, replace = (owner, rule.name), partial(rule.replace, match=match)
+                yield partial(
+                    stage_rule, root=node, replace=replace, match=match, quantized=rule.quantized
+                )
 
 
 def _sharpen(node: Node) -> None:

@@ -25,7 +25,7 @@ def near_misses(session: Session, passes: Sequence[Pass]) -> list[Miss]:
 
 
 def _nearest_complaint(rule: Rule, node: Node) -> str | None:
-    near = [match for match in rule.matches(node, patience=1) if match.complaints]
+    near = [match for match in rule.matches(node, max_mismatches=1) if match.complaints]
     if not near:
         return None
     return max(near, key=lambda match: len(match.nodes) + len(match.leaves)).complaints[0]

@@ -16,7 +16,7 @@ class Match(NamedTuple):
     leaves: tuple[Value, ...] = ()
     """The operands at the rim of the match."""
     complaints: tuple[str, ...] = ()
-    patience: int = 0
+    max_mismatches: int = 0
     """How many complaints to put up with. Only the search for near misses has any."""
 
     @property
@@ -35,6 +35,6 @@ class Match(NamedTuple):
         return Match(self.bindings, (*self.removed, node), *self[2:])
 
     def despite(self, complaint: str, *subjects: Any) -> Iterator[Match]:
-        """Go on as a near miss, if there is patience left."""
-        if len(self.complaints) < self.patience:
+        """Go on as a near miss, unless that makes too many."""
+        if len(self.complaints) < self.max_mismatches:
             yield self._replace(complaints=(*self.complaints, complaint.format(*subjects)))

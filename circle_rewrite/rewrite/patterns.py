@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -240,7 +240,7 @@ class NodePattern(Pattern):
                 yield state
         elif value.producer and value.producer.op in self.ops:
             yield from self.match_node(value.producer, state.bind(self, value))
-        elif state.patience and len(state.removed) > 1:
+        elif state.max_mismatches and len(state.removed) > 1:
             expected = " or ".join(sorted(op.name for op in self.ops))
             yield from state.despite("{!r} does not come from {}", value.name, expected)
 
@@ -335,7 +335,7 @@ class Operator:
         """Any such node, whatever its operands and options. The rule answers for all of them."""
         return NodePattern(self.ops, (), True, {"options": ANY, "activation": ANY}, label)
 
-    def matches(self, node: Node | None) -> bool:
+    def matches(self, node: Node | None) -> TypeGuard[Node]:
         """Whether the node is such an operator, and free to be rewritten."""
         return node is not None and node.op in self.ops and not node.pinned
 

@@ -1,69 +1,139 @@
-"""Applying one rewrite: all checks first, then the edit, then the record."""
+"""What a pass works with: the session of a whole run, and a rewriter for each subgraph."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
+from circle_rewrite.analysis.amplifiers import Amplifiers
 from circle_rewrite.errors import RewriteError
-from circle_rewrite.ir import Graph, Model, Node, Origin, Value, is_static
-from circle_rewrite.ir.buffer import release_pages
+from circle_rewrite.ir import Array, Graph, Model, Node, Origin, Value
+from circle_rewrite.ir.walks import upstream
 from circle_rewrite.rewrite import safety
-from circle_rewrite.rewrite.builder import Builder, Objection
+from circle_rewrite.rewrite.builder import Builder
 from circle_rewrite.rewrite.match import Match
-from circle_rewrite.rewrite.refusal import REFUSALS, refuse, require
-from circle_rewrite.rewrite.rules import Pass, Quantized
-from circle_rewrite.rewrite.trace import Miss, Rewrite, Sketch
+from circle_rewrite.rewrite.options import PassOptions
+from circle_rewrite.rewrite.pricing import Pricing
+from circle_rewrite.rewrite.refusal import REFUSALS, require
+from circle_rewrite.rewrite.rules import Keeps, Pass, Quantized
+from circle_rewrite.rewrite.trace import Miss, NodeSnapshot, Rewrite
+from circle_rewrite.rewrite.transaction import Transaction
+from circle_rewrite.runtime import LiteRT
 
 _FUEL_PER_NODE = 50
 _BASE_FUEL = 1000
+_EDIT = Pass("edit", "A change that was asked for directly.", grows_file=True)
 
 
 class LimitReached(Exception):
     """The session has made as many rewrites as it was asked to. The model is sound."""
 
 
+class Target(Protocol):
+    """What the engine needs to know of a target."""
+
+    @property
+    def name(self) -> str: ...
+
+    def unsupported_reason(self, node: Node) -> str | None: ...
+
+
 @dataclass(eq=False, repr=False)
 class Session:
-    """One run of passes over one model."""
+    """One run of passes over one model, and the context that each pass gets."""
 
     model: Model
-    objection: Objection | None = None
-    """The target's test of a node. No rewrite creates a node that it objects to."""
+    target: Target | None = None
     limit: int | None = None
     """Stop after this many rewrites. Runs are deterministic, so this lets a fault be bisected."""
     rewrites: list[Rewrite] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What the user should be told."""
-    step: tuple[Pass, str] = field(init=False)
+    options: PassOptions = field(default_factory=PassOptions)
+    step: tuple[Pass, str] = (_EDIT, _EDIT.name)
     """The pass and the rule or step that is running."""
+    pricing: Pricing = field(default_factory=Pricing)
+    checkpoints: dict[str, Model] = field(default_factory=dict)
+    """Copies of the model from where the standard of "the same result" changes."""
 
     def __post_init__(self) -> None:
+        self.kernel_checks: list[Callable[[Node], str | None]] = [
+            *safety.LITERT_CHECKS,
+            self.unsupported_reason,
+        ]
+        """Each says why a node would not run. No rewrite creates a node that fails one."""
+        self.edit_checks: list[Callable[[list[Node], list[Node]], None]] = []
+        """Each gets the nodes that an edit removes and those that it adds, and may refuse."""
+        self._amplifiers: Amplifiers | None = None
         self._fuel = _BASE_FUEL + _FUEL_PER_NODE * sum(map(len, self.model.graphs))
         self._refusals: dict[Node, dict[tuple[Pass, str], str]] = {}
+
+    def unsupported_reason(self, node: Node) -> str | None:
+        """Why the target cannot run this node. None if it can, or if there is no target."""
+        return self.target.unsupported_reason(node) if self.target else None
+
+    def amplifiers(self) -> Amplifiers:
+        """Found when first needed, and then kept current edit by edit."""
+        self._amplifiers = self._amplifiers or Amplifiers(self.model)
+        return self._amplifiers
+
+    def changed(self, nodes: list[Node]) -> None:
+        if self._amplifiers:
+            self._amplifiers.add(nodes)
+
+    def forget_amplifiers(self) -> bool:
+        """Edits leave some that no longer hold. Returns whether any held a rewrite back."""
+        known, self._amplifiers = self._amplifiers, None
+        return bool(known and known.has_objected)
+
+    def run(self, *inputs: Array, model: Model | None = None) -> list[Array]:
+        """The outputs of the model as it is now, or of another, on LiteRT's builtin kernels."""
+        return LiteRT(self.options.timeout).outputs(model or self.model, [inputs])[0]
+
+    def trial(self) -> Session:
+        """A session on a copy of the model, in which an edit meets the same kernel checks."""
+        trial = Session(self.model.clone(), self.target, options=self.options, step=self.step)
+        trial.kernel_checks = self.kernel_checks
+        return trial
+
+    def rewriters(self, *, all_graphs: bool = False) -> Iterator[Rewriter]:
+        """One for each subgraph, except those that an opaque operator's kernel may look into."""
+        callers = self.model.nodes() if self.model.graphs[1:] and not all_graphs else ()
+        fixed = {graph for node in callers if node.op.is_opaque for graph in node.subgraphs}
+        for number, graph in enumerate(self.model.graphs):
+            if graph not in fixed:
+                yield Rewriter(self, graph, number)
+
+    def transaction(self, subject: Node | str, *, forced: bool = False) -> Transaction:
+        """For a change to the main graph, or to the model as a whole."""
+        return Rewriter(self, self.model.main, 0).transaction(subject, forced=forced)
 
     def record(
         self,
         name: str,
-        before: Sequence[Sketch] = (),
-        after: Sequence[Sketch] = (),
-        origin: Origin | None = None,
-        subgraph: int = 0,
+        before: Sequence[NodeSnapshot],
+        after: Sequence[NodeSnapshot],
+        origin: Origin,
+        subgraph: int,
+        keeps: Keeps = Keeps.NUMBERS,
     ) -> None:
-        """Count a finished edit by the running step. The model must be sound again by now."""
+        """Count a committed transaction."""
         owner, rule = self.step
+        is_exact = keeps is Keeps.BITS and not owner.tolerance
         self.rewrites.append(
-            Rewrite(
-                owner.name, rule, subgraph, name, origin or Origin(), tuple(before), tuple(after)
-            )
+            Rewrite(owner.name, rule, subgraph, name, origin, tuple(before), tuple(after), is_exact)
         )
         if len(self.rewrites) == self.limit:
             raise LimitReached
         if len(self.rewrites) > self._fuel:
             looping = Counter(rewrite.rule for rewrite in self.rewrites[-100:])
             raise RewriteError(f"these rules never settle: {', '.join(looping)}")
+
+    def refuel(self, nodes: int) -> None:
+        """Nodes that came from a subgraph bring their own share of rewrites."""
+        self._fuel += _FUEL_PER_NODE * nodes
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -83,7 +153,7 @@ class Session:
 
 
 class Rewriter:
-    """Edits one graph on behalf of whichever rule or step the session is running."""
+    """Opens transactions on one graph for whichever rule or step the session is running."""
 
     def __init__(self, session: Session, graph: Graph, number: int) -> None:
         self.session = session
@@ -92,6 +162,26 @@ class Rewriter:
         self.disturbed: list[Node] = []
         """Nodes that rules may now match. The driver takes them from here."""
         self.shapes_sharpened = False
+
+    def transaction(self, subject: Node | str, *, forced: bool = False) -> Transaction:
+        return Transaction(self, subject, forced=forced)
+
+    def commit_cheapest(self, subject: Node, forms: Iterable[Callable[[Transaction], Any]]) -> bool:
+        """Stage each form apart, and commit the one that saves most of those that pass."""
+        staged = []
+        for stage in forms:
+            edit = self.transaction(subject)
+            try:
+                stage(edit)
+                staged.append((-self.session.pricing.saving(edit.change()), edit))
+            except REFUSALS as refusal:
+                edit.refused(refusal)
+        for _, edit in sorted(staged, key=lambda each: each[0]):
+            with edit:
+                pass
+            if edit.committed:
+                return True
+        return False
 
     def rewrite(
         self,
@@ -104,122 +194,33 @@ class Rewriter:
 
         That is a value, or a list with one for each result and None for those that are unused.
         """
-        match = match or Match({}, (root,))
-        builder = Builder(root, match, self.session.objection)
-        try:
-            safety.check_outside_users(root, match)
-            safety.check_quantization(match, quantized)
-            pairs = self._pair_results(builder, replace(builder))
-            results = [new for _, new in pairs]
-            created = builder.needed_for(results)
-            safety.check_kernels(created, match.nodes, self.session.objection)
-            if not self.session.step[0].grows_file:
-                safety.check_growth([root], created, results)
-        except REFUSALS as refusal:
-            self.session.refused(root, str(refusal))
-            return False
-        self._commit(root, match, created, pairs)
-        return True
-
-    def add(self, nodes: Iterable[Node], before: Node | None, origin: Origin) -> None:
-        """Put nodes that an emitter made into the graph, and name what they brought along."""
-        for node in nodes:
-            node.version = max(node.version, node.op.version(node))
-            node.origin = origin
-            for position, value in enumerate(node.inputs):
-                if value and value.buffer and value.buffer.spill() and self.session.model.source:
-                    release_pages(self.session.model.source.source)
-                if value and not value.name and value.position is None:
-                    names = node.op.operands
-                    is_named = not node.op.variadic and position in node.op.index_positions
-                    value.name = self.graph.fresh_name(names[position] if is_named else "const")
-            for value in node.outputs:
-                value.name = value.name or self.graph.fresh_name(node.kind.lower())
-            self.graph.insert(node, before)
-
-    def record(
-        self, name: str, before: Sequence[Sketch], after: Iterable[Node], origin: Origin
-    ) -> None:
-        """Count an edit that a graph step made directly."""
-        self.session.record(name, before, Sketch.of(after), origin, self.number)
-
-    def _pair_results(self, builder: Builder, returned: Any) -> list[tuple[Value, Value]]:
-        root = builder.root
-        require(returned is not None, "the rule gave no replacement")
-        replacements = returned if isinstance(returned, list | tuple) else [returned]
-        if len(replacements) != len(root.outputs):
-            raise RewriteError(
-                f"{self.session.step[1]} gave {len(replacements)} results for {root}"
-            )
-        pairs: list[tuple[Value, Value]] = []
-        claimed: set[Value] = set()
-        for old, new in zip(root.outputs, replacements, strict=True):
-            if new is None:
-                require(not old.uses and not old.is_output, f"{old.name!r} is still used")
-                continue
-            if not isinstance(new, Value):
-                new = builder.constant(new, old.dtype, old.quantization)
-            require(new.producer is not root, "nothing would change")
-            producer = new.producer
-            if _is_new(producer) and not new.quantization and not producer.op.moves_data:  # type: ignore[union-attr]
-                new.quantization = old.quantization
-            safety.check_result(old, new)
-            if old.is_output and (
-                not producer or producer.pinned or new.is_output or new in claimed
-            ):
-                new = _copy_for_output(builder, new)
-            claimed.add(new)
-            pairs.append((old, new))
-        return pairs
-
-    def _commit(
-        self, root: Node, match: Match, created: list[Node], pairs: list[tuple[Value, Value]]
-    ) -> None:
-        graph, matched, name = self.graph, match.nodes, root.name
-        before = Sketch.of(reversed(matched))
-        origin = Origin(*(node.origin for node in matched))
-        self.add(created, root, origin)
-        for node in created:
-            if "debug_metadata_index" in root.extras:
-                node.extras = {"debug_metadata_index": root.extras["debug_metadata_index"]}
-        graph.remove(root)
-        neighbours: list[Node] = []
-        successors: dict[Value, Value] = {}
-        for old, new in pairs:
-            neighbours.extend(user for user, _ in old.uses)
-            is_sharper = old.shape != new.shape or (new.is_constant and old.elements is None)
-            if is_sharper and not all(
-                is_static(v.shape) for user, _ in old.uses for v in user.outputs
-            ):
-                self.shapes_sharpened = True
-            if new not in successors and (old.is_output or new.producer in created):
-                graph.redefine(old, new)
-                successors[new] = old
-            else:
-                new.name = new.name or (old.name if new.position is None else "")
-                graph.replace_uses(old, successors.get(new, new))
-        for node in match.removed:
-            # The rule has vouched for the custom operators that it names.
-            if (
-                node.op.is_custom
-                and node.graph
-                and not any(v.uses or v.is_output for v in node.outputs)
-            ):
-                graph.remove(node)
-            graph.remove_dead(value.producer for value in node.operands)
-        self.disturbed += [*created, *neighbours]
-        self.record(name, before, created, origin)
+        with self.transaction(root) as edit:
+            stage_rule(edit, root, replace, match or Match({}, (root,)), quantized)
+        return edit.committed
 
 
-def _is_new(node: Node | None) -> bool:
-    return node is not None and node.graph is None
-
-
-def _copy_for_output(builder: Builder, value: Value) -> Value:
-    """Two names of the interface cannot share a tensor, so one of them needs an operator."""
-    root, copy = builder.root, builder.identity(value)
-    assert copy.producer
-    source = root.data[0] if root.data else None
-    if copy.producer.op is root.op and source and (source is value or source.is_constant):
-        refuse(f"an operator has to write the output {root.name!r}")
-    return copy
+def stage_rule(
+    edit: Transaction,
+    root: Node,
+    replace: Callable[[Builder], Any],
+    match: Match,
+    quantized: Quantized,
+) -> None:
+    """Add one application of a rule to a transaction, which may hold several."""
+    safety.check_outside_users(root, match)
+    b = edit.builder_for(root, match, quantized)
+    returned = replace(b)
+    require(returned is not None, "the rule gave no replacement")
+    results = returned if isinstance(returned, list | tuple) else [returned]
+    if len(results) != len(root.outputs):
+        raise RewriteError(f"{edit.session.step[1]} gave {len(results)} results for {root}")
+    for old, new in zip(root.outputs, results, strict=True):
+        if new is not None:
+            edit.replace(old, new)
+    edit.remove(root)
+    # By naming a custom operator, the rule has vouched that it has no effects.
+    if any(node.op.is_custom for node in match.removed):
+        reused = {value for node in b.nodes for value in node.operands}
+        reused.update(each for each in results if isinstance(each, Value))
+        kept = upstream([*reused, *(v for node in match.kept for v in node.operands)], match.nodes)
+        edit.remove(*(node for node in match.removed if node not in kept))

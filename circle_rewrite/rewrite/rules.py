@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from functools import cached_property
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from circle_rewrite.ir import Node
@@ -34,29 +35,50 @@ class Quantized(Enum):
 NEVER, WEIGHTS, SAME_SCALE, ANY_SCALE = Quantized
 
 
+class Keeps(Enum):
+    """What a rewrite keeps of float results. Integer results always stay as they are."""
+
+    BITS = "every bit"
+    NUMBERS = "the numbers, but perhaps not the sign of a zero"
+    ORDER = "every bit, unless it moves a kernel whose rounding depends on the order of elements"
+    NEARLY = "all but the last bits"
+
+
 class Phase(IntEnum):
     """Each phase runs to a fixed point, and the sequence repeats until nothing changes."""
 
     RESOLVE = 0
     """Custom operators and calls become builtin operators."""
     SIMPLIFY = 1
-    """Folding, clean-up, and one spelling for each thing."""
+    """Folding, clean-up, and canonical forms."""
     RECOGNIZE = 2
-    """Spelled-out operators become single ones."""
+    """Decomposed operators become single ones."""
     LAYOUT = 3
     FUSE = 4
-    """Neighbours go into linear operators."""
+    """Neighbours are folded into convolutions and dense layers."""
     LOWER = 5
     """What a target lacks becomes what it has."""
     FINISH = 6
+    FIT = 7
+    """The model shrinks as a whole. From here on, a phase waits until all before it rest."""
+    TUNE = 8
+    """Each node takes the form that costs least on the target, and is exact on its kernels."""
+    TILE = 9
+    """This phase and the next run once, at the end, so that nothing undoes their work."""
+    PLAN = 10
 
 
 class Rule:
     """A pattern, and a function that takes a builder and labels and returns the replacement."""
 
     def __init__(
-        self, pattern: Pattern, replacement: Callable[..., Any], quantized: Quantized = NEVER
+        self,
+        pattern: Pattern,
+        replacement: Callable[..., Any],
+        quantized: Quantized = NEVER,
+        forms: Sequence[Mapping[str, Any]] = ({},),
     ) -> None:
+        self.forms = forms
         self.pattern = pattern
         self.replacement = replacement
         self.quantized = quantized
@@ -72,28 +94,27 @@ class Rule:
         code = inspect.unwrap(self.replacement).__code__
         names = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
         parts = self.pattern.walk()
-        if unbound := set(names).difference(*(part.own_labels() for part in parts)):
+        if unbound := set(names).difference(*self.forms, *(part.own_labels() for part in parts)):
             listed = ", ".join(sorted(unbound))
             raise TypeError(f"the pattern of {self.name} does not bind {listed}")
         constants = {part.label for part in parts if isinstance(part, Const)}
         return {name: name in constants for name in names}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from pkgutil import resolve_name
-
         # `@rule` leaves the rule, not its function, under the function's name.
         return resolve_name, (f"{self.replacement.__module__}:{self.name}",)
 
-    def matches(self, node: Node, patience: int = 0) -> Iterator[Match]:
+    def matches(self, node: Node, max_mismatches: int = 0) -> Iterator[Match]:
         for root, wrappers in self.roots:
             if node.op not in root.ops:
                 continue
-            for match in root.match_node(node, Match({}, patience=patience)):
+            for match in root.match_node(node, Match({}, max_mismatches=max_mismatches)):
                 found: Match | None = match
                 for wrapper in wrappers:
                     found = found and wrapper.bound(node.output, found)
-                if found:
-                    yield found
+                for form in self.forms if found else ():
+                    assert found
+                    yield found._replace(bindings={**found.bindings, **form}) if form else found
 
     def replace(self, builder: Builder, match: Match) -> Any:
         arguments = {name: match.bindings.get(name) for name in self.parameters}
@@ -152,17 +173,28 @@ class Pass:
     rules: list[Rule] = field(default_factory=list)
     graph_steps: list[Callable[[Rewriter], None]] = field(default_factory=list)
     model_steps: list[Callable[[Session], None]] = field(default_factory=list)
+    needs_target: bool = False
+    """Whether it only changes what a target cannot run."""
+    keeps: Keeps = Keeps.NUMBERS
+    """What its rules keep, unless one says otherwise through `b.keeps(...)`."""
 
     def __repr__(self) -> str:
         return f"<Pass {self.name}>"
 
     def rule(
-        self, pattern: Pattern, *, quantized: Quantized = NEVER
+        self,
+        pattern: Pattern,
+        *,
+        quantized: Quantized = NEVER,
+        forms: Sequence[Mapping[str, Any]] = ({},),
     ) -> Callable[[Function], Function]:
-        """Add a rule. Stack these to let one function serve several passes or patterns."""
+        """Add a rule. Stack these to let one function serve several passes or patterns.
+
+        The function is tried with each of the `forms` as further arguments.
+        """
 
         def add(function: Function) -> Function:
-            self.rules.append(Rule(pattern, function, quantized))
+            self.rules.append(Rule(pattern, function, quantized, forms))
             return function
 
         return add

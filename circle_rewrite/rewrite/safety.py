@@ -1,10 +1,21 @@
 """What the engine checks so that no rule has to. Each check raises Refusal."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-from circle_rewrite.ir import Activation, Buffer, DType, Node, Shape, Value, same_quantization
+from circle_rewrite.ir import (
+    Activation,
+    Buffer,
+    DType,
+    Node,
+    Shape,
+    Value,
+    is_static,
+    same_quantization,
+)
+from circle_rewrite.ops.inference import result_shapes
 from circle_rewrite.ops.registry import BYTES
-from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES, Objection
+from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES
 from circle_rewrite.rewrite.match import Match
 from circle_rewrite.rewrite.refusal import refuse, require
 from circle_rewrite.rewrite.rules import Quantized
@@ -42,13 +53,14 @@ def check_quantization(match: Match, allowed: Quantized) -> None:
             refuse(f"{first.name!r} and {value.name!r} are quantized differently")
 
 
-def check_result(old: Value, new: Value) -> None:
-    if new.dtype is not old.dtype:
+def check_result(old: Value, new: Value, updates: Mapping[str, Any]) -> None:
+    """`updates` are the changes to `old` that the same transaction makes on purpose."""
+    if new.dtype is not updates.get("dtype", old.dtype):
         refuse(f"the replacement would be {new.dtype}, not {old.dtype}")
     if not _same_shape(old, new.shape):
         refuse(f"the replacement's shape is {_shown(new.shape)}, not provably {_shown(old.shape)}")
     require(
-        same_quantization(old.quantization, new.quantization),
+        same_quantization(updates.get("quantization", old.quantization), new.quantization),
         "the replacement would be quantized differently",
     )
 
@@ -69,32 +81,42 @@ def _shown(shape: Shape | None) -> str:
     return "unknown" if shape is None else str(list(shape))
 
 
+def check_operands(node: Node) -> None:
+    """A node whose operands change in place has to give results of the same shapes."""
+    shapes = None if node.op.is_opaque else result_shapes(node)
+    for value, shape in zip(node.outputs, shapes or (), strict=False):
+        if is_static(value.shape) and shape and all(isinstance(size, int) for size in shape):
+            require(shape == value.shape, f"{node} would give {list(shape)}")
+
+
 def check_kernels(
-    created: Sequence[Node], replaced: Sequence[Node], objection: Objection | None
+    created: Sequence[Node], replaced: Sequence[Node], checks: Sequence[Callable[[Node], Any]]
 ) -> None:
     """New nodes must run wherever the old ones did."""
-    for test in filter(None, (kernel_objection, _delegate_objection, objection)):
+    for test in checks:
         for node in created:
             if (reason := test(node)) and not any(
                 old.op is node.op and test(old) for old in replaced
             ):
                 refuse(f"it would need {node.kind}: {reason}")
     for node in created:
-        if node.op.moves_data or node.kind == "CAST" or not node.data[0].quantization:
+        if node.op.moves_data or node.kind == "CAST" or not node.op.pure:
             continue
         for value in node.outputs:
             is_narrow = value.dtype in (DType.INT8, DType.UINT8, DType.INT16)
             require(
-                value.quantization or not is_narrow,
+                value.quantization or not (is_narrow and node.data[0].quantization),
                 f"the result of {node.kind} lacks a quantization",
             )
 
 
-def kernel_objection(node: Node) -> str | None:
+def litert_unsupported_reason(node: Node) -> str | None:
     """Why LiteRT's builtin kernel, in the releases that devices have, would not take the node."""
     op, data = node.op, node.data
     if op.types is not None and data[0].dtype not in op.types:
         return f"its kernel does not take {data[0].dtype}"
+    if op.operands == ("x", "y") and op.elementwise and node.x.dtype is not node.y.dtype:
+        return "its operands differ in type"
     if op.max_rank or (op.elementwise and any(value.shape != data[0].shape for value in data)):
         limit = op.max_rank or MAX_BROADCAST_RANK
         ranks = [value.rank for value in (*data, *node.outputs)]
@@ -103,15 +125,18 @@ def kernel_objection(node: Node) -> str | None:
     if node.kind in _NO_BROADCAST and any(value.shape != data[0].shape for value in data):
         return "its kernel does not broadcast"
     activation = node.options.get("activation", 0)
-    if activation > Activation.RELU6 or (
+    if (activation > Activation.RELU6 and node.op.pure) or (
         activation and node.kind in ("CONCATENATION", "L2_NORMALIZATION")
     ):
         return "its kernel does not apply that activation"
     return None
 
 
-def _delegate_objection(node: Node) -> str | None:
+def _xnnpack_unsupported_reason(node: Node) -> str | None:
     return "XNNPACK may give its result too low a rank" if takes_rank_from_number(node) else None
+
+
+LITERT_CHECKS = (litert_unsupported_reason, _xnnpack_unsupported_reason)
 
 
 def takes_rank_from_number(node: Node) -> bool:
@@ -121,21 +146,24 @@ def takes_rank_from_number(node: Node) -> bool:
     number, other = (node.x, node.y) if node.x.is_constant else (node.y, node.x)
     if not (number.is_constant and other.quantization and other.quantization.per_tensor):
         return False
-    return set(number.shape) == {1} and other.rank is not None and other.rank < number.rank
+    return set(number.shape or ()) == {1} and other.rank in range(number.rank or 0)
 
 
 def check_growth(roots: Sequence[Node], created: Sequence[Node], results: Sequence[Value]) -> None:
     """The new constants must not outweigh what the rewrite frees."""
     needed = {value for node in created for value in node.operands}.union(results)
+    added = growth(dying(roots, needed), created, results)
+    require(added <= SMALL_CONSTANT_BYTES, f"the file would grow by {added:,} bytes")
+
+
+def growth(gone: Sequence[Node], created: Sequence[Node], results: Sequence[Value]) -> int:
+    """By how many bytes the file grows. Small constants count as part of their operator."""
+    needed = {value for node in created for value in node.operands}.union(results)
     buffers = {value.buffer for value in needed if value.buffer}
     added = sum(b.size for b in buffers if b.size > SMALL_CONSTANT_BYTES and not _is_stored(b))
-    if not added:
-        return
-    dying = _dying(roots, needed)
-    read = {value.buffer for node in dying for value in node.operands if value.buffer} - buffers
-    freed = sum(buffer.size for buffer in read if not _is_stored(buffer, despite=dying))
-    growth = added - freed - _OPERATOR_BYTES * (len(dying) - len(created))
-    require(growth <= SMALL_CONSTANT_BYTES, f"the file would grow by {growth:,} bytes")
+    read = {value.buffer for node in gone for value in node.operands if value.buffer} - buffers
+    freed = sum(buffer.size for buffer in read if not _is_stored(buffer, despite=frozenset(gone)))
+    return added and added - freed - _OPERATOR_BYTES * (len(gone) - len(created))
 
 
 def _is_stored(buffer: Buffer, despite: frozenset[Node] = frozenset()) -> bool:
@@ -145,17 +173,18 @@ def _is_stored(buffer: Buffer, despite: frozenset[Node] = frozenset()) -> bool:
     )
 
 
-def _dying(roots: Sequence[Node], needed: set[Value]) -> frozenset[Node]:
-    """The nodes that nothing would use any more."""
-    dying, pending = set(roots), [value.producer for root in roots for value in root.operands]
+def dying(roots: Sequence[Node], needed: set[Value]) -> list[Node]:
+    """The roots, and the nodes that nothing would use any more."""
+    found = dict.fromkeys(roots)
+    pending = [value.producer for root in roots for value in root.operands]
     while pending:
         node = pending.pop()
-        if node is None or node in dying or node.has_effects:
+        if node is None or node in found or node.has_effects:
             continue
         if not any(
-            v in needed or v.is_output or any(u not in dying for u, _ in v.uses)
+            v in needed or v.is_output or any(u not in found for u, _ in v.uses)
             for v in node.outputs
         ):
-            dying.add(node)
+            found[node] = None
             pending.extend(value.producer for value in node.operands)
-    return frozenset(dying)
+    return list(found)

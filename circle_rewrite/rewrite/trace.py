@@ -8,7 +8,7 @@ from typing import NamedTuple
 from circle_rewrite.ir import Node, Origin
 
 
-class Sketch(NamedTuple):
+class NodeSnapshot(NamedTuple):
     """A node as it was at one moment, enough to draw it."""
 
     kind: str
@@ -17,9 +17,9 @@ class Sketch(NamedTuple):
     outputs: tuple[str, ...]
 
     @staticmethod
-    def of(nodes: Iterable[Node]) -> tuple[Sketch, ...]:
+    def of(nodes: Iterable[Node]) -> tuple[NodeSnapshot, ...]:
         return tuple(
-            Sketch(
+            NodeSnapshot(
                 node.kind,
                 tuple(None if value.is_constant else value.name for value in node.operands),
                 tuple(value.name for value in node.outputs),
@@ -34,8 +34,10 @@ class Rewrite(NamedTuple):
     subgraph: int
     node: str
     origin: Origin
-    before: tuple[Sketch, ...]
-    after: tuple[Sketch, ...]
+    before: tuple[NodeSnapshot, ...]
+    after: tuple[NodeSnapshot, ...]
+    is_exact: bool = False
+    """Whether it claims to keep every bit."""
 
 
 class Miss(NamedTuple):

@@ -1,17 +1,22 @@
 """A model as C source for firmware, with the kernels that TFLite Micro has to link for it."""
 
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from circle_rewrite.atomic import creating, staging, write_text
+from circle_rewrite.analysis.memory.model import REFERENCE
+from circle_rewrite.analysis.memory.ram import declared_bytes
+from circle_rewrite.analysis.memory.records import RECORDS_64_BIT
+from circle_rewrite.analysis.memory.sizes import ALIGNMENT
 from circle_rewrite.errors import UsageError
 from circle_rewrite.formats import StrPath, load
 from circle_rewrite.formats.files import naming
-from circle_rewrite.ir import Op
-from circle_rewrite.memory.sizes import ALIGNMENT
+from circle_rewrite.ir import Graph, Op
+from circle_rewrite.support.atomic import creating, staging, write_text
 from circle_rewrite.targets.loading import load_target
+from circle_rewrite.targets.target import Target
 
 _SUFFIXES = (".c", ".cc", ".cpp")
 _BYTES_PER_LINE = 16
@@ -36,7 +41,9 @@ _HEADER = """\
 
 #define {upper}_DATA_SIZE {size}
 #define {upper}_OP_COUNT {count}
-
+/* The whole tensor arena, with {kernels}. Align it to {alignment} bytes. */
+#define {upper}_ARENA_SIZE {arena}
+{scales}
 #ifdef __cplusplus
 extern "C" {{
 #endif
@@ -68,7 +75,9 @@ const unsigned char {name}_data[{size}] = {{
 """
 
 
-def write_c_source(model_file: StrPath, destination: StrPath) -> list[str]:
+def write_c_source(
+    model_file: StrPath, destination: StrPath, target: Target | None = None
+) -> list[str]:
     """Write the file's bytes as an array to `destination`, and a .h file beside it.
 
     Identifiers come from the destination's name. Returns notes for the user.
@@ -82,11 +91,16 @@ def write_c_source(model_file: StrPath, destination: StrPath) -> list[str]:
     assert model.source
     methods = registration_methods({node.op for node in model.nodes()})
     name, size = identifier(source.stem), model.source.size
+    memory = (target and target.cost.memory) or REFERENCE
     header = _HEADER.format(
         name=name,
         upper=name.upper(),
         size=size,
         count=len(methods),
+        kernels="the reference kernels" if memory.records is RECORDS_64_BIT else "CMSIS-NN",
+        alignment=ALIGNMENT,
+        arena=declared_bytes(model, memory),
+        scales="".join(_scales(name.upper(), model.main)),
         registrations="".join(_registrations(methods)) or "  (void)resolver;\n",
     )
     with naming(source), staging(source) as staged:
@@ -100,6 +114,14 @@ def write_c_source(model_file: StrPath, destination: StrPath) -> list[str]:
         for op, method in methods.items()
         if method is None
     ]
+
+
+def _scales(prefix: str, graph: Graph) -> Iterator[str]:
+    for side, values in (("INPUT", graph.inputs), ("OUTPUT", graph.outputs)):
+        for number, value in enumerate(values):
+            if (found := value.quantization) and found.per_tensor and math.isfinite(found.scale):
+                yield f"#define {prefix}_{side}_{number}_SCALE {found.scale:.8e}f\n"
+                yield f"#define {prefix}_{side}_{number}_ZERO_POINT ({found.zero_point})\n"
 
 
 def identifier(text: str) -> str:

@@ -4,7 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from circle_rewrite.errors import RewriteError
 from circle_rewrite.ir import DType, Node, Value
+from circle_rewrite.ops.inference import defect_of
+from circle_rewrite.ops.versions import needed_version
 from circle_rewrite.targets.checks import NodeCheck
 
 Types = tuple[frozenset[DType], ...]
@@ -46,17 +49,20 @@ class Kernel:
     """The values that an option may have."""
     checks: Sequence[NodeCheck] = ()
 
-    def objection(self, node: Node) -> str | None:
-        """Only the first, since later tests rely on the earlier ones."""
+    def unsupported_reason(self, node: Node) -> str | None:
+        """Only the first reason, since later checks rely on the earlier ones."""
         try:
-            return next(self._objections(node), None)
-        except (AttributeError, IndexError, TypeError, ValueError):
-            return "its operands are not those that the kernel takes"  # Checks assume they are.
+            return next(self._reasons(node), None)
+        except Exception as error:
+            # Checks assume a well-formed node. On such a node, an error is the check's own fault.
+            if defect := defect_of(node):
+                return f"the operator is malformed: {defect}"
+            raise RewriteError(f"a check of the target failed on {node}: {error!r}") from error
 
-    def _objections(self, node: Node) -> Iterator[str]:
-        yield from self._type_objections(node)
-        yield from self._rank_objections(node)
-        if self.max_version and (version := _version(node)) > self.max_version:
+    def _reasons(self, node: Node) -> Iterator[str]:
+        yield from self._type_reasons(node)
+        yield from self._rank_reasons(node)
+        if self.max_version and (version := needed_version(node)) > self.max_version:
             yield f"it is version {version}, and the kernel is version {self.max_version}"
         for name, value in zip(node.op.operands, node.inputs, strict=False):
             if name in self.constant and value and not value.is_constant:
@@ -66,7 +72,7 @@ class Kernel:
                 yield f"the kernel does not take {name} = {node.options[name]}"
         yield from filter(None, (check(node) for check in self.checks))
 
-    def _type_objections(self, node: Node) -> Iterator[str]:
+    def _type_reasons(self, node: Node) -> Iterator[str]:
         if self.types is not None and not any(rule.admits(node) for rule in self.types):
             yield f"the kernel does not take {_listed(node.data)} -> {_listed(node.outputs)}"
         for position in sorted(node.op.index_positions):
@@ -74,7 +80,7 @@ class Kernel:
             if value and self.index_types and value.dtype not in self.index_types:
                 yield f"the kernel does not take {value.dtype} as {node.op.operands[position]!r}"
 
-    def _rank_objections(self, node: Node) -> Iterator[str]:
+    def _rank_reasons(self, node: Node) -> Iterator[str]:
         data = node.data
         rank = max((value.rank or 0 for value in (*data, *node.outputs)), default=0)
         if self.max_rank is not None and rank > self.max_rank:
@@ -85,11 +91,6 @@ class Kernel:
         broadcasts = node.op.elementwise and any(value.shape != data[0].shape for value in data)
         if limit is not None and broadcasts and rank > limit:
             yield f"it broadcasts at rank {rank}, and the kernel stops at {limit}"
-
-
-def _version(node: Node) -> int:
-    """A node that a rule proposes gets its version only when it joins a graph."""
-    return node.version if node.graph else max(node.version, node.op.version(node))
 
 
 def _listed(values: Sequence[Value]) -> str:

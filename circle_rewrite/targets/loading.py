@@ -1,40 +1,39 @@
-"""Reading a target's TOML file."""
+"""Reads a target's TOML file."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from circle_rewrite.analysis.cost import CostModel
 from circle_rewrite.errors import UsageError
 from circle_rewrite.formats import StrPath
 from circle_rewrite.ir import DType
 from circle_rewrite.ops import builtin_op
-from circle_rewrite.passes import all_passes
 from circle_rewrite.schema import schema_of
-from circle_rewrite.spelling import unknown
+from circle_rewrite.support.spelling import known, unknown
+from circle_rewrite.support.toml import Table, blaming, read_toml, validated
 from circle_rewrite.targets.checks import NodeCheck, all_checks
+from circle_rewrite.targets.costs import COST_NAMES, cost_model
 from circle_rewrite.targets.kernel import Kernel, TypeRule, Types
-from circle_rewrite.targets.target import MICRO_RUNTIME, Target
-from circle_rewrite.toml import read_toml
-
-Table = dict[str, Any]
+from circle_rewrite.targets.target import GPU_RUNTIME, MICRO_RUNTIME, Target
 
 _DATA = Path(__file__).parent / "data"
 _TYPES = {name: dtype for dtype in DType for name in (dtype.short_name, str(dtype))}
-_RUNTIMES = (MICRO_RUNTIME,)
-_FILE_KEYS: Mapping[str, type] = {
+_RUNTIMES = (MICRO_RUNTIME, GPU_RUNTIME)
+_NAMES, _TABLE = Sequence[str], Mapping[str, Any]
+_FILE_KEYS = {
     "name": str, "summary": str, "extends": str, "runtime": str, "falls_back": bool,
-    "passes": list, "model_checks": list, "only": list, "without": list, "custom": list,
-    "every_operator": dict, "operators": dict,
+    "cost": str, "in_place": bool, "compiler": str,
+    "passes": _NAMES, "model_checks": _NAMES, "only": _NAMES, "without": _NAMES, "custom": _NAMES,
+    "every_operator": _TABLE, "operators": _TABLE,
 }  # fmt: skip
-_KERNEL_KEYS: Mapping[str, type] = {
-    "types": list, "index_types": list, "constant": list, "checks": list, "options": dict,
+_KERNEL_KEYS = {
+    "types": _NAMES, "index_types": _NAMES, "constant": _NAMES, "checks": _NAMES,
     "min_rank": int, "max_rank": int, "max_broadcast_rank": int, "max_version": int,
-}  # fmt: skip
-_TOML_NAMES = {
-    str: "a string", bool: "true or false", int: "an integer", list: "a list of strings",
-    dict: "a table",
+    "options": Mapping[str, Sequence[float | bool]],
 }  # fmt: skip
 
 
@@ -50,11 +49,8 @@ def load_target(name_or_path: StrPath) -> Target:
     if not (given.endswith(".toml") or os.path.isfile(given)):
         problem = unknown("target", given, names)
         raise UsageError(f"{problem} (give {', '.join(names)} or a .toml file)")
-    table = read_toml(Path(given))
-    try:
-        return _target({"name": Path(given).stem} | _extended(table))
-    except UsageError as error:
-        raise UsageError(f"{given}: {error}") from error
+    with blaming(given):
+        return _target({"name": Path(given).stem} | _extended(read_toml(Path(given))))
 
 
 @cache
@@ -68,14 +64,14 @@ def _builtin_table(name: str) -> Table:
 
 
 def _extended(table: Table) -> Table:
-    """A file's table, laid over that of the target that it extends."""
+    """A file's table, merged into that of the target that it extends."""
     if isinstance(table.get("operators"), list):
         raise UsageError("'operators' has to be a table: the key for a list of names is 'only'")
-    own = _checked(table, _FILE_KEYS, "the file")
+    own = validated(table, _FILE_KEYS)
     base: Table = {}
     if "extends" in own:
-        base = _builtin_table(_known("target", own["extends"], builtin_targets()))
-    common = _checked(own.get("every_operator", {}), _KERNEL_KEYS, "every_operator")
+        base = _builtin_table(known("target", own["extends"], builtin_targets()))
+    common = validated(own.get("every_operator", {}), _KERNEL_KEYS, "every_operator")
     custom = [*base.get("custom", ()), *own.get("custom", ())]
     merged = {
         "custom": custom,
@@ -98,7 +94,7 @@ def _operators(own: Table, base: Table, custom: list[str]) -> Table:
     operators: Table = {kind: {} for kind in custom}
     operators |= base["operators"] if base else {kind: {} for kind in own.get("only", ())}
     for kind, entry in entries.items():
-        operators[kind] = operators.get(kind, {}) | _checked(entry, _KERNEL_KEYS, kind)
+        operators[kind] = operators.get(kind, {}) | validated(entry, _KERNEL_KEYS, kind)
     kept = {*own.get("only", operators), *own.get("custom", ())} - set(without)
     if not kept:
         raise UsageError("the target has no operators")
@@ -110,7 +106,9 @@ def _operators(own: Table, base: Table, custom: list[str]) -> Table:
 
 def _target(table: Table) -> Target:
     checks = all_checks().of_models
-    further = [_kernel({}, limits).objection] if (limits := table["further_limits"]) else []
+    further = (
+        [_kernel({}, limits).unsupported_reason] if (limits := table["further_limits"]) else []
+    )
     kernels = {}
     for kind, entry in table["operators"].items():
         _check_names(kind, entry)
@@ -120,30 +118,38 @@ def _target(table: Table) -> Target:
         summary=table.get("summary", ""),
         kernels=kernels,
         custom=frozenset(table["custom"]),
-        model_checks=[checks[_known("check", n, checks)] for n in table.get("model_checks", ())],
-        passes=[_known("pass", name, all_passes()) for name in table["passes"]],
-        runtime=_known("runtime", table["runtime"], _RUNTIMES) if "runtime" in table else None,
+        model_checks=[checks[known("check", n, checks)] for n in table.get("model_checks", ())],
+        passes=table["passes"],
+        runtime=known("runtime", table["runtime"], _RUNTIMES) if "runtime" in table else None,
+        cost=_cost(table),
+        compiler=known("compiler", table["compiler"], ["vela"]) if "compiler" in table else None,
         falls_back=table.get("falls_back", False),
+    )
+
+
+def _cost(table: Table) -> CostModel:
+    if "cost" not in table:
+        return CostModel()
+    cost = cost_model(known("cost", table["cost"], COST_NAMES))
+    return replace(
+        cost, memory=cost.memory and replace(cost.memory, in_place=table.get("in_place", True))
     )
 
 
 def _check_names(kind: str, entry: Table) -> None:
     op = builtin_op(kind)
     for name in entry.get("constant", ()):
-        _known(f"{kind} operand", name, op.operands)
+        known(f"{kind} operand", name, op.operands)
     for name in entry.get("options", ()) if op.defaults else ():
-        _known(f"{kind} option", name, op.defaults)
+        known(f"{kind} option", name, op.defaults)
 
 
 def _kernel(own: Table, common: Table, further: Sequence[NodeCheck] = ()) -> Kernel:
     """Checks and the limits on options add up. Any other key replaces the common one."""
     entry, checks = common | own, all_checks().of_nodes
     entry["options"] = common.get("options", {}) | own.get("options", {})
-    for name, allowed in entry["options"].items():
-        if not (isinstance(allowed, list) and all(isinstance(v, int | float) for v in allowed)):
-            raise UsageError(f"the option {name!r} needs a list of numbers, as in the schema")
     names = *common.get("checks", ()), *own.get("checks", ())
-    entry["checks"] = [*(checks[_known("check", name, checks)] for name in names), *further]
+    entry["checks"] = [*(checks[known("check", name, checks)] for name in names), *further]
     if "types" in entry:
         entry["types"] = [_type_rule(text) for text in entry["types"]]
     if "index_types" in entry:
@@ -164,21 +170,4 @@ def _types(text: str) -> Types:
 def _choice(word: str) -> frozenset[DType]:
     if word == "*":
         return frozenset(DType)
-    return frozenset(_TYPES[_known("type", name, _TYPES)] for name in word.split("|"))
-
-
-def _known(kind: str, name: str, names: Iterable[str]) -> str:
-    if name not in names:
-        raise UsageError(unknown(kind, name, names))
-    return name
-
-
-def _checked(table: Any, keys: Mapping[str, type], place: str) -> Table:
-    if not isinstance(table, dict):
-        raise UsageError(f"{place} has to be a table")
-    for key, value in table.items():
-        wanted = keys[_known("key", key, keys)]
-        items = value if isinstance(value, list) else []
-        if type(value) is not wanted or not all(isinstance(item, str) for item in items):
-            raise UsageError(f"{key!r} of {place} has to be {_TOML_NAMES[wanted]}")
-    return table
+    return frozenset(_TYPES[known("type", name, _TYPES)] for name in word.split("|"))

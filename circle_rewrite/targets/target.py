@@ -4,11 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from circle_rewrite.analysis.cost import CostModel
+from circle_rewrite.formats.runtime_version import (
+    Release,
+    needed_release,
+    release_name,
+    unversioned_need,
+)
 from circle_rewrite.ir import Model, Node, Op
+from circle_rewrite.ops.versions import needed_version
 from circle_rewrite.targets.checks import ModelCheck
 from circle_rewrite.targets.kernel import Kernel
 
-MICRO_RUNTIME = "tflite-micro"
+MICRO_RUNTIME, GPU_RUNTIME = "tflite-micro", "litert-gpu"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,14 +35,32 @@ class Target:
     falls_back: bool = False
     """Whether what it cannot run goes to the CPU, so that the model still runs."""
 
+    compiler: str | None = None
+    """The program whose figures are shown, where it is installed."""
+    cost: CostModel = field(default_factory=CostModel)
+    release: Release | None = None
+    """The TFLite that it has to load on, whatever else holds."""
+    has_every_kernel: bool = False
+
     def has_kernel(self, op: Op) -> bool:
         return op.name in self.kernels and op.is_custom == (op.name in self.custom)
 
-    def objection(self, node: Node) -> str | None:
+    def too_new(self, node: Node) -> str | None:
+        if not self.release:
+            return None
+        version = needed_release(node), f"it is version {needed_version(node)}"
+        needed, cause = max(version, unversioned_need(node))
+        return (
+            f"{cause}, which needs TFLite {release_name(needed)}" if needed > self.release else None
+        )
+
+    def unsupported_reason(self, node: Node) -> str | None:
         """Why the target cannot run this node, or None if it can."""
+        if (reason := self.too_new(node)) or self.has_every_kernel:
+            return reason
         if not self.has_kernel(node.op):
             return f"{self.name} has no such kernel"
-        return self.kernels[node.kind].objection(node)
+        return self.kernels[node.kind].unsupported_reason(node)
 
 
 class Blocker(NamedTuple):
@@ -62,6 +88,6 @@ def blockers(model: Model, target: Target) -> list[Blocker]:
                 blamed[culprit] = reason
     for number, graph in enumerate(model.graphs):
         for node in graph:
-            if objection := target.objection(node) or blamed.get(node):
-                found.append(Blocker(number, node.kind, node.name, objection, node))
+            if unsupported_reason := target.unsupported_reason(node) or blamed.get(node):
+                found.append(Blocker(number, node.kind, node.name, unsupported_reason, node))
     return found

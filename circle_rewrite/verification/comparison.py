@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from circle_rewrite.ir import Array
-from circle_rewrite.verification.runners import Tensors
+from circle_rewrite.runtime import Tensors
 
 FLOAT_TOLERANCE = 1e-4
+_LOCAL_TOLERANCE = 1e-3
 _ENOUGH_FOR_A_RANGE = 16
 _FEW_NUMBERS_SHARE = 0.25
+_HUGE = 1e30
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 
 Runs = Sequence[Sequence[Tensors]]
@@ -23,24 +25,72 @@ class Difference(NamedTuple):
     """The largest difference as a share of the output's range; infinite if they are unlike."""
     detail: str
     is_exact_type: bool = False
+    local_error: float = 0
+    """The largest difference as a share of an element's own scale."""
 
     def within(self, tolerance: float | None) -> bool:
         if tolerance is None:
-            return self.error <= (0 if self.is_exact_type else FLOAT_TOLERANCE)
+            is_close = self.error <= FLOAT_TOLERANCE and self.local_error <= _LOCAL_TOLERANCE
+            return self.error == 0 if self.is_exact_type else is_close
         return self.error <= tolerance
 
 
 def difference(key: Any, expected: Runs, actual: Runs) -> Difference:
     """Compare one output over all calls."""
-    pooled = _range([call[key] for series in expected for call in series])
-    worst = Difference(0.0, "identical")
+    found = differences_by_series(key, expected, actual)
+    return max(found, key=lambda each: (not each.within(None), each.error))
+
+
+def differences_by_series(key: Any, expected: Runs, actual: Runs) -> list[Difference]:
+    pooled, found = _range([call[key] for series in expected for call in series]), []
     for wanted, got in zip(expected, actual, strict=True):
-        arrays = [call[key] for call in wanted]
+        arrays, others = ([call[key] for call in series] for series in (wanted, got))
         # Wide inputs must not widen what is accepted of ordinary ones. Integer steps do not scale.
         spread = _range(arrays) if arrays[0].dtype.kind in "fc" else pooled
-        for a, call in zip(arrays, got, strict=True):
-            worst = max(worst, _difference(a, call[key], spread or pooled))
-    return worst
+        worst = max(
+            _difference(a, b, spread or pooled) for a, b in zip(arrays, others, strict=True)
+        )
+        if (
+            0 < worst.error <= FLOAT_TOLERANCE
+            and (local := _local_error(arrays, others)) > _LOCAL_TOLERANCE
+        ):
+            detail = f"differs by {local:.2g} of an element's own scale"
+            worst = worst._replace(detail=detail, local_error=local)
+        found.append(worst)
+    return found
+
+
+def _local_error(expected: list[Array], actual: list[Array]) -> float:
+    """One huge element, such as a masked logit, must not set the tolerance for the others.
+
+    An element's scale is the largest of its own size, how much the typical element varies from
+    call to call, and how much its row or channel does.
+    """
+    if expected[0].dtype.kind != "f" or len({array.shape for array in expected}) > 1:
+        return 0
+    wanted, got = (np.nan_to_num(np.stack(each), posinf=0, neginf=0) for each in (expected, actual))
+    variation = np.ptp(wanted, axis=0)
+    if not variation.any():
+        return 0
+    along = variation.max()
+    for axis in range(variation.ndim):
+        others = tuple(other for other in range(variation.ndim) if other != axis)
+        along = np.minimum(along, variation.max(axis=others, keepdims=True))
+    floor = np.maximum(along, np.median(np.ravel(variation)[np.ravel(variation) > 0]))
+    return float((np.abs(wanted - got) / np.maximum(np.abs(wanted).max(axis=0), floor)).max())
+
+
+def where_defined(expected: Sequence[Tensors], actual: Sequence[Tensors]) -> list[Tensors]:
+    """The actual outputs, but those of the original in each call where it overflowed."""
+    return [
+        wanted if any(map(_has_overflowed, wanted.values())) else got
+        for wanted, got in zip(expected, actual, strict=True)
+    ]
+
+
+def _has_overflowed(array: Array) -> bool:
+    """Kernels with a fused activation clamp an infinity to the largest float."""
+    return array.dtype.kind == "f" and not (np.abs(array.astype(np.float64)) < _HUGE).all()
 
 
 def gaps(key: Any, expected: Runs, actual: Runs) -> Array:
@@ -50,7 +100,7 @@ def gaps(key: Any, expected: Runs, actual: Runs) -> Array:
     ]
     with np.errstate(invalid="ignore"):
         each = [np.abs(_numbers(wanted[key]) - _numbers(got[key])).ravel() for wanted, got in pairs]
-    return np.nan_to_num(np.concatenate(each), posinf=0)
+    return np.nan_to_num(np.concatenate(each), posinf=0).clip(max=_HUGE)
 
 
 def has_numbers(call: Tensors) -> bool:
@@ -93,7 +143,10 @@ def _range(arrays: list[Array]) -> float:
 
 def _difference(expected: Array, actual: Array, spread: float) -> Difference:
     kind = expected.dtype.kind
-    if expected.shape != actual.shape or (kind not in "SO" and expected.dtype != actual.dtype):
+    # Whether an output may be narrowed to int32 is a question of the interface.
+    is_alike = kind in "SO" or actual.dtype == expected.dtype
+    is_alike |= (expected.dtype.name, actual.dtype.name) == ("int64", "int32")
+    if expected.shape != actual.shape or not is_alike:
         was, now = (f"{array.dtype}{list(array.shape)}" for array in (expected, actual))
         return Difference(math.inf, f"is {now} instead of {was}")
     if np.array_equal(expected, actual, equal_nan=kind in "fc"):

@@ -6,35 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.verification.runners import Outcome, Runner, Tensors
-from circle_rewrite.verification.worker import Series
+from circle_rewrite.runtime import Outcome, Runtime, Series, Tensors
+from circle_rewrite.runtime.base import PLAIN, How
 
 
 @dataclass(frozen=True, kw_only=True)
-class InParts(Runner):
+class InParts(Runtime):
     """Runs a batch of `new` on a model for batches of `old`, each part with its own state."""
 
-    runner: Runner
+    runtime: Runtime
     old: int
     new: int
     input_axes: list[int | None]
     """Where each input holds the examples. None if it is the same for all of them."""
     output_axes: list[int | None]
 
-    def run(
-        self,
-        model: str | bytes,
-        series: Sequence[Series],
-        delegate: bool = False,
-        inner: Sequence[str] = (),
-    ) -> list[Outcome]:
+    def run(self, model: str | bytes, series: Sequence[Series], how: How = PLAIN) -> list[Outcome]:
         starts = range(0, self.new, self.old)
         parts = [
             Series(None, [self._part(call, start) for call in each.calls])
             for each in series
             for start in starts
         ]
-        outcomes = iter(self.runner.run(model, parts, delegate, inner))
+        outcomes = iter(self.runtime.run(model, parts, how))
         joined: list[Outcome] = []
         for _ in series:
             own: list[Any] = [next(outcomes) for _ in starts]

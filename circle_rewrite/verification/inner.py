@@ -2,11 +2,10 @@
 
 from circle_rewrite.ir import Model, Value
 from circle_rewrite.ops import stored_constant
+from circle_rewrite.runtime import Series, completed
 from circle_rewrite.verification.comparison import Difference, difference, varies
 from circle_rewrite.verification.reference import Reference
-from circle_rewrite.verification.runners import completed
 from circle_rewrite.verification.subject import Subject
-from circle_rewrite.verification.worker import Series
 
 _LAST_TENSORS = 32
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from circle_rewrite.ir import Model, Value, marked, same_quantization
+from circle_rewrite.ir import DType, Model, Value, marked, same_quantization
 
 
 def interface_differences(
@@ -31,7 +31,8 @@ def _differences(
         return
     for key, old in was.items():
         new = now[key]
-        if old.dtype is not new.dtype:
+        is_narrowed = (old.dtype, new.dtype, old.is_input) == (DType.INT64, DType.INT32, False)
+        if old.dtype is not new.dtype and not (is_narrowed and sizes_fixed):
             yield f"{old.name!r} is {new.dtype} instead of {old.dtype}"
         elif not same_quantization(old.quantization, new.quantization):
             yield f"{old.name!r} has another scale or zero point"

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from circle_rewrite.runtime import InterpreterDied, completed
 from circle_rewrite.verification.comparison import Runs, difference, gaps
 from circle_rewrite.verification.reference import Reference
-from circle_rewrite.verification.runners import InterpreterDied, completed
 from circle_rewrite.verification.subject import Subject
 
 MEAN_MARGIN = 2
@@ -25,7 +25,7 @@ class KernelSpread:
     original: Subject
     reference: Reference
 
-    def excuse(self, key: Any, actual: Runs) -> str | None:
+    def tolerance_reason(self, key: Any, actual: Runs) -> str | None:
         """A remark if this output is about as close to the reference as the original itself is."""
         expected = self.reference.outputs
         if (other := self._on_other_kernels) is None:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from circle_rewrite.conversion import convert
 from circle_rewrite.errors import ModelError
-from circle_rewrite.formats import StrPath, from_bytes, load, to_bytes
+from circle_rewrite.formats import StrPath, load, to_bytes
 from circle_rewrite.ir import Model, Node
-from circle_rewrite.verification.runners import Outcome, Runner
-from circle_rewrite.verification.worker import Series
+from circle_rewrite.passes.circle.conversion import convert
+from circle_rewrite.runtime import Outcome, Runtime, Series
+from circle_rewrite.runtime.base import How
 
 _RANDOM = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")
 
@@ -17,36 +17,36 @@ _RANDOM = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")
 class Subject:
     model: Model
     content: str | bytes
-    runner: Runner
+    runtime: Runtime
     obstacle: str | None = None
     """Why it cannot be given to the interpreter at all."""
 
     @staticmethod
-    def of(source: StrPath | Model, runner: Runner) -> "Subject":
+    def of(source: StrPath | Model, runtime: Runtime) -> "Subject":
         """LiteRT opens only .tflite files, so any other model is converted in memory.
 
         Random operators get fixed seeds, without which no two runs would agree.
         """
         model = source if isinstance(source, Model) else load(source)
         if model.format == "tflite" and not _unseeded(model):
-            return Subject(model, to_bytes(model) if model is source else str(source), runner)
+            return Subject(model, to_bytes(model) if model is source else str(source), runtime)
         if model is source:
-            model = from_bytes(to_bytes(model))
+            model = model.clone()
         for seed, node in enumerate(_unseeded(model), 1):
             node.options = {**node.options, "seed": seed, "seed2": seed}
             node.options_table = "RandomOptions"
         try:
             convert(model, "tflite")
         except ModelError as error:
-            return Subject(model, b"", runner, f"LiteRT runs only .tflite files, and {error}")
-        return Subject(model, to_bytes(model), runner)
+            return Subject(model, b"", runtime, f"LiteRT runs only .tflite files, and {error}")
+        return Subject(model, to_bytes(model), runtime)
 
     def run(
         self, series: Sequence[Series], delegate: bool = False, inner: Sequence[str] = ()
     ) -> list[Outcome]:
         if self.obstacle:
             return [self.obstacle] * len(series)
-        return self.runner.run(self.content, series, delegate, inner)
+        return self.runtime.run(self.content, series, How(delegate, inner))
 
 
 def _unseeded(model: Model) -> list[Node]:

@@ -2,24 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from circle_rewrite.formats import StrPath
 from circle_rewrite.ir import Model
-from circle_rewrite.limits import DEFAULT_TIMEOUT, check_verification
-from circle_rewrite.verification.comparison import Runs, difference, has_numbers
+from circle_rewrite.runtime import InterpreterDied, LiteRT, Series, Tensors
+from circle_rewrite.support.limits import DEFAULT_TIMEOUT, check_verification
+from circle_rewrite.verification.comparison import (
+    Runs,
+    differences_by_series,
+    has_numbers,
+    where_defined,
+)
 from circle_rewrite.verification.inner import differences, telling_tensor
 from circle_rewrite.verification.inputs import entries, in_turn
 from circle_rewrite.verification.interface import interface_differences
 from circle_rewrite.verification.reference import Reference, find_reference
-from circle_rewrite.verification.runners import InterpreterDied, Runner, Tensors
 from circle_rewrite.verification.samples import load_samples
-from circle_rewrite.verification.sensitivity import sensitivity_excuse
+from circle_rewrite.verification.sensitivity import sensitivity_reason
 from circle_rewrite.verification.spread import KernelSpread
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verdict import Verification
-from circle_rewrite.verification.worker import Series
 
 
 class _Mismatch(Exception):
@@ -79,7 +84,11 @@ class Verifier:
             found = found or entries(self.candidate.model)
         if len(found) > 1 and any(n.kind == "ASSIGN_VARIABLE" for n in self.original.model.nodes()):
             found.append(in_turn(found))
-        return [find_reference(self.original, entry, self.seed, self.samples) for entry in found]
+        twins = {entry.signature: entry for entry in entries(self.candidate.model)}
+        find = partial(find_reference, self.original, seed=self.seed, samples=self.samples)
+        # A pass's tolerance is stated for ordinary inputs, and not for those of any scale.
+        find = partial(find, any_scale=self.tolerance_is_firm or not self.tolerance)
+        return [find(entry, twin=twins.get(entry.signature, entry)) for entry in found]
 
     def _check(self, reference: Reference) -> str | None:
         """Raise if the results differ. Return why there is no evidence, if there is none."""
@@ -109,34 +118,38 @@ class Verifier:
 
     def _run_candidate(self, reference: Reference) -> list[list[Tensors]]:
         runs = []
-        for outcome in self.candidate.run(reference.series, reference.delegate):
+        for number, outcome in enumerate(self.candidate.run(reference.series, reference.delegate)):
             if isinstance(outcome, str):
                 raise _Mismatch(f"the original runs and the result does not: {outcome}")
-            runs.append(outcome)
+            is_extreme = number in reference.extreme
+            runs.append(
+                where_defined(reference.outputs[number], outcome) if is_extreme else outcome
+            )
         if reference.delegate:
             self._remarks.append("run with XNNPACK, since the builtin kernels reject the original")
         return runs
 
     def _judge(self, reference: Reference, key: Any, actual: Runs, spread: KernelSpread) -> None:
-        found = difference(key, reference.outputs, actual)
-        if not found.within(self.tolerance):
-            if not (excuse := self._excuse(reference, key, actual, spread)):
-                name = reference.entry.outputs[key].name
-                raise _Mismatch(f"output {name!r} {found.detail}", found.error)
-            self._remarks.append(excuse)
-        elif not found.within(None):
+        found = differences_by_series(key, reference.outputs, actual)
+        beyond = [number for number, each in enumerate(found) if not each.within(self.tolerance)]
+        if beyond:
+            if not (reason := self._tolerance_reason(reference, key, actual, spread, beyond)):
+                name, worst = reference.entry.outputs[key].name, max(found[n] for n in beyond)
+                raise _Mismatch(f"output {name!r} {worst.detail}", worst.error)
+            self._remarks.append(reason)
+        elif not all(each.within(None) for each in found):
             self._remarks.append(f"numerics change on request, and {self.tolerance:g} is allowed")
-        self._error = max(self._error, found.error)
+        self._error = max(self._error, max(found).error)
 
-    def _excuse(
-        self, reference: Reference, key: Any, actual: Runs, spread: KernelSpread
+    def _tolerance_reason(
+        self, reference: Reference, key: Any, actual: Runs, spread: KernelSpread, series: list[int]
     ) -> str | None:
         """What the original itself shows that accounts for a difference beyond the tolerance."""
         if self.tolerance_is_firm:
             return None
-        if self.tolerance is not None and (excuse := spread.excuse(key, actual)):
-            return excuse
-        return sensitivity_excuse(self.original, reference, key, actual)
+        if self.tolerance is not None and (reason := spread.tolerance_reason(key, actual)):
+            return reason
+        return sensitivity_reason(self.original, reference, key, actual, series)
 
     def _check_default_delegate(self, reference: Reference) -> None:
         """Most apps get XNNPACK without asking, and it can reject what the builtin kernels take."""
@@ -193,8 +206,8 @@ def verify(
     `data` adds the user's own samples: a .npz file, or a folder of .npy files.
     """
     check_verification(timeout, tolerance)
-    runner = Runner(timeout)
-    first, second = Subject.of(original, runner), Subject.of(candidate, runner)
+    runtime = LiteRT(timeout)
+    first, second = Subject.of(original, runtime), Subject.of(candidate, runtime)
     samples = load_samples(Path(data), first.model) if data else ()
     return Verifier(
         first, second, tolerance, samples=samples, tolerance_is_firm=tolerance is not None

@@ -10,6 +10,7 @@ import pytest
 from circle_rewrite import UsageError, load, optimize_all, rule
 from circle_rewrite.rewrite import Var
 from circle_rewrite.rewrite.operators import Neg
+from circle_rewrite.support.atomic import staging
 from tests.support import kinds, run_command
 from tests.support.files import (
     LFS_POINTER,
@@ -162,3 +163,50 @@ def test_a_worker_that_is_killed_fails_its_own_file_alone():
     result = run_command("optimize", "in", "-o", "out", "--jobs", 2, "--rules", "fatal.py")
     assert "failed: in/b.tflite\n" in result.stdout
     assert sorted(name for name in written("out") if not name.endswith(".partial")) == NAMES
+
+
+def test_a_second_run_leaves_a_live_staging_file_alone():
+    with staging(Path("out/a.tflite")) as staged:
+        staged.write_bytes(b"at work")
+        assert run_command("optimize", "in", "-o", "out").exit_code == 0
+        assert staged.exists()
+
+
+def test_a_changed_c_array_is_written_again():
+    statuses("in", "out", c_array=".cc")
+    Path("out/a.cc").write_text("// edited")
+    assert sorted(statuses("in", "out", c_array=".cc")) == ["unchanged", "unchanged", "written"]
+
+
+def test_results_that_would_be_one_file_are_refused():
+    Path("out/deep/er").mkdir(parents=True)
+    Path("out/a.tflite").symlink_to("deep/er/B.TFLite")
+    with pytest.raises(UsageError, match="would both be written"):
+        statuses("in", "out")
+    saved(small_model(), "in/a.TFLITE")
+    with pytest.raises(UsageError, match="would both be written"):
+        statuses("in", "other", c_array=".cc")
+
+
+def test_a_fifo_fails_alone():
+    os.mkfifo("in/pipe.tflite")
+    assert sorted(statuses("in", "out")) == ["failed"] + ["written"] * 3
+
+
+def test_running_out_of_memory_is_said_plainly():
+    Path("hungry.py").write_text(WRONG_RULE.replace("b.Relu(x)", "bytearray(1 << 60)"))
+    saved(model_for_wrong_rule(), "b.tflite")
+    result = run_command("optimize", "b.tflite", "-o", "c.tflite", "--rules", "hungry.py")
+    assert "b.tflite" in result.stderr and "memory" in result.stderr
+    assert "MemoryError" not in result.stderr
+
+
+def test_requests_that_do_nothing_get_a_warning():
+    Path("idle.py").write_text(WRONG_RULE)
+    Path("circle-rewrite.toml").write_text('[[override]]\nmatch = "audio/*"\nverify = true\n')
+    result = run_command(
+        "optimize", "in/a.tflite", "-o", "a.tflite", "--rules", "idle.py", "--enable", "reduce_rank"
+    )
+    assert "audio/*" in result.output
+    assert "abs_is_relu never fired" in result.output
+    assert "reduce_rank only lowers what a target lacks" in result.output

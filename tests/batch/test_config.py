@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from circle_rewrite import UsageError, load, optimize, optimize_file
-from circle_rewrite.config import load_config
+from circle_rewrite.pipeline.config import load_config
 from tests.support import kinds, run_command
 from tests.support.files import WRONG_RULE, model_for_wrong_rule, saved, small_model
 

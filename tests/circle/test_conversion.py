@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from circle_rewrite import ModelError, UsageError, load, save, verify
-from circle_rewrite.conversion import convert
 from circle_rewrite.formats import from_bytes, to_bytes
 from circle_rewrite.ir import Activation, DType, Quantization, Scheme
 from circle_rewrite.ops import evaluate
+from circle_rewrite.passes.circle.conversion import convert
 from tests.circle.building import Bindings, circle
 from tests.support import compare, copy, kinds, model_of, run, run_command, signed
 from tests.support.files import contents
@@ -190,11 +190,10 @@ def test_a_refusal_leaves_the_operators_before_it_alone():
 
 
 @pytest.mark.parametrize("side", ["inputs", "outputs"])
-def test_a_signature_outside_the_interface_seals_the_model_and_survives(side):
+def test_a_signature_outside_the_interface_survives(side):
     model = circle(lambda g, x: g.RmsNorm(x, [1.0]), [1, 2, 4])
     gamma = next(model.nodes()).gamma
     getattr(model.signatures[0], side)["gamma"] = gamma
-    assert "outside the interface" in copy(model).sealed
     assert getattr(converted(model, "tflite").signatures[0], side)["gamma"].name == gamma.name
 
 

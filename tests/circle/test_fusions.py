@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from circle_rewrite import load, optimize
-from circle_rewrite.conversion import convert
 from circle_rewrite.ir import Activation
+from circle_rewrite.passes.circle.conversion import convert
 from tests.circle.building import circle
 from tests.support import (
     assert_same_results,
@@ -168,7 +168,7 @@ def test_an_epsilon_of_0_is_no_instance_norm():
 
 
 def test_rms_norm():
-    check_rule("spelled_out_rms_norm", circle(rms_norm, (2, 3, 8)), ["RMS_NORM"])
+    check_rule("decomposed_rms_norm", circle(rms_norm, (2, 3, 8)), ["RMS_NORM"])
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,7 @@ def test_rms_norm():
     ],
 )
 def test_other_rms_norms(build, shape, leaves):
-    check_quickly("spelled_out_rms_norm", circle(build, shape), leaves, ["fuse_rmsnorm"])
+    check_quickly("decomposed_rms_norm", circle(build, shape), leaves, ["fuse_rmsnorm"])
 
 
 @pytest.mark.parametrize(
@@ -192,12 +192,12 @@ def test_other_rms_norms(build, shape, leaves):
         (partial(rms_norm, axes=[1, 2]), "not the last"),
         (partial(rms_norm, epsilon=np.full((4, 1), 0.1) * [[1], [2], [3], [4]]), "single number"),
         (partial(rms_norm, epsilon=0.0), "epsilon is 0"),
-        (partial(jax_rms_norm, share=1 / 7), "number of its terms"),
+        (partial(jax_rms_norm, share=1 / 7), "number of elements"),
         (lambda g, x: jax_rms_norm(g, g.Reshape(x, [1, 16, 8]), shape=(16, 1, 1)), "line up"),
     ],
 )
 def test_other_statistics_are_no_rms_norm(build, because):
-    check_refused("spelled_out_rms_norm", circle(build, (4, 4, 8)), because)
+    check_refused("decomposed_rms_norm", circle(build, (4, 4, 8)), because)
 
 
 def test_gamma_goes_into_rms_norm():
@@ -256,18 +256,18 @@ def rope_of_halves(g, x, sin, cos, halves=sliced_halves, axis=3):
 
 
 def test_rope_by_rotating_halves():
-    check_rule("rope_by_rotating_halves", circle(rotating_rope, HEADS, ROW, ROW), ["ROPE"])
+    check_rule("decomposed_rope", circle(rotating_rope, HEADS, ROW, ROW), ["ROPE"])
     split = circle(
         partial(rotating_rope, halves=split_halves, sin=signed(8), cos=signed(1, 8)), (3, 8)
     )
-    check_quickly("rope_by_rotating_halves", split, ["RESHAPE", "ROPE", "RESHAPE"], ["fuse_rope"])
+    check_quickly("decomposed_rope", split, ["RESHAPE", "ROPE", "RESHAPE"], ["fuse_rope"])
 
 
 def test_rope_by_halves():
     model = circle(rope_of_halves, HEADS, HALF_ROW, HALF_ROW)
-    check_rule("rope_by_halves", model, ["CONCATENATION", "CONCATENATION", "ROPE"])
+    check_rule("decomposed_rope", model, ["CONCATENATION", "CONCATENATION", "ROPE"])
     fixed = circle(lambda g, x: rope_of_halves(g, x, *map(g.constant, signed(2, 4))), HEADS)
-    check_quickly("rope_by_halves", fixed, ["ROPE"], ["fuse_rope"])
+    check_quickly("decomposed_rope", fixed, ["ROPE"], ["fuse_rope"])
 
 
 @pytest.mark.parametrize(
@@ -282,12 +282,12 @@ def test_rope_by_halves():
 )
 def test_other_rotations_are_no_rope(halves, table, because):
     model = circle(partial(rotating_rope, halves=halves), HEADS, table, table)
-    check_refused("rope_by_rotating_halves", model, because)
+    check_refused("decomposed_rope", model, because)
 
 
 def test_halves_joined_along_another_axis_are_no_rope():
     model = circle(partial(rope_of_halves, axis=2), HEADS, HALF_ROW, HALF_ROW)
-    check_refused("rope_by_halves", model, "joined along the last axis")
+    check_refused("decomposed_rope", model, "joined along the last axis")
 
 
 SHUFFLE = ["shuffle_weight_to_16x1float32"]

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from circle_rewrite import load, optimize
-from circle_rewrite.conversion import convert
 from circle_rewrite.ir import hint
+from circle_rewrite.passes.circle.conversion import convert
+from circle_rewrite.runtime import RunError
 from circle_rewrite.targets import blockers, load_target
 from tests.circle.building import circle
 from tests.circle.runtime import needs_onert, run_on_onert
@@ -96,8 +97,8 @@ def test_what_the_target_objects_to_does_fail_on_onert(build, shapes):
     assert blockers(model, load_target("onert"))
     try:
         assert not agrees_on_onert(model, model)
-    except RuntimeError as error:
-        assert "Error during model prepare" in str(error)
+    except RunError as error:
+        assert "Session preparation failed" in str(error)
 
 
 def spelled_out_prelu(g, x):

@@ -9,7 +9,7 @@ from flatbuffers import flexbuffers
 from circle_rewrite.ir import Activation, Buffer, DType, Padding, Quantization, Value
 from circle_rewrite.ops import builtin_op, custom_op
 from tests.circle.test_fusions import rms_norm, rotating_rope, split_halves, tensorflow_norm
-from tests.passes.test_lstm import lstm
+from tests.passes.lowering.test_unroll_lstm import lstm
 from tests.support import custom, half, signed, sparse
 
 IMAGE, ROWS = (1, 4, 6, 3), (2, 3)

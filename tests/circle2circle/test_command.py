@@ -38,7 +38,7 @@ def test_just_the_named_passes_run(command, files, format_name):
         ("--O1 --fuse_instnorm in.tflite out", "needs .circle output"),
         ("-O2 in.circle out", "'2' is not '1'"),
         ("--fuse_prelus in.circle out", "--fuse_prelu"),
-        ("--change_outputs feature in.circle out", "did you mean 'features'"),
+        ("--change_outputs featurs in.circle out", "did you mean 'features'"),
         ("missing.circle out", "missing.circle: No such file"),
         ("in.circle", "give IN and OUT"),
         ("-i in.circle in.circle out", "either as IN OUT"),

@@ -5,11 +5,11 @@ import pytest
 from circle_rewrite import load, save
 from circle_rewrite.circle2circle.switches import O1, PASS_SWITCHES
 from circle_rewrite.passes import all_passes
+from circle_rewrite.runtime import LiteRT
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verifier import Verifier
 from tests.circle2circle.examples import EXAMPLES
 from tests.support import kinds, model_of, run_command
-from tests.support.interpreter import ForkRunner
 
 
 def built(build, shape, format_name):
@@ -26,7 +26,7 @@ def rewritten(name, switch, format_name, folder):
     done = run_command("circle2circle", switch, source, destination)
     assert done.exit_code == 0, done.stderr
     expected = built(example.twin, example.shape, format_name) if example.twin else source
-    subjects = (Subject.of(model, ForkRunner()) for model in (expected, destination))
+    subjects = (Subject.of(model, LiteRT()) for model in (expected, destination))
     verification = Verifier(*subjects, sizes_fixed=all_passes()[name].changes_interface).verify()
     assert verification.passed, verification
     return load(source), load(destination)

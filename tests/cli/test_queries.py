@@ -20,7 +20,7 @@ def test_inspect():
     assert re.search(
         r"input +x +float32 +\[1, 4, 5, 3\]", run_command("inspect", "m.tflite").stdout
     )
-    assert "f32[1,4,5,3] = NEG(%x)" in run_command("inspect", "m.tflite", "--graph").stdout
+    assert "f32[1,4,5,3] #2 = NEG(%x)" in run_command("inspect", "m.tflite", "--graph").stdout
 
 
 def test_passes_lists_every_pass_with_its_marks():

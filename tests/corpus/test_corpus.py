@@ -10,8 +10,13 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from circle_rewrite import load, optimize, optimize_file
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import hint
-from tests.support import assert_same_results, kinds, optimized
+from circle_rewrite.runtime import Micro
+from circle_rewrite.verification.on_target import RUNTIME_TOLERANCE
+from circle_rewrite.verification.subject import Subject
+from circle_rewrite.verification.verifier import Verifier
+from tests.support import assert_same_results, kinds, optimized, run
 from tests.support.files import contents
+from tests.support.old_runtime import RELEASE, OldRuntime, compare_on_old_runtime, needs_old_runtime
 
 
 def manifest_row(path):
@@ -100,3 +105,45 @@ def test_the_known_answers_beside_the_corpus(corpus):
         assert_same_results(
             load(table.with_name(row["results_of"].replace("itself", row["file"]))), model
         )
+
+
+@needs_old_runtime
+def test_it_runs_on_an_old_release(model_path):
+    if manifest_row(model_path).get("runs_in_litert") != "yes":
+        pytest.skip("LiteRT does not run it")
+    model, result = optimized(load(model_path), runtime=RELEASE)
+    assert not result.failures
+    if any(n.kind.endswith("LSTM") and n.x.quantization for n in model.nodes()):
+        subjects = (Subject.of(each, OldRuntime()) for each in (model_path, model))
+        verification = Verifier(*subjects, None).verify()  # Its int8 kernel computes otherwise.
+    else:
+        tolerance = max(result.tolerance or 0, RUNTIME_TOLERANCE)
+        verification = compare_on_old_runtime(model_path, model, tolerance)
+    assert verification.passed or "stays constant" in verification.message, verification
+
+
+@pytest.mark.parametrize(
+    ("name", "kilobytes"), [("person_detect", 70), ("emza", 144), ("mobilenet_v2_tinynn", 768)]
+)
+def test_it_fits(corpus, name, kilobytes):
+    micro = pytest.importorskip("tests.targets.micro")
+    original = load(corpus(name))
+    model, _ = optimized(original, max_ram=f"{kilobytes}KB")
+    assert Micro().arena(to_bytes(model)) <= kilobytes * 1024
+    micro.assert_same_bits(original, model)
+
+
+@pytest.mark.parametrize("size", [64, 160])
+def test_a_detector_takes_another_image_size(corpus, size):
+    original = load(corpus("efinix_yolo_person"))
+    shape = [1, size, size, 3]
+    model, _ = optimized(original, input_shapes={original.main.inputs[0].name: shape})
+    outputs = run(model, np.zeros(shape, np.int8))
+    assert [each.shape[1] for each in outputs] == [size // 32, size // 16]
+
+
+@pytest.mark.parametrize(("name", "count"), [("microwakeword_okay", 6), ("movenet_lightning", 26)])
+def test_what_vela_leaves_on_the_cpu_is_counted_in_every_subgraph(corpus, tmp_path, name, count):
+    pytest.importorskip("ethosu")
+    notes = optimize_file(corpus(name), tmp_path / "out.tflite", target="ethos-u").notes
+    assert any(f"-> {count} operators on the CPU" in note for note in notes)

@@ -5,7 +5,6 @@ from circle_rewrite.edits.apply import apply_edits, finish_edits
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.edits.verifying import verify_edited
 from circle_rewrite.ir import Model
-from tests.support.interpreter import ForkRunner
 
 
 @pytest.fixture
@@ -20,7 +19,7 @@ def edit(tmp_path):
         optimize(model, passes=passes)
         finish_edits(model, edits)
         save(model, result := tmp_path / f"edited.{model.format}")
-        verification = verify_edited(source, result, edits, runner=ForkRunner())
+        verification = verify_edited(source, result, edits)
         assert verification.passed, verification
         return load(result), notes
 

@@ -6,7 +6,7 @@ from circle_rewrite.edits.apply import apply_edits
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.ir import Model, Signature
 from circle_rewrite.ops import custom_op
-from tests.support import GraphBuilder, copy, custom, kinds, run, signed
+from tests.support import GraphBuilder, copy, custom, kinds, optimized, run, signed
 from tests.verification.variables import assign, initialize, read
 
 
@@ -69,8 +69,10 @@ def test_wrong_requests(edit, request_, message):
 
 def test_a_part_of_a_long_name_gets_the_whole(edit):
     g, name = GraphBuilder(), "model/block_1/Relu;model/block_1/BiasAdd;model/block_1/Conv2D"
-    with pytest.raises(UsageError, match=f"did you mean '{name}'"):
-        edit(g.model(g.Neg(named(g.Tanh(g.input([3])), name))), outputs=["block_1/Relu"])
+    model = g.model(named(g.Neg(named(g.Tanh(g.input([3])), name)), "model/block_1/Neg"))
+    assert optimized(model, outputs=["block_1/Relu"])[0].main.outputs[0].name == name
+    with pytest.raises(UsageError, match=f"did you mean 'model/block_1/Neg' or '{name}'"):
+        edit(model, outputs=["block_1"])
 
 
 def test_a_tensor_inside_a_subgraph_says_so(edit):

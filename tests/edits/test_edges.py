@@ -14,7 +14,6 @@ from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Buffer, DType, Quantization
 from tests.circle.runtime import needs_onert, run_on_onert
 from tests.support import GraphBuilder, kinds, run, run_command, signed
-from tests.support.interpreter import ForkRunner
 
 
 def nchw():
@@ -208,8 +207,8 @@ def test_verification_notices_a_wrong_edit(tmp_path, request_):
     weights = [node.y for node in model.main if node.kind == "MUL"][-1]
     weights.buffer = Buffer(weights.array[::-1].tobytes())
     save(model, wrong := tmp_path / "wrong.tflite")
-    assert "differs" in verify_edited(source, wrong, edits, runner=ForkRunner()).message
-    assert verify_edited(source, source, edits, runner=ForkRunner()).failed
+    assert "differs" in verify_edited(source, wrong, edits).message
+    assert verify_edited(source, source, edits).failed
 
 
 def parsed(*words):
@@ -235,8 +234,8 @@ def test_verification_follows_a_pass_that_fixes_sizes(tmp_path):
     model, edits = load(source), Edits(channels_last=True)
     optimize(model, channels_last=True, enable=["dynamic_batch_to_single_batch"])
     save(model, fixed := tmp_path / "fixed.tflite")
-    assert verify_edited(source, fixed, edits, runner=ForkRunner()).failed
-    assert verify_edited(source, fixed, edits, runner=ForkRunner(), sizes_fixed=True).passed
+    assert verify_edited(source, fixed, edits).failed
+    assert verify_edited(source, fixed, edits, sizes_fixed=True).passed
 
 
 def test_the_command_verifies_edits_with_samples_for_the_original(tmp_path):

@@ -11,7 +11,6 @@ from circle_rewrite.edits.verifying import verify_edited
 from circle_rewrite.ir import model_text
 from circle_rewrite.ops import stored_constant
 from tests.random_graphs.generator import random_model
-from tests.support.interpreter import ForkRunner
 
 
 def inner(model, choose):
@@ -46,7 +45,7 @@ def outcome(kind, seed, folder):
     except (ModelError, UsageError):
         return "refused"
     save(model, result)
-    verification = verify_edited(source, result, Edits(**request), runner=ForkRunner())
+    verification = verify_edited(source, result, Edits(**request))
     is_wrong = verification.failed and "on the original" not in verification.message
     assert not is_wrong, f"seed {seed}, {request}: {verification}\n{model_text(load(source))}"
     return verification.status

@@ -5,7 +5,7 @@ from flatbuffers import flexbuffers
 from circle_rewrite import ModelError, UsageError
 from circle_rewrite.ir import Buffer, DType, Padding, Value
 from circle_rewrite.ops import builtin_op
-from tests.support import GraphBuilder, custom, kinds, run, signed
+from tests.support import GraphBuilder, custom, kinds, model_of, run, signed
 
 
 def shapes(values):
@@ -47,6 +47,7 @@ def dilated(g, x, then):
 
 KEEP_EXAMPLES_APART = {
     "time major": lambda g, x: g.Softmax(g.Reshape(g.Transpose(x, [1, 0, 2]), [4, 2, 3])),
+    "flat after time major": lambda g, x: g.Reshape(g.Transpose(x, [1, 0, 2]), [24]),
     "merged rows": lambda g, x: g.Reshape(g.FullyConnected(x, signed(2, 6)), [1, 8]),
     "class token": lambda g, x: g.Concatenation(signed(1, 1, 6), x, axis=1),
     "attention": lambda g, x: g.BatchMatMul(x, x, adj_y=True),
@@ -85,7 +86,6 @@ def test_each_example_gets_its_former_result(edit, name):
     [
         ("MEAN", lambda g, x: g.Mean(x, [0, 1, 2])),
         ("CONCATENATION", lambda g, x: g.Concatenation(x, x, axis=0)),
-        ("RESHAPE", lambda g, x: g.Reshape(g.Transpose(x, [1, 0, 2]), [24])),
         ("SOFTMAX", lambda g, x: g.Softmax(g.Reshape(x, [24]))),
         ("SPACE_TO_BATCH_ND", lambda g, x: dilated(g, x, lambda y: g.Add(y, signed(4, 1, 1, 1)))),
         (
@@ -170,8 +170,8 @@ def test_a_size_that_does_not_fit(edit, shape, error, message):
         edit(convolution(), input_shapes={"a=b:0": shape})
 
 
-def test_a_reshape_that_does_not_fit_is_named(edit):
-    with pytest.raises(ModelError, match=r"'image' as \[1, 7, 7, 3\]: RESHAPE"):
+def test_a_layer_that_does_not_fit_is_named(edit):
+    with pytest.raises(ModelError, match=r"'image' as \[1, 7, 7, 3\]: FULLY_CONNECTED"):
         edit(classifier(1, [1, 64]), input_shapes={"image": [1, 7, 7, 3]})
 
 
@@ -182,8 +182,8 @@ def test_an_unknown_operator_is_not_given_another_size(edit):
 
 
 def test_an_unknown_input_gets_the_nearest(edit):
-    with pytest.raises(UsageError, match="unknown input 'imag'; did you mean 'image'"):
-        edit(classifier(1, [1, 64]), input_shapes={"imag": [1, 7, 7, 3]})
+    with pytest.raises(UsageError, match="unknown input 'imgae'; did you mean 'image'"):
+        edit(classifier(1, [1, 64]), input_shapes={"imgae": [1, 7, 7, 3]})
 
 
 def test_subgraphs_take_the_new_size(edit):
@@ -214,3 +214,8 @@ def test_batch_1_leaves_no_shape_in_ultraface(edit, corpus):
 def test_real_models_take_a_batch(edit, corpus, name):
     model, _ = edit(corpus(name), batch=2)
     assert [value.shape[0] for value in model.main.outputs] == [2] * len(model.main.outputs)
+
+
+def test_a_reshape_to_time_major_keeps_the_batch_in_the_middle(edit):
+    model, _ = edit(model_of(lambda g, x: g.Tanh(g.Reshape(x, [5, 1, 4])), [1, 5, 4]), batch=2)
+    assert shapes(model.main.outputs) == [[5, 2, 4]]

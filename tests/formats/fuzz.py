@@ -25,7 +25,16 @@ from tests.support.files import TESTDATA
 
 _NUMBERS = [0, 1, 2, 3, 4, 5, 7, 9, 17, 127, 255, -1, -2, -5, 2**15, 2**30, 2**31 - 1, -(2**31)]
 _CPU_SECONDS_EACH = 10
+_CPU_SECONDS_TO_FIT = 20  # What the search for the least RAM may take on a real model.
 _MEMORY_BYTES = 3 << 30
+_OPTIONS = [
+    *({"target": name} for name in ("tflm", "gpu", "ethos-u", "cortex-m55")),
+    {"target": "cortex-m4", "max_ram": "min"},
+    {"runtime": "2.7"},
+    {"exact": True},
+    {"quantize": "weights"},
+    {"quantize": "float16"},
+]
 
 
 @cache
@@ -110,11 +119,11 @@ def mutant(seed, folders=()):
     return (mutate_meaning if chance.random() < 0.3 else mutate_bytes)(data, chance)
 
 
-def process(data, target=None):
+def process(data, **options):
     try:
         model = from_bytes(data)
         inspect(model), model_text(model)
-        optimize(model, target=target)
+        optimize(model, **options)
         written = to_bytes(model)
     except ModelError:
         return "refused"
@@ -122,15 +131,15 @@ def process(data, target=None):
     return "written"
 
 
-def fuzz(first, count, folders=(), before_each=lambda: None):
+def fuzz(first, count, folders=(), before_each=lambda seconds: None):
     """How the inputs ended, and the first seed and traceback of each distinct fault."""
     outcomes, faults = Counter(), {}
     for seed in range(first, first + count):
         data = mutant(seed, folders)
-        target = ("tflm", "gpu", "ethos-u")[seed // 16 % 3] if seed % 16 == 0 else None
-        before_each()
+        options = _OPTIONS[seed // 4 % len(_OPTIONS)] if seed % 4 == 0 else {}
+        before_each(_CPU_SECONDS_TO_FIT if "max_ram" in options else _CPU_SECONDS_EACH)
         try:
-            outcomes[process(data, target)] += 1
+            outcomes[process(data, **options)] += 1
         except Exception as error:
             outcomes["fault"] += 1
             frames = [
@@ -153,7 +162,7 @@ def main(first, count, *folders):
         int(first),
         int(count),
         folders,
-        lambda: signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_EACH),
+        lambda seconds: signal.setitimer(signal.ITIMER_PROF, seconds),
     )
     print(
         dict(outcomes),

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from circle_rewrite import ModelError, limits
+from circle_rewrite import ModelError
 from circle_rewrite.formats import encoder, from_bytes, to_bytes
 from circle_rewrite.ir import DType, Model, Quantization
 from circle_rewrite.ops import builtin_op
+from circle_rewrite.support import limits
 from tests.support import GraphBuilder, copy
 from tests.support.files import packed
 

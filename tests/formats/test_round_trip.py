@@ -192,10 +192,11 @@ def test_the_minimum_runtime_is_recomputed():
     assert rewritten_metadata("min_runtime_version", b"1.5.0")[0] == b"1.8.0".ljust(16, b"\0")
 
 
-def test_a_memory_plan_is_dropped_only_after_a_change_and_with_a_note():
+def test_a_memory_plan_is_made_anew_after_a_change_or_dropped_with_a_note():
     plan = struct.pack("<12i", 1, 0, 9, *[-1] * 9)
     assert rewritten_metadata("OfflineMemoryAllocation", plan, passes=[])[0] == plan
-    data, result = rewritten_metadata("OfflineMemoryAllocation", plan)
+    assert rewritten_metadata("OfflineMemoryAllocation", plan)[0] not in (None, plan)
+    data, result = rewritten_metadata("OfflineMemoryAllocation", plan, disable=["plan_memory"])
     assert data is None
     assert "dropped the metadata OfflineMemoryAllocation" in result.notes[0]
 

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from circle_rewrite import load
+from circle_rewrite.analysis.memory.arena import PLAN_METADATA, arena_bytes, best_plan
+from circle_rewrite.analysis.memory.kernels import IN_PLACE
+from circle_rewrite.analysis.memory.order import better_order
+from circle_rewrite.analysis.memory.sizes import live_bytes
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import DType, Quantization, Value
-from circle_rewrite.memory.arena import PLAN_METADATA, arena_bytes, best_plan
-from circle_rewrite.memory.kernels import IN_PLACE
-from circle_rewrite.memory.order import better_order
-from circle_rewrite.memory.sizes import live_bytes
 from circle_rewrite.ops import builtin_op
 from circle_rewrite.targets import blockers, load_target
 from tests.support import GraphBuilder, copy, optimized, signed

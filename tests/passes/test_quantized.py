@@ -104,10 +104,10 @@ def test_a_concatenation_takes_quantized_parts_as_they_are():
     ("rule", "steps", "leaves"),
     [
         ("quantize_to_the_same", [I8, I8], []),
-        ("quantize_once", [REAL, OTHER_I16, I8], ["QUANTIZE"]),
-        ("quantize_once", [I8, OTHER_I16, OTHER_I8], ["QUANTIZE"]),
-        ("quantize_once", [I8, REAL, OTHER_I8], ["QUANTIZE"]),
-        ("stay_real", [I8, OTHER_I8, REAL], ["DEQUANTIZE"]),
+        ("convert_once", [REAL, OTHER_I16, I8], ["QUANTIZE"]),
+        ("convert_once", [I8, OTHER_I16, OTHER_I8], ["QUANTIZE"]),
+        ("convert_once", [I8, REAL, OTHER_I8], ["QUANTIZE"]),
+        ("convert_once", [I8, OTHER_I8, REAL], ["DEQUANTIZE"]),
         ("keep_last_pair", [REAL, OTHER_I16, REAL, OTHER_I16, REAL], ["QUANTIZE", "DEQUANTIZE"]),
     ],
 )
@@ -116,14 +116,14 @@ def test_rounding_steps_go_on_request(rule, steps, leaves):
 
 
 def test_a_conversion_without_a_kernel_is_not_made():
-    check_refused("quantize_once", chain(I16, I8, U8), "int16 to uint8")
+    check_refused("convert_once", chain(I16, I8, U8), "int16 to uint8")
 
 
 @pytest.mark.parametrize(
     ("rule", "rounded"),
     [
         (
-            "stay_real",
+            "convert_once",
             lambda g, x: g.Dequantize(convert(g, x, (DType.INT8, Quantization.of(1 / 127)))),
         ),
         ("skip_fake_quant", lambda g, x: g.FakeQuant(x, min=-1.0, max=1.0, num_bits=8)),
@@ -143,7 +143,7 @@ def test_the_tolerance_covers_the_rounding_noise_of_a_deep_model():
         weights, bias = signed(16, 3, 3, 16, seed=seed) / 72**0.5, signed(16, seed=seed) / 10
         x = g.Conv2D(x, weights, bias, activation=Activation.RELU6, padding=Padding.SAME)
         x = g.Dequantize(convert(g, x, (DType.INT8, Quantization.of(6 / 255, -128))))
-    check_example("stay_real", g.model(x), ["CONV_2D"] * 12)
+    check_example("convert_once", g.model(x), ["CONV_2D"] * 12)
 
 
 def test_tensorflows_fake_quant_goes_too():

@@ -1,54 +1,64 @@
-"""A plain run imports only some families of passes, and has to get the same ones."""
+"""The manifest lists every pass, and alone decides their order."""
 
 import json
+import pkgutil
+import re
 import subprocess
 import sys
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 
-from circle_rewrite import save
-from circle_rewrite.ir import Value
-from circle_rewrite.ops import custom_op
-from circle_rewrite.passes import all_passes
-from tests.support import GraphBuilder
+from circle_rewrite import passes
+from circle_rewrite.passes import all_passes, select_passes
+from circle_rewrite.passes.manifest import MANIFEST
+from circle_rewrite.rewrite import Pass
 
-PLAIN_RUN = """
-import json, sys
-import circle_rewrite
-circle_rewrite.optimize_file(sys.argv[1], sys.argv[1])
+ENTRIES = [entry for entries in MANIFEST.values() for entry in entries]
+MODULES = [each.name for each in pkgutil.walk_packages(passes.__path__, f"{passes.__name__}.")]
+SELECTING = """
+import importlib, json, sys
+for name in sys.argv[1:]:
+    importlib.import_module(name)
 from circle_rewrite.passes import select_passes
-passes = select_passes(model=circle_rewrite.load(sys.argv[1]))
-work = [[p.name, len(p.rules), len(p.graph_steps), len(p.model_steps)] for p in passes]
-print(json.dumps([work, list(sys.modules)]))
+from tests.passes.test_selection import work_of
+print(json.dumps([work_of(select_passes()), list(sys.modules)]))
 """
 
 
-def needs_custom_operators(each):
-    roots = (op for rule in each.rules for root, _ in rule.roots for op in root.ops)
-    return not each.graph_steps + each.model_steps and {op.is_custom for op in roots} == {True}
+def functions_of(each):
+    return [*(rule.replacement for rule in each.rules), *each.graph_steps, *each.model_steps]
 
 
-@pytest.mark.parametrize("has_custom", [True, False])
-def test_a_plain_run_has_its_default_passes_and_imports_no_more(has_custom, tmp_path, pytestconfig):
-    g = GraphBuilder()
-    y = g.Exp(g.input([2]))
-    if has_custom:
-        y = g.opaque(custom_op("Mine"), y, results=[Value("", y.dtype, y.shape)]).output
-    save(g.model(y), tmp_path / "model.tflite")
-    command = [sys.executable, "-c", PLAIN_RUN, tmp_path / "model.tflite"]
+def work_of(selected):
+    return [[each.name, *(f.__name__ for f in functions_of(each))] for each in selected]
+
+
+def test_every_pass_is_listed_once_with_the_modules_of_its_rules():
+    members = [member for name in MODULES for member in vars(import_module(name)).values()]
+    defined = {member for member in members if isinstance(member, Pass)}
+    assert sorted(each.name for each in defined) == sorted(entry.name for entry in ENTRIES)
+    for entry in ENTRIES:
+        homes = {function.__module__ for function in functions_of(all_passes()[entry.name])}
+        assert homes == {f"{passes.__name__}.{module}" for module in entry.modules}, entry.name
+
+
+@pytest.mark.parametrize("imported", [[], MODULES[::-1]], ids=["lazily", "in reverse"])
+def test_the_order_of_imports_does_not_matter(imported, pytestconfig):
+    command = [sys.executable, "-c", SELECTING, *imported]
     work, modules = json.loads(subprocess.check_output(command, cwd=pytestconfig.rootpath))
-    passes = all_passes().values()
-    idle = set() if has_custom else {each.name for each in passes if needs_custom_operators(each)}
-    assert [row for row in work if row[0] not in idle] == [
-        [each.name, len(each.rules), len(each.graph_steps), len(each.model_steps)]
-        for each in passes
-        if each.default and each.only_format != "circle" and each.name not in idle
-    ]
-    optional = {"passes.lowering", "passes.circle", "targets", "verification", "edits.apply"}
-    assert not {f"circle_rewrite.{name}" for name in optional} & set(modules)
-    assert not {"ai_edge_litert", "flatbuffers", "jinja2", "rich"} & set(modules)
+    assert work == work_of(select_passes())
+    assert (f"{passes.__name__}.lowering.uint8" in modules) == bool(imported)
 
 
 def test_every_pattern_binds_the_labels_that_its_function_takes():
     rules = [rule for each in all_passes().values() for rule in each.rules]
     assert any([rule.parameters for rule in rules])  # noqa: C419 - each one raises if it does not.
+
+
+def test_no_pass_edits_a_graph_or_records_by_hand():
+    edits = "insert|remove|move|set_input|replace_uses|redefine|touch|set_interface|remove_dead"
+    by_hand = re.compile(rf"(graph|main)\.({edits})\(|model\.set_\w+\(|\.record\(")
+    sources = Path(passes.__file__).parent.rglob("*.py")
+    assert [path.name for path in sources if by_hand.search(path.read_text("utf-8"))] == []

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from circle_rewrite import load
 from circle_rewrite.ir import Buffer, DType, Quantization, Value
 from circle_rewrite.ops import custom_op
-from circle_rewrite.passes.custom.table import EQUALS
+from circle_rewrite.passes.custom.equivalents import EQUIVALENTS
 from tests.support import GraphBuilder, check_refused, custom, kinds, optimized, run, signed
 
-RULE, POOL = "builtin_equal", "resolve_customop_max_pool_with_argmax"
+RULE, POOL = "replace_with_builtin", "resolve_customop_max_pool_with_argmax"
 X, Y = signed(2, 3, 4) * 4, signed(3, 4, seed=1)
 WHOLE, FLAGS = np.int32(X * 3), X > 0
 DIVISORS = np.int32([3, -2, 5, -7])
@@ -176,7 +176,7 @@ def test_the_builtin_computes_the_same(name, operands, attributes):
 
 
 def test_every_entry_of_the_table_is_tested():
-    assert EQUALS.keys() - {case[0] for case in CASES} == {"Gelu"}
+    assert EQUIVALENTS.keys() - {case[0] for case in CASES} == {"Gelu"}
 
 
 @pytest.mark.parametrize("approximate", [False, True])
@@ -265,7 +265,7 @@ def test_quantized_operands_stay():
     check_refused(RULE, g.model(custom(g, "FlexMul", x, x)), "quantized")
 
 
-@pytest.mark.parametrize("name", sorted(EQUALS))
+@pytest.mark.parametrize("name", sorted(EQUIVALENTS))
 def test_wrong_operands_never_crash(name):
     for operands in ([], [X], [X, FLAGS], [Fixed(7), X, Fixed([9, 9])], [X, Fixed(9)] * 3):
         model = holding("Flex" + name, operands, [Y[:2], X], b"")

@@ -1,21 +1,31 @@
-"""Holds the default pipeline to the interpreter on random graphs.
+"""Holds the default pipeline, --exact and the options for devices to the runtimes on random graphs.
 
 `python -m tests.random_graphs.check FIRST COUNT` runs a long series of seeds.
 """
 
 import sys
 from collections import Counter
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from circle_rewrite import optimize_file, save
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import model_text
-from circle_rewrite.rewrite.guards.overwrites import overwrites
+from circle_rewrite.rewrite.litert_workarounds.overwrites import overwrites
+from circle_rewrite.runtime import RunError
+from circle_rewrite.verification.inputs import DATA_STYLES, SIGNED_STYLES, draw, entries
 from tests.random_graphs.generator import random_model
-from tests.support import compare, optimized
-from tests.support.interpreter import InProcessRunner
+from tests.support import compare, optimized, run
+
+_DEVICE_OPTIONS = [
+    {"runtime": "2.7"},
+    {"target": "gpu"},
+    {"target": "cortex-m55"},
+    {"target": "cortex-m4", "max_ram": "min"},
+]
 
 
-def check_seed(seed, runner=None):
+def check_seed(seed):
     """What came of this seed's graph. Raises AssertionError if it was rewritten wrongly."""
     original = random_model(seed)
     if any(overwrites(original.main)):
@@ -25,7 +35,7 @@ def check_seed(seed, runner=None):
         return "not rewritten"
     rules = list(dict.fromkeys(rewrite.rule for rewrite in result.rewrites))
     story = f"seed {seed}, rules {rules}\n{model_text(original)}\n{model_text(model)}"
-    verification = compare(original, model, runner=runner)
+    verification = compare(original, model)
     if "on the original" in verification.message:
         return "unverified"
     assert not verification.failed, f"{verification}\n{story}"
@@ -33,14 +43,37 @@ def check_seed(seed, runner=None):
     assert to_bytes(again) == to_bytes(model), (
         f"a second run fired {second.rewrites_by_pass}\n{story}"
     )
+    _check_exact(original, story)
+    _check_device(original, _DEVICE_OPTIONS[seed % len(_DEVICE_OPTIONS)], story)
     return verification.status
 
 
-def check_seeds(seeds, runner=None):
+def _check_device(original, options, story):
+    """Through the command's own verification, which picks the runtime of the target."""
+    with TemporaryDirectory() as folder:
+        save(original, source := Path(folder, "in.tflite"))
+        result = optimize_file(source, Path(folder, "out.tflite"), verify=True, **options)
+    verification = result.verification
+    assert not (verification and verification.failed), f"{options}: {verification}\n{story}"
+
+
+def _check_exact(original, story):
+    exact, result = optimized(original, exact=True)
+    for style in (*SIGNED_STYLES, DATA_STYLES[1]) if result.rewrites else ():
+        feeds = draw(entries(original)[0], style, seed=0).calls[0].values()
+        try:
+            wanted = [array.tobytes() for array in run(original, *feeds)]
+        except RunError:
+            return  # Only XNNPACK runs it.
+        got = [array.tobytes() for array in run(exact, *feeds)]
+        assert wanted == got, f"--exact changed a bit\n{story}\n{model_text(exact)}"
+
+
+def check_seeds(seeds):
     outcomes = Counter()
     for seed in seeds:
         try:
-            outcomes[check_seed(seed, runner)] += 1
+            outcomes[check_seed(seed)] += 1
         except Exception as error:
             outcomes["FAILED"] += 1
             print(f"== seed {seed}: {type(error).__name__}: {error}", flush=True)
@@ -51,12 +84,7 @@ def main(first, count):
     outcomes = check_seeds([first])
     for start in range(first + 1, first + count, 50):
         seeds = range(start, min(start + 50, first + count))
-        # One process for many graphs is far faster, until a kernel aborts it.
-        try:
-            with ProcessPoolExecutor(1) as process:
-                outcomes += process.submit(check_seeds, seeds, InProcessRunner()).result()
-        except BrokenExecutor:
-            outcomes += check_seeds(seeds)
+        outcomes += check_seeds(seeds)
         print(f"{outcomes.total()}: {dict(outcomes)}", file=sys.stderr, flush=True)
     return bool(outcomes["FAILED"])
 

@@ -5,6 +5,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from circle_rewrite import optimize_all, save
+from circle_rewrite.report import write_report
 from tests.support import GraphBuilder, custom, run_command
 from tests.support.files import (
     LFS_POINTER,
@@ -14,6 +16,7 @@ from tests.support.files import (
     saved,
     small_model,
 )
+from tests.support.networks import mobile_network
 
 SCRIPT = "</td></svg><script>document.title='owned'</script>"
 SCHEMA = json.loads((TESTDATA.parent / "schema" / "report.schema.json").read_text())
@@ -74,11 +77,34 @@ def test_the_page_works_offline_in_chromium(reports):
             return page.locator(f"#models td:nth-child({number})").all_inner_texts()
 
         page.click("th:has-text('Operators')")
-        assert column(3)[1:] == ["4", "4", "6"]
+        assert column(9)[1:] == sorted(column(9)[1:], key=int)
         page.click("th:has-text('Operators')")
-        assert column(1)[0] == "small.tflite"
+        assert column(9)[:-1] == sorted(column(9)[:-1], key=int, reverse=True)
         page.click("#models >> text=small.tflite")
         playwright.expect(page.locator(".graph text", has_text="PRELU")).to_be_visible()
         assert SCRIPT in page.text_content("main")
         assert (page.title(), page.locator("script").count()) == ("circle-rewrite report", 1)
         assert (len(requests), errors) == (1, [])
+
+
+def test_an_entry_of_the_first_release_is_still_drawn(here):
+    save(mobile_network(16), "m.tflite")
+    (entry,) = optimize_all(["m.tflite"], "build", target="tflm")
+    for side in ("before", "after"):
+        for key in ("ram_bytes", "macs", "cost", "cost_unit", "costs", "weight_bytes"):
+            del entry[side][key]
+    del entry["arena"], entry["quantization"]
+    write_report([entry], "report.html")
+    assert "Live tensor memory" in Path("report.html").read_text(encoding="utf-8")
+
+
+def test_the_page_draws_the_budget_and_the_arena(here):
+    save(mobile_network(), "m.tflite")
+    (entry,) = entries = optimize_all(["m.tflite"], "build", max_ram="80KB")
+    write_report(entries, "report.html")
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert "budget 81.9 kB" in page and "Cost by layer" in page
+    assert (
+        max(offset + size for offset, size, *_ in entry["arena"]["blocks"])
+        == entry["after"]["arena_bytes"]
+    )

@@ -4,7 +4,7 @@ import pytest
 
 from circle_rewrite import RewriteError, optimize, rule
 from circle_rewrite.formats import to_bytes
-from circle_rewrite.ir import DType, Quantization
+from circle_rewrite.ir import DType, Graph, Quantization
 from circle_rewrite.rewrite import SAME_SCALE, WEIGHTS, Const, Var, Weights, require
 from circle_rewrite.rewrite.operators import Abs, FullyConnected, Relu, Tanh
 from tests.support import (
@@ -193,3 +193,27 @@ def test_a_new_constant_never_overflows_to_infinity():
     model, result = optimized(example, passes=[], rules=[merge_factors])
     assert kinds(model) == ["MUL", "MUL"]
     assert "too large" in result.refusals[0].reason
+
+
+def test_an_edit_does_not_walk_the_whole_graph(monkeypatch):
+    walks, walk = [], Graph.__iter__
+    monkeypatch.setattr(Graph, "__iter__", lambda graph: walks.append(graph) or walk(graph))
+
+    def walks_for(layers):
+        g = GraphBuilder()
+        y = g.input([1, 4])
+        for _ in range(layers):
+            y = g.Tanh(g.Relu(g.FullyConnected(y, signed(4, 4), signed(4))))
+        model = g.model(y)
+        walks.clear()
+        assert len(optimize(model).rewrites) >= layers
+        return len(walks)
+
+    assert walks_for(40) == walks_for(4)
+
+
+def test_a_new_layout_does_not_give_the_gpu_one_tensor_as_both_operands():
+    g = GraphBuilder()
+    x = g.Pad(g.input([1, 3, 1, 3]), [[0, 0], [1, 1], [0, 0], [0, 1]])
+    original = g.model(g.Mean(g.Maximum(g.Sub(x, x), signed(1, 4)), [1], keep_dims=True))
+    assert not optimized(original, target="gpu")[1].failures

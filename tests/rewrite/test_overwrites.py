@@ -5,7 +5,7 @@ import pytest
 
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import DType, Quantization
-from circle_rewrite.rewrite.guards.overwrites import overwrites
+from circle_rewrite.rewrite.litert_workarounds.overwrites import overwrites
 from tests.support import GraphBuilder, assert_same_results, kinds, optimized, run, signed
 
 

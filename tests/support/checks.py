@@ -2,20 +2,23 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from circle_rewrite import optimize
 from circle_rewrite.cli import main
 from circle_rewrite.formats import to_bytes
-from circle_rewrite.ir import model_text
+from circle_rewrite.ir import hint, model_text
 from circle_rewrite.passes import all_passes
+from circle_rewrite.pipeline.footprint import cost_for
 from circle_rewrite.rewrite import Session
 from circle_rewrite.rewrite.driver import run_passes
 from circle_rewrite.rewrite.explain import near_misses
+from circle_rewrite.rewrite.pricing import Pricing
 from circle_rewrite.targets import load_target
 from tests.support.graphs import copy, kinds
-from tests.support.interpreter import compare
+from tests.support.interpreter import compare, run
 from tests.support.variants import variants
 
 
@@ -59,7 +62,9 @@ def check_rule(rule, example, leaves=None, *, passes=None, twin=None, target=Non
     fired, refusals = {r.rule for r in result.rewrites}, [miss.reason for miss in result.refusals]
     assert rule in fired, f"{rule} did not fire: {refusals}\n{model_text(model)}"
     assert leaves is None or kinds(model) == leaves, model_text(model)
-    assert_same_results(twin or example, model, result.tolerance, result.changes_interface)
+    exact = all(rewrite.is_exact for rewrite in result.rewrites) and not twin
+    tolerance = 0 if exact else result.tolerance
+    assert_same_results(twin or example, model, tolerance, result.changes_interface)
     assert to_bytes(rewritten(model)[0]) == to_bytes(model), "a second run changed it"
     for description, variant in variants(copy(example)) if vary and not twin else ():
         _check_variant(description, variant, *rewritten(variant))
@@ -71,11 +76,20 @@ check_example = partial(check_rule, vary=False)
 
 
 def _check_variant(description, variant, model, result):
-    if result.rewrites:
-        verification = compare(variant, model, result.tolerance, result.changes_interface)
-        is_valid = "on the original" not in verification.message
-        texts = f"{model_text(variant)}\n{model_text(model)}"
-        assert not (verification.failed and is_valid), f"{description}: {verification}\n{texts}"
+    """A variant that no runtime takes is no model. Any other has to be shown equal."""
+    if not result.rewrites:
+        return
+    verification = compare(variant, model, result.tolerance, result.changes_interface)
+    if "on the original" in verification.message or "of the original:" in verification.message:
+        return
+    if "stays constant or NaN" in verification.message:
+        # The verifier found no difference, but wants an output that varies. The variant may be to
+        # blame for that, so the two are held to the same constants.
+        inputs = [np.ones(list(map(hint, v.shape)), v.dtype.numpy) for v in model.main.inputs]
+        np.testing.assert_allclose(*(run(each, *inputs)[0] for each in (variant, model)), 1e-4)
+        return
+    texts = f"{model_text(variant)}\n{model_text(model)}"
+    assert verification.passed, f"{description}: {verification}\n{texts}"
 
 
 def each_example(*rows):
@@ -99,7 +113,8 @@ def check_default(example):
 
 def check_refused(rule, example, because="", *, passes=None, target=None):
     """The rule does not fire, and `explain` gives a reason that contains `because`."""
-    session = Session(copy(example), target and load_target(target).objection)
+    model, target = copy(example), target and load_target(target)
+    session = Session(model, target, pricing=Pricing(cost_for(model, target)))
     passes = passes or passes_with(rule)
     selected = [each for name, each in all_passes().items() if name in passes]
     run_passes(session, selected)

@@ -78,6 +78,8 @@ def contents(data):
         if not hasattr(item, "Pack"):
             return None if item == b"" else item
         fields = {name: plain(value) for name, value in vars(item).items()}
+        if "builtinOptions" in fields and item.builtinOptions is None:
+            fields["builtinOptionsType"] = 0  # Some converters name a table that they leave out.
         resolvers = {"buffer": buffer, "opcodeIndex": code}
         return fields | {
             name: resolvers[name](fields[name]) for name in resolvers.keys() & fields.keys()

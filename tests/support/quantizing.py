@@ -4,8 +4,8 @@ import numpy as np
 
 from circle_rewrite.ir import DType, Quantization, Value
 from circle_rewrite.passes.shared.patterns import AnyLayer
+from circle_rewrite.runtime import RunError
 from circle_rewrite.verification.inputs import SIGNED_STYLES, draw, entries
-from circle_rewrite.verification.runners import InterpreterDied
 from tests.support.graphs import copy
 from tests.support.interpreter import run
 
@@ -30,7 +30,7 @@ def to_int8(model):
     arrays = list(draw(entries(probe)[0], SIGNED_STYLES[0], seed=0).calls[0].values())
     try:
         seen = dict(zip([*graph.inputs, *computed], [*arrays, *run(probe, *arrays)], strict=True))
-    except (RuntimeError, InterpreterDied):
+    except RunError:
         return False
     for value in graph.inputs:
         if value.dtype is DType.FLOAT32:

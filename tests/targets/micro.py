@@ -1,53 +1,31 @@
-"""TFLite Micro for tests: in a fork, because the runtime aborts on what it does not take."""
-
-import faulthandler
-import os
-import pickle
-import signal
+"""TFLite Micro for tests."""
 
 import numpy as np
 import pytest
 
 from circle_rewrite.formats import to_bytes
-from circle_rewrite.targets import micro_worker
-from circle_rewrite.verification import worker
+from circle_rewrite.ir import model_text
+from circle_rewrite.runtime import LiteRT, Micro, RunError
+from circle_rewrite.verification.inputs import SIGNED_STYLES, Entry, draw
 from tests.support import optimized
 
 pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
 
 
-def _forked(run, jobs):
-    """The outputs of each (model, inputs), or why there are none. A crash costs only its job."""
-    outcomes = []
-    while len(outcomes) < len(jobs):
-        read_end, write_end = os.pipe()
-        if not (child := os.fork()):
-            try:
-                faulthandler.disable()
-                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-                with open(write_end, "wb", buffering=0) as answers:
-                    for model, feeds in jobs[len(outcomes) :]:
-                        signal.alarm(60)
-                        (outcome,) = run(to_bytes(model), [(None, [dict(enumerate(feeds))])])
-                        pickle.dump(outcome, answers)
-            finally:
-                os._exit(0)
-        os.close(write_end)
-        with open(read_end, "rb") as answers:
-            while answers.peek(1):
-                outcome = pickle.load(answers)
-                outcomes.append(outcome if isinstance(outcome, str) else list(outcome[0].values()))
-        os.waitpid(child, 0)
-        outcomes += ["aborted"] * (len(outcomes) < len(jobs))
-    return outcomes
+def _outcome(runtime, model, feeds):
+    try:
+        return runtime.outputs(model, [feeds])[0]
+    except RunError as error:
+        return str(error)
 
 
 def on_micro(jobs):
-    return _forked(micro_worker.run, jobs)
+    """The outputs of each (model, inputs), or why there are none."""
+    return [_outcome(Micro(60), *job) for job in jobs]
 
 
 def on_litert(jobs):
-    return _forked(lambda content, series: worker.run(content, series, False, [], False), jobs)
+    return [_outcome(LiteRT(60), *job) for job in jobs]
 
 
 def disagreement(model, expected, actual, share=1e-4, steps=1):
@@ -76,3 +54,16 @@ def check_lowered(model, feeds, *, twin=None, target="tflm", **slack):
     assert not disagreement(model, expected, on_micro([(lowered, feeds)])[0], **slack)
     assert to_bytes(optimized(lowered, target=target)[0]) == to_bytes(lowered)
     return lowered, result
+
+
+def random_inputs(model, seed=0):
+    entry = Entry(None, dict(enumerate(model.main.inputs)), {})
+    return list(draw(entry, SIGNED_STYLES[0], seed=seed).calls[0].values())
+
+
+def assert_same_bits(original, candidate, feeds=None):
+    feeds = feeds or random_inputs(original)
+    wanted, got = (Micro(60).outputs(each, [feeds])[0] for each in (original, candidate))
+    assert any(np.ptp(each) for each in wanted), "the outputs are constant"
+    for expected, actual in zip(wanted, got, strict=True):
+        np.testing.assert_array_equal(actual, expected, model_text(candidate), strict=True)

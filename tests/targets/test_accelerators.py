@@ -5,8 +5,8 @@ import re
 import pytest
 
 from circle_rewrite import save
+from circle_rewrite.analysis.memory.arena import PLAN_METADATA
 from circle_rewrite.ir import DType, Value
-from circle_rewrite.memory.arena import PLAN_METADATA
 from circle_rewrite.ops import builtin_op
 from circle_rewrite.targets import blockers, load_target
 from tests.passes.lowering.accelerated import EXAMPLES, Q, int8_model

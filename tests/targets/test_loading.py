@@ -1,9 +1,9 @@
 import pytest
 
-from circle_rewrite.errors import UsageError
+from circle_rewrite.errors import RewriteError, UsageError
 from circle_rewrite.ir import Activation, DType, Quantization
 from circle_rewrite.targets import blockers, builtin_targets, load_target
-from tests.support import GraphBuilder, custom, kinds, model_of, optimized
+from tests.support import GraphBuilder, custom, kinds, model_of, optimized, signed
 
 
 @pytest.fixture
@@ -107,18 +107,18 @@ def test_no_rule_creates_what_the_firmware_lacks(target_file):
         ("", "has no operators"),
         ('extend = "tflm"', "did you mean 'extends'"),
         ('extends = "tfl"', "did you mean 'tflm'"),
-        ('extends = "tflm"\nonly = "ADD"', "has to be a list of strings"),
-        ('extends = "tflm"\nonly = [1]', "has to be a list of strings"),
+        ('extends = "tflm"\nonly = 1', "only has to be a list with text in each place"),
+        ('extends = "tflm"\nonly = [1]', "only has to be a list"),
         ('extends = "tflm"\nonly = ["CONV2D"]', "did you mean 'CONV_2D'"),
         ('extends = "tflm"\npasses = ["fold_shapes"]', "did you mean 'fold_shape'"),
         ("[operators]\nCONV2D = {}", "did you mean 'CONV_2D'"),
         ("[operators]\nADD = 1", "ADD has to be a table"),
         ('[operators]\nADD.types = ["f33"]', "unknown type 'f33'"),
-        ("[operators]\nADD.max_rank = true", "has to be an integer"),
+        ("[operators]\nADD.max_rank = true", "ADD.max_rank has to be a whole number"),
         ('[operators]\nADD.checks = ["nothing"]', "unknown check"),
         ('[operators]\nADD.constant = ["z"]', "unknown ADD operand"),
-        ("[operators]\nADD.options.activation = 0", "needs a list"),
-        ('[operators]\nCONV_2D.options.padding = ["SAME"]', "needs a list of numbers"),
+        ("[operators]\nADD.options.activation = 0", "ADD.options has to be a table with a list"),
+        ('[operators]\nCONV_2D.options.padding = ["SAME"]', "a list with a number"),
         ('operators = ["ADD"]', "the key for a list of names is 'only'"),
         ("[operators]\nconv_2d.max_rank = 2", "write 'conv_2d' as 'CONV_2D'"),
         ("[operators]\nMyOp = {}", "declared in 'custom'"),
@@ -128,7 +128,7 @@ def test_no_rule_creates_what_the_firmware_lacks(target_file):
 )
 def test_a_wrong_file_is_named_with_its_fault(target_file, text, message):
     with pytest.raises(UsageError, match=rf"board\.toml: .*{message}"):
-        load_target(target_file(text))
+        optimized(model_of(lambda g, x: g.Exp(x), [2]), target=target_file(text))
 
 
 def test_a_missing_file_is_named(tmp_path):
@@ -142,3 +142,15 @@ def test_a_move_that_the_firmware_lacks_in_every_type_is_only_reported(target_fi
     path = target_file('extends = "tflm"\nwithout = ["CONCATENATION"]')
     lowered, result = optimized(g.model(g.Concatenation(x, y)), target=path)
     assert kinds(lowered) == ["CONCATENATION"] and len(result.failures) == 1
+
+
+def test_a_check_that_breaks_is_an_error_and_not_a_limit_of_the_kernel(target_file):
+    path = target_file('[operators]\nEXP.checks = ["symmetric_filter"]')
+    with pytest.raises(RewriteError, match=r"check of the target failed on EXP.*'filter'"):
+        reasons(path, lambda g, x: g.Exp(x))
+
+
+def test_a_node_that_lacks_an_operand_is_called_malformed():
+    (node,) = model_of(lambda g, x: g.FullyConnected(x, signed(2, 3)), [2, 3]).main
+    node.inputs[1] = None
+    assert "malformed: the number of operands" in load_target("tflm").unsupported_reason(node)

@@ -6,9 +6,10 @@ import pytest
 
 from circle_rewrite import load, optimize_file, save
 from circle_rewrite.ir import DType
+from circle_rewrite.runtime import LiteRT
 from circle_rewrite.targets import blockers, load_target
-from circle_rewrite.targets.micro import measured_arena, run_on_target
-from circle_rewrite.verification.runners import Runner
+from circle_rewrite.targets.micro import measured_arena
+from circle_rewrite.verification.on_target import run_on_target
 from circle_rewrite.verification.subject import Subject
 from tests.support import GraphBuilder, optimized
 from tests.targets.cases import F32, I8, I32, build
@@ -28,7 +29,7 @@ def saved(tmp_path):
 
 
 def verdict(original, candidate, tolerance=None, target=TFLM):
-    return run_on_target(target, Subject.of(original, Runner()), candidate, tolerance)
+    return run_on_target(target, Subject.of(original, LiteRT()), candidate, tolerance)
 
 
 def test_quantized_results_are_those_of_the_reference_kernels(saved):
@@ -68,7 +69,7 @@ def test_a_target_without_a_runtime_has_no_verdict(saved):
 
 
 @pytest.mark.parametrize(
-    "prefix", ["dtln_lstm", "keyword_scrambled", "microwakeword", "micro_speech", "person_detect"]
+    "prefix", ["keyword_scrambled", "microwakeword", "micro_speech", "person_detect"]
 )
 def test_models_that_ran_stay_bit_identical_in_no_more_memory(corpus, tmp_path, prefix):
     source, output = corpus(prefix), tmp_path / "out.tflite"
@@ -80,7 +81,8 @@ def test_models_that_ran_stay_bit_identical_in_no_more_memory(corpus, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    "prefix", ["dilated_conv", "dtln_stage2", "lyra_quantizer", "mobilenet_v1", "qwen", "sdpa"]
+    "prefix",
+    ["dilated_conv", "dtln_lstm", "dtln_stage2", "lyra_quantizer", "mobilenet_v1", "qwen", "sdpa"],
 )
 def test_models_that_did_not_run_now_do(corpus, tmp_path, prefix):
     source, output = corpus(prefix), tmp_path / "out.tflite"

@@ -74,7 +74,7 @@ def test_the_size_of_an_unknown_operators_result_is_not_guessed(tmp_path):
     assert "SHAPE" in kinds(optimized(model, target="tflm", allow_partial=True)[0])
     (firmware := tmp_path / "board.toml").write_text('extends = "tflm"\ncustom = ["Tokenize"]')
     lowered, result = optimized(model, target=firmware)
-    assert "SHAPE" not in kinds(lowered) and not result.failures
+    assert next(iter(lowered.main)).output.shape == (1,) and not result.failures
 
 
 def list_loop(step=1, row=(3,), fed_start=False):
@@ -344,7 +344,7 @@ def test_a_comparison_with_coarse_scales_runs_in_float():
     g = Case(I8)
     x, y = g.x(40, reach=128), g.x(40, reach=400)
     model = g.model(g.Less(x, y))
-    assert on_micro([(model, g.feeds)]) == ["aborted"]
+    assert "crashed" in on_micro([(model, g.feeds)])[0]
     reals = [v.quantization.dequantize(feed) for v, feed in zip((x, y), g.feeds, strict=True)]
     (outputs,) = on_micro([(optimized(model, target="tflm")[0], g.feeds)])
     np.testing.assert_equal(outputs, [np.less(*reals)])

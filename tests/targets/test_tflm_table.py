@@ -7,6 +7,7 @@ import pytest
 
 from circle_rewrite.ops import builtin_op
 from circle_rewrite.targets import blockers, load_target
+from circle_rewrite.targets.checks.vendor_kernels import vendor_kernels
 from tests.support import GraphBuilder, optimized
 from tests.targets.cases import CASES, F32, I8, I16, TYPES, build
 from tests.targets.micro import disagreement, on_litert, on_micro
@@ -48,7 +49,8 @@ def distinct_rejections(trials):
     """One trial for each operator, type and reason."""
     found = {}
     for key, trial in trials.items():
-        if reasons := blockers(trial[0], TFLM):
+        # The wheel has the reference kernels, which take what the vendors' get wrong.
+        if (reasons := blockers(trial[0], TFLM)) and not any(map(vendor_kernels, trial[0].main)):
             found.setdefault((reasons[0].kind, reasons[0].reason, key[1]), (key, trial))
     return dict(found.values())
 
@@ -75,6 +77,8 @@ def test_whatever_is_lowered_runs_with_the_right_results(trials):
         if is_wanted and "hybrid" not in key[0] and blockers(model, TFLM):
             result_model, result = optimized(model, passes="none", target="tflm")
             if not result.failures:
+                if "narrow_outputs" in result.rewrites_by_pass:
+                    expected = [each.astype(np.int32) for each in expected]
                 lowered[key] = result_model, feeds, expected
                 fired[key[0]].update(rewrite.rule for rewrite in result.rewrites)
     faults = faults_on_micro(lowered, steps=5)
@@ -115,7 +119,7 @@ NEEDS_RULE = {
     "Gelu 5": "make_room_to_broadcast",
     "Gelu tanh": "gelu_by_logistic",
     "Less two scales": "order_as_int32",
-    "Logistic shifted": "dequantize_around",
+    "Logistic shifted": "tabulate_what_is_lacking",
     "MaxPool2D rescaling": "repair_pool_scale",
     "Neg": "negate_by_product",
     "OneHot": "one_hot_by_comparison",
@@ -135,7 +139,7 @@ NEEDS_RULE = {
     "Split rescaling": "shift_to_int8",
     "StridedSlice ellipsis": "spell_out_subscript",
     "Sum spatial": "reduce_by_halves",
-    "Tanh rescaling": "dequantize_around",
+    "Tanh rescaling": "tabulate_what_is_lacking",
     "Tile": "tile_by_broadcast",
     "Transpose negative": "count_axes_forward",
     "Unpack 4": "move_as_float",

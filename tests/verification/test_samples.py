@@ -88,9 +88,9 @@ def test_samples_find_what_random_inputs_miss(tmp_path):
         g = GraphBuilder()
         return g.model(g.Minimum(g.input([3]), limit))
 
-    np.save(tmp_path / "loud.npy", [0, 500, 5000])
-    assert verify(clipped(1000.0), clipped(2000.0)).passed
-    assert verify(clipped(1000.0), clipped(2000.0), data=tmp_path).failed
+    np.save(tmp_path / "loud.npy", [0, 5e5, 5e6])
+    assert verify(clipped(1e6), clipped(2e6)).passed
+    assert verify(clipped(1e6), clipped(2e6), data=tmp_path).failed
 
 
 def test_samples_that_the_original_rejects_are_an_error(tmp_path):

@@ -139,10 +139,10 @@ def test_a_few_flipped_steps_do_not_excuse_all_of_them():
 
 def test_a_saturated_output_needs_identical_operators_behind_the_evidence():
     def dead(seed):
-        return model_of(lambda g, x: g.Mul(g.Relu(g.Add(x, -100.0)), signed(50, seed=seed)))
+        return model_of(lambda g, x: g.Mul(g.Relu(g.Add(x, -1e6)), signed(50, seed=seed)))
 
     assert compare(dead(0), dead(1)).status == "unverified"
-    all_nan = model_of(lambda g, x: g.Log(g.Add(x, -1000.0)))
+    all_nan = model_of(lambda g, x: g.Log(g.Add(x, -1e6)))
     assert compare(all_nan, all_nan).status == "unverified"
 
 

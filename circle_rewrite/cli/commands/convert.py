@@ -1,9 +1,9 @@
 import click
 
 from circle_rewrite.cli.terminal import say
-from circle_rewrite.conversion import convert
 from circle_rewrite.formats import FORMATS, load, save, stale_entries
 from circle_rewrite.formats.files import format_named_by, naming
+from circle_rewrite.passes.circle.conversion import convert
 
 
 @click.command()

@@ -2,7 +2,7 @@ import click
 
 from circle_rewrite.cli.terminal import say
 from circle_rewrite.formats import load
-from circle_rewrite.pipeline.library import explain_in_place
+from circle_rewrite.pipeline.library import explain
 
 
 @click.command()
@@ -13,7 +13,7 @@ from circle_rewrite.pipeline.library import explain_in_place
 )
 def command(model: str, pass_name: str, rules: tuple[str, ...]) -> None:
     """Say why a pass leaves the nodes that it nearly matches."""
-    misses = explain_in_place(load(model), pass_name, rules)
+    misses = explain(load(model), pass_name, rules=rules)
     for miss in misses:
         place = f"subgraph {miss.subgraph}: " if miss.subgraph else ""
         say(f"{place}{miss.kind} {miss.node!r}: {miss.reason} ({miss.rule})")

@@ -7,7 +7,7 @@ import click
 from circle_rewrite.cli.terminal import say, show_table
 from circle_rewrite.formats import load
 from circle_rewrite.ir import model_text
-from circle_rewrite.overview import inspect
+from circle_rewrite.pipeline.overview import inspect
 
 
 @click.command()
@@ -19,9 +19,13 @@ def command(path: str, as_json: bool, graph: bool) -> None:
     model = load(path)
     facts = inspect(model)
     if as_json:
-        click.echo(json.dumps(facts | ({"graph": model_text(model)} if graph else {}), indent=2))
+        click.echo(
+            json.dumps(
+                facts | ({"graph": model_text(model, indices=True)} if graph else {}), indent=2
+            )
+        )
     elif graph:
-        for line in model_text(model).split("\n"):
+        for line in model_text(model, indices=True).split("\n"):
             say(line)
     else:
         _show(path, facts)

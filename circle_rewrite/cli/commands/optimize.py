@@ -6,11 +6,13 @@ import click
 from click.core import ParameterSource
 
 from circle_rewrite.cli import summary
+from circle_rewrite.cli.batches import optimize_many
 from circle_rewrite.cli.edit_options import edit_options
-from circle_rewrite.cli.terminal import EXIT_FAILED, EXIT_UNUSABLE
-from circle_rewrite.config import Config, Settings, find_config, load_config
-from circle_rewrite.errors import ModelError, RewriteError
+from circle_rewrite.cli.terminal import EXIT_FAILED, EXIT_UNUSABLE, warn
+from circle_rewrite.errors import OUT_OF_MEMORY, ModelError, RewriteError
+from circle_rewrite.pipeline.config import Config, Settings, find_config, load_config
 from circle_rewrite.pipeline.files import rewrite_file
+from circle_rewrite.quantization.request import MODES
 from circle_rewrite.report import Entry, check_report_name, entry_of, failed_entry, write_report
 
 
@@ -30,13 +32,37 @@ from circle_rewrite.report import Entry, check_report_name, entry_of, failed_ent
 )
 @click.option("--enable", multiple=True, metavar="A,B", help="Also run these passes.")
 @click.option("--disable", multiple=True, metavar="A,B", help="Do not run these passes.")
+@click.option("--exact", is_flag=True, help="Only make rewrites that keep every bit.")
 @click.option("--rules", multiple=True, metavar="FILE.py", help="Also apply your own rules.")
 @click.option(
-    "--target", metavar="T", help="Make it run on tflm, ethos-u, gpu, or your own FILE.toml."
+    "--target",
+    metavar="T",
+    help="Make it run on tflm, cortex-m4, cortex-m55, ethos-u, gpu, or your FILE.toml.",
+)
+@click.option(
+    "--runtime", metavar="VERSION", help="Make it load on this TFLite release, as in 2.7."
 )
 @click.option(
     "--allow-partial", is_flag=True, help="Write it even if the target cannot run all of it."
 )
+@click.option(
+    "--max-ram", metavar="SIZE|min", help="Tile it until the whole arena fits, as in 256KB."
+)
+@click.option(
+    "--max-slowdown",
+    type=lambda text: float(str(text).removesuffix("%")),
+    metavar="PERCENT",
+    help="What tiling may cost. Default: 15.",
+)
+@click.option("--quantize", type=click.Choice(MODES), help="int8 and int16 need --calibrate.")
+@click.option("--calibrate", metavar="SAMPLES", help="As for --verify-data, or a folder of images.")
+@click.option(
+    "--pixel-range",
+    type=lambda text: tuple(map(float, text.split(","))),
+    metavar="LOW,HIGH",
+    help="What the model takes for black and white, as in -1,1.",
+)
+@click.option("--min-snr", type=float, metavar="DB", help="Use 16 bits where needed to keep this.")
 @click.option("--c-array", metavar="FILE.cc", help="Also write it as a C array, with a header.")
 @click.option("--verify/--no-verify", help="Run both models, and write nothing if results differ.")
 @click.option(
@@ -44,6 +70,8 @@ from circle_rewrite.report import Entry, check_report_name, entry_of, failed_ent
     metavar="PATH",
     help="Verify with these samples too (.npz, or a folder of .npy).",
 )
+@click.option("--runner", metavar="COMMAND", help="Verify on your own board or simulator too.")
+@click.option("--strict", is_flag=True, help="Fail if unverified, or if operators stay on the CPU.")
 @click.option("--tolerance", type=float, help="Accept this share of each output's range.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="For each run of the interpreter.")
 @click.option(
@@ -82,7 +110,7 @@ def command(
     if not output:
         raise click.BadParameter("it is empty", param_hint="-o")
     if given.get("verify") is False:
-        given["verify_data"] = None
+        given["verify_data"] = given["runner"] = None
     settings = load_config(config) if config else find_config(Path())
     run = settings.run | {
         key: given.pop(key) for key in ("jobs", "scheduler", "report") if key in given
@@ -95,9 +123,9 @@ def command(
     if is_one_file and not (output.endswith(("/", os.sep)) or Path(output).is_dir()):
         entries = [_optimize_one(sources[0], Path(output), settings, given, detailed=bool(reports))]
     else:
-        from circle_rewrite.cli.batches import optimize_many  # One file needs none of that.
-
         entries = optimize_many(sources, Path(output), settings, given, run, force)
+    for globs in settings.unused_overrides():
+        warn(f"the [[override]] for {', '.join(globs)} matches no model")
     summary.show_errors(entries)
     for report in reports:
         write_report(entries, report)
@@ -113,5 +141,7 @@ def _optimize_one(
         entry = entry_of(rewrite_file(source, output, options), detailed=detailed)
     except (ModelError, RewriteError) as error:
         return failed_entry(source, str(error))
+    except MemoryError:
+        return failed_entry(source, f"{source}: {OUT_OF_MEMORY}")
     summary.show_model(entry)
     return entry

@@ -1,7 +1,7 @@
 import click
 
 from circle_rewrite.cli.terminal import EXIT_FAILED, complain, say
-from circle_rewrite.limits import DEFAULT_TIMEOUT
+from circle_rewrite.support.limits import DEFAULT_TIMEOUT
 from circle_rewrite.verification.verifier import verify
 
 

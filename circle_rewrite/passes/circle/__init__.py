@@ -1,1 +1,1 @@
-"""Rules that make operators and layouts which only Circle has, and the way back."""
+"""Passes that make operators which only Circle has, and the conversion between formats."""

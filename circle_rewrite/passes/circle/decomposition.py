@@ -1,4 +1,4 @@
-"""Circle's own operators, spelled out in those that TFLite has."""
+"""Decomposes Circle's own operators into those that TFLite has."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,7 @@ class Decomposer:
     def __init__(self) -> None:
         self.notes: list[str] = []
         self._reordered = Reordered()
-        self._spellings: dict[str, Callable[[Emitter, Node], Value]] = {
+        self._decompositions: dict[str, Callable[[Emitter, Node], Value]] = {
             "FULLY_CONNECTED": self._plain_weights,
             "INSTANCE_NORM": _instance_norm,
             "RMS_NORM": _rms_norm,
@@ -25,35 +25,38 @@ class Decomposer:
     def knows(self, node: Node) -> bool:
         if node.kind == "FULLY_CONNECTED":
             return node.options.get("weights_format") == SHUFFLED_16X1
-        return node.kind in self._spellings
+        return node.kind in self._decompositions
 
     def nodes_for(self, node: Node) -> list[Node]:
         """Nodes of which the last computes the same. Raises Refusal or ShapeError."""
         op = node.op
-        is_sound = (
+        is_well_formed = (
             op.required <= len(node.inputs) <= len(op.operands)
             and all(node.inputs[: op.required])
             and len(node.outputs) == 1
             and node.options_table in (None, op.options_table)
         )
-        require(is_sound, "it is malformed")
+        require(is_well_formed, "it is malformed")
         is_ordered = node.graph and any(node in edge for edge in node.graph.control_edges)
         require(not is_ordered, "a control dependency refers to it")
         for value in (*node.operands, node.output):
             require(value.dtype is DType.FLOAT32, f"{value.name!r} is {value.dtype}, not float32")
             require(not value.sparsity, f"{value.name!r} is sparse")
-        require(node.options.get("activation", 0) <= Activation.RELU6, "its activation is unusual")
+        require(
+            node.options.get("activation", 0) <= Activation.RELU6,
+            "its fused activation is not a clamp",
+        )
         if node.options.get("epsilon") == 0:
             self.notes.append(f"{node} keeps its epsilon of 0, where onert takes a default")
         b = Emitter()
-        self._spellings[node.kind](b, node)
+        self._decompositions[node.kind](b, node)
         return b.nodes
 
     def _plain_weights(self, b: Emitter, node: Node) -> Value:
         return b.like(node, filter=self._reordered.weights(node), weights_format=0)
 
     def _rope(self, b: Emitter, node: Node) -> Value:
-        x, sin, cos = node.x, _fitting(node.sin, node.x), _fitting(node.cos, node.x)
+        x, sin, cos = node.x, _broadcastable(node.sin, node.x), _broadcastable(node.cos, node.x)
         require(node.mode == RopeMode.GPT_NEOX, "only the mode GPT_NEOX is defined by a kernel")
         if any(size != 1 for table in (sin, cos) for size in known_shape(table)[:-1]):
             self.notes.append(
@@ -72,7 +75,7 @@ def _instance_norm(b: Emitter, node: Node) -> Value:
             parameter = (
                 b.Reshape(parameter, [-1, 1]) if numbers is None else b.constant(numbers[:, None])
             )
-        return _fitting(parameter, x)
+        return _broadcastable(parameter, x)
 
     x = node.x
     rank = len(known_shape(x))
@@ -86,8 +89,8 @@ def _instance_norm(b: Emitter, node: Node) -> Value:
 def _rms_norm(b: Emitter, node: Node) -> Value:
     x = node.x
     y = _divided_by_rms(b, x, (len(known_shape(x)) - 1,), node.epsilon)
-    y = _scaled(b, y, _fitting(node.gamma, x))
-    return b.Add(y, _fitting(node.beta, x)) if node.beta else y
+    y = _scaled(b, y, _broadcastable(node.gamma, x))
+    return b.Add(y, _broadcastable(node.beta, x)) if node.beta else y
 
 
 def _divided_by_rms(b: Emitter, x: Value, axes: tuple[int, ...], epsilon: float) -> Value:
@@ -99,7 +102,7 @@ def _scaled(b: Emitter, x: Value, gamma: Value) -> Value:
     return x if numbers is not None and (numbers == 1).all() else b.Mul(x, gamma)
 
 
-def _fitting(parameter: Value, x: Value) -> Value:
+def _broadcastable(parameter: Value, x: Value) -> Value:
     """Sizes that are only known at run time are taken on trust, as the kernels take them."""
     small, large = known_shape(parameter), known_shape(x)
     pairs = zip(small[::-1], large[::-1], strict=False)

@@ -1,45 +1,32 @@
-"""INSTANCE_NORM. One rule finds the bare normalization, and the others take in what follows it."""
+"""Replaces a decomposed instance normalization by INSTANCE_NORM, and folds what follows it."""
 
 import numpy as np
 
 from circle_rewrite.ir import Activation, Node, Value
 from circle_rewrite.ops import constant
 from circle_rewrite.ops.circle import instance_axes
-from circle_rewrite.passes.circle.layouts import require_along
-from circle_rewrite.passes.circle.moments import (
+from circle_rewrite.passes.circle.norm_statistics import (
     average,
     averaged_axes,
     deviation,
     inverse_deviation,
     norm_epsilon,
 )
+from circle_rewrite.passes.circle.operand_shapes import require_along
 from circle_rewrite.passes.shared.patterns import negated, squared
-from circle_rewrite.rewrite import ANY, Builder, Const, Pass, Phase, Var, known_shape, require
-from circle_rewrite.rewrite.operators import (
-    Add,
-    Div,
-    InstanceNorm,
-    Mul,
-    Relu,
-    Relu6,
-    Sqrt,
-    SquaredDifference,
-)
+from circle_rewrite.rewrite import ANY, Builder, Const, Pass, Var, known_shape, require
+from circle_rewrite.rewrite import operators as op
 
 # Off by default, because the CPU backend of Samsung's runtime has no kernel for the operator.
 fuse_instnorm = Pass(
     "fuse_instnorm",
-    "A spelled-out instance normalization becomes INSTANCE_NORM.",
-    Phase.FINISH,
-    default=False,
+    "A decomposed instance normalization becomes INSTANCE_NORM.",
     only_format="circle",
     includes=("fuse_instnorm_with_outer_epsilon",),
 )
 fuse_instnorm_with_outer_epsilon = Pass(
     "fuse_instnorm_with_outer_epsilon",
     "Also one that adds epsilon after the square root, which INSTANCE_NORM only approximates.",
-    Phase.FINISH,
-    default=False,
     tolerance=1e-2,
     only_format="circle",
 )
@@ -51,7 +38,7 @@ _mean = average(x, "mean").named("center")
 _centered = x - _mean
 _any_mean = _mean | average(x, "second mean").named("second center")
 _variance = average(
-    SquaredDifference(x, _any_mean) | squared((x - _any_mean).named("deviations")), "variance"
+    op.SquaredDifference(x, _any_mean) | squared((x - _any_mean).named("deviations")), "variance"
 )
 _inverse = inverse_deviation(_variance)
 _scale = (_inverse | _inverse * gamma).named("scale")
@@ -72,8 +59,8 @@ def _normalized(b: Builder, x: Value, epsilon: float, activation: int = 0) -> Va
 
 
 @fuse_instnorm.rule(
-    Mul(_centered, _scale, activation=activation)
-    | Div(_centered, deviation(_variance), activation=activation)
+    op.Mul(_centered, _scale, activation=activation)
+    | op.Div(_centered, deviation(_variance), activation=activation)
 )
 def centered_instance_norm(b: Builder, x: Value, gamma: Value | None, activation: int) -> Value:
     """(x - mean) * (g / sqrt(variance + ε)) → instance_norm(x) * g, with or without g"""
@@ -81,7 +68,7 @@ def centered_instance_norm(b: Builder, x: Value, gamma: Value | None, activation
     return b.Mul(y, gamma, activation=activation) if gamma else y
 
 
-@fuse_instnorm.rule(Add(x * _scale, _offset, activation=activation))
+@fuse_instnorm.rule(op.Add(x * _scale, _offset, activation=activation))
 def scaled_instance_norm(
     b: Builder, x: Value, gamma: Value | None, beta: Value | None, activation: int
 ) -> Value:
@@ -91,7 +78,9 @@ def scaled_instance_norm(
 
 
 @fuse_instnorm_with_outer_epsilon.rule(
-    Div(_centered, (Sqrt(_variance) + Const("epsilon")).named("spread"), activation=activation)
+    op.Div(
+        _centered, (op.Sqrt(_variance) + Const("epsilon")).named("spread"), activation=activation
+    )
 )
 def outer_epsilon_instance_norm(b: Builder, x: Value, activation: int) -> Value:
     """(x - mean) / (sqrt(variance) + ε) → instance_norm(x) with ε²"""
@@ -100,7 +89,7 @@ def outer_epsilon_instance_norm(b: Builder, x: Value, activation: int) -> Value:
     return _normalized(b, x, epsilon**2, activation)
 
 
-_norm = InstanceNorm(x, gamma, beta, epsilon=ANY).node("norm")
+_norm = op.InstanceNorm(x, gamma, beta, epsilon=ANY).node("norm")
 
 
 def _per_channel(b: Builder, x: Value, operand: Value) -> Value:
@@ -121,7 +110,7 @@ def _combined(b: Builder, how: np.ufunc, parameter: Value, operand: Value) -> Va
     return b.constant(how(old, new))
 
 
-@fuse_instnorm.rule(Mul(_norm, operand, activation=activation))
+@fuse_instnorm.rule(op.Mul(_norm, operand, activation=activation))
 def scale_into_instance_norm(b: Builder, norm: Node, operand: Value, activation: int) -> Value:
     """instance_norm(x, g, β) * s → instance_norm(x, g * s, β * s)"""
     factor, shift = _per_channel(b, norm.x, operand), constant(norm.beta)
@@ -131,14 +120,14 @@ def scale_into_instance_norm(b: Builder, norm: Node, operand: Value, activation:
     return b.like(norm, gamma=gamma, beta=beta, activation=activation)
 
 
-@fuse_instnorm.rule(Add(_norm, operand, activation=activation))
+@fuse_instnorm.rule(op.Add(_norm, operand, activation=activation))
 def shift_into_instance_norm(b: Builder, norm: Node, operand: Value, activation: int) -> Value:
     """instance_norm(x, g, β) + c → instance_norm(x, g, β + c)"""
     beta = _combined(b, np.add, norm.beta, _per_channel(b, norm.x, operand))
     return b.like(norm, beta=beta, activation=activation)
 
 
-@fuse_instnorm.rule((Relu | Relu6)(_norm))
+@fuse_instnorm.rule((op.Relu | op.Relu6)(_norm))
 def activation_into_instance_norm(b: Builder, norm: Node) -> Value:
     """relu(instance_norm(x)) → instance_norm(x) with a fused activation"""
     return b.like(norm, activation=Activation[b.root.kind])

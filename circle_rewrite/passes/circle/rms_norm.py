@@ -1,28 +1,26 @@
-"""RMS_NORM, which is also the second half of a layer normalization."""
+"""Replaces a decomposed RMS normalization, or the second half of a layer norm, by RMS_NORM."""
 
 from circle_rewrite.ir import Array, Node, Value
-from circle_rewrite.passes.circle.layouts import on_rows, require_along
-from circle_rewrite.passes.circle.moments import (
+from circle_rewrite.passes.circle.norm_statistics import (
     average,
     averaged_axes,
     deviation,
     inverse_deviation,
     norm_epsilon,
 )
+from circle_rewrite.passes.circle.operand_shapes import on_rows, require_along
 from circle_rewrite.passes.shared.patterns import maybe_reshaped, squared
-from circle_rewrite.rewrite import ANY, Builder, Const, Pass, Phase, Var, known_shape, require
+from circle_rewrite.rewrite import ANY, Builder, Const, Pass, Var, known_shape, require
 from circle_rewrite.rewrite.operators import RmsNorm, SquaredDifference
 
 fuse_rmsnorm = Pass(
     "fuse_rmsnorm",
-    "A spelled-out RMS normalization over the last axis becomes RMS_NORM.",
-    Phase.FINISH,
+    "A decomposed RMS normalization over the last axis becomes RMS_NORM.",
     only_format="circle",
 )
 fuse_mul_with_rmsnorm = Pass(
     "fuse_mul_with_rmsnorm",
     "A constant factor after RMS_NORM goes into its gamma.",
-    Phase.FINISH,
     only_format="circle",
 )
 
@@ -35,7 +33,7 @@ _variance = average(SquaredDifference(u, v), "variance")
 
 @fuse_rmsnorm.rule(x * inverse_deviation(_mean_square) | x / deviation(_mean_square))
 @fuse_rmsnorm.rule(_difference * inverse_deviation(_variance) | _difference / deviation(_variance))
-def spelled_out_rms_norm(b: Builder, x: Value, spread: Value) -> Value:
+def decomposed_rms_norm(b: Builder, x: Value, spread: Value) -> Value:
     """x / sqrt(mean(x²) + ε) → rms_norm(x)"""
     shape, epsilon = known_shape(x), norm_epsilon(b)
     axes = averaged_axes(b, "variance", x, spread)

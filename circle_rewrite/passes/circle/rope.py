@@ -1,31 +1,17 @@
-"""ROPE: rotary position embedding, with the halves of the last axis as the pairs."""
+"""Replaces a decomposed rotary position embedding by ROPE."""
 
 import numpy as np
 
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops import constant
-from circle_rewrite.ops.shapes import numbers
-from circle_rewrite.ops.slicing import known_subscript
-from circle_rewrite.passes.circle.layouts import on_rows, require_along
+from circle_rewrite.passes.circle.operand_shapes import on_rows, require_along
+from circle_rewrite.passes.shared.parts import join_axis, parts_of, whole
 from circle_rewrite.passes.shared.patterns import negated
-from circle_rewrite.rewrite import (
-    ANY,
-    Builder,
-    Pass,
-    Pattern,
-    Phase,
-    Var,
-    known_shape,
-    refuse,
-    require,
-)
+from circle_rewrite.rewrite import ANY, Builder, Pass, Pattern, Var, known_shape, refuse, require
 from circle_rewrite.rewrite.operators import Concatenation, Slice, Split, SplitV, StridedSlice
 
 fuse_rope = Pass(
-    "fuse_rope",
-    "A rotary embedding for one position becomes ROPE.",
-    Phase.FINISH,
-    only_format="circle",
+    "fuse_rope", "A rotary embedding for one position becomes ROPE.", only_format="circle"
 )
 
 x, sin, cos = Var("x"), Var("sin"), Var("cos")
@@ -39,25 +25,19 @@ def _part_of_x(label: str) -> Pattern:
 first, second = _part_of_x("first"), _part_of_x("second")
 
 
-@fuse_rope.rule(x * cos + Concatenation(negated(second), first, axis=ANY).node("join") * sin)
-def rope_by_rotating_halves(
-    b: Builder, x: Value, first: Value, second: Value, join: Node, sin: Value, cos: Value
-) -> Value:
-    """x * cos + concat(-x₂, x₁) * sin → rope(x, sin, cos)"""
-    _require_halves(x, first, second, join)
-    tables = [_table(b, table, x, copies=1) for table in (sin, cos)]
-    return on_rows(b, x, (4,), lambda rows: b.Rope(rows, *tables))
+_rotating = x * cos + Concatenation(negated(second), first, axis=ANY).node("join") * sin
+_by_halves = Concatenation(first * cos - second * sin, second * cos + first * sin, axis=ANY)
 
 
-@fuse_rope.rule(
-    Concatenation(first * cos - second * sin, second * cos + first * sin, axis=ANY).node("join")
-)
-def rope_by_halves(
+@fuse_rope.rule(_rotating | _by_halves.node("join"))
+def decomposed_rope(
     b: Builder, x: Value, first: Value, second: Value, join: Node, sin: Value, cos: Value
 ) -> Value:
-    """concat(x₁ * cos - x₂ * sin, x₂ * cos + x₁ * sin) → rope(x, each table twice)"""
+    """x * cos + concat(-x₂, x₁) * sin or concat(x₁ * cos - x₂ * sin, x₂ * cos + x₁ * sin) →
+    rope(x, sin, cos)"""
     _require_halves(x, first, second, join)
-    tables = [_table(b, table, first, copies=2) for table in (sin, cos)]
+    data, copies = (first, 2) if join is b.root else (x, 1)
+    tables = [_table(b, table, data, copies) for table in (sin, cos)]
     return on_rows(b, x, (4,), lambda rows: b.Rope(rows, *tables))
 
 
@@ -66,24 +46,16 @@ def _require_halves(x: Value, first: Value, second: Value, join: Node) -> None:
     size = shape[-1] if shape else None
     if not isinstance(size, int) or not size or size % 2:
         refuse("the last axis is not known to be of even size")
-    for half, start in ((first, 0), (second, size // 2)):
-        is_half = half.shape == (*shape[:-1], size // 2) and _start(half, size) == start
-        require(is_half, "the slices are not the two halves of the last axis")
-    last = len(known_shape(join.output)) - 1
-    require(join.axis in (-1, last), "the halves are not joined along the last axis")
-
-
-def _start(half: Value, size: int) -> int | None:
-    """Where it starts, for a cut that leaves all sizes but the last. None if it skips or flips."""
-    cut = half.producer
-    assert cut
-    if cut.kind == "SLICE":
-        return numbers(cut.begin)[-1]
-    if cut.kind != "STRIDED_SLICE":
-        return cut.outputs.index(half) * size // 2 if len(cut.outputs) == 2 else None
-    parts = known_subscript(cut)
-    is_plain = all(isinstance(part, slice) and part.step in (None, 1) for part in parts)
-    return parts[-1].indices(size)[0] if is_plain and len(parts) == half.rank else None
+    halves = [
+        whole(x).with_span(len(shape) - 1, range(at, at + size // 2)) for at in (0, size // 2)
+    ]
+    keep_axes = first.shape == second.shape == halves[0].shape
+    are_halves = keep_axes and parts_of([first, second]) == halves
+    require(are_halves, "the slices are not the two halves of the last axis")
+    require(
+        join_axis(join) == len(known_shape(join.output)) - 1,
+        "the halves are not joined along the last axis",
+    )
 
 
 def _table(b: Builder, table: Value, data: Value, copies: int) -> Value:

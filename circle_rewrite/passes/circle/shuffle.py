@@ -1,20 +1,17 @@
-"""The order of FULLY_CONNECTED's weights that Samsung's 64-bit Arm kernel reads fastest."""
+"""Stores FULLY_CONNECTED's weights in the order that onert reads fastest on 64-bit Arm."""
 
 from circle_rewrite.ir import Buffer, DType, Node, Value, product
 from circle_rewrite.ops.circle import SHUFFLED_16X1
-from circle_rewrite.rewrite import Pass, Phase, Rewriter, Session, known_shape, refuse, require
-from circle_rewrite.rewrite.driver import rewritable_graphs
+from circle_rewrite.passes.shared.patterns import nodes_of
+from circle_rewrite.rewrite import Pass, Session, known_shape, refuse, require
 from circle_rewrite.rewrite.operators import FullyConnected
-from circle_rewrite.rewrite.refusal import Refusal
-from circle_rewrite.rewrite.trace import Sketch
 
 _ROWS = 16
 
 shuffle_weight_to_16x1float32 = Pass(
     "shuffle_weight_to_16x1float32",
     "Float weights of FULLY_CONNECTED are stored in blocks of 16 rows, for 64-bit Arm.",
-    Phase.FINISH,
-    default=False,
+    grows_file=True,
     only_format="circle",
 )
 
@@ -44,27 +41,15 @@ class Reordered:
 def shuffle_weights(session: Session) -> None:
     """Each 16 rows of the weights are stored column by column."""
     reordered = Reordered()
-    for number, graph in rewritable_graphs(session.model):
-        _shuffle_graph(Rewriter(session, graph, number), reordered)
-
-
-def _shuffle_graph(rewriter: Rewriter, reordered: Reordered) -> None:
-    graph, session = rewriter.graph, rewriter.session
-    for node in graph:
-        if not FullyConnected.matches(node) or node.weights_format:
-            continue
-        try:
-            require(node.x.dtype is DType.FLOAT32, f"it is {node.x.dtype}")
-            vectors = product(known_shape(node.output)[:-1])
-            weights = reordered.weights(node)
-        except Refusal as refusal:
-            session.refused(node, str(refusal))
-            continue
-        if vectors != 1:
-            session.note("onert's kernel for shuffled weights is written for a batch of 1 only")
-        before = Sketch.of([node])
-        weights.name = graph.fresh_name("shuffled")
-        graph.set_input(node, 1, weights)
-        node.options = {**node.options, "weights_format": SHUFFLED_16X1}
-        node.pinned = True  # Other rules take the rows of the weights for output channels.
-        rewriter.record(node.name, before, [node], node.origin)
+    for rewriter in session.rewriters():
+        for node in nodes_of(FullyConnected, rewriter.graph):
+            with rewriter.transaction(node) as edit:
+                require(not node.weights_format, "its weights are shuffled already")
+                require(node.x.dtype is DType.FLOAT32, f"it is {node.x.dtype}")
+                vectors = product(known_shape(node.output)[:-1])
+                edit.set_operand(node, 1, reordered.weights(node), "shuffled")
+                # Pinned, since other rules take the rows of the weights for output channels.
+                options = {**node.options, "weights_format": SHUFFLED_16X1}
+                edit.update(node, options=options, pinned=True)
+            if edit.committed and vectors != 1:
+                session.note("onert's kernel for shuffled weights is written for a batch of 1 only")

@@ -1,1 +1,1 @@
-"""Removing what does nothing, and shortening chains of like operators."""
+"""Passes that remove needless operators and merge neighbouring ones."""

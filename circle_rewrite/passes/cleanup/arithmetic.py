@@ -1,4 +1,4 @@
-"""Chains of arithmetic with constants, and negations."""
+"""Merges chains of ADD, SUB, MUL, DIV and NEG whose other operands are constants."""
 
 from functools import reduce
 
@@ -6,13 +6,13 @@ import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Value
 from circle_rewrite.passes.cleanup.coefficients import (
-    Step,
+    Affine,
     product_of,
     quotient_of,
     require_no_larger,
 )
 from circle_rewrite.passes.shared.patterns import negated
-from circle_rewrite.passes.shared.rounding import require_no_step_follows, scales_exactly
+from circle_rewrite.passes.shared.rounding import scales_exactly
 from circle_rewrite.passes.shared.values import numbers_of, require_float
 from circle_rewrite.rewrite import (
     ANY,
@@ -26,15 +26,17 @@ from circle_rewrite.rewrite import (
     require,
 )
 from circle_rewrite.rewrite.operators import Add, Div, FloorDiv, Maximum, Minimum, Mul, Neg, Sub
+from circle_rewrite.rewrite.rules import Keeps
 
 replace_div_with_mul = Pass("replace_div_with_mul", "x / c becomes x * (1 / c).")
 fuse_mul_with_div = Pass(
     "fuse_mul_with_div", "A multiplication and a division with constants become one operator."
 )
 fuse_constant_arithmetic = Pass(
-    "fuse_constant_arithmetic", "Scales, shifts or bounds in a row become one of each at most."
+    "fuse_constant_arithmetic",
+    "A chain of constant MULs and ADDs becomes at most one of each. Likewise MAXIMUM and MINIMUM.",
 )
-fuse_negation = Pass("fuse_negation", "A negation goes into the sum or product next to it.")
+fuse_negation = Pass("fuse_negation", "NEG is folded into the ADD, SUB, MUL or DIV next to it.")
 fuse_remainder = Pass("fuse_remainder", "x - (x // c) * c becomes FLOOR_MOD.")
 
 _TYPES = (DType.FLOAT32, DType.INT32, DType.INT64)
@@ -46,22 +48,20 @@ x, y, c, d = Var("x"), Var("y"), Const("c"), Const("d")
 def divide_by_constant(b: Builder, x: Value, c: Array) -> Value:
     """x / c → x * (1 / c)"""
     inverse = quotient_of(np.ones((), c.dtype), c)
-    if not scales_exactly(c):
-        require_no_step_follows(b.result)
+    if scales_exactly(c):
+        b.keeps(Keeps.BITS)
     return b.Mul(x, inverse, activation=b.root.activation)
 
 
 @fuse_mul_with_div.rule(Div(x * c, d, activation=ANY) | Mul(x / d, c, activation=ANY))
 def scale_and_divide(b: Builder, x: Value, c: Array, d: Array) -> Value:
     """(x * c) / d or (x / d) * c → x * (c / d)"""
-    require_no_step_follows(b.result)
     return b.Mul(x, quotient_of(c, d), activation=b.root.activation)
 
 
 @fuse_mul_with_div.rule(Div(c, x * d, activation=ANY))
 def divide_by_scaled(b: Builder, x: Value, c: Array, d: Array) -> Value:
     """c / (x * d) → (c / d) / x"""
-    require_no_step_follows(b.result)
     return b.Div(quotient_of(c, d), x, activation=b.root.activation)
 
 
@@ -69,11 +69,10 @@ def divide_by_scaled(b: Builder, x: Value, c: Array, d: Array) -> Value:
 def scale_quotient(b: Builder, x: Value, c: Array, d: Array) -> Value:
     """(c / x) * d → (c * d) / x"""
     require_float(x)
-    require_no_step_follows(b.result)
     return b.Div(product_of(c, d), x, activation=b.root.activation)
 
 
-def _step(operand: Pattern, label: str, **options: str) -> Pattern:
+def _affine(operand: Pattern, label: str, **options: str) -> Pattern:
     """One operator that scales or shifts the operand by a constant."""
     term = Weights(f"{label}_constant")
     return (
@@ -83,40 +82,36 @@ def _step(operand: Pattern, label: str, **options: str) -> Pattern:
     )
 
 
-def _step_of(node: Node, operand: Value) -> Step:
+def _affine_of(node: Node, operand: Value) -> Affine:
     minus_one = np.array(-1, operand.dtype.numpy)
     if node.kind == "NEG":
-        return Step(minus_one)
+        return Affine(minus_one)
     is_first = node.x is operand
     term = numbers_of(node.y if is_first else node.x)
     if node.kind == "SUB":
-        return Step(None, product_of(term, minus_one)) if is_first else Step(minus_one, term)
-    return Step(term) if node.kind == "MUL" else Step(None, term)
+        return Affine(None, product_of(term, minus_one)) if is_first else Affine(minus_one, term)
+    return Affine(term) if node.kind == "MUL" else Affine(None, term)
 
 
-@fuse_constant_arithmetic.rule(_step(_step(x, "first"), "last", activation=ANY))
-def merge_two_steps(b: Builder, x: Value, first: Node, last: Node) -> Value:
-    """(x + c) + d → x + (c + d), (x * c) * d → x * (c * d), -x + c → c - x, and the like"""
-    return _merged(b, x, [first, last])
+_first = _affine(x, "first")
 
 
-@fuse_constant_arithmetic.rule(_step(_step(_step(x, "first"), "middle"), "last", activation=ANY))
-def merge_three_steps(b: Builder, x: Value, first: Node, middle: Node, last: Node) -> Value:
-    """(x * a + b) * c or (x + a) * b + c → x * scale + shift"""
-    require(known_shape(first.output) == b.result.shape, "a constant enlarges it")
-    return _merged(b, x, [first, middle, last])
-
-
-def _merged(b: Builder, x: Value, nodes: list[Node]) -> Value:
+@fuse_constant_arithmetic.rule(_affine(_first | _affine(_first, "middle"), "last", activation=ANY))
+def merge_scales_and_shifts(
+    b: Builder, x: Value, first: Node, middle: Node | None, last: Node
+) -> Value:
+    """(x + c) + d → x + (c + d), -x + c → c - x, (x * a + b) * c → x * scale + shift, and so on"""
     require(x.dtype in _TYPES, f"it is {x.dtype}")
+    require(not middle or known_shape(first.output) == b.result.shape, "a constant enlarges it")
+    nodes = [first, middle, last] if middle else [first, last]
     operands = [x, *(node.output for node in nodes)]
-    steps = list(map(_step_of, nodes, operands))
-    scale, shift = reduce(Step.then, steps)
-    if x.dtype is DType.FLOAT32 and sum(step.roundings for step in steps) > 1:
-        require_no_step_follows(b.result)
+    steps = list(map(_affine_of, nodes, operands))
+    scale, shift = reduce(Affine.then, steps)
+    if sum(step.roundings for step in steps) <= 1:
+        b.keeps(Keeps.NUMBERS)
     if scale is not None and scale.ndim == 0 and scale == 1:
         scale = None
-    activation = nodes[-1].options.get("activation", 0)
+    activation = last.options.get("activation", 0)
     if shift is None:
         is_identity = scale is None and not activation
         return x if is_identity else b.Mul(x, 1 if scale is None else scale, activation=activation)
@@ -124,13 +119,14 @@ def _merged(b: Builder, x: Value, nodes: list[Node]) -> Value:
         return b.Add(x, shift, activation=activation)
     if scale.ndim == 0 and scale == -1 and x.dtype is DType.FLOAT32:
         return b.Sub(shift, x, activation=activation)
-    require(len(nodes) > 2, "it already is one scale and one shift")
+    require(middle, "it already is one MUL and one ADD")
     return b.Add(b.Mul(x, scale), shift, activation=activation)
 
 
 @fuse_constant_arithmetic.rule(Maximum(Maximum(x, c), d) | Minimum(Minimum(x, c), d))
 def merge_bounds(b: Builder, x: Value, c: Array, d: Array) -> Value:
     """max(max(x, c), d) → max(x, max(c, d)), and likewise for min"""
+    b.keeps(Keeps.NUMBERS)
     require_no_larger(c, d)
     require(not (np.isnan(c).any() or np.isnan(d).any()), "kernels disagree on NaN")
     return b.like(b.root, x, (np.maximum if b.root.kind == "MAXIMUM" else np.minimum)(c, d))

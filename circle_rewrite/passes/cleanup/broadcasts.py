@@ -1,4 +1,4 @@
-"""Operators that do by hand what broadcasting does anyway."""
+"""Removes BROADCAST_TO, TILE, FILL and RESHAPE before an operator that broadcasts itself."""
 
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops import DESCRIBED, constant
@@ -18,23 +18,15 @@ from circle_rewrite.rewrite import (
     require,
     static_shape,
 )
-from circle_rewrite.rewrite.operators import (
-    BroadcastTo,
-    Fill,
-    Maximum,
-    Minimum,
-    Reshape,
-    SquaredDifference,
-    Tile,
-)
+from circle_rewrite.rewrite import operators as op
 
 remove_explicit_broadcast = Pass(
     "remove_explicit_broadcast",
-    "BROADCAST_TO, TILE, FILL and RESHAPE go where the next operator broadcasts by itself.",
+    "BROADCAST_TO, TILE, FILL and RESHAPE are removed where the next operator broadcasts itself.",
 )
 
 _Elementwise = Operator(
-    frozenset(op for op in DESCRIBED.values() if op.elementwise and op.evaluate and not op.variadic)
+    frozenset(o for o in DESCRIBED.values() if o.elementwise and o.evaluate and not o.variadic)
 )
 
 x, y = Var("x"), Var("y")
@@ -47,7 +39,9 @@ def _either_side(operator: Operator, operand: Pattern) -> Pattern:
 
 
 def _enlarged(operand: Pattern) -> Pattern:
-    enlarge = (BroadcastTo | Tile)(operand, ...).kept() | Fill(Var("shape"), operand).kept()
+    enlarge = (op.BroadcastTo | op.Tile)(operand, ...).kept() | op.Fill(
+        Var("shape"), operand
+    ).kept()
     return enlarge.named("large")
 
 
@@ -68,7 +62,7 @@ def broadcast_last(b: Builder, node: Node, large: Value, x: Value) -> Value:
     require(all(v is large or is_tiny(v) for v in node.operands), "another operand is large")
     small = b.like(node, *with_operand(node, large, x))
     require(is_tiny(small) and constant(x) is not None, "the constant is large")
-    # BROADCAST_TO is younger than TILE and FILL, so it is only made where one already is.
+    # BROADCAST_TO needs a newer runtime than TILE and FILL, so the same operator is used again.
     enlarge = large.producer
     assert enlarge
     if enlarge.kind == "BROADCAST_TO":
@@ -88,22 +82,23 @@ def _require_broadcast(large: Value, x: Value) -> None:
 
 @remove_explicit_broadcast.rule(
     _either_side(
-        Arithmetic | Maximum | Minimum | SquaredDifference, Reshape(x, ...).kept().named("lifted")
+        Arithmetic | op.Maximum | op.Minimum | op.SquaredDifference,
+        op.Reshape(x, ...).kept().named("reshaped"),
     ),
     quantized=ANY_SCALE,
 )
-def leading_ones(b: Builder, node: Node, lifted: Value, x: Value, y: Value) -> Value:
+def leading_ones(b: Builder, node: Node, reshaped: Value, x: Value, y: Value) -> Value:
     """reshape(x) + y → x + y, if the reshape only adds or drops leading axes of size 1"""
-    rank = max(len(known_shape(x)), len(known_shape(lifted)))
-    is_alike = at_rank(known_shape(x), rank) == at_rank(known_shape(lifted), rank)
+    rank = max(len(known_shape(x)), len(known_shape(reshaped)))
+    is_alike = at_rank(known_shape(x), rank) == at_rank(known_shape(reshaped), rank)
     require(is_alike, "the reshape does more than change leading axes of size 1")
-    require(x.quantization == lifted.quantization, "the reshape changes the quantization")
+    require(x.quantization == reshaped.quantization, "the reshape changes the quantization")
     # ADD and MUL compare shapes after padding. The others would switch to another kernel.
-    same_kernel = node.kind in ("ADD", "MUL") or y.shape not in (x.shape, lifted.shape)
+    same_kernel = node.kind in ("ADD", "MUL") or y.shape not in (x.shape, reshaped.shape)
     is_harmless = not x.quantization and (Arithmetic.matches(node) or is_tiny(b.result))
     require(same_kernel or is_harmless, "its kernel for broadcasting is slower or rounds otherwise")
     require(x.dtype.bits != 16, "not every 16-bit kernel broadcasts")
-    return _broadcasting(b, node, lifted, x)
+    return _broadcasting(b, node, reshaped, x)
 
 
 def _broadcasting(b: Builder, node: Node, old: Value, new: Value) -> Value:
@@ -113,8 +108,8 @@ def _broadcasting(b: Builder, node: Node, old: Value, new: Value) -> Value:
     result = known_shape(b.result)
     if shape == result:
         return b.like(node, *operands)
-    # Trading a broadcast for a reshape is a gain. Moving a reshape is not.
-    is_lifted = at_rank(shape, len(result)) == result
-    was_reshape = Reshape.matches(old.producer)
-    require(is_lifted and not was_reshape, "the result would have another shape")
+    # Replacing a broadcast by a RESHAPE is a gain, but only moving a RESHAPE is not.
+    only_lacks_leading_ones = at_rank(shape, len(result)) == result
+    was_reshape = op.Reshape.matches(old.producer)
+    require(only_lacks_leading_ones and not was_reshape, "the result would have another shape")
     return b.reshape(b.like(node, *operands), result)

@@ -1,4 +1,4 @@
-"""Casts that change nothing."""
+"""Removes a CAST to the same type, or through a wider type."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from circle_rewrite.rewrite import SAME_SCALE, Builder, Pass, Var, require
 from circle_rewrite.rewrite.operators import Cast
 
 remove_unnecessary_cast = Pass(
-    "remove_unnecessary_cast", "A CAST to the same type, or through a wider one, goes."
+    "remove_unnecessary_cast", "A CAST to the same type, or through a wider one, is removed."
 )
 
 x = Var("x")

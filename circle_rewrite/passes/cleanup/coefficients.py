@@ -1,4 +1,4 @@
-"""Combining two constants into one, where float32 then gives nearly the same results."""
+"""Combines two constants into one, unless float32 rounding would then change the result."""
 
 import math
 from typing import NamedTuple
@@ -36,7 +36,7 @@ def _sum_of(c: Array, d: Array) -> Array:
         # Models round with (x + big) - big, and keep log(1 - x) finite with (1 - x) + tiny.
         cancels = np.abs(c) > _MOST_CANCELLATION * np.maximum(np.abs(total), 1)
         require(not cancels.any(), "the constants cancel, so the rounding between them shows")
-        # Among many constants some are small by chance. Those only must not vanish.
+        # A few elements of d may be tiny by chance. For those it is enough that they survive.
         error = np.abs(total.astype(np.float64) - c - d)
         is_kept = error.max() <= 1e-5 * np.abs(d).max() and (error <= np.abs(d) / 16).all()
         require(is_kept, "the second constant would be lost in the first")
@@ -60,7 +60,7 @@ def _in_range(numbers: Array, may_be_zero: Array) -> Array:
     return np.asarray(numbers)
 
 
-class Step(NamedTuple):
+class Affine(NamedTuple):
     """x * scale + shift in x's own type, where None is a term that is not there."""
 
     scale: Array | None = None
@@ -70,15 +70,18 @@ class Step(NamedTuple):
     def roundings(self) -> int:
         return (not scales_exactly(self.scale)) + (self.shift is not None)
 
-    def then(self, outer: "Step") -> "Step":
+    def then(self, outer: "Affine") -> "Affine":
         scale, shift = self
         if outer.scale is not None:
             if shift is not None and shift.dtype.kind == "f" and not scales_exactly(outer.scale):
                 # (pressure - 101325) * c is precise, and pressure * c - 101325 * c is not.
                 offset = max(np.abs(each).max() for each in (product_of(shift, outer.scale), shift))
-                require(offset <= _MOST_CANCELLATION, "a large offset would be taken off too late")
+                require(
+                    offset <= _MOST_CANCELLATION,
+                    "subtracting a large offset after the scale would lose precision",
+                )
             scale = outer.scale if scale is None else product_of(scale, outer.scale)
             shift = None if shift is None else product_of(shift, outer.scale)
         if outer.shift is not None:
             shift = outer.shift if shift is None else _sum_of(shift, outer.shift)
-        return Step(scale, shift)
+        return Affine(scale, shift)

@@ -1,13 +1,12 @@
-"""Operators, tensors and subgraphs that no output depends on.
+"""Removes operators, tensors and subgraphs that no output depends on.
 
 Buffers need no step: a file only gets those that a tensor still has.
 """
 
-from circle_rewrite.ir import Node, Origin
+from circle_rewrite.ir import Node
 from circle_rewrite.ir.graph import is_unused
 from circle_rewrite.ir.walks import reachable
 from circle_rewrite.rewrite import Pass, Rewriter, Session
-from circle_rewrite.rewrite.trace import Sketch
 
 remove_dead_code = Pass(
     "remove_dead_code", "Operators, tensors and subgraphs that nothing needs are removed."
@@ -23,10 +22,9 @@ _RUN_BY_NAME = "VALIDATION:"
 def remove_dead_nodes(rewriter: Rewriter) -> None:
     """An operator without effects whose results are not used → nothing"""
     for node in reversed(list(rewriter.graph)):
-        if is_unused(node) and _is_harmless(node):
-            before = Sketch.of([node])
-            rewriter.graph.remove(node)
-            rewriter.record(node.name, before, [], node.origin)
+        if node.graph and is_unused(node) and _is_harmless(node):
+            with rewriter.transaction(node) as edit:
+                edit.remove(node)
 
 
 def _is_harmless(node: Node) -> bool:
@@ -39,10 +37,9 @@ def _is_harmless(node: Node) -> bool:
 def remove_dead_tensors(rewriter: Rewriter) -> None:
     """A tensor that nothing refers to → nothing"""
     graph = rewriter.graph
-    if graph.unused:
-        name, graph.unused = graph.unused[0].name, []
-        graph.touch()
-        rewriter.record(name, [], [], Origin())
+    if dead := [value for value in graph.unused if not value.is_output]:
+        with rewriter.transaction(dead[0].name) as edit:
+            edit.update(graph, unused=[value for value in graph.unused if value.is_output])
 
 
 @remove_dead_code.model_step
@@ -55,8 +52,8 @@ def remove_dead_subgraphs(session: Session) -> None:
     live = reachable([*model.entry_graphs(), *by_name])
     dead = [graph for graph in model.graphs if graph not in live]
     if dead and not any(may_call_by_number(node) for graph in live for node in graph):
-        model.set_graphs([graph for graph in model.graphs if graph in live])
-        session.record(dead[0].name, Sketch.of(node for graph in dead for node in graph))
+        with session.transaction(dead[0].name) as edit:
+            edit.set_graphs([graph for graph in model.graphs if graph in live])
 
 
 def may_call_by_number(node: Node) -> bool:

@@ -1,18 +1,17 @@
-"""Constants that are stored more than once."""
+"""Merges constants that the file stores more than once."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from hashlib import sha256
 from typing import TypeVar
 
-from circle_rewrite.ir import Buffer, Graph, Origin, Value
+from circle_rewrite.ir import Buffer, Graph, Value
 from circle_rewrite.ir.buffer import release_pages
-from circle_rewrite.rewrite import Pass, Phase, Rewriter, Session
+from circle_rewrite.rewrite import Pass, Rewriter, Session
 
 # Late, because a rule cannot change a shared constant without growing the file.
 remove_duplicate_const = Pass(
-    "remove_duplicate_const",
-    "Equal constants become one tensor, and equal bytes one buffer.",
-    Phase.FINISH,
+    "remove_duplicate_const", "Equal constants become one tensor, and equal bytes one buffer."
 )
 
 _SAMPLE_BYTES = 256
@@ -29,26 +28,24 @@ def merge_equal_constants(rewriter: Rewriter) -> None:
     alike = [value for group in _groups(constants, _description) for value in group]
     first = _first_equal_buffers(alike)
     for kept, *others in _groups(alike, lambda v: (_description(v), first.get(v.buffer, v.buffer))):
-        for value in others:
-            graph.replace_uses(value, kept)
-        rewriter.record(kept.name, [], [], Origin())
+        with rewriter.transaction(kept.name) as edit:
+            for value in others:
+                edit.replace(value, kept)
 
 
 @remove_duplicate_const.model_step
 def share_equal_buffers(session: Session) -> None:
     """Constants with the same bytes, of any shape and in any subgraph → one buffer"""
-    owners = {value: graph for graph in session.model.graphs for value in _constants(graph)}
-    first = _first_equal_buffers(owners)
-    sharing = [value for value in owners if value.buffer in first]
-    for value in sharing:
-        value.buffer = first[value.buffer]
-        owners[value].touch()
-    if sharing:
-        session.record(sharing[0].name)
+    constants = [value for graph in session.model.graphs for value in _constants(graph)]
+    first = _first_equal_buffers(constants)
+    if sharing := [value for value in constants if value.buffer in first]:
+        with session.transaction(sharing[0].name) as edit:
+            for value in sharing:
+                edit.update(value, buffer=first[value.buffer])
 
 
 def _constants(graph: Graph) -> list[Value]:
-    """Those that only described operators read. Another kernel might write to its operand."""
+    """Those that only known operators read. An unknown kernel might write to its operand."""
     found: dict[Value, None] = {}
     exposed = set()
     for node in graph:
@@ -62,8 +59,8 @@ def _constants(graph: Graph) -> list[Value]:
 
 def _is_plain(value: Value) -> bool:
     """Whether `_description` and the bytes say all that a kernel reads of it."""
-    has_only_notes = value.extras.keys() <= {"name", "quantization"}
-    return has_only_notes and not value.is_output and not value.sparsity
+    has_no_other_fields = value.extras.keys() <= {"name", "quantization"}
+    return has_no_other_fields and not value.is_output and not value.sparsity
 
 
 def _description(value: Value) -> Hashable:
@@ -98,8 +95,6 @@ def _sample(buffer: Buffer) -> bytes:
 def _digest(buffer: Buffer) -> bytes:
     if buffer.size < _LARGE_BYTES:
         return bytes(buffer)
-    from hashlib import sha256  # Slow to load, and few models get here.
-
     digest = sha256()
     for chunk in buffer.chunks():
         digest.update(chunk)

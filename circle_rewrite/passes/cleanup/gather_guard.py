@@ -1,4 +1,4 @@
-"""The arithmetic that exporters add so that an index may count from the end."""
+"""Removes the arithmetic that exporters put before a GATHER to allow negative indices."""
 
 from circle_rewrite.ir import Array, Node, Value
 from circle_rewrite.ops.shapes import normalize_axis
@@ -9,7 +9,6 @@ from circle_rewrite.rewrite.operators import FloorMod, Gather, Less
 remove_gather_guard = Pass(
     "remove_gather_guard",
     "GATHER takes its indices as they are. Negative or too large ones then fail at run time.",
-    default=False,
     changes_interface=True,
 )
 

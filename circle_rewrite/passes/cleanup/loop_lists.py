@@ -1,15 +1,16 @@
-"""Loops that copy a whole list to set one item, as converted recurrent layers do."""
+"""Uses DYNAMIC_UPDATE_SLICE where a WHILE copies a whole tensor list to set one item."""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from circle_rewrite.ir import DType, Graph, Node, Value, is_static
-from circle_rewrite.ops import declare, infer_model
+from circle_rewrite.ir import Declared, DType, Graph, Node, Value
+from circle_rewrite.ops import infer_model
 from circle_rewrite.passes.cleanup.loops import private_loops
 from circle_rewrite.passes.shared.patterns import AnyJoin
-from circle_rewrite.rewrite import Builder, Pass, Rewriter, Session, require
+from circle_rewrite.rewrite import Builder, Pass, Rewriter, Session, require, static_shape
 from circle_rewrite.rewrite.operators import Add, Concatenation, Less, LogicalAnd, Reshape, Slice
+from circle_rewrite.rewrite.transaction import Transaction
 
 fuse_list_update = Pass(
     "fuse_list_update",
@@ -18,7 +19,7 @@ fuse_list_update = Pass(
 
 
 class _Counter(NamedTuple):
-    """A variable of the body with 0 ≤ value < limit in every round."""
+    """A variable of the body with 0 ≤ value < limit in every iteration."""
 
     value: Value
     successor: Value
@@ -29,30 +30,30 @@ class _Counter(NamedTuple):
 def update_list_item(session: Session) -> None:
     """concat(list[:i], item, list[i + 1:]) → dynamic_update_slice(list, item, i), for i in range
 
-    The list then provably keeps its length, so no tensor is resized in each round.
+    The list then provably keeps its length, so no tensor is resized in each iteration.
     """
     model, revision = session.model, session.model.revision
     numbers = {graph: number for number, graph in enumerate(model.graphs)}
-    for _, loop in private_loops(model):
+    for _, loop in private_loops(session):
         body: Graph = loop.body_subgraph
         for position, result in enumerate(body.outputs):
             join = result.producer
             if not (join and Concatenation.matches(join) and len(join.values) == 3):
                 continue
             replace = partial(_updated, loop=loop, position=position)
-            if Rewriter(session, body, numbers[body]).rewrite(join, replace):
-                _fix_length(loop, position)
+            Rewriter(session, body, numbers[body]).rewrite(join, replace)
     if model.revision != revision:
         infer_model(model)
 
 
 def _updated(b: Builder, loop: Node, position: int) -> Value:
-    items, shape = loop.body_subgraph.inputs[position], loop.values[position].shape
+    items, shape = loop.body_subgraph.inputs[position], static_shape(loop.values[position])
     head, item, tail = b.root.values
     require(b.root.axis == 0 and not b.root.activation, "it does not join along the first axis")
     require(items.dtype is DType.FLOAT32, f"it is {items.dtype}")
-    require(is_static(shape) and shape, "the list's first shape is not known")
+    require(shape, "the list is a scalar")
     require(item.shape == (1, *shape[1:]), "the item does not fit the list")
+    _fix_length(b.transaction, loop, position)
     counters = [counter for counter in _counters(loop) if counter.limit <= shape[0]]
     require(counters, "the loop does not count within the list")
     zeros, rest = [0] * (len(shape) - 1), [-1] * (len(shape) - 1)
@@ -68,15 +69,14 @@ def _updated(b: Builder, loop: Node, position: int) -> Value:
     return result
 
 
-def _fix_length(loop: Node, position: int) -> None:
-    body, shape = loop.body_subgraph, loop.values[position].shape
+def _fix_length(edit: Transaction, loop: Node, position: int) -> None:
+    body, shape = loop.body_subgraph, static_shape(loop.values[position])
     sides = (loop.outputs, loop.cond_subgraph.inputs, body.inputs, body.outputs)
     for value in (side[position] for side in sides):
         is_interface = value.is_output and value.producer is loop
-        value.shape = shape
-        value.declared = value.declared if is_interface else declare(value)
-    for graph in filter(None, (loop.graph, loop.cond_subgraph)):
-        graph.touch()
+        edit.update(value, shape=shape)
+        if not is_interface:
+            edit.update(value, declared=Declared(shape, None, True))
 
 
 def _counters(loop: Node) -> list[_Counter]:

@@ -1,16 +1,14 @@
-"""Variables of a WHILE that nothing needs."""
+"""Removes the variables of a WHILE that no result depends on."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from circle_rewrite.ir import Graph, Model, Node, Value
+from circle_rewrite.ir import Graph, Node, Value
 from circle_rewrite.passes.cleanup.dead_code import may_call_by_number
 from circle_rewrite.passes.shared.patterns import nodes_of
-from circle_rewrite.rewrite import Pass, Session
-from circle_rewrite.rewrite.driver import rewritable_graphs
+from circle_rewrite.rewrite import Pass, Rewriter, Session
 from circle_rewrite.rewrite.operators import While
-from circle_rewrite.rewrite.trace import Sketch
 
 remove_dead_loop_variables = Pass(
     "remove_dead_loop_variables", "A WHILE drops the variables that only feed themselves."
@@ -19,38 +17,39 @@ remove_dead_loop_variables = Pass(
 Item = TypeVar("Item")
 
 
-def private_loops(model: Model) -> Iterator[tuple[int, Node]]:
-    """The loops whose subgraphs nothing else can run, with the number of the graph they are in."""
+def private_loops(session: Session) -> Iterator[tuple[Rewriter, Node]]:
+    """The loops whose subgraphs nothing else can run."""
+    model = session.model
     if len(model.graphs) == 1 or any(map(may_call_by_number, model.nodes())):
         return
     callers = Counter(graph for node in model.nodes() for graph in node.subgraphs)
     callers.update(model.entry_graphs())
-    for number, graph in rewritable_graphs(model):
-        for loop in nodes_of(While, graph):
+    for rewriter in session.rewriters():
+        for loop in nodes_of(While, rewriter.graph):
             is_private = callers[loop.cond_subgraph] == callers[loop.body_subgraph] == 1
             if is_private and None not in loop.inputs:
-                yield number, loop
+                yield rewriter, loop
 
 
 @remove_dead_loop_variables.model_step
 def drop_loop_variables(session: Session) -> None:
     """while(a, b) → while(a), if neither the condition, a, nor a user of the loop needs b"""
     # Last first, since a variable that goes may be all that needed one of the loop before.
-    for number, loop in reversed(list(private_loops(session.model))):
+    for rewriter, loop in reversed(list(private_loops(session))):
         live = sorted(_live_variables(loop))
         if not 0 < len(live) < len(loop.inputs):
             continue
-        graph, condition, body = loop.graph, loop.cond_subgraph, loop.body_subgraph
-        assert graph
-        before, following, initial = Sketch.of([loop]), loop.next, loop.operands
-        graph.remove(loop)
-        loop.inputs, loop.outputs = _only(loop.inputs, live), _only(loop.outputs, live)
-        graph.insert(loop, following)
-        graph.remove_dead(value.producer for value in initial)
-        condition.set_interface(_only(condition.inputs, live), condition.outputs)
-        body.set_interface(_only(body.inputs, live), _only(body.outputs, live))
-        body.remove_dead(body)
-        session.record(loop.name, before, Sketch.of([loop]), loop.origin, number)
+        condition, body = loop.cond_subgraph, loop.body_subgraph
+        with rewriter.transaction(loop) as edit:
+            smaller = loop.copy(_only(loop.inputs, live))
+            edit.insert([smaller], loop)
+            for result in _only(loop.outputs, live):
+                smaller.add_output(result.copy())
+                edit.replace(result, smaller.outputs[-1])
+            edit.remove(loop)
+            edit.set_interface(condition, _only(condition.inputs, live), condition.outputs)
+            edit.set_interface(body, _only(body.inputs, live), _only(body.outputs, live))
+            edit.remove_if_unused(body)
 
 
 def _only(values: Sequence[Item], positions: list[int]) -> list[Item]:

@@ -1,9 +1,8 @@
-"""Reductions in a row, and the reshape that puts their axes back."""
+"""Merges consecutive reductions, and folds a RESHAPE after one into its keep_dims."""
 
 from circle_rewrite.ir import DType, Node, Value, product
-from circle_rewrite.ops.shapes import axes_of
 from circle_rewrite.passes.shared.patterns import AnyReduction
-from circle_rewrite.passes.shared.values import reshaped
+from circle_rewrite.passes.shared.values import reduced_axes, reshaped
 from circle_rewrite.rewrite import (
     ANY,
     SAME_SCALE,
@@ -15,11 +14,12 @@ from circle_rewrite.rewrite import (
     require,
 )
 from circle_rewrite.rewrite.operators import Mean, Reshape
+from circle_rewrite.rewrite.rules import Keeps
 
 fuse_mean_with_mean = Pass("fuse_mean_with_mean", "Two MEANs in a row become one.")
 fuse_reductions = Pass(
     "fuse_reductions",
-    "Other like reductions in a row become one, and a reshape behind one becomes keep_dims.",
+    "Two other reductions of one kind become one, and a RESHAPE after one becomes keep_dims.",
 )
 
 _MOST_TERMS = 1 << 13
@@ -39,10 +39,12 @@ def merge_reductions(b: Builder, inner: Node, x: Value) -> Value:
     """mean(mean(x, a), b) → mean(x, a and b), and likewise for the other reductions"""
     outer = b.root
     require(inner.op is outer.op, "they are different reductions")
-    _require_exact(outer)
-    first = _axes(inner)
+    _require_no_requantization(outer)
+    first = reduced_axes(inner)
     left = [a for a in range(len(known_shape(x))) if inner.keep_dims or a not in first]
-    axes = sorted({*first, *(left[axis] for axis in _axes(outer))})
+    axes = sorted({*first, *(left[axis] for axis in reduced_axes(outer))})
+    if outer.kind in ("REDUCE_MAX", "REDUCE_MIN"):
+        b.keeps(Keeps.NUMBERS)
     if outer.kind in ("MEAN", "SUM") and x.dtype.is_float:
         terms = product(known_shape(x)[axis] for axis in axes)
         require(isinstance(terms, int) and terms <= _MOST_TERMS, "one long sum is less precise")
@@ -54,17 +56,12 @@ def merge_reductions(b: Builder, inner: Node, x: Value) -> Value:
 )
 def reshape_into_keep_dims(b: Builder, reduce: Node, x: Value) -> Value:
     """reshape(sum(x)) → sum(x) with the other keep_dims, if that gives the same shape"""
-    _require_exact(reduce)
+    _require_no_requantization(reduce)
     result = b.like(reduce, x, keep_dims=not reduce.keep_dims)
     require(known_shape(result) == b.result.shape, "keep_dims does not give that shape")
     return result
 
 
-def _axes(node: Node) -> list[int]:
-    require(known_shape(node.x), "it reduces a scalar")
-    return axes_of(node.axes, len(known_shape(node.x)))
-
-
-def _require_exact(node: Node) -> None:
+def _require_no_requantization(node: Node) -> None:
     rounds = node.x.quantization or (node.kind == "MEAN" and node.x.dtype is not DType.FLOAT32)
     require(not rounds or node.kind in ("REDUCE_MAX", "REDUCE_MIN"), "its integer kernel rounds")

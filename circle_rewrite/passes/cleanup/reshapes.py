@@ -1,4 +1,4 @@
-"""Chains of reshapes, and operators that leave every element where it is."""
+"""Merges RESHAPEs, and turns operators that move no element into a RESHAPE or nothing."""
 
 import numpy as np
 
@@ -18,39 +18,16 @@ from circle_rewrite.rewrite import (
     permutation,
     require,
 )
-from circle_rewrite.rewrite.operators import (
-    AveragePool2D,
-    BroadcastTo,
-    Concatenation,
-    DepthToSpace,
-    ExpandDims,
-    Gather,
-    MaxPool2D,
-    MirrorPad,
-    Pack,
-    Reshape,
-    ResizeBilinear,
-    ResizeNearestNeighbor,
-    ReverseV2,
-    Slice,
-    SpaceToDepth,
-    Split,
-    SplitV,
-    Squeeze,
-    StridedSlice,
-    Tile,
-    Transpose,
-    Unpack,
-)
+from circle_rewrite.rewrite import operators as op
 
 remove_redundant_reshape = Pass("remove_redundant_reshape", "Reshapes in a row become one.")
 remove_unnecessary_reshape = Pass(
-    "remove_unnecessary_reshape", "A RESHAPE to the shape that its input has goes."
+    "remove_unnecessary_reshape", "A RESHAPE to the shape that its input already has is removed."
 )
-remove_unnecessary_slice = Pass("remove_unnecessary_slice", "A SLICE of everything goes.")
-remove_unnecessary_split = Pass("remove_unnecessary_split", "A split into one part goes.")
+remove_unnecessary_slice = Pass("remove_unnecessary_slice", "A SLICE of everything is removed.")
+remove_unnecessary_split = Pass("remove_unnecessary_split", "A split into one part is removed.")
 remove_unnecessary_strided_slice = Pass(
-    "remove_unnecessary_strided_slice", "A STRIDED_SLICE of everything goes."
+    "remove_unnecessary_strided_slice", "A STRIDED_SLICE of everything is removed."
 )
 substitute_expand_dims_to_reshape = Pass(
     "substitute_expand_dims_to_reshape", "EXPAND_DIMS becomes RESHAPE."
@@ -68,20 +45,20 @@ substitute_transpose_to_reshape = Pass(
 )
 substitute_copy_to_reshape = Pass(
     "substitute_copy_to_reshape",
-    "Any other operator that leaves its elements as they are goes, or becomes RESHAPE.",
+    "Any other operator that leaves its elements as they are is removed, or becomes RESHAPE.",
 )
 
 x = Var("x")
 
-_Resize = ResizeBilinear | ResizeNearestNeighbor
-_Enlarging = AnyPad | MirrorPad | Tile | BroadcastTo
+_Resize = op.ResizeBilinear | op.ResizeNearestNeighbor
+_Enlarging = AnyPad | op.MirrorPad | op.Tile | op.BroadcastTo
 
 
-@remove_unnecessary_reshape.rule(Reshape(x, ...), quantized=SAME_SCALE)
-@remove_unnecessary_slice.rule(Slice(x, ...), quantized=SAME_SCALE)
-@remove_unnecessary_split.rule(Split(Var("axis"), x) | SplitV(x, ...), quantized=SAME_SCALE)
+@remove_unnecessary_reshape.rule(op.Reshape(x, ...), quantized=SAME_SCALE)
+@remove_unnecessary_slice.rule(op.Slice(x, ...), quantized=SAME_SCALE)
+@remove_unnecessary_split.rule(op.Split(Var("axis"), x) | op.SplitV(x, ...), quantized=SAME_SCALE)
 @substitute_copy_to_reshape.rule(
-    (MaxPool2D | AveragePool2D)(x, filter_height=1, filter_width=1, options=ANY)
+    (op.MaxPool2D | op.AveragePool2D)(x, filter_height=1, filter_width=1, options=ANY)
     | _Resize(x, ..., align_corners=ANY)
     | _Resize(x, ..., half_pixel_centers=True),
     quantized=SAME_SCALE,
@@ -106,11 +83,11 @@ def merge_reshapes(b: Builder, outer: Node, x: Value) -> Value:
     return result
 
 
-@substitute_expand_dims_to_reshape.rule(ExpandDims(x, ...), quantized=SAME_SCALE)
-@substitute_pack_to_reshape.rule(Pack(x, axis=ANY), quantized=SAME_SCALE)
-@substitute_squeeze_to_reshape.rule(Squeeze(x, options=ANY), quantized=SAME_SCALE)
+@substitute_expand_dims_to_reshape.rule(op.ExpandDims(x, ...), quantized=SAME_SCALE)
+@substitute_pack_to_reshape.rule(op.Pack(x, axis=ANY), quantized=SAME_SCALE)
+@substitute_squeeze_to_reshape.rule(op.Squeeze(x, options=ANY), quantized=SAME_SCALE)
 @substitute_copy_to_reshape.rule(
-    Concatenation(x, axis=ANY) | (SpaceToDepth | DepthToSpace)(x, block_size=1),
+    op.Concatenation(x, axis=ANY) | (op.SpaceToDepth | op.DepthToSpace)(x, block_size=1),
     quantized=SAME_SCALE,
 )
 def always_a_reshape(b: Builder, x: Value) -> Value:
@@ -119,7 +96,7 @@ def always_a_reshape(b: Builder, x: Value) -> Value:
 
 
 @substitute_copy_to_reshape.rule(
-    (AnyReduction | _Enlarging | Unpack)(x, ..., options=ANY), quantized=SAME_SCALE
+    (AnyReduction | _Enlarging | op.Unpack)(x, ..., options=ANY), quantized=SAME_SCALE
 )
 def same_count(b: Builder, x: Value) -> Value:
     """A reduction, pad, tile, broadcast or unpack that keeps the element count → reshape(x)"""
@@ -129,14 +106,16 @@ def same_count(b: Builder, x: Value) -> Value:
     return reshaped(b, x)
 
 
-@remove_unnecessary_strided_slice.rule(StridedSlice(x, ..., options=ANY), quantized=SAME_SCALE)
+@remove_unnecessary_strided_slice.rule(op.StridedSlice(x, ..., options=ANY), quantized=SAME_SCALE)
 def whole_strided_slice(b: Builder, x: Value) -> Value:
     """x[:] → x"""
     require(known_shape(x) == b.result.shape, "it changes the shape")
     return strided_slice_as_reshape(b, x)
 
 
-@substitute_strided_slice_to_reshape.rule(StridedSlice(x, ..., options=ANY), quantized=SAME_SCALE)
+@substitute_strided_slice_to_reshape.rule(
+    op.StridedSlice(x, ..., options=ANY), quantized=SAME_SCALE
+)
 def strided_slice_as_reshape(b: Builder, x: Value) -> Value:
     """x[0, :, None] → reshape(x), if it takes every element in order"""
     _require_same_count(b, x)
@@ -146,7 +125,7 @@ def strided_slice_as_reshape(b: Builder, x: Value) -> Value:
     return reshaped(b, x)
 
 
-@substitute_transpose_to_reshape.rule(Transpose(x, Const("perm")), quantized=SAME_SCALE)
+@substitute_transpose_to_reshape.rule(op.Transpose(x, Const("perm")), quantized=SAME_SCALE)
 def transpose_as_reshape(b: Builder, x: Value, perm: Array) -> Value:
     """transpose(x) → reshape(x), if only axes of size 1 change places"""
     moved = [axis for axis in permutation(perm) if known_shape(x)[axis] != 1]
@@ -155,7 +134,7 @@ def transpose_as_reshape(b: Builder, x: Value, perm: Array) -> Value:
 
 
 @substitute_copy_to_reshape.rule(
-    Gather(x, Const("indices"), axis=Var("axis")), quantized=SAME_SCALE
+    op.Gather(x, Const("indices"), axis=Var("axis")), quantized=SAME_SCALE
 )
 def gather_as_reshape(b: Builder, x: Value, indices: Array, axis: int) -> Value:
     """gather(x, [0, 1, ..., n - 1]) → reshape(x)"""
@@ -165,7 +144,7 @@ def gather_as_reshape(b: Builder, x: Value, indices: Array, axis: int) -> Value:
     return reshaped(b, x)
 
 
-@substitute_copy_to_reshape.rule(ReverseV2(x, Var("axes")), quantized=SAME_SCALE)
+@substitute_copy_to_reshape.rule(op.ReverseV2(x, Var("axes")), quantized=SAME_SCALE)
 def reverse_of_single_elements(b: Builder, x: Value, axes: Value) -> Value:
     """reverse(x) → x, along axes of size 1"""
     shape = known_shape(x)
@@ -174,7 +153,7 @@ def reverse_of_single_elements(b: Builder, x: Value, axes: Value) -> Value:
 
 
 @substitute_copy_to_reshape.rule(
-    ReverseV2(ReverseV2(x, Var("inner")).kept(), Var("outer")), quantized=SAME_SCALE
+    op.ReverseV2(op.ReverseV2(x, Var("inner")).kept(), Var("outer")), quantized=SAME_SCALE
 )
 def reverse_twice(b: Builder, x: Value, inner: Value, outer: Value) -> Value:
     """reverse(reverse(x)) → x, along the same axes"""

@@ -1,17 +1,15 @@
-"""Slices of what was just sliced, joined or padded."""
+"""Lets a slice of a slice, CONCATENATION, PACK or pad read that operator's input."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate, islice
 
 from circle_rewrite.ir import Node, Value
-from circle_rewrite.ops.shapes import numbers
 from circle_rewrite.passes.shared.parts import (
     MOST_PARTS,
     AnySlice,
     Part,
     dropped_axes,
-    is_delegated,
     join_axis,
     part_of,
     parts_of,
@@ -19,6 +17,7 @@ from circle_rewrite.passes.shared.parts import (
     whole,
 )
 from circle_rewrite.passes.shared.patterns import AnyJoin, AnyPad
+from circle_rewrite.passes.shared.values import pad_amounts
 from circle_rewrite.rewrite import (
     ANY,
     SAME_SCALE,
@@ -42,7 +41,7 @@ _MOST_USERS = 16
 
 
 class _Narrow(NodePattern):
-    """Each slice of a join looks at all its operands, so a very wide one is not even matched."""
+    """Does not match a node with very many operands, which each of its slices would go through."""
 
     def match_node(self, node: Node, state: Match) -> Iterator[Match]:
         if len(node.inputs) <= MOST_PARTS:
@@ -80,9 +79,6 @@ def reshape_into_slice(b: Builder, inner: Node) -> Value:
     """reshape(x[a]) → x[a], if a slice can keep or drop the same axes of size 1"""
     part, shape = part_of(inner.output), known_shape(b.result)
     require(part.cut_axes, "it takes everything")
-    if shape != part.shape:
-        require(not is_delegated(inner, part), "XNNPACK does not run a slice that drops axes")
-        require(inner.kind != "GATHER", "GATHER is faster than a slice that drops axes")
     return take(b, part, shape)
 
 
@@ -143,9 +139,9 @@ def _within_operand(join: Node, part: Part) -> Part:
 )
 def slice_of_pad(b: Builder, pad: Node, x: Value) -> Value:
     """pad(x)[a] → x, or a slice of x, if it takes none of the padding"""
-    part, amounts = part_of(b.result), numbers(pad.paddings)
+    part = part_of(b.result)
     inner = Part(x, part.spans)
-    for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
+    for axis, (before, after) in enumerate(pad_amounts(pad).tolist()):
         if before or after:
             span = part.along(axis)
             shifted = range(span.start - before, span.stop - before, span.step)

@@ -1,39 +1,27 @@
-"""Slices that together take a tensor apart."""
+"""Replaces slices that together cover a tensor by one SPLIT or UNPACK."""
 
 from collections import defaultdict
 from contextlib import suppress
-from functools import partial
 
 from circle_rewrite.ir import DType, Node, Value
 from circle_rewrite.ops import ShapeError
 from circle_rewrite.ops.shapes import only_axis
 from circle_rewrite.ops.splitting import split_sizes
-from circle_rewrite.passes.shared.parts import AnySlice, Part, are_neighbours, is_delegated, part_of
+from circle_rewrite.passes.shared.parts import AnySlice, Part, are_neighbours, part_of
 from circle_rewrite.passes.shared.patterns import nodes_of
-from circle_rewrite.passes.shared.values import is_tiny
-from circle_rewrite.rewrite import (
-    ANY_SCALE,
-    Builder,
-    Pass,
-    Phase,
-    Rewriter,
-    Var,
-    known_shape,
-    require,
-)
-from circle_rewrite.rewrite.joint import JointRewrite
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Rewriter, Var, known_shape, require
 from circle_rewrite.rewrite.operators import SplitV
 from circle_rewrite.rewrite.refusal import Refusal
+from circle_rewrite.rewrite.transaction import Transaction
 
 substitute_splitv_to_split = Pass(
     "substitute_splitv_to_split", "SPLIT_V into equal parts becomes SPLIT."
 )
 # Late, because the other phases see through a slice more easily than through a split.
 fuse_slices_to_split = Pass(
-    "fuse_slices_to_split", "Slices that cover a tensor become one SPLIT or UNPACK.", Phase.FINISH
+    "fuse_slices_to_split", "Slices that cover a tensor become one SPLIT or UNPACK."
 )
 
-_MOST_DELEGATED_PARTS = 4
 _MOST_PARTS_IN_A_FILE = 1 << 16
 
 
@@ -58,12 +46,12 @@ def slices_to_split(rewriter: Rewriter) -> None:
                     groups[node.x, part.cut_axes[0], keeps_axis][node] = part
     for (_, axis, _), parts in groups.items():
         if 1 < len(parts) <= _MOST_PARTS_IN_A_FILE:
-            plan = partial(_split, parts=parts, axis=axis)
-            JointRewrite(rewriter).attempt(next(iter(parts)), plan)
+            with rewriter.transaction(next(iter(parts))) as edit:
+                _split(edit, parts, axis)
 
 
-def _split(rewrite: JointRewrite, parts: dict[Node, Part], axis: int) -> None:
-    b = rewrite.builder(*parts, quantized=ANY_SCALE)
+def _split(edit: Transaction, parts: dict[Node, Part], axis: int) -> None:
+    b = edit.builder(*parts, quantized=ANY_SCALE)
     x = b.root.x
     spans = sorted((part.along(axis) for part in parts.values()), key=lambda span: span.start)
     sizes = [len(span) for span in spans]
@@ -72,9 +60,6 @@ def _split(rewrite: JointRewrite, parts: dict[Node, Part], axis: int) -> None:
     require(x.dtype is not DType.INT64, "older kernels do not split int64")
     keeps_axis = parts[b.root].shape == b.result.shape
     is_even = len(set(sizes)) == 1
-    stays_delegated = keeps_axis and is_even and len(sizes) <= _MOST_DELEGATED_PARTS
-    if not (stays_delegated or is_tiny(x)):
-        require(not is_delegated(b.root, parts[b.root]), "XNNPACK would not run the split")
     if not keeps_axis:
         require(set(sizes) == {1}, "the slices drop other axes")
         results = b.Unpack(x, axis=axis)
@@ -82,4 +67,4 @@ def _split(rewrite: JointRewrite, parts: dict[Node, Part], axis: int) -> None:
         results = b.Split(axis, x, num_splits=len(sizes)) if is_even else b.SplitV(x, sizes, axis)
     by_start = {span.start: result for span, result in zip(spans, results, strict=True)}
     for node, part in parts.items():
-        rewrite.replace(node.output, by_start[part.along(axis).start])
+        edit.replace(node.output, by_start[part.along(axis).start])

@@ -1,4 +1,4 @@
-"""Operators that compute what an earlier one already has."""
+"""Removes an operator that computes what an earlier one already has."""
 
 from collections.abc import Hashable
 from functools import partial
@@ -21,7 +21,7 @@ def merge_equal_nodes(rewriter: Rewriter) -> None:
     for node in rewriter.graph:
         if node.has_effects or node.intermediates:
             continue
-        # A value's only reader has no twin, until a merge gives that value more readers.
+        # A value's only reader cannot be a duplicate, until a merge gives the value more readers.
         if own := next((v for v in node.inputs if v and len(v.uses) == 1 and not v.buffer), None):
             only_readers[own] = node
             continue

@@ -1,1 +1,1 @@
-"""Flex and custom operators that have a builtin equal."""
+"""Passes that replace Flex and custom operators by builtin ones."""

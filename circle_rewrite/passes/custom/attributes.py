@@ -1,12 +1,13 @@
-"""A custom operator's attributes, once it is clear that they are all understood."""
+"""Reads a custom operator's attributes, and refuses those that a rule does not know."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from circle_rewrite.formats.custom_options import tensorflow_attributes
 from circle_rewrite.ir import Node
 from circle_rewrite.rewrite import Builder, Custom, Operator, refuse, require
 
-_SAID_BY_THE_TENSORS = frozenset({
+_TYPES_AND_COUNTS = frozenset({
     "DstT", "Index", "N", "SrcT", "T", "Targmax", "Taxis", "Tdim", "Tidx", "Tindices", "Tlen",
     "Tmultiples", "Tpaddings", "Tparams", "Tperm", "Tshape", "index_type", "num", "num_split",
     "out_type", "output_type",
@@ -20,8 +21,6 @@ def tensorflow(*names: str) -> Operator:
 
 
 def stored_attributes(node: Node) -> dict[str, Any]:
-    from circle_rewrite.formats.custom_options import tensorflow_attributes  # Few runs get here.
-
     found = tensorflow_attributes(node)
     if found is None:
         refuse("its options cannot be read")
@@ -41,13 +40,13 @@ def attributes(node: Node, defaults: Mapping[str, Any]) -> dict[str, Any]:
             fits = not isinstance(value, int) or -(2**31) <= value < 2**31
             require(fits, f"its attribute {name!r} is too large")
         else:
-            is_type_or_count = name in _SAID_BY_THE_TENSORS and isinstance(value, int | str)
-            is_idle = is_type_or_count or name in _HINTS or name.startswith("_")
-            require(is_idle, f"it has the unknown attribute {name!r}")
+            is_type_or_count = name in _TYPES_AND_COUNTS and isinstance(value, int | str)
+            is_harmless = is_type_or_count or name in _HINTS or name.startswith("_")
+            require(is_harmless, f"it has the unknown attribute {name!r}")
     return {name: found.get(name, default) for name, default in defaults.items()}
 
 
-def require_understood(b: Builder, **ignored: Any) -> None:
+def require_known_attributes(b: Builder, **ignored: Any) -> None:
     """Each custom operator in the match has one result, and no attribute but these that matters."""
     for node in b.match.nodes:
         if node.op.is_custom:

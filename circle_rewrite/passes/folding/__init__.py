@@ -1,1 +1,1 @@
-"""Computing now what does not depend on the inputs."""
+"""Constant folding: passes that compute now what does not depend on the inputs."""

@@ -1,17 +1,15 @@
-"""Operators whose operands are all constants. Each name selects some operators of one rule."""
+"""Replaces an operator whose operands are all constants by its result."""
 
 import math
 
 import numpy as np
 
-from circle_rewrite.ir import Array, Buffer, DType, Node, Op, Value, same_quantization
-from circle_rewrite.limits import MAX_FOLDED_BYTES
+from circle_rewrite.ir import Array, Buffer, DType, Node, Value, same_quantization
 from circle_rewrite.ops import DESCRIBED, evaluate, stored_constant
 from circle_rewrite.ops.spatial import spans
-from circle_rewrite.passes.folding.growing import GROWING, continuation, joined_parts
+from circle_rewrite.passes.folding.concat_chains import CONCAT_CHAIN, joined_parts, next_in_chain
 from circle_rewrite.passes.shared.patterns import AnyReshape
-from circle_rewrite.passes.shared.rounding import require_no_step_follows
-from circle_rewrite.passes.shared.values import byte_count, numbers_of
+from circle_rewrite.passes.shared.values import byte_count, numbers_of, with_operand
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -21,28 +19,19 @@ from circle_rewrite.rewrite import (
     Operator,
     Pass,
     Pattern,
-    Phase,
     Weights,
     broadcasts_to,
     refuse,
     require,
     static_shape,
 )
-from circle_rewrite.rewrite.operators import (
-    Cast,
-    DepthwiseConv2D,
-    ExpandDims,
-    FullyConnected,
-    Gather,
-    Mul,
-    Reshape,
-    SparseToDense,
-    Squeeze,
-)
+from circle_rewrite.rewrite import operators as op
 from circle_rewrite.rewrite.patterns import NodePattern
+from circle_rewrite.rewrite.rules import Keeps
 from circle_rewrite.rewrite.safety import check_growth
+from circle_rewrite.support.limits import MAX_FOLDED_BYTES
 
-fold_add_v2 = Pass("fold_add_v2", "The custom AddV2 of two constants is computed.", Phase.RESOLVE)
+fold_add_v2 = Pass("fold_add_v2", "The custom AddV2 of two constants is computed.")
 fold_cast = Pass("fold_cast", "CAST of a constant is computed.")
 fold_dwconv = Pass("fold_dwconv", "DEPTHWISE_CONV_2D of constants is computed.")
 fold_fully_connected = Pass("fold_fully_connected", "FULLY_CONNECTED of constants is computed.")
@@ -53,15 +42,14 @@ fold_squeeze = Pass("fold_squeeze", "SQUEEZE of a constant becomes a constant.")
 fold_sparse_to_dense = Pass(
     "fold_sparse_to_dense",
     "SPARSE_TO_DENSE of constants is computed, however large the result.",
-    default=False,
     grows_file=True,
 )
 fold_other_constants = Pass(
     "fold_other_constants", "Every other operator of constants is computed."
 )
 
-_NAMED = Cast | DepthwiseConv2D | FullyConnected | Gather | Mul | AnyReshape
-_OTHERS = Operator(frozenset(op for op in DESCRIBED.values() if op.evaluate) - _NAMED.ops)
+_NAMED = op.Cast | op.DepthwiseConv2D | op.FullyConnected | op.Gather | op.Mul | AnyReshape
+_OTHERS = Operator(frozenset(each for each in DESCRIBED.values() if each.evaluate) - _NAMED.ops)
 _PICKS_AN_OPERAND = ("MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN", "SELECT", "SELECT_V2")
 _ROUNDS_LIKE_NUMPY = frozenset({
     "ABS", "ADD", "CAST", "CEIL", "DIV", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "MUL", "NEG", "ONE_HOT",
@@ -79,11 +67,11 @@ def _of_constants(operator: Operator) -> Pattern:
     return NodePattern(operator.ops, leading, True, {"options": ANY, "activation": ANY}, "node")
 
 
-@fold_reshape.rule(_of_constants(Reshape | ExpandDims), quantized=ANY_SCALE)
-@fold_squeeze.rule(_of_constants(Squeeze), quantized=ANY_SCALE)
+@fold_reshape.rule(_of_constants(op.Reshape | op.ExpandDims), quantized=ANY_SCALE)
+@fold_squeeze.rule(_of_constants(op.Squeeze), quantized=ANY_SCALE)
 def reshape_constant(b: Builder, node: Node) -> Value:
     """reshape(c) → a constant that shares c's bytes"""
-    stored, shape = _packed(node.x), static_shape(b.result)
+    stored, shape = _before_dequantize(node.x), static_shape(b.result)
     require(stored.is_constant and not stored.sparsity, "the constant is sparse")
     require(not stored.extras.get("compression_type"), "the constant is compressed")
     if stored is node.x:
@@ -92,38 +80,42 @@ def reshape_constant(b: Builder, node: Node) -> Value:
     return b.Dequantize(Value("", stored.dtype, shape, stored.quantization, stored.buffer))
 
 
-@fold_cast.rule(_of_constants(Cast))
-@fold_dwconv.rule(_of_constants(DepthwiseConv2D))
-@fold_fully_connected.rule(_of_constants(FullyConnected))
-@fold_gather.rule(_of_constants(Gather), quantized=ANY_SCALE)
-@fold_mul.rule(_of_constants(Mul))
+@fold_cast.rule(_of_constants(op.Cast))
+@fold_dwconv.rule(_of_constants(op.DepthwiseConv2D))
+@fold_fully_connected.rule(_of_constants(op.FullyConnected))
+@fold_gather.rule(_of_constants(op.Gather), quantized=ANY_SCALE)
+@fold_mul.rule(_of_constants(op.Mul))
 @fold_other_constants.rule(_of_constants(_OTHERS), quantized=ANY_SCALE)
 def evaluate_constants(b: Builder, node: Node) -> list[Value]:
-    """op(constants) → its result, if that takes no more room. Packed weights stay packed."""
+    """op(constants) → its result, if the file does not grow. Float16 and int8 weights stay so."""
     if not _only_copies(node):
         _require_same_scale(node)
-    if not _copies(node.op):
-        _require_modelled(node)
-    require(not continuation(node), "it is folded with the concatenation that continues it")
+    if not _computes_nothing(node):
+        _require_numpy_agrees(node)
+    if _computes_nothing(node) or node.kind in _ROUNDS_LIKE_NUMPY:
+        b.keeps(Keeps.BITS)
+    require(not next_in_chain(node), "it is folded together with the next CONCATENATION")
     require(sum(v.is_output for v in node.outputs) < 2, "each output would need an operator")
-    if (stored := _packed(node.data[0])) is not node.data[0] and _rearranges(node, stored):
-        return _rearranged_while_packed(b, node, stored)
-    require_room(node, node.output.dtype)
+    if (stored := _before_dequantize(node.data[0])) is not node.data[0] and _rearranges(
+        node, stored
+    ):
+        return _rearranged(b, node, stored)
+    require_no_growth(node, node.output.dtype)
     return _computed(b, node)
 
 
-@fold_other_constants.rule(GROWING, quantized=SAME_SCALE)
-def growing_constant(b: Builder, join: Node) -> Value:
+@fold_other_constants.rule(CONCAT_CHAIN, quantized=SAME_SCALE)
+def fold_concat_chain(b: Builder, join: Node) -> Value:
     """concat(concat(c, d), e) → its result, without a copy of all that came before at each step"""
-    require(not continuation(join), "it is folded with the concatenation that continues it")
+    require(not next_in_chain(join), "it is folded together with the next CONCATENATION")
     parts = joined_parts(join)
     require(all(map(stored_constant, parts)), "it does not only join constants")
-    require_room(join, b.result.dtype)
+    require_no_growth(join, b.result.dtype)
     numbers = np.concatenate(list(map(numbers_of, parts)), join.axis)
     return b.constant(numbers, b.result.dtype, b.result.quantization)
 
 
-@fold_sparse_to_dense.rule(_of_constants(SparseToDense))
+@fold_sparse_to_dense.rule(_of_constants(op.SparseToDense))
 def scatter_constants(b: Builder, node: Node) -> list[Value]:
     """sparse_to_dense(constants) → its result"""
     _require_bounded(node, node.output.dtype)
@@ -145,8 +137,7 @@ def _computed(b: Builder, node: Node) -> list[Value]:
     return [b.constant(numbers, old.dtype, old.quantization) for numbers, old in pairs]
 
 
-def _packed(value: Value) -> Value:
-    """What DEQUANTIZE makes the value from, or else the value."""
+def _before_dequantize(value: Value) -> Value:
     producer = value.producer
     return producer.x if producer and producer.kind == "DEQUANTIZE" else value
 
@@ -162,13 +153,13 @@ def _rearranges(node: Node, stored: Value) -> bool:
 
 
 def _only_copies(node: Node) -> bool:
-    """PAD looks at the zero point, and CONCATENATION may rescale."""
+    """Not so PAD, which reads the zero point, and CONCATENATION, which may rescale."""
     return node.op.moves_data and len(node.data) == 1 and node.kind not in ("PAD", "CONCATENATION")
 
 
-def _rearranged_while_packed(b: Builder, node: Node, stored: Value) -> list[Value]:
-    require_room(node, stored.dtype)
-    arrays = [numbers_of(stored if v is node.data[0] else v) if v else None for v in node.inputs]
+def _rearranged(b: Builder, node: Node, stored: Value) -> list[Value]:
+    require_no_growth(node, stored.dtype)
+    arrays = [numbers_of(v) if v else None for v in with_operand(node, node.data[0], stored)]
     (numbers,) = _results(node, arrays)
     return [b.Dequantize(b.constant(numbers, stored.dtype, stored.quantization))]
 
@@ -190,19 +181,19 @@ def _require_same_scale(node: Node) -> None:
     values = [v for v in (*node.data, *node.outputs) if v.dtype is not DType.BOOL]
     if not any(value.quantization for value in values):
         return
-    require(_copies(node.op) and not node.options.get("activation"), "its kernel rounds")
+    require(_computes_nothing(node) and not node.options.get("activation"), "its kernel rounds")
     require(all(map(_has_one_scale, values)), "it has a scale for each channel")
     same = (same_quantization(value.quantization, values[0].quantization) for value in values)
     require(all(same), "its operands and results are quantized differently")
 
 
-def _require_modelled(node: Node) -> None:
+def _require_numpy_agrees(node: Node) -> None:
     """Refuse what NumPy would compute otherwise than the kernel, or only at great cost."""
-    require(node.kind == "CAST" or node.data[0].dtype in _COMPUTED_TYPES, "its type is narrow")
+    require(
+        node.kind == "CAST" or node.data[0].dtype in _COMPUTED_TYPES, f"it is {node.data[0].dtype}"
+    )
     size = sum(map(byte_count, node.data))
     require(size <= _MOST_COMPUTED_BYTES, f"its operands take {size:,} bytes")
-    if node.output.dtype.is_float and node.kind not in _ROUNDS_LIKE_NUMPY:
-        require_no_step_follows(node.output)
     if "stride_h" in node.options:
         require(math.prod(spans(node)) <= _MOST_WINDOW_ELEMENTS, "its window is too large")
     if node.kind in ("DIV", "FLOOR_DIV", "FLOOR_MOD"):
@@ -217,8 +208,8 @@ def _require_modelled(node: Node) -> None:
         require(fits, "a number does not fit the new type")
 
 
-def _copies(op: Op) -> bool:
-    return op.moves_data or op.name in _PICKS_AN_OPERAND
+def _computes_nothing(node: Node) -> bool:
+    return node.op.moves_data or node.kind in _PICKS_AN_OPERAND
 
 
 def _require_bounded(node: Node, dtype: DType) -> list[int]:
@@ -228,8 +219,8 @@ def _require_bounded(node: Node, dtype: DType) -> list[int]:
     return sizes
 
 
-def require_room(node: Node, dtype: DType) -> None:
+def require_no_growth(node: Node, dtype: DType) -> None:
     """The engine's test for growth, before anything is read or computed."""
-    from_halves = any(_packed(value).dtype is DType.FLOAT16 for value in node.data)
+    from_halves = any(_before_dequantize(value).dtype is DType.FLOAT16 for value in node.data)
     sizes = _require_bounded(node, DType.FLOAT16 if from_halves and dtype.is_float else dtype)
     check_growth([node], [], [Value("", dtype, None, None, Buffer(b"", size=n)) for n in sizes])

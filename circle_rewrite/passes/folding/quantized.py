@@ -1,11 +1,11 @@
-"""Quantized arithmetic on constants, where every kernel would round to the same integers."""
+"""Folds quantized arithmetic on constants, where every kernel gives the same integers."""
 
 import math
 
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Value
-from circle_rewrite.passes.folding.constants import require_room
+from circle_rewrite.passes.folding.constants import require_no_growth
 from circle_rewrite.passes.shared.rounding import addition_error, product_error
 from circle_rewrite.passes.shared.values import one_scale, real_numbers_of
 from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Weights, require
@@ -30,7 +30,7 @@ def round_constants(b: Builder, node: Node) -> Value:
     result = b.result
     quantization = one_scale(result)
     scale = quantization.scale
-    require_room(node, result.dtype)
+    require_no_growth(node, result.dtype)
     operands = list(map(_finite_numbers, node.operands))
     steps = (node.op.evaluate(node, *operands) if node.op.evaluate else operands[0]) / scale
     magnitude = np.abs(steps) if node.kind == "MUL" else sum(map(np.abs, operands)) / scale

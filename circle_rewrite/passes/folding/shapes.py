@@ -1,4 +1,4 @@
-"""Sizes that a model computes at run time although inference knows them."""
+"""Replaces shape arithmetic by constants, where shape inference knows its result."""
 
 from circle_rewrite.ir import Op, Value
 from circle_rewrite.ops.shapes import entries, numbers

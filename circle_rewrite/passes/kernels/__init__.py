@@ -1,1 +1,1 @@
-"""Operators with a slow kernel become equal ones with a fast kernel."""
+"""Passes that replace an operator by an equivalent one with a faster kernel."""

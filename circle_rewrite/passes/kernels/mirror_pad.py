@@ -1,4 +1,4 @@
-"""LiteRT's MIRROR_PAD finds the source of every element anew, where GATHER copies whole rows."""
+"""Replaces MIRROR_PAD, which LiteRT runs element by element, by GATHERs that copy rows."""
 
 import numpy as np
 
@@ -8,7 +8,6 @@ from circle_rewrite.rewrite import (
     Builder,
     Const,
     Pass,
-    Phase,
     Var,
     known_shape,
     refuse,
@@ -19,8 +18,6 @@ from circle_rewrite.rewrite.operators import MirrorPad
 replace_mirror_pad_with_gather = Pass(
     "replace_mirror_pad_with_gather",
     "MIRROR_PAD becomes a GATHER for each padded axis, which is many times faster on LiteRT.",
-    Phase.FINISH,
-    default=False,
     grows_file=True,
 )
 

@@ -1,4 +1,4 @@
-"""A chain of reshapes and transposes in its cheapest form."""
+"""Shortens a chain of reshapes and transposes."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,13 +8,12 @@ from circle_rewrite.ir import Node, Value
 from circle_rewrite.passes.layout.cost import Cost, map_cost
 from circle_rewrite.passes.layout.index_map import IndexMap
 from circle_rewrite.passes.layout.moves import MOVES, index_map_of, moved, route
-from circle_rewrite.rewrite import Pass, Phase, Rewriter
+from circle_rewrite.rewrite import Pass, Rewriter
 from circle_rewrite.rewrite.match import Match
 
 remove_unnecessary_transpose = Pass(
     "remove_unnecessary_transpose",
     "A chain of reshapes and transposes becomes at most one transpose, of the lowest rank.",
-    Phase.LAYOUT,
 )
 
 _MAX_LENGTH = 8
@@ -64,7 +63,7 @@ def _saving(chain: Chain) -> tuple[int, int, int] | None:
     old, new = Cost.of(chain.freed), map_cost(chain.mapping)
     if new is None:
         return None
-    old_rank = sum(node.x.rank for node in chain.freed if node.kind == "TRANSPOSE")
+    old_rank = sum(node.x.rank or 0 for node in chain.freed if node.kind == "TRANSPOSE")
     new_rank = sum(len(step.perm or ()) for step in route(chain.mapping) or ())
     if new.improves_on(old) or (new == old and new_rank < old_rank):
         return old.by_elements() - new.by_elements(), old_rank - new_rank, len(chain.freed)

@@ -1,4 +1,4 @@
-"""What a layout costs at run time."""
+"""Estimates the run time of reshapes, transposes and the operators that a layout slows down."""
 
 from __future__ import annotations
 

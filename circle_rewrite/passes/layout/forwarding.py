@@ -1,12 +1,12 @@
-"""Moving one transpose or reshape past one operator."""
+"""Moves one TRANSPOSE or RESHAPE behind the operator that reads it."""
 
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops import DESCRIBED, stored_constant
 from circle_rewrite.passes.layout.cost import Cost
-from circle_rewrite.passes.layout.following import follow
 from circle_rewrite.passes.layout.index_map import IndexMap
 from circle_rewrite.passes.layout.moves import index_map_of, moved, moved_constant
-from circle_rewrite.passes.layout.switching import switched
+from circle_rewrite.passes.layout.propagation import follow
+from circle_rewrite.passes.layout.rebuild import switched
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -14,7 +14,6 @@ from circle_rewrite.rewrite import (
     Operator,
     Pass,
     Pattern,
-    Phase,
     Var,
     known_shape,
     refuse,
@@ -25,18 +24,14 @@ from circle_rewrite.rewrite.operators import Mean, Reshape, Transpose
 forward_transpose_op = Pass(
     "forward_transpose_op",
     "TRANSPOSE moves behind elementwise operators, also where that saves nothing.",
-    Phase.LAYOUT,
-    default=False,
     includes=("choose_layouts",),
 )
 forward_reshape_to_unaryop = Pass(
     "forward_reshape_to_unaryop",
     "RESHAPE moves behind elementwise operators and MEAN, also where that saves nothing.",
-    Phase.LAYOUT,
-    default=False,
 )
 fuse_transpose_with_mean = Pass(
-    "fuse_transpose_with_mean", "MEAN reads the operand of a TRANSPOSE directly.", Phase.LAYOUT
+    "fuse_transpose_with_mean", "MEAN reads the operand of a TRANSPOSE directly."
 )
 
 Elementwise = Operator(frozenset(op for op in DESCRIBED.values() if op.elementwise))

@@ -1,4 +1,4 @@
-"""Reshapes and transposes as index maps, and back: the cheapest operators for a map."""
+"""Converts reshapes and transposes to index maps, and a map to the cheapest such operators."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ from circle_rewrite.ir import (
     product,
     same_quantization,
 )
-from circle_rewrite.ops import Emitter, stored_constant
+from circle_rewrite.ops import RESHAPES, Emitter, stored_constant
 from circle_rewrite.ops.shapes import inverse
 from circle_rewrite.passes.layout.index_map import IndexMap, own_permutation, permuted
 from circle_rewrite.rewrite import permutation, refuse, require
 from circle_rewrite.rewrite.refusal import Refusal
 
-MOVES = frozenset({"EXPAND_DIMS", "RESHAPE", "SQUEEZE", "TRANSPOSE"})
+MOVES = RESHAPES | {"TRANSPOSE"}
 _MAX_REORDERED_BYTES = 32 << 20
 _MAX_NEW_RANK = 5
 """A transpose of higher rank needs a recent runtime."""

@@ -1,4 +1,4 @@
-"""One other way for an operator to do its work."""
+"""A plan for running one operator on tensors in another layout."""
 
 from typing import Any, NamedTuple
 

@@ -11,19 +11,17 @@ from functools import lru_cache
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops import stored_constant
 from circle_rewrite.passes.layout.cost import Cost, map_cost, node_cost
-from circle_rewrite.passes.layout.following import follow
 from circle_rewrite.passes.layout.index_map import IndexMap
 from circle_rewrite.passes.layout.min_cut import NO, Choices
 from circle_rewrite.passes.layout.moves import MOVES
 from circle_rewrite.passes.layout.plan import Plan, value_at
+from circle_rewrite.passes.layout.propagation import follow
 from circle_rewrite.passes.layout.relayout import Relayout
-from circle_rewrite.passes.layout.survey import Family, Survey
-from circle_rewrite.rewrite import Pass, Phase, Rewriter
+from circle_rewrite.passes.layout.tensor_groups import TensorGroup, TensorGroups
+from circle_rewrite.rewrite import Pass, Rewriter
 
 choose_layouts = Pass(
-    "choose_layouts",
-    "Whole regions take the layout that needs the fewest transposes and reshapes.",
-    Phase.LAYOUT,
+    "choose_layouts", "Whole regions take the layout that needs the fewest transposes and reshapes."
 )
 
 _IMPOSSIBLE = 1 << 256
@@ -36,24 +34,24 @@ def switch_regions(rewriter: Rewriter) -> None:
     """move(f(move(x))) → f'(x), for any region f whose operators can work in the other layout"""
     if not any(node.kind in MOVES for node in rewriter.graph):
         return
-    survey = Survey(rewriter.graph)
-    for family, layout, transposing in _seeds(survey):
-        if family.visits_left > 0 and layout not in family.tried:
-            region = _Region(survey, transposing)
-            region.spread(family, layout)
+    tensors = TensorGroups(rewriter.graph)
+    for group, layout, transposing in _seeds(tensors):
+        if group.visits_left > 0 and layout not in group.tried:
+            region = _Region(tensors, transposing)
+            region.spread(group, layout)
             _improve(rewriter, region)
 
 
-def _seeds(survey: Survey) -> Iterator[tuple[Family, IndexMap, bool]]:
+def _seeds(tensors: TensorGroups) -> Iterator[tuple[TensorGroup, IndexMap, bool]]:
     """Each layout in which a tensor exists, those of transposed tensors first."""
-    families = [f for f in dict.fromkeys(survey.families.values()) if len(f.members) > 1]
+    groups = [f for f in dict.fromkeys(tensors.by_value.values()) if len(f.members) > 1]
     for transposing in (True, False):
-        for family in families:
-            if any(layout.order for layout in family.members.values()) == transposing:
-                read = {value for _, _, value in family.readers}
-                for value, layout in family.members.items():
-                    if value is family.root or value in read or value.is_output:
-                        yield family, layout, transposing
+        for group in groups:
+            if any(layout.order for layout in group.members.values()) == transposing:
+                read = {value for _, _, value in group.readers}
+                for value, layout in group.members.items():
+                    if value is group.root or value in read or value.is_output:
+                        yield group, layout, transposing
 
 
 def _improve(rewriter: Rewriter, region: "_Region") -> None:
@@ -61,7 +59,7 @@ def _improve(rewriter: Rewriter, region: "_Region") -> None:
     for _ in range(_ATTEMPTS):
         if not (plans := region.cheapest(weigh)):
             return
-        edit = Relayout(rewriter, region.survey, plans)
+        edit = Relayout(rewriter, region.tensors, plans)
         if edit.refusals:
             for node, reason in edit.refusals.items():
                 rewriter.session.refused(node, reason)
@@ -85,18 +83,18 @@ class _Demand:
 
 
 class _Region:
-    def __init__(self, survey: Survey, transposing: bool) -> None:
-        self.survey = survey
+    def __init__(self, tensors: TensorGroups, transposing: bool) -> None:
+        self.tensors = tensors
         self.transposing = transposing
         self.plans: dict[Node, Plan] = {}
-        self._families: dict[Family, None] = {}
+        self._groups: dict[TensorGroup, None] = {}
         self._proposals: deque[tuple[Node, int, IndexMap]] = deque()
 
-    def spread(self, family: Family, layout: IndexMap) -> None:
-        self._offer(family, layout)
+    def spread(self, group: TensorGroup, layout: IndexMap) -> None:
+        self._offer(group, layout)
         while self._proposals:
             node, slot, wanted = self._proposals.popleft()
-            if node in self.plans or not self.survey.admits_proposal(node):
+            if node in self.plans or not self.tensors.admits_proposal(node):
                 continue
             plan = follow(node, slot, wanted, self.transposing)
             if plan and (offers := self._consequences(node, plan)) is not None:
@@ -104,31 +102,31 @@ class _Region:
                 for offer in offers:
                     self._offer(*offer)
 
-    def _consequences(self, node: Node, plan: Plan) -> list[tuple[Family, IndexMap]] | None:
+    def _consequences(self, node: Node, plan: Plan) -> list[tuple[TensorGroup, IndexMap]] | None:
         offers = []
         for slot, layout in plan.layouts.items():
             value = value_at(node, slot)
             if stored_constant(value):
                 continue
-            family = self.survey.families.get(value)
-            if not family or (family not in self._families and family.visits_left <= 0):
+            group = self.tensors.by_value.get(value)
+            if not group or (group not in self._groups and group.visits_left <= 0):
                 return None
-            if (from_root := family.members[value].then(layout)) is None:
+            if (from_root := group.members[value].then(layout)) is None:
                 return None
-            offers.append((family, from_root))
+            offers.append((group, from_root))
         return offers
 
-    def _offer(self, family: Family, layout: IndexMap) -> None:
+    def _offer(self, group: TensorGroup, layout: IndexMap) -> None:
         """Ask all that write or read the tensor to do so in this layout."""
-        if family in self._families:
+        if group in self._groups:
             return
-        self._families[family] = None
-        family.tried.add(layout)
-        family.visits_left -= 1
-        if family.writer:
-            self._propose(*family.writer, layout)
-        for node, slot, value in family.readers:
-            self._propose(node, slot, family.members[value].inverse.then(layout))
+        self._groups[group] = None
+        group.tried.add(layout)
+        group.visits_left -= 1
+        if group.writer:
+            self._propose(*group.writer, layout)
+        for node, slot, value in group.readers:
+            self._propose(node, slot, group.members[value].inverse.then(layout))
 
     def _propose(self, node: Node, slot: int, wanted: IndexMap | None) -> None:
         if not wanted or wanted.is_identity or node in self.plans:
@@ -149,16 +147,16 @@ class _Region:
             extra = weigh(node_cost(node, plan)) - weigh(node_cost(node))
             choices.charge(extra, if_yes=switches[node])
             choices.charge(-extra, if_no=switches[node])
-        for family in self._families:
-            writer, written = NO, family.members[family.root]
-            if family.writer and (layout := family.written(self.plans)):
-                writer, written = switches[family.writer[0]], layout
-            for is_order, demand in self._demands(family, switches):
+        for group in self._groups:
+            writer, written = NO, group.members[group.root]
+            if group.writer and (layout := group.written(self.plans)):
+                writer, written = switches[group.writer[0]], layout
+            for is_order, demand in self._demands(group, switches):
                 _charge(choices, demand, writer, *_prices(written, demand.layout, is_order, weigh))
         chosen = choices.solve()
         return {node: plan for node, plan in self.plans.items() if switches[node] in chosen}
 
-    def _demands(self, family: Family, switches: dict[Node, int]) -> list[tuple[bool, _Demand]]:
+    def _demands(self, group: TensorGroup, switches: dict[Node, int]) -> list[tuple[bool, _Demand]]:
         """Readers of one element order share a transpose, and those of one shape all the rest."""
         demands: dict[tuple[bool, Hashable], _Demand] = {}
 
@@ -167,16 +165,16 @@ class _Region:
                 yield demands.get(key) or demands.setdefault(key, _Demand(layout))
 
         def need(value: Value, choice: int, change: IndexMap | None) -> None:
-            for demand in of(family.members[value]):
+            for demand in of(group.members[value]):
                 demand.staying[choice] = None
-            if change and (layout := family.members[value].then(change)):
+            if change and (layout := group.members[value].then(change)):
                 for demand in of(layout):
                     demand.switching[choice] = None
 
-        for value in family.members:
+        for value in group.members:
             if value.is_output:
                 need(value, NO, None)
-        for node, slot, value in family.readers:
+        for node, slot, value in group.readers:
             change = self.plans[node].layouts.get(slot) if node in self.plans else None
             need(value, switches[node] if change else NO, change)
         return [(is_order, demand) for (is_order, _), demand in demands.items()]

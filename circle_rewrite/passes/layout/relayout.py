@@ -1,24 +1,23 @@
-"""Switching a set of nodes to other layouts: built aside, checked and priced, then committed."""
+"""Switches a set of nodes to other layouts, if that saves transposes or reshapes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from circle_rewrite.ir import Buffer, Node, Origin, Value
+from circle_rewrite.ir import Buffer, Node, Value
 from circle_rewrite.ops import Emitter, stored_constant
 from circle_rewrite.passes.layout.cost import Cost
 from circle_rewrite.passes.layout.index_map import IndexMap, Order
 from circle_rewrite.passes.layout.moves import moved, moved_constant
 from circle_rewrite.passes.layout.plan import Plan, result_slots, value_at
-from circle_rewrite.passes.layout.survey import Family, Survey
-from circle_rewrite.passes.layout.switching import switched
+from circle_rewrite.passes.layout.rebuild import switched
+from circle_rewrite.passes.layout.tensor_groups import TensorGroup, TensorGroups
 from circle_rewrite.rewrite import Rewriter, safety
 from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES
 from circle_rewrite.rewrite.refusal import REFUSALS
-from circle_rewrite.rewrite.trace import Sketch
 
 
 class _Forms:
-    """The layouts in which a family's tensor exists so far, as maps from its old root."""
+    """The layouts in which a group's tensor exists so far, as maps from its old root."""
 
     def __init__(self, layout: IndexMap, value: Value) -> None:
         self._first = layout, value
@@ -38,11 +37,11 @@ class _Forms:
 
 
 class Relayout:
-    def __init__(self, rewriter: Rewriter, survey: Survey, plans: dict[Node, Plan]) -> None:
+    def __init__(self, rewriter: Rewriter, tensors: TensorGroups, plans: dict[Node, Plan]) -> None:
         self.refusals: dict[Node, str] = {}
         """The nodes that cannot switch after all. If there are any, the edit is void."""
-        self._rewriter, self._survey, self._plans = rewriter, survey, plans
-        self._forms: dict[Family, _Forms] = {}
+        self._rewriter, self._tensors, self._plans = rewriter, tensors, plans
+        self._forms: dict[TensorGroup, _Forms] = {}
         self._constants: dict[tuple[Value, IndexMap], Value] = {}
         self._reordered: dict[Buffer, list[tuple[Node, Value, Value]]] = {}
         self._created: dict[Node, list[Node]] = {}
@@ -50,8 +49,8 @@ class Relayout:
         self._removed: dict[Node, None] = dict.fromkeys(plans)
         self._successors: dict[Value, Value] = {}
         self._outputs: set[Value] = set()
-        self._families = dict.fromkeys(
-            survey.families[value]
+        self._groups = dict.fromkeys(
+            tensors.by_value[value]
             for node, plan in plans.items()
             for value in (value_at(node, slot) for slot in plan.layouts)
             if not stored_constant(value)
@@ -67,37 +66,28 @@ class Relayout:
         return Cost.of(self._new_nodes()).improves_on(Cost.of([*self._removed, *unpacking]))
 
     def commit(self) -> None:
-        graph, families = self._rewriter.graph, self._survey.families
-        removed = sorted(self._removed, key=self._survey.positions.__getitem__)
-        before, name = Sketch.of(removed), removed[0].name
+        groups = self._tensors.by_value
+        removed = sorted(self._removed, key=self._tensors.positions.__getitem__)
         results = [value for node in self._plans for value in node.outputs]
-        for place, nodes in self._created.items():
-            self._rewriter.add(nodes, place, place.origin)
-        for node in removed:
-            graph.remove(node)
-        heirs: dict[Value, Value] = {}
-        for old, new in sorted(self._successors.items(), key=lambda pair: not pair[0].is_output):
-            if new in heirs or new in families:
-                graph.replace_uses(old, heirs.get(new, new))
-            else:
-                graph.redefine(old, new)
-                heirs[new] = old
-        dead = graph.remove_dead(value.producer for node in removed for value in node.operands)
-        results += [value for node in dead for value in node.outputs]
-        for family in (*self._families, *(families[v] for v in results if v in families)):
-            family.visits_left = 0  # The survey no longer describes it.
-        origin = Origin(*(node.origin for node in removed))
-        self._rewriter.record(name, before, self._new_nodes(), origin)
+        with self._rewriter.transaction(removed[0]) as edit:
+            for place, nodes in self._created.items():
+                edit.insert(nodes, place)
+            edit.remove(*removed)
+            for old, new in sorted(self._successors.items(), key=lambda p: not p[0].is_output):
+                edit.replace(old, new)
+        results += [value for node in edit.dead for value in node.outputs]
+        for group in (*self._groups, *(groups[v] for v in results if v in groups)):
+            group.visits_left = 0  # Its entry no longer describes it.
 
     def _build(self) -> None:
         needed: set[Value] = set()
         copies: list[Node] = []
-        for family in self._families:
-            needed |= self._still_needed(family)
-            copies += [v.producer for v in family.members if v.producer and v is not family.root]
-            if not family.written(self._plans):
-                self._forms[family] = _Forms(family.members[family.root], family.root)
-        for node in sorted([*self._plans, *copies], key=self._survey.positions.__getitem__):
+        for group in self._groups:
+            needed |= self._still_needed(group)
+            copies += [v.producer for v in group.members if v.producer and v is not group.root]
+            if not group.written(self._plans):
+                self._forms[group] = _Forms(group.members[group.root], group.root)
+        for node in sorted([*self._plans, *copies], key=self._tensors.positions.__getitem__):
             if node in self._plans:
                 self._switch(node, needed)
             elif node.output in needed:
@@ -106,14 +96,14 @@ class Relayout:
                 self._removed[node] = None
         self._check_growth()
 
-    def _still_needed(self, family: Family) -> set[Value]:
-        needed = {value for value in family.members if value.is_output}
-        for node, slot, value in family.readers:
+    def _still_needed(self, group: TensorGroup) -> set[Value]:
+        needed = {value for value in group.members if value.is_output}
+        for node, slot, value in group.readers:
             if node not in self._plans or slot not in self._plans[node].layouts:
                 needed.add(value)
-        if not family.written(self._plans):
-            for value in reversed(family.members):
-                if value in needed and value is not family.root and value.producer:
+        if not group.written(self._plans):
+            for value in reversed(group.members):
+                if value in needed and value is not group.root and value.producer:
                     needed.add(value.producer.x)
         return needed
 
@@ -130,19 +120,19 @@ class Relayout:
                 self._successors[old] = new
                 continue
             if node in self.refusals:
-                # A stand-in lets the nodes further on find their own objections in this attempt.
+                # A stand-in lets the nodes further on find their own refusals in this attempt.
                 new = Value("", old.dtype, layout.target, old.quantization)
-            self._forms[self._survey.families[old]] = _Forms(layout, new)
+            self._forms[self._tensors.by_value[old]] = _Forms(layout, new)
             if old in needed:
                 self._restore(old)
 
     def _operand(self, b: Emitter, node: Node, slot: int) -> Value:
         value, layout = value_at(node, slot), self._plans[node].layouts[slot]
         if not (stored := stored_constant(value)):
-            family = self._survey.families[value]
-            from_root = family.members[value].then(layout)
+            group = self._tensors.by_value[value]
+            from_root = group.members[value].then(layout)
             assert from_root
-            return self._forms[family].provide(b, from_root)
+            return self._forms[group].provide(b, from_root)
         if (value, layout) not in self._constants:
             self._constants[value, layout] = moved_constant(b, value, layout)
         new = self._constants[value, layout]
@@ -151,13 +141,13 @@ class Relayout:
         return new
 
     def _restore(self, value: Value) -> None:
-        """Keep a member of a family available to the nodes that stay as they are."""
-        family, place = self._survey.families[value], value.producer
-        forms, layout, writer = self._forms[family], family.members[value], family.root.producer
+        """Keep a member of a group available to the nodes that stay as they are."""
+        group, place = self._tensors.by_value[value], value.producer
+        forms, layout, writer = self._forms[group], group.members[value], group.root.producer
         assert place
-        if not family.written(self._plans):
+        if not group.written(self._plans):
             twin = forms.values.get(layout)
-            if twin is None or twin in family.members or value.is_output:
+            if twin is None or twin in group.members or value.is_output:
                 forms.add(layout, value)
             else:
                 self._removed[place], self._successors[value] = None, twin
@@ -177,7 +167,7 @@ class Relayout:
         b = Emitter()
         try:
             yield b
-            safety.check_kernels(b.nodes, [place], self._rewriter.session.objection)
+            safety.check_kernels(b.nodes, [place], self._rewriter.session.kernel_checks)
         except REFUSALS as refusal:
             self.refusals[blame] = str(refusal)
         self._created.setdefault(place, []).extend(b.nodes)

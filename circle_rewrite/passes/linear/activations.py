@@ -1,9 +1,10 @@
-"""Clamps that the operator in front of them can apply itself."""
+"""Fuses RELU and its kin into the operator that computes their input."""
 
 import numpy as np
 
+from circle_rewrite.analysis.ranges import common_bounds, ignores_activation, known_bounds
 from circle_rewrite.ir import Activation, DType, Node, Value, same_quantization
-from circle_rewrite.ops.functions import CLAMPS
+from circle_rewrite.ops.functions import ACTIVATION_BOUNDS, CLAMPS, FUSED_CLAMPS
 from circle_rewrite.passes.linear.upstream import (
     Upstream,
     every_operand,
@@ -11,24 +12,16 @@ from circle_rewrite.passes.linear.upstream import (
     rebuilt,
     routes,
 )
-from circle_rewrite.passes.shared.bounds import (
-    ACTIVATION_BOUNDS,
-    FUSED_CLAMPS,
-    Activating,
-    common_bounds,
-    ignores_activation,
-    known_bounds,
-)
 from circle_rewrite.passes.shared.parts import AnySlice
-from circle_rewrite.passes.shared.patterns import AnyJoin, AnyLayer, AnyPad, AnyReshape
+from circle_rewrite.passes.shared.patterns import Activating, AnyJoin, AnyLayer, AnyPad, AnyReshape
 from circle_rewrite.passes.shared.values import one_scale, real_numbers_of
-from circle_rewrite.rewrite import ANY, ANY_SCALE, SAME_SCALE, Builder, Pass, Phase, Var, require
+from circle_rewrite.rewrite import ANY, ANY_SCALE, SAME_SCALE, Builder, Pass, Var, require
 from circle_rewrite.rewrite import operators as op
+from circle_rewrite.rewrite.conditions import producer_of
 
 fuse_activation_function = Pass(
     "fuse_activation_function",
     "RELU, RELU6 and RELU_N1_TO_1 go into the operator that computes their input.",
-    Phase.FUSE,
 )
 
 _Clamp = op.Relu | op.Relu6 | op.ReluN1To1
@@ -64,8 +57,8 @@ def activation_into_producer(b: Builder, clamp: Node) -> Value:
     if same_quantization(before.quantization, after.quantization):
         return clamped(before)
     _require_only_an_offset(clamp)
-    merged = _merged_into(before.producer, activation)
-    return b.like(before.producer, activation=merged, quantization=after.quantization)
+    merged = _merged_into(producer := producer_of(before), activation)
+    return b.like(producer, activation=merged, quantization=after.quantization)
 
 
 @fuse_activation_function.rule(

@@ -1,4 +1,4 @@
-"""A scale and a shift by constants, and how they move across other operators."""
+"""x * scale + shift with constants, and the operators that it can move across."""
 
 import math
 from collections.abc import Callable
@@ -8,8 +8,8 @@ import numpy as np
 
 from circle_rewrite.ir import Activation, Array, Node, Op, Shape, Value, is_static, product
 from circle_rewrite.ops import stored_constant
-from circle_rewrite.ops.shapes import axes_of, inverse, numbers
-from circle_rewrite.ops.slicing import subscript
+from circle_rewrite.ops.axes import keeps_last_axis, named_axes
+from circle_rewrite.ops.shapes import inverse, numbers
 from circle_rewrite.passes.linear.upstream import (
     Routes,
     either_operand,
@@ -134,8 +134,7 @@ def affine_of(node: Node) -> tuple[Value, Affine]:
 
 def _is_short_sum(average: Node) -> bool:
     if average.kind == "MEAN":
-        shape = known_shape(average.x)
-        count = product(shape[axis] for axis in axes_of(average.axes, len(shape))) if shape else 1
+        count = product(known_shape(average.x)[axis] for axis in named_axes(average))
     else:
         count = average.filter_height * average.filter_width
     return isinstance(count, int) and count <= _LONGEST_SUM
@@ -168,21 +167,11 @@ def _carrier(node: Node, operand: Value, upstream: bool) -> Callable[[Array], Ar
             if is_static(sizes) and all(sizes):
                 position = node.values.index(operand)
                 return table[sum(sizes[:position]) :][: sizes[position]]
-        is_kept = inner[-1:] == outer[-1:] == table.shape and _keeps_last_axis(node, len(inner))
+        is_kept = outer[-1:] == table.shape and keeps_last_axis(node, node.inputs.index(operand))
         require(is_kept, f"{node} does not keep the channels")
         return table
 
     return channels
-
-
-def _keeps_last_axis(node: Node, rank: int) -> bool:
-    """Given that its size stays the same."""
-    if node.kind == "STRIDED_SLICE":
-        last = subscript(node)[-1]
-        return isinstance(last, slice) and last.step == 1
-    if (op.Mean | op.Sum | op.ReduceMax).matches(node):
-        return {-1, rank - 1}.isdisjoint(numbers(node.axes))
-    return node.kind != "BATCH_MATMUL"
 
 
 def reshaped_table(table: Array, source: Shape, target: Shape) -> Array:

@@ -5,13 +5,12 @@ import numpy as np
 from circle_rewrite.ir import Activation, Array, Node, Value
 from circle_rewrite.passes.linear.activations import activated
 from circle_rewrite.passes.linear.affine import affine_of
-from circle_rewrite.passes.linear.in_front import NEGLIGIBLE_GAMMA
+from circle_rewrite.passes.linear.fold_input_affine import NEGLIGIBLE_GAMMA
 from circle_rewrite.rewrite import (
     ANY,
     Builder,
     Const,
     Pass,
-    Phase,
     Var,
     Weights,
     known_shape,
@@ -24,16 +23,12 @@ make_batchnorm_gamma_positive = Pass(
     "make_batchnorm_gamma_positive",
     "Negative scales of a batch norm in front of RELU become 1e-10. Their channels lose their "
     "signal, so measure the model's accuracy afterwards.",
-    Phase.RESOLVE,
-    default=False,
     tolerance=1.0,
 )
 replace_cw_mul_add_with_depthwise_conv = Pass(
     "replace_cw_mul_add_with_depthwise_conv",
     "A scale and a shift by channel become a 1x1 DEPTHWISE_CONV_2D, which has a scale for each "
     "channel when it is quantized.",
-    Phase.LOWER,
-    default=False,
 )
 
 x, beta = Var("x"), Weights("beta")

@@ -4,13 +4,12 @@ from circle_rewrite.ir import DType, Value
 from circle_rewrite.passes.linear.weights import dense_storage
 from circle_rewrite.passes.shared.patterns import AnyLayer
 from circle_rewrite.passes.shared.values import numbers_of
-from circle_rewrite.rewrite import Builder, Pass, Phase, Weights, require, static_shape
+from circle_rewrite.rewrite import Builder, Pass, Weights, require, static_shape
 from circle_rewrite.rewrite.operators import Dequantize
 
 fold_short_bias = Pass(
     "fold_short_bias",
     "A float16 bias is stored as float32 if that is smaller than it is with its DEQUANTIZE.",
-    Phase.FUSE,
 )
 
 _UNPACKING_BYTES = 64

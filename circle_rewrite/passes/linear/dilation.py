@@ -11,7 +11,6 @@ from circle_rewrite.rewrite import (
     ANY_SCALE,
     Builder,
     Pass,
-    Phase,
     Var,
     known_shape,
     refuse,
@@ -23,7 +22,6 @@ from circle_rewrite.rewrite.operators import BatchToSpaceNd, Conv2D, DepthwiseCo
 fuse_dilated_conv = Pass(
     "fuse_dilated_conv",
     "SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND around a convolution become its dilation.",
-    Phase.FUSE,
 )
 
 _spread = maybe_reshaped(SpaceToBatchNd(Var("x"), ...).node("spread").kept())

@@ -1,4 +1,4 @@
-"""Between BATCH_MATMUL and FULLY_CONNECTED."""
+"""Converts between BATCH_MATMUL and FULLY_CONNECTED."""
 
 from circle_rewrite.ir import Array, DType, Node, Value, product
 from circle_rewrite.ops import constant, stored_constant
@@ -16,7 +16,6 @@ from circle_rewrite.rewrite import (
     Builder,
     Const,
     Pass,
-    Phase,
     Var,
     Weights,
     is_identity,
@@ -30,13 +29,10 @@ replace_batch_matmul_with_fc = Pass(
     "replace_batch_matmul_with_fc",
     "BATCH_MATMUL with a constant matrix becomes FULLY_CONNECTED, which takes a bias and an "
     "activation.",
-    Phase.FUSE,
 )
 replace_non_const_fc_with_batch_matmul = Pass(
     "replace_non_const_fc_with_batch_matmul",
     "FULLY_CONNECTED with computed weights becomes BATCH_MATMUL. It may add operators.",
-    Phase.LOWER,
-    default=False,
 )
 
 x, y = Var("x"), Var("y")

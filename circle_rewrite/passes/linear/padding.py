@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from circle_rewrite.analysis.ranges import known_bounds
 from circle_rewrite.ir import Array, Node, Shape, Value, same_quantization
 from circle_rewrite.ops.spatial import spans
 from circle_rewrite.passes.linear.windows import padding_before, padding_for
-from circle_rewrite.passes.shared.bounds import known_bounds, pad_fill, require_zero_fill
+from circle_rewrite.passes.shared.pads import pad_fill, require_zero_fill
 from circle_rewrite.passes.shared.patterns import AnyPad, maybe_reshaped
 from circle_rewrite.rewrite import (
     ANY,
@@ -13,7 +14,6 @@ from circle_rewrite.rewrite import (
     Builder,
     Const,
     Pass,
-    Phase,
     Var,
     known_shape,
     require,
@@ -22,12 +22,11 @@ from circle_rewrite.rewrite import (
 from circle_rewrite.rewrite.operators import Conv2D, DepthwiseConv2D, MaxPool2D
 
 fuse_pad_with_conv = Pass(
-    "fuse_pad_with_conv", "A PAD that adds what SAME would goes into the convolution.", Phase.FUSE
+    "fuse_pad_with_conv", "A PAD that adds what SAME would goes into the convolution."
 )
 fuse_pad_with_max_pool = Pass(
     "fuse_pad_with_max_pool",
     "A PAD that adds what SAME would, and never wins the maximum, goes into MAX_POOL_2D.",
-    Phase.FUSE,
 )
 
 x, paddings = Var("x"), Const("paddings")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Padding, Value, is_static, same_quantization
-from circle_rewrite.ops.spatial import window_count
+from circle_rewrite.ops.spatial import window_count, window_start
 from circle_rewrite.passes.linear.padding import PADDED
 from circle_rewrite.passes.linear.weights import (
     dense_storage,
@@ -15,15 +15,14 @@ from circle_rewrite.passes.linear.weights import (
     require_plain_float,
     stored_like,
 )
-from circle_rewrite.passes.linear.windows import padding_for, window_start
-from circle_rewrite.passes.shared.bounds import require_zero_fill
+from circle_rewrite.passes.linear.windows import padding_for
+from circle_rewrite.passes.shared.pads import require_zero_fill
 from circle_rewrite.passes.shared.parts import part_of
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
     Builder,
     Pass,
-    Phase,
     Var,
     Weights,
     known_shape,
@@ -36,13 +35,11 @@ from circle_rewrite.rewrite.operators import Pack, Slice, StridedSlice, Transpos
 fuse_slice_with_tconv = Pass(
     "fuse_slice_with_tconv",
     "A crop behind TRANSPOSE_CONV, and a PAD in front of it, go into its padding.",
-    Phase.FUSE,
 )
 
 replace_tconv_with_conv = Pass(
     "replace_tconv_with_conv",
     "TRANSPOSE_CONV of stride 1 that keeps the size becomes CONV_2D, whose kernels are faster.",
-    Phase.FUSE,
 )
 
 _UINT8_BLOCK = 16

@@ -7,14 +7,13 @@ import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Quantization, Value, is_static
 from circle_rewrite.ops import constant, stored_constant
-from circle_rewrite.passes.shared.rounding import require_no_step_follows, scales_exactly
+from circle_rewrite.passes.shared.rounding import scales_exactly
 from circle_rewrite.passes.shared.values import byte_count, numbers_of
 from circle_rewrite.rewrite import Builder, known_shape, refuse, require, static_shape
 
 _FLOAT32 = np.finfo(np.float32)
 _FAINTEST_FILTER = 1e-30
 """Kernels flush subnormal numbers to zero, which weights this far above them do not feel."""
-_FINEST_ROUND_WEIGHT = 1 / 256
 _CHEAP_TO_COPY = 4 << 20
 _ROUNDED_AGAIN = "float16 weights would be rounded again; fold_dequantize makes them float32"
 
@@ -139,20 +138,11 @@ def scaled_filter(b: Builder, layer: Node, factors: Array) -> Value:
         require(scales_exactly(factors[factors != 0]), _ROUNDED_AGAIN)
     numbers = own_numbers(value)
     require(numbers.dtype.kind == "f", f"{value.name!r} has no quantization")
-    if not scales_exactly(factors) and _sums_exactly(numbers):
-        for result in b.root.outputs:
-            require_no_step_follows(result)
     with np.errstate(all="ignore"):
         scaled = finite(numbers * factors.astype(np.float32))
     largest = max(scaled.max(), -scaled.min())
     require(largest >= _FAINTEST_FILTER or not factors.any(), "the weights would underflow")
     return stored_like(b, value, scaled)
-
-
-def _sums_exactly(weights: Array) -> bool:
-    """Whether they are round numbers, as those of a box filter are and learned ones are not."""
-    with np.errstate(invalid="ignore"):  # A sample spares most filters the full scan.
-        return not any((w % _FINEST_ROUND_WEIGHT).any() for w in (weights.flat[:64], weights))
 
 
 def _rescaled(b: Builder, value: Value, factors: Array) -> Value:

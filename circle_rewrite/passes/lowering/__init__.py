@@ -6,42 +6,41 @@ from typing import Any
 
 from circle_rewrite.ir import Node, Quantization, Value
 from circle_rewrite.ops import DESCRIBED
-from circle_rewrite.rewrite import Builder, Operator, Pass, Pattern, Phase, Session, require
+from circle_rewrite.rewrite import Builder, Operator, Pass, Pattern, require
 from circle_rewrite.rewrite.rules import NEVER, Function, Quantized
 
 ANY_PURE = Operator(frozenset(op for op in DESCRIBED.values() if op.pure))
-MOST_CONCATENATED = 10
-"""The operands that TFLite Micro's CONCATENATION takes."""
+_MOST_MOVES = 8
 
 decompose_operators = Pass(
     "decompose_operators",
     "An operator that the target lacks becomes simpler ones that it has.",
-    Phase.LOWER,
-    default=False,
     grows_file=True,
 )
 
 
-def require_objection(b: Builder) -> None:
+def require_unsupported(b: Builder) -> None:
     """Lowering never pays for itself, so a node that the target runs is left alone."""
-    require(b.objection(b.root), "there is no target that lacks it")
+    require(b.unsupported_reason(b.root), "there is no target that lacks it")
 
 
-def target_lacks(session: Session, node: Node) -> bool:
-    return bool(session.objection and session.objection(node))
+def require_supported(b: Builder, otherwise: str) -> None:
+    """The target has to run the node that was built last."""
+    require(not b.unsupported_reason(b.nodes[-1]), otherwise)
 
 
 def lowering(
     pattern: Pattern, *, into: Pass = decompose_operators, quantized: Quantized = NEVER
 ) -> Callable[[Function], Function]:
-    """Add a rule that applies only where the target objects to the root."""
+    """Add a rule that applies only where the target cannot run the root."""
 
     def add(function: Function) -> Function:
         @wraps(function)
         def if_lacking(b: Builder, **labels: Any) -> Any:
-            require_objection(b)
+            require_unsupported(b)
             return function(b, **labels)
 
+        into.needs_target = True
         into.rule(pattern, quantized=quantized)(if_lacking)
         return function
 
@@ -59,4 +58,22 @@ def relabelled(b: Builder, x: Value, quantization: Quantization | None) -> Value
     if x.quantization != quantization:
         x = b.identity(x)
         x.quantization = quantization
+    return x
+
+
+def makers(value: Value) -> list[Node]:
+    """The operators that moved these numbers, last first, and then the one that computed them."""
+    found: list[Node] = []
+    while (node := value.producer) and not node.pinned and len(found) < _MOST_MOVES:
+        found.append(node)
+        if not (node.op.moves_data and len(node.data) == len(node.outputs) == 1):
+            break
+        (value,) = node.data
+    return found
+
+
+def moved_alike(b: Builder, x: Value, moves: list[Node]) -> Value:
+    """Another tensor through the moves that `makers` found."""
+    for move in reversed(moves):
+        x = b.like(move, *(x if value in move.data else value for value in move.inputs))
     return x

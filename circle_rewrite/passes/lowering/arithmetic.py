@@ -10,13 +10,17 @@ import numpy as np
 
 from circle_rewrite.ir import Activation, Array, DType, Node, Value
 from circle_rewrite.ops.functions import CLAMPS
-from circle_rewrite.passes.lowering import lowering
-from circle_rewrite.passes.shared.bounds import AnyClamp
-from circle_rewrite.passes.shared.patterns import AnySelect
+from circle_rewrite.passes.lowering import lowering, require_supported
+from circle_rewrite.passes.shared.patterns import AnyClamp, AnySelect
+from circle_rewrite.passes.shared.values import reshaped
 from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Const, Var, known_shape, require
 from circle_rewrite.rewrite import operators as op
+from circle_rewrite.rewrite.rules import Keeps
 
 _LARGEST_MULTIPLIED_POWER = 64
+_LARGEST_LOG = 87
+"""Of a float32 whose inverse is a normal number too."""
+_MOST_POWERS = 512
 
 x, y, condition = Var("x"), Var("y"), Var("condition")
 
@@ -38,7 +42,7 @@ def unfuse_activation(b: Builder, add: Node, x: Value, y: Value) -> Value:
     """add(x, y, activation) → activation(x + y)"""
     require(Activation.NONE < add.activation <= Activation.RELU6, "it has no fused activation")
     total = b.Add(x, y)
-    require(not b.objection(total.producer), "the target lacks it without the activation too")
+    require_supported(b, "the target lacks it without the activation too")
     return _clamped(b, total, Activation(add.activation).name)
 
 
@@ -99,6 +103,22 @@ def power_by_products(b: Builder, x: Value, exponent: Array) -> Value:
         power = b.Mul(power, power)
         power = b.Mul(power, x) if bit == "1" else power
     return power if n > 0 else b.Div(1, power)
+
+
+@lowering(op.Pow(Const("base"), y))
+def power_by_table(b: Builder, base: Array, y: Value) -> Value:
+    """c ^ y → table[n] * exp((y - n) * log(c)) with n = floor(y), which is exact for a whole y"""
+    require(b.session.amplifiers().reason([b.result], []), "its last bits do not show")
+    require(
+        y.dtype.is_float and base.size == 1 and 0 < (c := base.item()) != 1,
+        "the base is not one positive float",
+    )
+    b.keeps(Keeps.NUMBERS)
+    reach = min(int(_LARGEST_LOG / abs(math.log(c))), _MOST_POWERS // 2)
+    table = b.constant(np.float64(c) ** np.arange(-reach, reach + 1))
+    n = b.Floor(b.Maximum(b.Minimum(y, reach), -reach))
+    whole = b.Gather(table, b.Cast(b.Add(n, reach), dtype=DType.INT32))
+    return reshaped(b, b.Mul(whole, b.Exp(b.Mul(b.Sub(y, n), math.log(c)))))
 
 
 @lowering(op.Pow(Const("base"), y))

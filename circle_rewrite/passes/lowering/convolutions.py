@@ -1,20 +1,18 @@
-"""Strides that an NPU lacks, with the same integers as a result."""
+"""Splits a strided TRANSPOSE_CONV into several of stride 1, with the same integer results."""
 
 import numpy as np
 
 from circle_rewrite.ir import Node, Padding, Value
 from circle_rewrite.ops.spatial import same_padding, window_count
 from circle_rewrite.passes.lowering import lowering
-from circle_rewrite.passes.lowering.views import accepted, reshaped, sliced, transposed
+from circle_rewrite.passes.lowering.merge_axes import accepted, reshaped, sliced, transposed
 from circle_rewrite.passes.shared.values import numbers_of
-from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, require, static_shape
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, require, static_shape
 from circle_rewrite.rewrite.operators import TransposeConv
 
 lower_strides = Pass(
     "lower_strides",
     "A TRANSPOSE_CONV with strides that the target lacks becomes several of stride 1.",
-    Phase.LOWER,
-    default=False,
     grows_file=True,
 )
 

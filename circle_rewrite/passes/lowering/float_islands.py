@@ -1,16 +1,15 @@
-"""Float stretches of a quantized model, made shorter by what gives the same result in integers."""
+"""Moves float operators that only select elements to the integer side of a quantized model."""
 
 from circle_rewrite.ir import Node, Value
-from circle_rewrite.passes.lowering import require_objection
-from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Pass, Phase, Var, refuse, require
+from circle_rewrite.passes.lowering import require_unsupported
+from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Pass, Var, refuse, require
 from circle_rewrite.rewrite import operators as op
 
 shrink_float_islands = Pass(
     "shrink_float_islands",
     "Float operators that only select elements move to the integer side of a QUANTIZE or "
     "DEQUANTIZE, if the target only has them there.",
-    Phase.LOWER,
-    default=False,
+    needs_target=True,
 )
 
 x = Var("x")
@@ -27,14 +26,14 @@ _Selecting = (
 )
 def select_after_quantize(b: Builder, node: Node, x: Value) -> Value:
     """quantize(select(x)) → select(quantize(x))"""
-    require(x.dtype.is_float and b.objection(node), "there is no target that lacks it")
+    require(x.dtype.is_float and b.unsupported_reason(node), "there is no target that lacks it")
     return _in_integers(b, node, b.like(b.root, x))
 
 
 @shrink_float_islands.rule(_Selecting(op.Dequantize(x), ..., options=ANY), quantized=ANY_SCALE)
 def select_before_dequantize(b: Builder, x: Value) -> Value:
     """select(dequantize(x)) → dequantize(select(x))"""
-    require_objection(b)
+    require_unsupported(b)
     require(not x.is_constant, "it works on a constant")
     return b.Dequantize(_in_integers(b, b.root, x))
 
@@ -42,6 +41,6 @@ def select_before_dequantize(b: Builder, x: Value) -> Value:
 def _in_integers(b: Builder, node: Node, x: Value) -> Value:
     require(x.quantization and x.quantization.per_tensor, "the integers do not have one scale")
     result: Value = b.like(node, x, dtype=x.dtype, quantization=x.quantization)
-    if reason := b.objection(b.nodes[-1]):
+    if reason := b.unsupported_reason(b.nodes[-1]):
         refuse(f"it would need {node.kind}: {reason}")
     return result

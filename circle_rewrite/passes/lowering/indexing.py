@@ -9,10 +9,12 @@ from circle_rewrite.ops import constant
 from circle_rewrite.ops.slicing import known_subscript, strided_slice_arguments
 from circle_rewrite.passes.lowering import (
     ANY_PURE,
-    MOST_CONCATENATED,
     decompose_operators,
     lowering,
+    makers,
+    moved_alike,
 )
+from circle_rewrite.passes.shared.channels import concatenated
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -20,14 +22,16 @@ from circle_rewrite.rewrite import (
     Builder,
     Const,
     Var,
+    is_identity,
     known_shape,
     permutation,
     require,
     static_shape,
 )
 from circle_rewrite.rewrite import operators as op
+from circle_rewrite.support.limits import is_absurdly_empty
+from circle_rewrite.targets.checks.micro_kernels import MOST_CONCATENATED
 
-_MOST_MOVES = 8
 _TakesAnyIntegers = (
     op.Cast | op.Equal | op.NotEqual | op.Less | op.LessEqual | op.Greater | op.GreaterEqual
 )
@@ -50,39 +54,26 @@ def narrow_indices(b: Builder, node: Node) -> Value | list[Value]:
         if takes_any or position in node.op.index_positions
     }
     require(wide, "it has no int64 indices")
-    makers = (maker for value in wide.values() for maker in _makers(value))
-    require(any(map(b.objection, (node, *makers))), "there is no target that lacks it")
-    narrow = {position: _narrowed(b, value) for position, value in wide.items()}
+    sources = (maker for value in wide.values() for maker in makers(value))
+    require(any(map(b.unsupported_reason, (node, *sources))), "there is no target that lacks it")
+    narrow = {position: narrowed(b, value) for position, value in wide.items()}
     return b.like(node, *(narrow.get(i, value) for i, value in enumerate(node.inputs)))
 
 
-def _makers(value: Value) -> list[Node]:
-    """The operators that moved these numbers, last first, and then the one that computed them."""
-    makers: list[Node] = []
-    while (node := value.producer) and not node.pinned and len(makers) < _MOST_MOVES:
-        makers.append(node)
-        if not (node.op.moves_data and len(node.data) == len(node.outputs) == 1):
-            break
-        (value,) = node.data
-    return makers
-
-
-def _narrowed(b: Builder, value: Value) -> Value:
+def narrowed(b: Builder, value: Value) -> Value:
     if (numbers := constant(value)) is not None:
         require(np.array_equal(numbers.astype(np.int32), numbers), "an index exceeds 32 bits")
         return b.constant(numbers, DType.INT32)
-    require(makers := _makers(value), "it may exceed 32 bits")
-    *moves, source = makers
+    require(found := makers(value), "it may exceed 32 bits")
+    *moves, source = found
     if source.kind == "CAST" and source.x.dtype is DType.INT32:
         narrow = source.x
     else:
         is_bool = source.kind == "CAST" and source.x.dtype is DType.BOOL
         require(is_bool or source.kind in ("ARG_MAX", "ARG_MIN", "SHAPE"), "it may exceed 32 bits")
-        axes = [_narrowed(b, v) if v.dtype is DType.INT64 else v for v in source.operands[1:]]
+        axes = [narrowed(b, v) if v.dtype is DType.INT64 else v for v in source.operands[1:]]
         narrow = b.emit(source.op, source.x, *axes, dtype=DType.INT32)
-    for move in reversed(moves):
-        narrow = b.like(move, *(narrow if v in move.data else v for v in move.inputs))
-    return narrow
+    return moved_alike(b, narrow, moves)
 
 
 @lowering(ANY_PURE.any("node"), quantized=ANY_SCALE)
@@ -90,6 +81,7 @@ def store_empty_result(b: Builder, node: Node) -> list[Array]:
     """An operator whose results have no elements → empty constants"""
     shapes = [static_shape(value) for value in node.outputs]
     require(all(0 in shape for shape in shapes), "its result has elements")
+    require(not any(map(is_absurdly_empty, shapes)), "no constant can have such a shape")
     return [np.empty(shape) for shape in shapes]
 
 
@@ -104,6 +96,23 @@ def pass_scalar_on(b: Builder, node: Node) -> Value:
 def reshape_instead(b: Builder, node: Node) -> Value:
     """squeeze(x), expand_dims(x) → reshape(x)"""
     return b.reshape(node.x, known_shape(node.output))
+
+
+@lowering(op.Transpose(x, Const("perm")), quantized=SAME_SCALE)
+def drop_idle_transpose(b: Builder, x: Value, perm: Array) -> Value:
+    """transpose(x, [0, 1, ...]) → x"""
+    require(is_identity(perm), "it moves an axis")
+    return x
+
+
+@lowering((op.Maximum | op.Minimum).any("node"), quantized=SAME_SCALE)
+def broadcast_along_one_axis(b: Builder, node: Node) -> Value:
+    """max(x[..., w, c], y[..., 1, 1]) → the same with the last two axes merged"""
+    shapes = [(1, 1, *static_shape(value)) for value in node.operands]
+    require(min(shape[-2:] for shape in shapes) == (1, 1), "no operand is a column")
+    require(2 < len(result := static_shape(b.result)) <= 4, "it is not of rank 3 or 4")
+    merged = [(*shape[2:-2], 1, shape[-2] * shape[-1]) for shape in shapes]
+    return b.reshape(b.like(node, *map(b.reshape, node.operands, merged)), result)
 
 
 @lowering(op.Transpose(x, Const("perm")), quantized=SAME_SCALE)
@@ -139,13 +148,8 @@ def spell_out_subscript(b: Builder, node: Node) -> Value:
 @lowering(op.Concatenation(..., axis=ANY).node("join"), quantized=SAME_SCALE)
 def concatenate_in_groups(b: Builder, join: Node) -> Value:
     """A concatenation of more than ten → a tree of concatenations of at most ten"""
-    parts = join.operands
-    require(len(parts) > MOST_CONCATENATED, "it has few operands")
-    while len(parts) > 1:
-        starts = range(0, len(parts), MOST_CONCATENATED)
-        groups = [parts[start : start + MOST_CONCATENATED] for start in starts]
-        parts = [b.like(join, *group) if len(group) > 1 else group[0] for group in groups]
-    return parts[0]
+    require(len(join.operands) > MOST_CONCATENATED, "it has few operands")
+    return concatenated(b, join.operands, join.axis)
 
 
 @lowering(op.SpaceToBatchNd(x, Var("block"), Const("paddings")), quantized=SAME_SCALE)

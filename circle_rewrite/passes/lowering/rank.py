@@ -12,11 +12,12 @@ import numpy as np
 
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops import DESCRIBED
-from circle_rewrite.ops.shapes import axes_of, normalize_axis, numbers, only_axis
+from circle_rewrite.ops.axes import named_axes, rigid_axes
+from circle_rewrite.ops.shapes import normalize_axis, numbers
 from circle_rewrite.ops.slicing import known_subscript
 from circle_rewrite.ops.splitting import split_sizes
 from circle_rewrite.passes.lowering import lowering
-from circle_rewrite.passes.lowering.views import (
+from circle_rewrite.passes.lowering.merge_axes import (
     RANK,
     accepted,
     along_axes,
@@ -35,7 +36,6 @@ from circle_rewrite.rewrite import (
     Builder,
     Operator,
     Pass,
-    Phase,
     permutation,
     require,
     static_shape,
@@ -43,10 +43,7 @@ from circle_rewrite.rewrite import (
 from circle_rewrite.rewrite import operators as op
 
 reduce_rank = Pass(
-    "reduce_rank",
-    "An operator that the target lacks at its rank runs at rank 4, between reshapes.",
-    Phase.LOWER,
-    default=False,
+    "reduce_rank", "An operator that the target lacks at its rank runs at rank 4, between reshapes."
 )
 
 
@@ -57,8 +54,8 @@ def _rule(operator: Operator) -> Callable[[Any], Any]:
 _Elementwise = Operator(frozenset(each for each in DESCRIBED.values() if each.elementwise))
 
 
-@_rule(_Elementwise)
-def elementwise_at_rank_4(b: Builder, node: Node) -> list[Value]:
+@_rule(_Elementwise | op.BatchMatMul | op.Softmax | op.LogSoftmax | op.L2Normalization | op.Cumsum)
+def parallel_axes_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """f(x, y) → reshape(f(reshape(x), reshape(y)))"""
     return accepted(b, _on_views(b, node))
 
@@ -71,27 +68,25 @@ def make_room_to_broadcast(b: Builder, node: Node) -> Value:
     return reshaped(b, _on_views(b, node), result)
 
 
-def _on_views(b: Builder, node: Node, last_roles: tuple[str, ...] = ()) -> Value:
-    """Axes merge if the same operands are repeated along them, except for the last ones."""
-    result = static_shape(node.output)
-    shapes = [(1,) * (len(result) - len(own)) + own for own in map(static_shape, node.operands)]
-    broadcasting = range(len(result) - len(last_roles))
-    repeated = [tuple(shape[axis] == 1 for shape in shapes) for axis in broadcasting]
-    roles = [None if all(flags) else flags for flags in repeated]
-    groups = axis_groups(result, [*roles, *last_roles])
-    views = [view(b, x, shape, groups) for x, shape in zip(node.operands, shapes, strict=True)]
-    return b.like(node, *views)
+def _on_views(b: Builder, node: Node) -> Value:
+    """Parallel axes merge if the same operands are repeated along them."""
+    result, rigid = static_shape(node.output), rigid_axes(node)
+    shapes = [(1,) * (len(result) - len(own)) + own for own in map(static_shape, node.data)]
+    repeated = [tuple(shape[axis] == 1 for shape in shapes) for axis in range(len(result))]
+    roles = [
+        axis if axis in rigid else None if all(flags) else flags
+        for axis, flags in enumerate(repeated)
+    ]
+    groups = axis_groups(result, roles)
+    views = [view(b, x, shape, groups) for x, shape in zip(node.data, shapes, strict=True)]
+    assert node.op.rearrange
+    changes = node.op.rearrange(node, [group[0] if len(group) == 1 else None for group in groups])
+    return b.like(node, *views, **changes or {})
 
 
-@_rule(op.BatchMatMul)
-def matmul_at_rank_4(b: Builder, node: Node) -> list[Value]:
-    """batch_matmul(x, y) → the same with its batch axes merged"""
-    return accepted(b, _on_views(b, node, last_roles=("rows", "columns")))
-
-
-@_rule(op.Softmax | op.LogSoftmax | op.L2Normalization | op.FullyConnected)
-def last_axis_at_rank_4(b: Builder, node: Node) -> list[Value]:
-    """f(x) along the last axis → the same with the other axes merged"""
+@_rule(op.FullyConnected)
+def fully_connected_at_rank_4(b: Builder, node: Node) -> list[Value]:
+    """fully_connected(x) → the same with the leading axes merged"""
     rank = len(static_shape(node.x))
     require(rank, "the input is a scalar")
     rows, _ = isolating(b, node.x, rank - 1)
@@ -163,7 +158,7 @@ def reduction_at_rank_4(b: Builder, node: Node) -> list[Value]:
 def _with_runs_merged(b: Builder, node: Node) -> tuple[Value, list[int]]:
     """The input with neighbours among the node's axes as one axis, and the axes in it."""
     shape = static_shape(node.x)
-    axes = axes_of(node.axes, len(shape))
+    axes = named_axes(node)
     roles = [None if axis in axes else axis for axis in range(len(shape))]
     runs = [list(run) for _, run in groupby(range(len(shape)), roles.__getitem__)]
     x = reshaped(b, node.x, [math.prod(shape[axis] for axis in run) for run in runs])
@@ -189,21 +184,18 @@ def join_at_rank_4(b: Builder, node: Node) -> list[Value]:
 @_rule(op.Split | op.SplitV | op.Unpack)
 def split_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """split(x) or unpack(x) → a split of a view"""
-    rank = len(static_shape(node.x))
-    axis = normalize_axis(node.axis, rank) if node.kind == "UNPACK" else only_axis(node)
-    x, position = isolating(b, node.x, axis)
+    x, position = isolating(b, node.x, *named_axes(node))
     if node.kind == "SPLIT_V":
         return accepted(b, *b.SplitV(x, split_sizes(node), position))
     return accepted(b, *b.Split(position, x, num_splits=len(node.outputs)))
 
 
-@_rule(op.Cumsum | op.ArgMax | op.ArgMin | op.Gather)
+@_rule(op.ArgMax | op.ArgMin | op.Gather)
 def one_axis_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """f(x, axis) → the same on a view. The indices of a gather become a vector."""
-    rank, changes = len(static_shape(node.x)), {}
+    changes = {}
     if node.kind == "GATHER":
         require(not node.batch_dims, "it has batch dimensions")
         changes["indices"] = reshaped(b, node.indices, [math.prod(static_shape(node.indices))])
-    axis = node.axis if node.kind == "GATHER" else numbers(node.axis)[0]
-    x, position = isolating(b, node.x, normalize_axis(axis, rank))
+    x, position = isolating(b, node.x, *named_axes(node))
     return accepted(b, b.like(node, x, axis=position, **changes))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from circle_rewrite.ir import Array, Node, Value
 from circle_rewrite.passes.lowering import lowering
-from circle_rewrite.passes.lowering.views import outer_and_inner
+from circle_rewrite.passes.lowering.merge_axes import outer_and_inner
 from circle_rewrite.rewrite import ANY, Builder, Const, Var, require, static_shape
 from circle_rewrite.rewrite import operators as op
 

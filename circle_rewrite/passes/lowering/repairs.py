@@ -1,16 +1,14 @@
-"""Faults that one runtime forgives and another does not. No number changes."""
+"""Corrects invalid fields that LiteRT ignores and other runtimes reject. No number changes."""
 
 from dataclasses import replace
 
 from circle_rewrite.formats.custom_options import tensorflow_attributes
-from circle_rewrite.ir import Node, Value
-from circle_rewrite.ops import declare
+from circle_rewrite.ir import Declared, Node, Value
 from circle_rewrite.passes.lowering import lowering, relabelled
 from circle_rewrite.rewrite import (
     ANY_SCALE,
     Builder,
     Pass,
-    Phase,
     Rewriter,
     Session,
     known_shape,
@@ -22,8 +20,6 @@ repair_model = Pass(
     "repair_model",
     "Corrects what only some runtimes forgive: a bias's quantized axis, a wrong depth multiplier,"
     " a pool's scale, missing result sizes, weights outside the flatbuffer.",
-    Phase.RESOLVE,
-    default=False,
 )
 
 DETECTION = "TFLite_Detection_PostProcess"
@@ -37,9 +33,8 @@ def repair_quantized_axis(rewriter: Rewriter) -> None:
         for value in node.operands:
             quantization = value.quantization
             if quantization and quantization.axis and value.shape == (len(quantization.scales),):
-                value.quantization = replace(quantization, axis=0)
-                rewriter.graph.touch()
-                rewriter.record(value.name, (), (), node.origin)
+                with rewriter.transaction(value.name) as edit:
+                    edit.update(value, quantization=replace(quantization, axis=0))
 
 
 @lowering(DepthwiseConv2D.any("conv"), into=repair_model, quantized=ANY_SCALE)
@@ -66,11 +61,9 @@ def size_detections(rewriter: Rewriter) -> None:
             continue
         if count := _detection_count(node):
             shapes = (1, count, 4), (1, count), (1, count), (1,)
-            for value, shape in zip(node.outputs, shapes, strict=True):
-                value.shape = shape
-                value.declared = declare(value)
-            rewriter.graph.touch()
-            rewriter.record(node.name, (), (), node.origin)
+            with rewriter.transaction(node) as edit:
+                for value, shape in zip(node.outputs, shapes, strict=True):
+                    edit.update(value, shape=shape, declared=Declared(shape, None, True))
 
 
 def _detection_count(node: Node) -> int | None:
@@ -85,8 +78,6 @@ def _detection_count(node: Node) -> int | None:
 @repair_model.model_step
 def store_weights_inline(session: Session) -> None:
     """Weights that lie behind the flatbuffer move into it."""
-    model = session.model
-    if model.offset_buffers:
-        model.offset_buffers = False
-        model.main.touch()
-        session.record(model.main.name)
+    if session.model.offset_buffers:
+        with session.transaction(session.model.main.name) as edit:
+            edit.update(session.model, offset_buffers=False)

@@ -1,14 +1,12 @@
 """Static shapes, for runtimes that allocate everything before the first call."""
 
-from collections.abc import Callable
-
-from circle_rewrite.ir import Model, Node, Value, is_static
-from circle_rewrite.ops import declare, infer_model
+from circle_rewrite.ir import Model, Value, is_static
+from circle_rewrite.ops import declare
+from circle_rewrite.ops.propagation import fix_sizes
 from circle_rewrite.rewrite import (
     SAME_SCALE,
     Builder,
     Pass,
-    Phase,
     Session,
     Var,
     known_shape,
@@ -19,60 +17,48 @@ from circle_rewrite.rewrite.operators import Concatenation, Reshape, Slice
 fix_dynamic_shapes = Pass(
     "fix_dynamic_shapes",
     "Dynamic dimensions get the sizes that the file stores, so that the shape arithmetic folds.",
-    Phase.RESOLVE,
-    default=False,
     changes_interface=True,
     includes=("fold_shape",),
 )
 
 
-def fix_sizes(model: Model, runs: Callable[[Node], bool]) -> None:
-    """Take the file's word for the inputs, and infer the rest.
-
-    A result without a shape rule gets its stored size only if the target `runs` the node, since
-    the target has no other. Elsewhere, as in a tokenizer, the size may depend on the data.
-    """
-    called = {callee for node in model.nodes() for callee in node.subgraphs}
-    given = [value for graph in model.graphs if graph not in called for value in graph.inputs]
-    for node in model.nodes():
-        given += [value for value in node.operands if value.is_variable]
-        if (node.op.is_opaque or node.kind in ("READ_VARIABLE", "VAR_HANDLE")) and runs(node):
-            given += node.outputs
-    for value in given:
-        if not is_static(value.shape):
-            sizes = (value.declared or declare(value)).sizes or ()
-            value.shape = tuple(1 if size < 0 else size for size in sizes)
-        value.declared = declare(value)
-    infer_model(model, specialize=True)
-
-
 @fix_dynamic_shapes.model_step
 def use_stored_sizes(session: Session) -> None:
     """Each -1 of an input becomes its stored size, and every shape is inferred from that."""
-    model, objection = session.model, session.objection
-    values = [value for graph in model.graphs for value in graph.values()]
-    if not any(_is_stale(value) or not is_static(value.shape) for value in values):
+    model = session.model
+    if not any(_is_stale(value) or not is_static(value.shape) for value in _values(model)):
         return
-    dynamic = [value for value in values if value.shape and not is_static(value.shape)]
-    stale = list(filter(_is_stale, values))
-    pinned = {node for node in model.nodes() if node.pinned}
-    inputs = [value for graph in model.entry_graphs() for value in graph.inputs]
+    trial = model.clone()
+    values = _values(trial)
+    suspects = [v for v in values if _is_stale(v) or not is_static(v.shape)]
+    inputs = [value for graph in trial.entry_graphs() for value in graph.inputs]
     dynamic_inputs = [value for value in inputs if not is_static(value.shape or ())]
 
-    fix_sizes(model, lambda node: objection is not None and not objection(node))
-    for node in model.nodes():
-        if node.pinned and node not in pinned:
+    fix_sizes(trial, lambda node: bool(session.target) and not session.unsupported_reason(node))
+    for node, twin in zip(model.nodes(), trial.nodes(), strict=True):
+        if twin.pinned and not node.pinned:
             session.note(f"{node} does not fit the stored sizes: give others with --input-shape")
-    changed = [v for v in (*dynamic, *stale, *filter(_is_stale, values)) if is_static(v.shape)]
-    if not changed:
-        return
+    changed = [v for v in (*suspects, *filter(_is_stale, values)) if is_static(v.shape)]
     for value in changed:
         value.declared = declare(value)
-    for graph in model.graphs:
-        graph.touch()
-    for value in dynamic_inputs:
-        session.note(f"input {value.name!r} now has the fixed shape {list(value.shape or ())}")
-    session.record(changed[0].name)
+    if changed:
+        for value in dynamic_inputs:
+            session.note(f"input {value.name!r} now has the fixed shape {list(value.shape or ())}")
+        adopt_shapes(session, trial, changed[0].name)
+
+
+def adopt_shapes(session: Session, trial: Model, subject: str) -> None:
+    """Give the model the shapes that inference found on a clone of it."""
+    with session.transaction(subject) as edit:
+        for value, twin in zip(_values(session.model), _values(trial), strict=True):
+            edit.update(value, shape=twin.shape, declared=twin.declared, elements=twin.elements)
+        for node, copy in zip(session.model.nodes(), trial.nodes(), strict=True):
+            if copy.pinned and not node.pinned:
+                edit.update(node, pinned=True)
+
+
+def _values(model: Model) -> list[Value]:
+    return [value for graph in model.graphs for value in graph.values()]
 
 
 def _is_stale(value: Value) -> bool:

@@ -7,26 +7,24 @@ The next one reads past the shift, so that shifts remain only at the rim of the 
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Quantization, Value, same_quantization
-from circle_rewrite.ops import Emitter, constant
-from circle_rewrite.passes.lowering import ANY_PURE, target_lacks, with_data
+from circle_rewrite.ops import constant
+from circle_rewrite.passes.lowering import ANY_PURE, with_data
 from circle_rewrite.passes.lowering.repairs import DETECTION
 from circle_rewrite.passes.lowering.weights import is_float_layer
 from circle_rewrite.passes.shared.values import numbers_of, one_scale
-from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, Rewriter, require
-from circle_rewrite.rewrite.trace import Sketch
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Rewriter, require
 
 uint8_to_int8 = Pass(
     "uint8_to_int8",
-    "Operators on uint8 work on int8. Convolution filters are rounded again, to a symmetric scale"
+    "Operators on uint8 work on int8. Filters are rounded again, to a symmetric scale"
     " for each channel.",
-    Phase.RESOLVE,
-    default=False,
     tolerance=0.1,
     grows_file=True,
+    needs_target=True,
 )
 
 _SHIFT = 128
-_CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "TRANSPOSE_CONV": 0}
+_CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "TRANSPOSE_CONV": 0, "FULLY_CONNECTED": 0}
 _SCALES_TO_TRY = np.linspace(1, 1.25, 24)
 
 
@@ -38,11 +36,11 @@ def shift_to_int8(b: Builder, node: Node) -> list[Value]:
     require(not is_float_layer(node), "its weights are signed, whatever their type says")
     require(not _is_shift(node), "it is the conversion itself")
     follows_shift = any(_is_shift(value.producer) for value in unsigned)
-    require(follows_shift or b.objection(node), "there is no target that lacks it")
+    require(follows_shift or b.unsupported_reason(node), "there is no target that lacks it")
     operands = with_data(node, lambda v: _signed(b, v) if v.dtype is DType.UINT8 else v)
     if node.kind == "CONCATENATION":  # The uint8 kernel rescales, and the int8 one does not.
         operands = [_rescaled(b, value, _shifted(node.output)) for value in operands if value]
-    b.like(node, *operands, **(_symmetric_weights(node) if node.kind in _CHANNEL_AXES else {}))
+    b.like(node, *operands, **(_symmetric_weights(node) if _has_filter(node) else {}))
     results = list(b.nodes[-1].outputs)
     for position, (old, new) in enumerate(zip(node.outputs, results, strict=True)):
         if old.dtype is DType.UINT8:
@@ -55,17 +53,20 @@ def shift_to_int8(b: Builder, node: Node) -> list[Value]:
 def dequantize_detection_inputs(rewriter: Rewriter) -> None:
     """TFLite_Detection_PostProcess(uint8 x, ...) → the same of DEQUANTIZE(x), ..."""
     for node in rewriter.graph:
-        if node.kind != DETECTION or not target_lacks(rewriter.session, node):
+        if node.kind != DETECTION or not rewriter.session.unsupported_reason(node):
             continue
-        before, emitter = Sketch.of([node]), Emitter()
-        reals = {
-            i: emitter.Dequantize(v) for i, v in enumerate(node.inputs) if v and v.quantization
-        }
-        if reals:
-            rewriter.add(emitter.nodes, node, node.origin)
-            for position, value in reals.items():
-                rewriter.graph.set_input(node, position, value)
-            rewriter.record(node.name, before, [*emitter.nodes, node], node.origin)
+        with rewriter.transaction(node) as edit:
+            b = edit.builder(node, quantized=ANY_SCALE)
+            for position, value in enumerate(node.inputs):
+                if value and value.quantization:
+                    edit.set_operand(node, position, b.Dequantize(value))
+
+
+def _has_filter(node: Node) -> bool:
+    """Computed weights keep their zero point."""
+    return node.kind in _CHANNEL_AXES and (
+        node.kind != "FULLY_CONNECTED" or node.filter.is_constant
+    )
 
 
 def _shifted(value: Value) -> Quantization:
@@ -97,7 +98,7 @@ def _rescaled(b: Builder, value: Value, scheme: Quantization) -> Value:
 
 
 def _symmetric_weights(conv: Node) -> dict[str, Value]:
-    """Int8 convolutions have no zero point for the filter, but a scale for each channel."""
+    """Int8 layers have no zero point for the filter, but a scale for each channel."""
     stored, axis = numbers_of(conv.filter), _CHANNEL_AXES[conv.kind]
     require(stored.size, "the filter is empty")
     scheme = _shifted(conv.filter)

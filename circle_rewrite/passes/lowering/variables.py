@@ -13,16 +13,16 @@ import numpy as np
 
 from circle_rewrite.ir import DType, Model, Node, Origin, Quantization, Value, is_static
 from circle_rewrite.ops import Emitter
-from circle_rewrite.passes.lowering import target_lacks
-from circle_rewrite.rewrite import Pass, Phase, Rewriter, Session
-from circle_rewrite.rewrite.trace import Sketch
+from circle_rewrite.passes.shared.values import numbers_of
+from circle_rewrite.rewrite import Pass, Session
+from circle_rewrite.rewrite.conditions import producer_of
 
 merge_variables = Pass(
     "merge_variables",
     "Int8 variables that each call reads once and then writes once become one variable, if the "
     "target cannot touch variables.",
-    Phase.LOWER,
-    default=False,
+    grows_file=True,
+    needs_target=True,
 )
 
 
@@ -50,7 +50,7 @@ def merge_streaming_state(session: Session) -> None:
     """read(a), read(b), ... write(a), write(b) → split(read(ab)), ... write(ab, concatenation)"""
     by_zero_point = defaultdict(list)
     for variable in _ring_buffers(session.model):
-        if target_lacks(session, variable.read):
+        if session.unsupported_reason(variable.read):
             by_zero_point[variable.quantization.zero_point].append(variable)
     for variables in by_zero_point.values():
         if len(variables) > 1:
@@ -106,35 +106,30 @@ def _merge(session: Session, variables: list[_Variable]) -> None:
     main, host = session.model.main, variables[0]
     reading, writing = Emitter(), Emitter()
     parts, joined = _read_together(reading, variables), _joined(writing, variables)
-    read, *splitting = reading.nodes
-    if any(target_lacks(session, node) for node in (*splitting, *writing.nodes)):
-        return
-
     old = [node for variable in variables for node in (variable.read, variable.write)]
-    before, origin = Sketch.of(old), Origin(*(node.origin for node in old))
-    rewriter = Rewriter(session, main, 0)
-    rewriter.add(reading.nodes, host.read, origin)
-    rewriter.add(writing.nodes, None, origin)
-    main.set_input(host.write, 1, joined)
-    main.move(host.write)
-    for variable, part in zip(variables, parts, strict=True):
-        main.redefine(variable.read.output, part)
-    _join_first_contents(variables)
-    _remove(host.read)
-    for variable in variables[1:]:
-        for node in variable:
-            _remove(node)
-    rewriter.record(read.handle.name, before, [*reading.nodes, *writing.nodes], origin)
+    origin = Origin(*(node.origin for node in old))
+    contents = np.concatenate([numbers_of(variable.start.value).ravel() for variable in variables])
+    leaving = [host.read, *(node for variable in variables[1:] for node in variable)]
+    handles = (producer_of(node.handle) for variable in variables[1:] for node in variable)
+    with session.transaction(host.read.handle.name) as edit:
+        edit.insert(reading.nodes, host.read, origin)
+        edit.insert(writing.nodes, main, origin)
+        edit.set_operand(host.write, 1, joined)
+        edit.move(host.write)
+        for variable, part in zip(variables, parts, strict=True):
+            edit.replace(variable.read.output, part)
+        state = Value.constant(contents.reshape(1, 1, 1, -1), host.quantization)
+        edit.set_operand(host.start, 1, state, "state")
+        edit.remove(*leaving, *handles)
 
 
 def _read_together(b: Emitter, variables: list[_Variable]) -> list[Value]:
     host, sizes = variables[0], [variable.size for variable in variables]
-    read = Node(host.read.op, host.read.inputs, host.read.options)
-    read.add_output(Value("", DType.INT8, (1, 1, 1, sum(sizes)), host.quantization))
-    b.nodes.append(read)
+    state = Value("", DType.INT8, (1, 1, 1, sum(sizes)), host.quantization)
+    b.opaque(host.read.op, host.read.handle, results=[state])
     return [
         _under_scale(b, b.reshape(part, variable.shape), variable.quantization)
-        for variable, part in zip(variables, b.SplitV(read.output, sizes, 3), strict=True)
+        for variable, part in zip(variables, b.SplitV(state, sizes, 3), strict=True)
     ]
 
 
@@ -147,15 +142,6 @@ def _joined(b: Emitter, variables: list[_Variable]) -> Value:
     return b.Concatenation(*rows, axis=3)
 
 
-def _join_first_contents(variables: list[_Variable]) -> None:
-    host, initializer = variables[0], variables[0].start.graph
-    assert initializer
-    contents = np.concatenate([variable.start.value.array.ravel() for variable in variables])
-    name = initializer.fresh_name("state")
-    state = Value.constant(contents.reshape(1, 1, 1, -1), host.quantization, name)
-    initializer.set_input(host.start, 1, state)
-
-
 def _under_scale(b: Emitter, x: Value, quantization: Quantization) -> Value:
     """The same integers under another scale: a product with 1 whose scales cancel."""
     assert x.quantization
@@ -163,12 +149,3 @@ def _under_scale(b: Emitter, x: Value, quantization: Quantization) -> Value:
         return x
     one = b.constant([1], DType.INT8, Quantization.of(quantization.scale / x.quantization.scale))
     return b.Mul(x, one, quantization=quantization)
-
-
-def _remove(node: Node) -> None:
-    """Remove a read or a write, and its handle after the last of them."""
-    graph, handle = node.graph, node.handle
-    assert graph
-    graph.remove(node)
-    if not handle.uses:
-        graph.remove(handle.producer)

@@ -6,30 +6,25 @@ from collections.abc import Callable
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Scheme, Value, is_static
-from circle_rewrite.limits import MAX_FOLDED_BYTES
 from circle_rewrite.ops import constant, evaluate
-from circle_rewrite.ops.inference import result_shapes
 from circle_rewrite.ops.sparse import densify
-from circle_rewrite.passes.lowering import ANY_PURE, require_objection, target_lacks
-from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, Rewriter, refuse, require
-from circle_rewrite.rewrite.refusal import REFUSALS
-from circle_rewrite.rewrite.trace import Sketch
+from circle_rewrite.passes.lowering import ANY_PURE, require_unsupported
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Rewriter, refuse, require
+from circle_rewrite.support.limits import MAX_FOLDED_BYTES
 
 expand_weights = Pass(
     "expand_weights",
     "Float16, int4 and sparse constants that the target cannot read are stored plainly.",
-    Phase.RESOLVE,
-    default=False,
     grows_file=True,
+    needs_target=True,
 )
 expand_hybrid_weights = Pass(
     "expand_hybrid_weights",
     "Quantized weights of float operators become float32. LiteRT rounds the input of such an"
     " operator to 8 bits on every call, and the float operator does not.",
-    Phase.RESOLVE,
-    default=False,
     tolerance=0.1,
     grows_file=True,
+    needs_target=True,
 )
 
 _HYBRID = frozenset({
@@ -42,7 +37,7 @@ _HYBRID = frozenset({
 def store_result(b: Builder, node: Node) -> list[Value]:
     """An operator that the target lacks, of constants only → its result, whatever the size"""
     require(all(value.is_constant for value in node.operands), "an operand is computed")
-    require_objection(b)
+    require_unsupported(b)
     for value in node.outputs:
         fits = is_static(value.shape) and 4 * math.prod(value.shape) <= MAX_FOLDED_BYTES
         require(fits, "the result is too large, or its size is not known")
@@ -97,28 +92,14 @@ def is_float_layer(node: Node) -> bool:
 
 def _swap_constants(rewriter: Rewriter, plain: Callable[[Node, Value], Value | None]) -> None:
     """In place, which also reaches the operators with state that no rule may match."""
-    session, graph = rewriter.session, rewriter.graph
-    for node in graph:
-        if node.op.is_opaque or not target_lacks(session, node):
+    for node in rewriter.graph:
+        if node.op.is_opaque or not rewriter.session.unsupported_reason(node):
             continue
-        try:
-            result_shapes(node)  # A node may also be pinned because its operands do not fit it.
-            swaps = {
-                position: new
-                for position, value in enumerate(node.inputs)
-                if value and value.is_constant and (new := plain(node, value))
-            }
-        except REFUSALS as refusal:
-            session.refused(node, str(refusal))
-            continue
-        if not swaps:
-            continue
-        before = Sketch.of([node])
-        for position, new in swaps.items():
-            new.name = graph.fresh_name("weights")
-            graph.set_input(node, position, new)
-        node.version = node.op.version(node)
-        rewriter.record(node.name, before, [node], node.origin)
+        with rewriter.transaction(node) as edit:
+            for position, value in enumerate(node.inputs):
+                if value and value.is_constant and (new := plain(node, value)):
+                    edit.set_operand(node, position, new, "weights")
+                    edit.update(node, version=1)  # The commit raises it to what the node needs.
 
 
 def _stored_numbers(value: Value) -> Array:

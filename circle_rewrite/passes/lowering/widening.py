@@ -13,21 +13,18 @@ from circle_rewrite.passes.lowering import (
     with_data,
 )
 from circle_rewrite.passes.lowering.gelu import approximate_gelu
-from circle_rewrite.rewrite import ANY, ANY_SCALE, SAME_SCALE, Builder, Pass, Phase, Var, require
-from circle_rewrite.rewrite.operators import Cast, Greater, GreaterEqual, Less, LessEqual
+from circle_rewrite.passes.lowering.merge_axes import accepted
+from circle_rewrite.rewrite import ANY, ANY_SCALE, SAME_SCALE, Builder, Pass, Var, require
+from circle_rewrite.rewrite.operators import Cast, Greater, GreaterEqual, Less, LessEqual, Quantize
 
 widen_types = Pass(
     "widen_types",
     "Data of a type that the target's kernel cannot move or order goes through it in a wider one.",
-    Phase.LOWER,
-    default=False,
     grows_file=True,
 )
 compute_in_float = Pass(
     "compute_in_float",
     "A quantized operator that the target lacks runs in float32. A result can move by a step.",
-    Phase.LOWER,
-    default=False,
     tolerance=0.02,
     grows_file=True,
 )
@@ -102,7 +99,8 @@ def dequantize_around(b: Builder, node: Node) -> list[Value]:
     numbers = [value for value in node.data if value.dtype is not DType.BOOL]
     require(numbers and all(value.quantization for value in numbers), "it is not quantized")
     if "filter" in node.op.positions:
-        require(not any(node.filter.quantization.zero_points), "its filter has a zero point")
+        scales = node.filter.quantization
+        require(scales and not any(scales.zero_points), "its filter has a zero point")
     require(node.kind != "PRELU" or node.alpha.dtype.bits == 8, "its slope is not 8-bit")
     return _through_float(b, node)
 
@@ -140,11 +138,11 @@ def _in_float(b: Builder, node: Node, convert: Callable[[Value], Value]) -> list
     b.like(node, *with_data(node, convert), quantization=None, **changes)
     twin = b.nodes[-1]
     twin.version = 1
-    objection = b.objection(twin)
+    unsupported_reason = b.unsupported_reason(twin)
     # The decompositions of a move take any type, so with the same obstacle nothing is gained.
-    is_no_further = node.op.moves_data and objection == b.objection(node)
-    is_hopeful = not objection or (not is_no_further and _is_decomposed(twin))
-    require(is_hopeful, f"in float32 too, {objection}")
+    is_no_further = node.op.moves_data and unsupported_reason == b.unsupported_reason(node)
+    is_hopeful = not unsupported_reason or (not is_no_further and _is_decomposed(twin))
+    require(is_hopeful, f"in float32 too, {unsupported_reason}")
     return twin.outputs
 
 
@@ -155,3 +153,10 @@ def _is_decomposed(node: Node) -> bool:
         for rule in rules
         for root, _ in rule.roots
     )
+
+
+@lowering(Quantize(Var("x")), into=compute_in_float, quantized=ANY_SCALE)
+def requantize_through_float(b: Builder, x: Value) -> list[Value]:
+    """quantize(integer x) → quantize(dequantize(x))"""
+    require(x.quantization, "its operand is float")
+    return accepted(b, b.like(b.root, b.Dequantize(x)))

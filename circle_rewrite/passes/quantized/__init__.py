@@ -1,1 +1,1 @@
-"""Rounding steps in quantized models: those that change nothing, and those dropped on request."""
+"""Passes that remove QUANTIZE and DEQUANTIZE steps from quantized models."""

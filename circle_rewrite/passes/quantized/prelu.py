@@ -1,18 +1,16 @@
-"""A quantized, spelled-out PReLU, which rounds four or five times where PRELU does once."""
+"""Replaces a decomposed quantized PReLU, which rounds several times, by one PRELU."""
 
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Quantization, Value
-from circle_rewrite.passes.quantized.steps import ROUNDING_NOISE
+from circle_rewrite.passes.quantized.drop_rounding import ROUNDING_NOISE
+from circle_rewrite.passes.recognize.prelu import PRELU_PATTERN, portable_slope, prelu_slope
 from circle_rewrite.passes.shared.values import one_scale, real_numbers_of
-from circle_rewrite.passes.spelled.prelu import PRELU_PATTERN, portable_slope, prelu_slope
-from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Phase, require
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, require
 
 fuse_quantized_prelu = Pass(
     "fuse_quantized_prelu",
-    "A quantized, spelled-out PReLU becomes PRELU or LEAKY_RELU, and is rounded only once.",
-    Phase.RECOGNIZE,
-    default=False,
+    "A quantized, decomposed PReLU becomes PRELU or LEAKY_RELU, and is rounded only once.",
     tolerance=ROUNDING_NOISE,
 )
 
@@ -31,11 +29,11 @@ def quantized_prelu(b: Builder, x: Value, combine: Node, times: int) -> Value:
     if (slope == slope.flat[0]).all():
         return b.LeakyRelu(x, alpha=float(slope.flat[0]))
     slope = portable_slope(x, slope)
-    quantization = _covering(slope, x.dtype)
+    quantization = _quantization_for(slope, x.dtype)
     return b.PRelu(x, b.constant(quantization.quantize(slope, x.dtype), x.dtype, quantization))
 
 
-def _covering(numbers: Array, dtype: DType) -> Quantization:
+def _quantization_for(numbers: Array, dtype: DType) -> Quantization:
     low, high, limits = min(numbers.min(), 0), max(numbers.max(), 0), np.iinfo(dtype.numpy)
     scale = float(high - low) / (limits.max - limits.min)
     return Quantization.of(scale, round(limits.min - low / scale))

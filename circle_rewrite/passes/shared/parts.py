@@ -1,4 +1,4 @@
-"""One view of the operators that take a regular part of a tensor."""
+"""Describes SLICE, STRIDED_SLICE, GATHER and the splits alike: as a range on each axis."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from circle_rewrite.ir import Dim, Node, Shape, Value, marked
 from circle_rewrite.ops import NotInferable
 from circle_rewrite.ops.shapes import normalize_axis, numbers, only_axis
 from circle_rewrite.ops.slicing import known_subscript, strided_slice_arguments
-from circle_rewrite.passes.shared.values import DELEGATED_TYPES, reshaped
+from circle_rewrite.passes.shared.values import reshaped
 from circle_rewrite.rewrite import Builder, known_shape, refuse, require
 from circle_rewrite.rewrite.operators import Gather, Slice, Split, SplitV, StridedSlice, Unpack
 
@@ -23,7 +23,7 @@ Span = range | None
 """The indices that are taken along one axis, in rising order. None is all of them."""
 
 MOST_PARTS = 128
-"""Each user of a split or a join looks at all its parts. Rules stop here, to stay near-linear."""
+"""Each user of a split or concatenation looks at all its parts, so rules skip wider ones."""
 _STRIDED_RANK_LIMIT = 4  # TFLite Micro's.
 
 
@@ -171,12 +171,6 @@ def take(b: Builder, part: Part, shape: Shape) -> Value:
     for axis in dropped:
         items[axis] = items[axis].start or 0
     return b.StridedSlice(source, **strided_slice_arguments(items))
-
-
-def is_delegated(node: Node, part: Part) -> bool:
-    """Whether XNNPACK runs this slice."""
-    is_plain = part.shape == node.output.shape and part.is_unstrided
-    return node.kind != "GATHER" and is_plain and node.x.dtype in DELEGATED_TYPES
 
 
 def join_axis(join: Node) -> int:

@@ -1,6 +1,8 @@
-"""Groups of operators, and the ways to write a few small things."""
+"""Groups of operators, and patterns for the usual ways to write a negation or a square."""
 
+from circle_rewrite.analysis.ranges import ACTIVATING
 from circle_rewrite.ir import Graph, Node
+from circle_rewrite.ops import RESHAPES, builtin_op
 from circle_rewrite.rewrite import ANY, Number, Operator, Pattern
 from circle_rewrite.rewrite import operators as op
 
@@ -9,11 +11,12 @@ AnyConvolution = op.Conv2D | op.DepthwiseConv2D | op.TransposeConv
 AnyLayer = AnyConvolution | op.FullyConnected
 AnyJoin = op.Concatenation | op.Pack
 AnyPad = op.Pad | op.PadV2
-AnyPool = op.MaxPool2D | op.AveragePool2D | op.L2Pool2D
+AnyClamp = op.Relu | op.Relu6 | op.ReluN1To1 | op.Relu0To1
+Activating = Operator(frozenset(map(builtin_op, ACTIVATING)))
 AnyReduction = (
     op.Mean | op.Sum | op.ReduceMax | op.ReduceMin | op.ReduceProd | op.ReduceAny | op.ReduceAll
 )
-AnyReshape = op.Reshape | op.Squeeze | op.ExpandDims
+AnyReshape = Operator(frozenset(map(builtin_op, RESHAPES)))
 AnySelect = op.Select | op.SelectV2
 
 

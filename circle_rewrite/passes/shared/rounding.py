@@ -1,4 +1,4 @@
-"""How far kernels round, and where a change in the last bit would not stay that small."""
+"""How far kernels round."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -6,13 +6,8 @@ from itertools import islice
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Value
-from circle_rewrite.rewrite import refuse, require
+from circle_rewrite.rewrite import require
 
-_STEP_FUNCTIONS = frozenset({
-    "CEIL", "EQUAL", "FAKE_QUANT", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "GREATER", "GREATER_EQUAL",
-    "LESS", "LESS_EQUAL", "NOT_EQUAL", "QUANTIZE", "ROUND", "SIGN",
-})  # fmt: skip
-_REDUCTIONS = frozenset({"MAX_POOL_2D", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "SUM"})
 _MOST_VALUES_TO_SEARCH = 24
 _MOST_USERS = 128
 
@@ -27,17 +22,6 @@ def close_users(value: Value, is_crossed: Callable[[Node], bool]) -> Iterator[No
             if len(reached) < _MOST_VALUES_TO_SEARCH and is_crossed(user):
                 results = islice(user.outputs, _MOST_VALUES_TO_SEARCH - len(reached))
                 reached += [result for result in results if result not in reached]
-
-
-def require_no_step_follows(value: Value) -> None:
-    """floor(x / 49) is 1 at x = 49 and floor(x * (1 / 49)) is 0, and such inputs are common."""
-    for user in close_users(value, _passes_errors_on):
-        if user.kind in _STEP_FUNCTIONS or (user.kind == "CAST" and not user.output.dtype.is_float):
-            refuse(f"{user} would turn a change in the last bit into a whole step")
-
-
-def _passes_errors_on(node: Node) -> bool:
-    return node.op.elementwise or node.op.moves_data or node.kind in _REDUCTIONS
 
 
 def scales_exactly(factor: Array | None) -> bool:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from circle_rewrite.ir import (
     Array,
     DType,
@@ -9,18 +11,16 @@ from circle_rewrite.ir import (
     Quantization,
     Shape,
     Value,
-    hint,
     is_static,
-    product,
 )
 from circle_rewrite.ops import constant, real_constant, stored_constant
 from circle_rewrite.ops.registry import QUANTIZED
+from circle_rewrite.ops.shapes import axes_of, numbers
 from circle_rewrite.rewrite import Builder, known_shape, refuse, require, static_shape
 
 DELEGATED_TYPES = (DType.FLOAT32, DType.INT8, DType.UINT8)
 """What XNNPACK computes. An operator that it lacks cuts its part of the graph in two."""
 _TINY_ELEMENTS = 256
-_MOST_WITHOUT_XNNPACK = 1 << 14
 _MOST_COPIES_OF_A_SCALAR = 4096
 
 
@@ -35,12 +35,6 @@ def sole_user(value: Value) -> Node | None:
 def is_tiny(value: Value) -> bool:
     """Whether calling a kernel costs about as much as going through these elements."""
     return is_static(value.shape) and math.prod(value.shape) <= _TINY_ELEMENTS
-
-
-def require_small(x: Value) -> None:
-    """For an operator that XNNPACK lacks, although it runs the operator's parts."""
-    size = hint(product(known_shape(x)))
-    require(size <= _MOST_WITHOUT_XNNPACK, f"on {size:,} elements XNNPACK runs the parts faster")
 
 
 def byte_count(value: Value) -> int:
@@ -82,10 +76,28 @@ def scalar(value: Value) -> float | None:
         return None
     if not 0 < math.prod(value.shape) <= _MOST_COPIES_OF_A_SCALAR:
         return None
-    numbers = real_constant(value)
-    if numbers is None or numbers.dtype.kind != "f" or (numbers != numbers.flat[0]).any():
+    array = real_constant(value)
+    if array is None or array.dtype.kind != "f" or (array != array.flat[0]).any():
         return None
-    return float(numbers.flat[0])
+    return float(array.flat[0])
+
+
+def scalar_of(value: Value) -> float:
+    """As `scalar`, but refuses the rewrite if there is no such number."""
+    if (number := scalar(value)) is None:
+        refuse(f"{value.name!r} is not a single number")
+    return number
+
+
+def reduced_axes(reduction: Node) -> list[int]:
+    shape = known_shape(reduction.x)
+    require(shape, "the input is a scalar")
+    return axes_of(reduction.axes, len(shape))
+
+
+def pad_amounts(pad: Node) -> Array:
+    """One (before, after) row for each axis."""
+    return np.reshape(numbers(pad.paddings), (-1, 2))
 
 
 def with_operand(node: Node, old: Value, new: Value) -> list[Value | None]:

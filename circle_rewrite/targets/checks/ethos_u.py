@@ -2,8 +2,8 @@
 
 import math
 
+from circle_rewrite.analysis.memory.arena import current_plan
 from circle_rewrite.ir import DType, Model, Node, Padding, Value, hint, same_quantization
-from circle_rewrite.memory.arena import current_plan
 from circle_rewrite.ops import NotInferable
 from circle_rewrite.ops.shapes import axes_of
 from circle_rewrite.ops.slicing import known_subscript
@@ -153,7 +153,11 @@ def runs_beside_the_npu(model: Model) -> Findings:
     """What the NPU leaves goes to TFLite Micro, which does not have everything either."""
     npu, cpu = load_target("ethos-u"), load_target("tflm")
     for node in model.nodes():
-        if node.kind != "ethos-u" and npu.objection(node) and (reason := cpu.objection(node)):
+        if (
+            node.kind != "ethos-u"
+            and npu.unsupported_reason(node)
+            and (reason := cpu.unsupported_reason(node))
+        ):
             yield None, f"{node} does not run on TFLite Micro either: {reason}"
 
 

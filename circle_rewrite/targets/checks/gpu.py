@@ -53,10 +53,26 @@ def gpu_gather(node: Node) -> str | None:
 
 @node_check
 def gpu_depthwise(node: Node) -> str | None:
+    """For target files: the GL and OpenCL delegates have this limit."""
     channels, filters = ((value.shape or (1,))[-1] for value in (node.x, node.output))
     if channels not in (1, filters):
         return "a depth multiplier above 1 needs an input of one channel"
     return None
+
+
+@node_check
+def gpu_pair(node: Node) -> str | None:
+    return (
+        None
+        if len(set(node.inputs)) == len(node.inputs) == 2
+        else "it takes two different operands"
+    )
+
+
+@node_check
+def gpu_forwards(node: Node) -> str | None:
+    strides = node.strides.array
+    return "it does not reverse an axis" if strides is not None and (strides < 0).any() else None
 
 
 @node_check

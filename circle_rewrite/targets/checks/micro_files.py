@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from circle_rewrite.formats import from_bytes, to_bytes
-from circle_rewrite.ir import Model, Node, Value, is_static
-from circle_rewrite.passes.lowering.shapes import fix_sizes
-from circle_rewrite.passes.lowering.signatures import asks_for_scratch, uncalled_graphs
+from circle_rewrite.analysis.memory.kernels import scratch_bytes
+from circle_rewrite.ir import Graph, Model, Node, Value, is_static
+from circle_rewrite.ir.walks import reachable
+from circle_rewrite.ops.propagation import fix_sizes
 from circle_rewrite.targets.checks import Findings, model_check
 
 
@@ -23,6 +23,17 @@ def inline_buffers(model: Model) -> Findings:
         yield None, "some weights are in another file"
 
 
+def uncalled_graphs(model: Model) -> list[Graph]:
+    """Those that running the main graph never enters."""
+    reached = reachable([model.main])
+    return [graph for graph in model.graphs if graph not in reached]
+
+
+def asks_for_scratch(node: Node) -> bool:
+    """The runtime crashes on such a request from a graph that its planner does not enter."""
+    return node.op.is_custom or bool(scratch_bytes(node))
+
+
 @model_check
 def scratch_is_planned(model: Model) -> Findings:
     for graph in uncalled_graphs(model):
@@ -38,7 +49,7 @@ def stored_shapes(model: Model) -> Findings:
         # An edited graph is written with its inferred shapes.
         pairs = ((node, node) for graph in model.graphs if not graph.revision for node in graph)
     else:
-        fixed = from_bytes(to_bytes(model))
+        fixed = model.clone()
         fix_sizes(fixed, runs=lambda node: True)
         pairs = zip(model.nodes(), fixed.nodes(), strict=True)
     for node, twin in pairs:

@@ -2,15 +2,10 @@
 
 from circle_rewrite.ir import DType, Node, Quantization, same_quantization
 from circle_rewrite.ops import constant
-from circle_rewrite.passes.lowering import MOST_CONCATENATED
 from circle_rewrite.targets.checks import node_check
 
+MOST_CONCATENATED = 10
 _NARROW = (DType.INT4, DType.INT8, DType.UINT8, DType.INT16)
-_PRESCRIBED_INT8_RESULTS = {
-    "LOGISTIC": Quantization.of(1 / 256, -128),
-    "SOFTMAX": Quantization.of(1 / 256, -128),
-    "TANH": Quantization.of(1 / 128),
-}
 _LSTM_GATE_OPERANDS = {*range(9), *range(12, 16), 18, 19}
 """The input, eight weights, four biases and two states."""
 
@@ -74,7 +69,8 @@ def keeps_scale(node: Node) -> str | None:
 @node_check
 def prescribed_result_scale(node: Node) -> str | None:
     """LiteRT's kernels use a table, which works for any scale."""
-    wanted = _PRESCRIBED_INT8_RESULTS.get(node.kind)
+    fixed = node.op.fixed_scales.get(DType.INT8)
+    wanted = Quantization.of(*fixed) if fixed else None
     is_int8 = node.output.dtype is DType.INT8
     if wanted and is_int8 and not same_quantization(node.output.quantization, wanted):
         scheme = f"the scale 1/{1 / wanted.scale:g} and the zero point {wanted.zero_point}"

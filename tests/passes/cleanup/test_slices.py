@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from numpy import s_
 
+from circle_rewrite.analysis.ranges import is_never_negative
 from circle_rewrite.ir import Activation, DType, Quantization, Value
 from circle_rewrite.ops import builtin_op
-from circle_rewrite.passes.shared.bounds import is_never_negative
 from tests.passes.cleanup.helpers import I8, check_cleaned, inner
 from tests.support import (
     GraphBuilder,
@@ -79,7 +79,6 @@ def test_two_inputs(rule, compute, leaves, vary):
     ("slice_of_join", lambda g, x: cut(g, joined(g, x, x), ALL, s_[3:5]), "several"),
     ("slice_drops_operands", lambda g, x: cut(g, joined(g, x, x), ALL, s_[3:]), "through"),
     ("split_of_join", lambda g, x: g.Unpack(g.Pack(x, x, x, x), axis=1), "another axis"),
-    ("reshape_into_slice", lambda g, x: g.Reshape(cut(g, x, s_[:1]), [4, 4]), "XNNPACK"),
     ("join_neighbouring_parts", lambda g, x: g.Pack(*g.Unpack(x), axis=1), "another axis"),
     ("join_neighbouring_parts", lambda g, x: g.Pack(*g.Unpack(x)[::-1]), "in order"),
     ("flatten_concatenations", lambda g, x: joined(g, g.Concatenation(x, x), signed(8, 1, 4)), ""),
@@ -145,11 +144,6 @@ def test_slices_that_cover_a_tensor(items, leaves):
 )
 def test_slices_that_overlap_or_leave_gaps_stay(items):
     example = model_of(lambda g, x: [cut(g, x, item) for item in items], (CUBE, *I8))
-    check_refused("slices_to_split", example)
-
-
-def test_large_uneven_slices_stay_in_the_delegate():
-    example = model_of(lambda g, x: [cut(g, x, s_[:1]), cut(g, x, s_[1:])], [4, 999])
     check_refused("slices_to_split", example)
 
 

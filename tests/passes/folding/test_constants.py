@@ -81,7 +81,7 @@ def test_a_constant_that_grows_at_both_ends_is_folded_at_once(store):
 
     example = beside_input(grown)
     model, result = optimized(example, passes=["fold_other_constants"])
-    assert [rewrite.rule for rewrite in result.rewrites] == ["growing_constant"]
+    assert [rewrite.rule for rewrite in result.rewrites] == ["fold_concat_chain"]
     assert kinds(model) == ["DEQUANTIZE"] * (store is half) + ["PACK"]
     assert_same_results(example, model)
 
@@ -90,7 +90,7 @@ def test_a_growing_input_is_no_constant():
     example = model_of(
         lambda g, x: g.Concatenation(g.Concatenation(x, c(g, 2)), c(g, 3)), [1 << 15]
     )
-    check_refused("growing_constant", example, "only join constants")
+    check_refused("fold_concat_chain", example, "only join constants")
 
 
 def test_the_custom_add_v2():

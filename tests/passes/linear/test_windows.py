@@ -197,7 +197,6 @@ def test_a_crop_becomes_same():
     ("arguments", "leaves"),
     [
         (([1, 1, 1], [8, 7, 2]), ["TRANSPOSE_CONV"]),
-        (([1, 1, 0], [8, 8, C], None, DType.INT8), ["TRANSPOSE_CONV"]),
         (([3, 3, 0], [8, 8, C], (1, 0)), ["TRANSPOSE_CONV"]),
         (([2, 2, 1], [4, 5, 2], (2, 0), DType.INT8, 1), ["TRANSPOSE_CONV", "SLICE"]),
     ],

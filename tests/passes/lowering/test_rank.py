@@ -21,14 +21,15 @@ SHAPE = [2, 3, 4, 2, 5]
 S = slice
 
 EXAMPLES = {
-    "elementwise_at_rank_4": [
+    "parallel_axes_at_rank_4": [
         lambda g, x: g.Tanh(x),
         lambda g, x: g.Sub(x, g.input([3, 4, 1, 1])),
         lambda g, x: g.Mul(signed(5), x),
-    ],
-    "matmul_at_rank_4": [lambda g, x: g.BatchMatMul(x, g.input([4, 3, 5]), adj_y=True)],
-    "last_axis_at_rank_4": [
+        lambda g, x: g.BatchMatMul(x, g.input([4, 3, 5]), adj_y=True),
         lambda g, x: g.Softmax(x),
+        lambda g, x: g.Cumsum(x, -2, exclusive=True),
+    ],
+    "fully_connected_at_rank_4": [
         lambda g, x: g.FullyConnected(x, signed(3, 5), keep_num_dims=True),
     ],
     "transpose_at_rank_4": [lambda g, x: g.Transpose(x, [4, 2, 0, 3, 1])],
@@ -57,7 +58,6 @@ EXAMPLES = {
         lambda g, x: g.Unpack(x, axis=1),
     ],
     "one_axis_at_rank_4": [
-        lambda g, x: g.Cumsum(x, -2, exclusive=True),
         lambda g, x: g.Gather(x, np.random.default_rng(0).integers(0, 4, [8, 8]), axis=2),
     ],
 }
@@ -92,25 +92,25 @@ def test_every_transpose_of_rank_6(perm, shape):
 
 def test_a_slice_of_low_rank_is_raised():
     g = GraphBuilder()
-    example = g.model(g.Slice(g.input([3, 8]), [0, 2], [3, 4]))
+    example = g.model(g.Slice(g.input([8]), [2], [4]))
     check_rule("slice_at_rank_4", example, ["RESHAPE", "SLICE", "RESHAPE"], target="gpu")
 
 
 def test_nothing_happens_without_a_target():
     g = GraphBuilder()
-    check_refused("elementwise_at_rank_4", g.model(g.Tanh(g.input(SHAPE))), "no target")
+    check_refused("parallel_axes_at_rank_4", g.model(g.Tanh(g.input(SHAPE))), "no target")
 
 
 def test_broadcasts_that_alternate_stay():
     g = GraphBuilder()
     example = g.model(g.Add(g.input([2, 1, 2, 1, 2]), g.input([1, 2, 1, 2, 1])))
-    check_refused("elementwise_at_rank_4", example, "do not merge", target="gpu")
+    check_refused("parallel_axes_at_rank_4", example, "do not merge", target="gpu")
 
 
 def test_a_type_that_the_target_lacks_stays():
     g = GraphBuilder()
     example = g.model(g.Neg(g.input(SHAPE, DType.INT32)))
-    check_refused("elementwise_at_rank_4", example, "int32", target="gpu")
+    check_refused("parallel_axes_at_rank_4", example, "int32", target="gpu")
 
 
 def test_a_quantized_mean_is_not_taken_in_steps():

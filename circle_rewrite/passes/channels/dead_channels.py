@@ -1,0 +1,171 @@
+"""Removes the channels that are constant, or that nothing reads, from the layers that make them.
+
+A constant channel lives on in the bias of the layers that read it.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from circle_rewrite.analysis.channel_ranges import (
+    ChannelRanges,
+    centred_filter,
+    channel_count,
+    may_pad,
+    zero_of,
+)
+from circle_rewrite.ir import Array, Node, Quantization, Value
+from circle_rewrite.ops import constant
+from circle_rewrite.passes.channels.groups import (
+    Group,
+    carried_operands,
+    channel_groups,
+    mixes_channels,
+)
+from circle_rewrite.passes.linear.weights import dense_storage, finite, stored_like
+from circle_rewrite.passes.shared.channels import bias_for
+from circle_rewrite.passes.shared.values import numbers_of
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Rewriter, known_shape, require
+from circle_rewrite.rewrite.transaction import Transaction
+
+remove_dead_channels = Pass(
+    "remove_dead_channels",
+    "Channels that are constant, or that nothing reads, go from the layers that compute them.",
+)
+
+_VECTOR_WIDTHS = (1, 2, 4, 8, 16)
+_LITERT_VECTOR_LOOPS = {"DEPTHWISE_CONV_2D": 8, "MEAN": 16, "QUANTIZE": 16}
+"""These 8-bit kernels round the channels that fill a vector otherwise than those left over."""
+
+
+@remove_dead_channels.graph_step
+def drop_dead_channels(rewriter: Rewriter) -> None:
+    """A channel goes if every layer that reads it gives it no weight, or finds it constant."""
+    if not (groups := channel_groups(rewriter.graph)):
+        return
+    ranges = ChannelRanges(rewriter.graph)
+    # An edit replaces the layers at both ends, so the neighbouring groups wait for the next round.
+    for group in reversed(groups):
+        is_current = all(value.producer and value.producer.graph for value in group)
+        if is_current and (dead := _dead_labels(group, ranges)).size:
+            _remove_cheapest(rewriter, group, dead, ranges)
+
+
+def _dead_labels(group: Group, ranges: ChannelRanges) -> Array:
+    needed = []
+    for value, labels in group.items():
+        needed += [labels] * value.is_output
+        for user in value.users:
+            if mixes_channels(user):
+                needed.append(labels[_needed_by(user, ranges[value])])
+            elif not (value in carried_operands(user) and user.output in group):
+                needed.append(labels)
+    return np.setdiff1d(np.concatenate(list(group.values())), np.concatenate([[], *needed]))
+
+
+def _needed_by(layer: Node, bounds: Array) -> Array:
+    is_read = centred_filter(layer).reshape(-1, channel_count(layer.x)).any(0)
+    # At the border, the padding takes the place of a constant.
+    is_constant = (bounds == (zero_of(layer.x) if may_pad(layer) else bounds[0])).all(0)
+    return np.asarray(is_read & ~is_constant)
+
+
+def _remove_cheapest(rewriter: Rewriter, group: Group, dead: Array, ranges: ChannelRanges) -> None:
+    """A few dead channels may stay, where kernels are faster on whole vectors."""
+    members = {node for value in group for node in (value.producer, *value.users)}
+    nodes = [node for node in rewriter.graph if node in members]
+    count = len(np.unique(np.concatenate(list(group.values()))))
+    amounts = (count - -(-max(count - len(dead), 1) // width) * width for width in _VECTOR_WIDTHS)
+
+    def stage(amount: int, edit: Transaction) -> None:
+        kept = {value: ~np.isin(labels, dead[-amount:]) for value, labels in group.items()}
+        _stage(edit, nodes, kept, ranges)
+        require(edit.session.pricing.saving(edit.change()) >= 0, "fewer channels would be slower")
+
+    rewriter.commit_cheapest(nodes[0], [partial(stage, n) for n in dict.fromkeys(amounts) if n > 0])
+
+
+def _stage(
+    edit: Transaction, nodes: list[Node], kept: dict[Value, Array], ranges: ChannelRanges
+) -> None:
+    require(all(mask.any() for mask in kept.values()), "no channel would be left")
+    narrowed: dict[Value, Value] = {}
+    for node in nodes:
+        if not any(
+            value in kept and not kept[value].all() for value in (*node.data, *node.outputs)
+        ):
+            narrowed.update((value, value) for value in node.outputs)
+            continue
+        b, mask = edit.builder(node, quantized=ANY_SCALE), kept.get(node.output)
+        if node.kind == "DEPTHWISE_CONV_2D" or mixes_channels(node):
+            new = _narrow_layer(b, narrowed.get(node.x, node.x), kept, ranges)
+        else:
+            new = _narrow_other(b, narrowed, kept[node.output])
+        if mask is None or mask.all():
+            edit.replace(node.output, new)
+            new = node.output
+        else:
+            _require_same_rounding(node, new)
+        narrowed[node.output] = new
+
+
+def _narrow_layer(b: Builder, x: Value, kept: dict[Value, Array], ranges: ChannelRanges) -> Value:
+    layer = b.root
+    stored, bias = dense_storage(layer.filter), constant(layer.bias)
+    weights, results = numbers_of(stored), kept.get(layer.output, slice(None))
+    if layer.kind == "DEPTHWISE_CONV_2D":
+        weights = weights[..., results]
+    else:
+        if x is not layer.x:
+            columns = np.resize(kept[layer.x], weights.shape[-1])
+            low, high = ranges[layer.x]
+            constants = np.resize(np.where(low == high, low - zero_of(x), 0), len(columns))
+            shares = centred_filter(layer)[..., ~columns].sum(1, np.float64) @ constants[~columns]
+            bias = shares + (0 if bias is None else bias) if shares.any() else bias
+            weights = weights[..., columns]
+        weights = weights[results]
+    quantization = _of_channels(stored.quantization, results)
+    new_filter = stored_like(b, layer.filter, weights, quantization)
+    new_bias = None if bias is None else _bias(b, bias[results], new_filter)
+    result: Value = b.like(layer, x, new_filter, new_bias)
+    return result
+
+
+def _bias(b: Builder, numbers: Array, weights: Value) -> Value:
+    if not weights.quantization:
+        return b.constant(finite(numbers))
+    require(np.abs(numbers).max() < 2**31, "the bias would overflow")
+    return bias_for(b.root.x, weights, numbers)
+
+
+def _of_channels(quantization: Quantization | None, mask: Array | slice) -> Quantization | None:
+    if not quantization or quantization.per_tensor:
+        return quantization
+    scales = np.array(quantization.scales)
+    zero_points = np.broadcast_to(quantization.zero_points or 0, scales.shape)
+    return Quantization.of(scales[mask], zero_points[mask], quantization.axis)
+
+
+def _narrow_other(b: Builder, narrowed: dict[Value, Value], mask: Array) -> Value:
+    node = b.root
+    shape = (*known_shape(node.output)[:-1], int(mask.sum()))
+    if node.kind == "RESHAPE":
+        result = b.reshape(narrowed[node.x], shape)
+        result.shape = shape
+        return result
+    operands = [value and narrowed.get(value, value) for value in node.inputs]
+    for position, value in enumerate(node.inputs if node.op.elementwise else ()):
+        if value and value not in narrowed and channel_count(value) == len(mask):
+            numbers = numbers_of(value)[..., mask]
+            operands[position] = b.constant(numbers, value.dtype, value.quantization)
+    result = b.like(node, *operands)
+    require(result.shape == shape, f"{node} does not follow its operand's channels")
+    return result
+
+
+def _require_same_rounding(node: Node, new: Value) -> None:
+    if node.output.quantization and (width := _LITERT_VECTOR_LOOPS.get(node.kind)):
+        counts = channel_count(node.output), channel_count(new)
+        is_alike = not any(count % width for count in counts)
+        is_alike |= node.kind != "QUANTIZE" and counts[0] < width
+        require(is_alike, f"LiteRT's {node.kind} would round some channels differently")

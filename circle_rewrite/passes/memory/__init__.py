@@ -1,0 +1,1 @@
+"""Passes that lower the memory that a model needs on TFLite Micro."""

@@ -1,0 +1,1 @@
+"""Passes that replace a decomposed operator, such as GELU, by the builtin."""

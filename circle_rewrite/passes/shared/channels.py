@@ -1,0 +1,92 @@
+"""Builds the parts of layers: some channels of a constant, a bias of zeros, a long join."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from circle_rewrite.ir import Array, DType, Quantization, Value
+from circle_rewrite.ops import Emitter, stored_constant
+from circle_rewrite.ops.functions import ACTIVATION_BOUNDS
+from circle_rewrite.ops.slicing import strided_slice_arguments
+from circle_rewrite.passes.shared.values import numbers_of, one_scale
+from circle_rewrite.rewrite import refuse, require, static_shape
+from circle_rewrite.targets.checks.micro_kernels import MOST_CONCATENATED
+
+_WORTH_ITS_STATE = 768
+
+
+def channels_of(b: Emitter, value: Value, axis: int, channels: Sequence[int] | Array) -> Value:
+    """These channels of a constant, with their own scales, and stored as the constant is."""
+    if not (stored := stored_constant(value)) or stored.sparsity or stored.dtype.bits < 8:
+        refuse(f"{value.name!r} is not a plain constant")
+    scales = stored.quantization
+    if scales and not scales.per_tensor:
+        require(not scales.scheme, f"{value.name!r} is quantized in blocks")
+        if stored.rank == 1 or scales.axis == axis:
+            zero_points = np.broadcast_to(scales.zero_points or 0, len(scales.scales))
+            taken = (np.take(each, channels) for each in (scales.scales, zero_points))
+            scales = Quantization.of(next(taken), next(taken), axis)
+    part = b.constant(np.take(numbers_of(stored), channels, axis), stored.dtype, scales)
+    return part if stored is value else b.Dequantize(part)
+
+
+def bias_for(x: Value, kernel: Value, numbers: Array) -> Value:
+    """A bias of these stored numbers, with the type and scales that kernels expect."""
+    if not (x.quantization and kernel.quantization):
+        return Value.constant(np.asarray(numbers, np.float32))
+    scales = np.multiply(kernel.quantization.scales, one_scale(x).scale)
+    dtype = np.int64 if x.dtype is DType.INT16 else np.int32
+    return Value.constant(np.asarray(numbers, dtype), Quantization.of(scales))
+
+
+def zero_bias(x: Value, kernel: Value, count: int) -> Value:
+    return bias_for(x, kernel, np.zeros(count))
+
+
+def box_of(b: Emitter, x: Value, box: Sequence[range], fast: bool = True) -> Value:
+    """These positions along each axis. The `fast` form costs the runtime more state."""
+    if copies_by_rows(shape := tuple(map(len, box))) and fast:
+        items = [slice(span.start, span.stop) for span in box]
+        return b.StridedSlice(x, **strided_slice_arguments(items))
+    return b.Slice(x, [span.start for span in box], shape)
+
+
+def copies_by_rows(shape: Sequence[int]) -> bool:
+    """TFLite Micro's STRIDED_SLICE does, and SLICE goes by elements but keeps no state."""
+    return len(shape) <= 4 and shape[-1] > 1 and math.prod(shape) >= _WORTH_ITS_STATE
+
+
+def run_of(b: Emitter, x: Value, axis: int, span: range) -> Value:
+    """These positions along one axis."""
+    box = list(map(range, static_shape(x)))
+    return x if span == box[axis] else box_of(b, x, [*box[:axis], span, *box[axis + 1 :]])
+
+
+def concatenated(b: Emitter, parts: Sequence[Value], axis: int) -> Value:
+    """As a tree, if there are more parts than TFLite Micro joins at once."""
+    while len(parts) > 1:
+        count = -(-len(parts) // MOST_CONCATENATED)
+        groups = [
+            parts[len(parts) * i // count : len(parts) * (i + 1) // count] for i in range(count)
+        ]
+        parts = [b.Concatenation(*group, axis=axis) for group in groups]
+    return parts[0]
+
+
+def stored_bounds(value: Value, activation: int) -> tuple[int, int]:
+    """The integers that a kernel with this fused activation clamps its result to."""
+    with np.errstate(over="ignore"):
+        bounds = np.clip(ACTIVATION_BOUNDS[activation], -1e20, 1e20)
+        low, high = one_scale(value).quantize(bounds, value.dtype).tolist()
+    return low, high
+
+
+def clamped(b: Emitter, x: Value, low: int, high: int) -> Value:
+    """A quantized value between two stored integers, by MAXIMUM and MINIMUM where they matter."""
+    limits, scale = np.iinfo(x.dtype.numpy), x.quantization
+    if low > limits.min:
+        x = b.Maximum(x, b.constant(low, x.dtype, scale), quantization=scale)
+    if high < limits.max:
+        x = b.Minimum(x, b.constant(high, x.dtype, scale), quantization=scale)
+    return x

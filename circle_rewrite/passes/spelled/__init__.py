@@ -1,1 +1,0 @@
-"""Operators that exporters spell out as several others."""

@@ -1,0 +1,134 @@
+"""Convolutions in the shapes that CMSIS-NN runs fastest. Weights of zero change no sum."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from circle_rewrite.analysis.channel_ranges import is_plain_layer
+from circle_rewrite.ir import Array, DType, Node, Padding, Quantization, Value
+from circle_rewrite.ops.axes import reads_of
+from circle_rewrite.ops.spatial import spans
+from circle_rewrite.passes.lowering.layers import fully_connected_as_convolution
+from circle_rewrite.passes.shared.channels import bias_for, zero_bias
+from circle_rewrite.passes.shared.values import numbers_of, reshaped
+from circle_rewrite.passes.tuning import choose_cheaper_kernels, tuning
+from circle_rewrite.rewrite import ANY_SCALE, Builder, refuse, require, static_shape
+from circle_rewrite.rewrite.operators import Conv2D, DepthwiseConv2D, FullyConnected
+
+_MOST_THIN_CHANNELS = 16
+_MOST_WEIGHTS = 1 << 20
+ALL_COLUMNS = 0
+
+choose_cheaper_kernels.rule(FullyConnected.any("layer"), quantized=ANY_SCALE)(
+    fully_connected_as_convolution
+)
+
+
+def _weights(layer: Node) -> tuple[Array, Quantization]:
+    scales = layer.filter.quantization
+    if not (is_plain_layer(layer) and scales):
+        refuse("it is no plain layer with constant weights")
+    return numbers_of(layer.filter), scales
+
+
+def _window_options(layer: Node) -> dict[str, Any]:
+    return {name: layer.options[name] for name in layer.op.neutral} | {
+        "quantization": layer.output.quantization
+    }
+
+
+@tuning((Conv2D | DepthwiseConv2D).any("layer"))
+def fill_dilation_with_zeros(b: Builder, layer: Node) -> Value:
+    """A dilated convolution → a plain one with zeros between its weights"""
+    rows, columns = layer.dilation_h_factor, layer.dilation_w_factor
+    require((rows, columns) != (1, 1), "it is not dilated")
+    weights, scales = _weights(layer)
+    shape = (len(weights), *spans(layer), weights.shape[3])
+    require(math.prod(shape) <= _MOST_WEIGHTS, "the filter would be too large")
+    filled = np.zeros(shape, np.int8)
+    filled[:, ::rows, ::columns] = weights
+    kernel = b.constant(filled, DType.INT8, scales)
+    return b.like(layer, layer.x, kernel, dilation_h_factor=1, dilation_w_factor=1)
+
+
+@tuning(DepthwiseConv2D.any("layer"))
+def depthwise_as_convolution(b: Builder, layer: Node) -> Value:
+    """A depthwise convolution of few channels → a plain one, with zeros for the other channels"""
+    (weights, scales), depth = _weights(layer), static_shape(layer.x)[3]
+    require(depth <= _MOST_THIN_CHANNELS, "it has many channels")
+    count = weights.shape[3]
+    own = np.arange(count)[:, None, None, None] // (count // depth) == np.arange(depth)
+    kernel = b.constant(weights.transpose(3, 1, 2, 0) * own, DType.INT8, scales.along(0))
+    return b.Conv2D(
+        layer.x, kernel, layer.bias or zero_bias(layer.x, kernel, count), **_window_options(layer)
+    )
+
+
+@tuning(Conv2D.any("layer"), pixels=(1, 2, 4, 8, ALL_COLUMNS))
+def fold_columns_into_channels(b: Builder, layer: Node, pixels: int) -> Value:
+    """A convolution of few channels → one on wider pixels, which makes several results at once"""
+    (weights, scales), (batch, height, width, depth) = _weights(layer), static_shape(layer.x)
+    require(depth < _MOST_THIN_CHANNELS and layer.dilation_w_factor == 1, "it is deep or dilated")
+    (count, rows, columns, _), results = weights.shape, static_shape(b.result)[2]
+    group, pixels = (pixels * layer.stride_w, pixels) if pixels else (width, results)
+    require(group > 1 and not width % group and not results % pixels, "the width does not divide")
+    # Where each weight meets the input, counted from the start of its result's own group.
+    start = reads_of(layer)[0][2].offset
+    places = start + layer.stride_w * np.arange(pixels)[:, None] + np.arange(columns)
+    before, behind = (0, 0) if group == width else (-(places.min() // group), places.max() // group)
+    if layer.padding == Padding.SAME:
+        taps = max(2 * before + 1, 2 * behind)
+        before, behind = (taps - 1) // 2, taps // 2
+    taps = int(before + 1 + behind)
+    require(
+        pixels * count * rows * taps * group * depth <= _MOST_WEIGHTS,
+        "the filter would be too large",
+    )
+    folded = np.zeros((pixels, count, rows, taps * group, depth), np.int8)
+    for (pixel, column), place in np.ndenumerate(places + before * group):
+        if 0 <= place < taps * group:
+            folded[pixel, :, :, place] = weights[:, :, column]
+    scales = scales if scales.per_tensor else Quantization.of(np.tile(scales.scales, pixels))
+    kernel = b.constant(folded.reshape(pixels * count, rows, taps, -1), DType.INT8, scales)
+    biases = numbers_of(layer.bias) if layer.bias else np.zeros(count)
+    x = b.reshape(layer.x, (batch, height, width // group, group * depth))
+    wide = b.like(layer, x, kernel, bias_for(x, kernel, np.tile(biases, pixels)), stride_w=1)
+    require(wide.shape[2] * pixels == results, "the last window does not end with a group")
+    return reshaped(b, wide)
+
+
+@tuning((Conv2D | DepthwiseConv2D).any("layer"))
+def lay_column_as_row(b: Builder, layer: Node) -> Value:
+    """An Nx1 convolution of one column → a 1xN convolution of one row"""
+    (batch, height, width, depth), (count, rows, columns, last) = map(
+        static_shape, (layer.x, layer.filter)
+    )
+    require(width == columns == 1 < height, "it is no single column")
+    kernel = Value("", DType.INT8, (count, 1, rows, last), _weights(layer)[1], layer.filter.buffer)
+    turned = {
+        "stride_h": 1,
+        "stride_w": layer.stride_h,
+        "dilation_h_factor": 1,
+        "dilation_w_factor": layer.dilation_h_factor,
+    }
+    return reshaped(
+        b, b.like(layer, b.reshape(layer.x, (batch, 1, height, depth)), kernel, **turned)
+    )
+
+
+@tuning(Conv2D.any("layer"))
+def one_window_as_dense(b: Builder, layer: Node) -> Value:
+    """A convolution whose one window is the whole input → fully_connected"""
+    (weights, scales), shape = _weights(layer), static_shape(layer.x)
+    is_whole = shape[1:] == weights.shape[1:] and spans(layer) == shape[1:3]
+    is_unpadded = layer.padding == Padding.VALID or shape[1:3] == (1, 1)
+    require(is_whole and is_unpadded, "it has several windows")
+    # With one scale, the dense kernel works out its multiplier in float32.
+    require(not scales.per_tensor, "a dense layer would round otherwise")
+    kernel = Value("", DType.INT8, (len(weights), weights[0].size), scales, layer.filter.buffer)
+    options: dict[str, Any] = {
+        "activation": layer.activation,
+        "quantization": b.result.quantization,
+    }
+    return reshaped(b, b.FullyConnected(layer.x, kernel, layer.bias, **options))

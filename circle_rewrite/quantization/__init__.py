@@ -1,0 +1,1 @@
+"""Post-training quantization: calibration, ranges, and the conversion to integers."""

@@ -1,0 +1,158 @@
+"""Which type each operator computes in, and why some stay float."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from circle_rewrite.ir import Activation, DType, Graph, Node, Value
+from circle_rewrite.ops import RESHAPES, real_constant, stored_constant
+from circle_rewrite.passes.shared.patterns import AnyLayer
+from circle_rewrite.quantization.statistics import Histogram
+from circle_rewrite.targets import Target
+
+FLOAT = DType.FLOAT32
+_WIDEST_RANGE = 1e7
+"""Beyond this, the numbers are masks that stand for infinity."""
+_MASK = -1000
+_POLES = ("DIV", "LOG", "POW", "RSQRT", "SQRT")
+_UNLIKE_RANGES = 1.5
+
+
+def reals(node: Node) -> list[Value]:
+    return [value for value in (*node.operands, *node.outputs) if value.dtype is FLOAT]
+
+
+def has_constant_weights(node: Node) -> bool:
+    """Whether it is a float layer whose filter and bias can be read."""
+    if not AnyLayer.matches(node) or node.pinned or node.options.get("weights_format"):
+        return False
+    given = filter(None, (node.filter, node.bias))
+    is_float = node.x.dtype is node.filter.dtype is FLOAT
+    return is_float and all(real_constant(value) is not None for value in given)
+
+
+def only_unpacks(node: Node) -> bool:
+    return bool(node.outputs and stored_constant(node.output))
+
+
+@dataclass(frozen=True)
+class IntegerKernels:
+    """As a target for lowering, it lacks whatever could not be quantized."""
+
+    target: Target | None
+    name: str = "integer arithmetic"
+
+    def unsupported_reason(self, node: Node) -> str | None:
+        if AnyLayer.matches(node) and node.x.dtype is FLOAT and node.filter.dtype is not FLOAT:
+            return "its weights are packed"
+        if node.kind in ("WHILE", "IF"):
+            return self.target.unsupported_reason(node) if self.target else None
+        is_converter = node.kind in ("QUANTIZE", "DEQUANTIZE") and not only_unpacks(node)
+        return self.obstacle(node, DType.INT8) if reals(node) and not is_converter else None
+
+    def obstacle(self, node: Node, dtype: DType) -> str | None:
+        """Why this float node cannot compute in that type."""
+        op = node.op
+        if AnyLayer.matches(node) and not has_constant_weights(node):
+            return "its weights are not plain constants"
+        if node.has_effects or node.subgraphs or node.pinned:
+            return "it has state, calls a subgraph or is not described"
+        if node.options.get("activation", 0) > Activation.RELU6:
+            return "its fused activation is no clamp"
+        takes_any = node.kind in RESHAPES or node.kind == "SHAPE"
+        changes_type = op.elementwise and len(reals(node)) < len(node.operands) + 1
+        if not takes_any and (changes_type or dtype not in (op.types or ())):
+            return f"LiteRT has no {dtype} kernel for it"
+        kernel = self.target.kernels.get(node.kind) if self.target else None
+        if self.target and kernel and kernel.types and not op.moves_data:
+            has_kernel = any(dtype in rule.operands[0] for rule in kernel.types)
+            if not has_kernel and not (
+                dtype is DType.INT8 and op.operands == ("x",) and op.elementwise
+            ):
+                return f"{self.target.name} has no {dtype} kernel for it"
+        return None
+
+
+class Precisions:
+    """`types` has the nodes that become integer, and `reasons` those that cannot."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        seen: Mapping[Value, Histogram],
+        kernels: IntegerKernels,
+        wide: Collection[Node],
+        joins_in_float: bool,
+    ) -> None:
+        self._seen = seen
+        self.types: dict[Node, DType] = {}
+        self.reasons: dict[Node, str] = {}
+        for node in graph:
+            if reals(node) and node.kind not in ("QUANTIZE", "DEQUANTIZE", "DENSIFY"):
+                self._choose(node, kernels, node in wide)
+        for node in list(self.types):
+            if reason := self._special_numbers(node):
+                self.reasons[node] = reason
+                del self.types[node]
+        if joins_in_float:
+            for node in list(self._final_joins(graph)):
+                self.types.pop(node, None)
+        for node in reversed(list(self.types)):
+            if self._is_idle_island(node):
+                del self.types[node]
+
+    def _choose(self, node: Node, kernels: IntegerKernels, is_wide: bool) -> None:
+        if node.op.shares_scale:  # It rounds nothing, so it takes what it is given.
+            is_wide |= any(
+                self.types.get(v.producer) is DType.INT16 for v in node.data if v.producer
+            )
+        dtype = DType.INT16 if is_wide and not kernels.obstacle(node, DType.INT16) else DType.INT8
+        if reason := kernels.obstacle(node, dtype) or self._range_obstacle(node):
+            self.reasons[node] = reason
+        else:
+            self.types[node] = dtype
+
+    def _range_obstacle(self, node: Node) -> str | None:
+        values = node.outputs if node.op.shares_scale else reals(node)
+        if node.kind == "PADV2" and all(user.kind == "MAX_POOL_2D" for user in node.output.users):
+            values = [node.x]  # It pads with minus infinity, and the lowest integer does as well.
+        extent = np.max([self._extent(value) for value in values], initial=0)
+        return None if extent < _WIDEST_RANGE else f"it meets numbers as large as {extent:.3g}"
+
+    def _special_numbers(self, node: Node) -> str | None:
+        """Numbers that are there for being tiny or huge, which no range has steps for."""
+        is_guard = node.kind in ("ADD", "MAXIMUM") and any(map(stored_constant, node.operands))
+        if is_guard and any(u.kind in _POLES and u in self.reasons for u in node.output.users):
+            return "it keeps a float operator away from zero"
+        logits = (v for v in reals(node) if any(u.kind == "SOFTMAX" for u in v.users))
+        if any(value in self._seen and self._seen[value].low < _MASK for value in logits):
+            return "a mask meets the softmax"
+        return None
+
+    def _extent(self, value: Value) -> float:
+        seen = self._seen.get(value)
+        numbers = [seen.low, seen.high] if seen else real_constant(value)
+        return 0 if numbers is None else float(np.abs(numbers).max(initial=0))
+
+    def _final_joins(self, graph: Graph) -> Iterator[Node]:
+        """Concatenations of unlike ranges that only moves follow, and those moves."""
+        final: set[Node] = set()
+        for node in reversed(list(graph)):
+            if node.op.moves_data and all(final.issuperset(v.users) for v in node.outputs):
+                final.add(node)
+        joined: set[Node | None] = set()
+        for node in filter(final.__contains__, graph):
+            extents = [self._extent(value) for value in node.data]
+            is_unlike = node.op.variadic and max(extents) > _UNLIKE_RANGES * min(extents)
+            if is_unlike or any(value.producer in joined for value in node.data):
+                joined.add(node)
+                yield node
+
+    def _is_idle_island(self, node: Node) -> bool:
+        """Between float operators, only a layer is worth two conversions."""
+        writers = [value.producer for value in node.data if not stored_constant(value)]
+        users = [user for value in node.outputs for user in value.users]
+        is_fed_floats = all(writer in self.reasons for writer in writers)
+        feeds_floats = all(u not in self.types and u.kind != "QUANTIZE" for u in users)
+        return is_fed_floats and feeds_floats and not node.op.macs

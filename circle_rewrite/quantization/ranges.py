@@ -1,0 +1,106 @@
+"""Chooses a tensor's scale and zero point by the error that they cause."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from circle_rewrite.ir import Array, DType, Node, Quantization, Value
+from circle_rewrite.ops import evaluate, real_constant
+from circle_rewrite.quantization.statistics import Histogram
+
+Response = Callable[[Array], Array]
+
+_SHARES = np.geomspace(1, 1 / 200, 80)
+"""Of the observed range, on each side of zero."""
+_HEADROOM_OF_16_BITS = 1.5
+"""Other samples reach further, and 16 bits have steps to spare."""
+_NARROWEST = 1e-5
+_LONGEST_RESPONSE = 8
+
+
+def covering(low: float, high: float, dtype: DType) -> Quantization:
+    """Zero is always a step. 16 bits have no zero point."""
+    low, high = min(low, 0), max(high, 0)
+    if high - low < _NARROWEST:
+        low, high = (-_NARROWEST, _NARROWEST) if high > low else (-1, 1)
+    if dtype is DType.INT16:
+        return Quantization.of(max(-low, high) / 32767)
+    scale = (high - low) / 255
+    return Quantization.of(scale, np.clip(round(-128 - low / scale), -128, 127))
+
+
+def best_range(
+    seen: Sequence[Histogram], response: Response, dtype: DType, caution: float
+) -> Quantization:
+    """The range with the least squared error behind `response`, from rounding and clipping.
+
+    Clipping counts `caution` times, as it hits the largest numbers, and always the same way.
+    """
+    low, high = min(each.low for each in seen), max(each.high for each in seen)
+    if dtype is DType.INT16:
+        return covering(low * _HEADROOM_OF_16_BITS, high * _HEADROOM_OF_16_BITS, dtype)
+    numbers, shares = (np.concatenate(each) for each in zip(*(h.bins() for h in seen), strict=True))
+    lows, highs, wanted = low * _SHARES, high * _SHARES, response(numbers)
+    below, above = (
+        (clipped * (response(ends)[:, None] - wanted) ** 2) @ shares
+        for ends, clipped in ((lows, numbers < lows[:, None]), (highs, numbers > highs[:, None]))
+    )
+    nudge = np.maximum(np.abs(numbers), _NARROWEST) / 64
+    slopes = (response(numbers + nudge) - response(numbers - nudge)) / (2 * nudge)
+    # Zeros, as behind a RELU, are stored exactly.
+    gain = (np.abs(numbers) > 1e-30) * slopes**2 @ shares
+    errors = caution * (below[:, None] + above) + gain * ((highs - lows[:, None]) / 255) ** 2 / 12
+    row, column = np.unravel_index(np.argmin(np.nan_to_num(errors, nan=np.inf)), errors.shape)
+    return covering(lows[row], highs[column], dtype)
+
+
+def own_noise(seen: Histogram, quantization: Quantization, dtype: DType) -> float:
+    """The squared error of storing a tensor, as a share of its variance."""
+    numbers, shares = seen.bins()
+    limits = np.iinfo(dtype.numpy)
+    clipped = numbers.clip(*quantization.dequantize(np.array([limits.min, limits.max])))
+    errors = (clipped - numbers) ** 2 + (np.abs(numbers) > 1e-30) * quantization.scale**2 / 12
+    return float(errors @ shares) / (seen.variance() or np.inf)
+
+
+def response_of(value: Value) -> Response:
+    """What the graph makes of each number, if all that reads it is one elementwise function.
+
+    A LOGISTIC does not care how far out a number lies, so its operand needs no steps there.
+    """
+    nodes: list[Node] = []
+    last, best, known = value, 0, {value}
+    while len(nodes) < _LONGEST_RESPONSE and not any(each.is_output for each in known):
+        waiting = [
+            u for each in (value, *(n.output for n in nodes)) for u in each.users if u not in nodes
+        ]
+        if not (ready := [node for node in waiting if _is_function_of(node, known)]):
+            break
+        nodes.append(ready[0])
+        known.add(ready[0].output)
+        if set(waiting) == {ready[0]}:
+            last, best = ready[0].output, len(nodes)
+
+    def respond(numbers: Array) -> Array:
+        results = {value: numbers}
+        for node in nodes[:best]:
+            operands = [results[v] if v in results else _scalar(v) for v in node.operands]
+            results[node.output] = (evaluate(node, operands) or [numbers])[0]
+        return np.asarray(results[last], float)
+
+    return respond
+
+
+def _scalar(value: Value) -> Array | None:
+    numbers = real_constant(value)
+    return numbers.reshape(()) if numbers is not None and numbers.size == 1 else None
+
+
+def _is_function_of(node: Node, known: set[Value]) -> bool:
+    """Rounding operators and poles have no slope to go by."""
+    is_smooth = node.op.elementwise and DType.INT8 in (node.op.types or ()) and node.kind != "RSQRT"
+    return (
+        is_smooth
+        and node.output.dtype is DType.FLOAT32
+        and all(value in known or _scalar(value) is not None for value in node.operands)
+    )

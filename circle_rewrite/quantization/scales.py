@@ -1,0 +1,114 @@
+"""One scale for each set of tensors that operators tie together."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from circle_rewrite.ir import DType, Node, Quantization, Value
+from circle_rewrite.ops import real_constant, stored_constant
+from circle_rewrite.quantization.ranges import best_range, covering, response_of
+from circle_rewrite.quantization.statistics import Histogram
+
+_AVERAGING = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
+_FINEST_SUM = {DType.INT8: 200, DType.INT16: 4096}
+"""Kernels take a sum whose scale is at most about so much finer than its operands'."""
+
+
+class Format(NamedTuple):
+    dtype: DType
+    quantization: Quantization | None
+
+
+Stored = tuple[Value, DType]
+"""A float tensor as integers of some width."""
+
+
+def integer_source(value: Value) -> Value | None:
+    """The computed integers that a partly quantized model makes this float tensor of."""
+    node = value.producer
+    if not node or node.kind != "DEQUANTIZE" or stored_constant(value):
+        return None
+    is_plain = node.x.quantization and node.x.quantization.per_tensor
+    return node.x if is_plain and node.x.dtype in (DType.INT8, DType.INT16) else None
+
+
+class Scales:
+    def __init__(
+        self, types: Mapping[Node, DType], seen: Mapping[Value, Histogram], caution: float
+    ) -> None:
+        self._types, self._seen, self._caution = types, seen, caution
+        self._sets: dict[Stored, list[Stored]] = {}
+        self._chosen: dict[Stored, Quantization] = {}
+        for node, dtype in types.items():
+            if node.op.shares_scale:
+                self._tie(node, dtype)
+
+    def _set(self, key: Stored) -> list[Stored]:
+        return self._sets.setdefault(key, [key])
+
+    def _tie(self, node: Node, dtype: DType) -> None:
+        """A prescribed scale only passes on alone. Beside other operands it is converted."""
+        data = [(value, dtype) for value in node.data if value.dtype is DType.FLOAT32]
+        given = [key for key in data if not stored_constant(key[0])]
+        fixed = {self._prescribed(self._set(key)) for key in given}
+        if len(fixed) > 1 or (len(given) < len(data) and node.kind != "PADV2"):
+            given = [key for key in given if not self._prescribed(self._set(key))]
+        first, *others = (self._set(k) for k in (*given, *((v, dtype) for v in node.outputs)))
+        for other in others:
+            if other is not first and self._sets[other[0]] is not first:
+                first += other
+                self._sets.update(dict.fromkeys(other, first))
+
+    def _prescribed(self, members: list[Stored]) -> Quantization | None:
+        for value, dtype in members:
+            if (source := integer_source(value)) and source.dtype is dtype:
+                return source.quantization
+            writer = value.producer
+            if writer and self._types.get(writer) is dtype and dtype in writer.op.fixed_scales:
+                return Quantization.of(*writer.op.fixed_scales[dtype])
+        return None
+
+    def of(self, value: Value, dtype: DType) -> Format:
+        if (value, dtype) not in self._chosen:
+            members = self._set((value, dtype))
+            found = self._prescribed(members) or _requested(members) or self._fitted(members)
+            self._chosen.update(dict.fromkeys(members, found))
+        return Format(dtype, self._chosen[value, dtype])
+
+    def _fitted(self, members: list[Stored]) -> Quantization:
+        """To the tensors that are read by operators outside of the set."""
+        values, dtype = [value for value, _ in members], members[0][1]
+        read = [
+            value
+            for value in values
+            if value.is_output
+            or any(not (u in self._types and u.op.shares_scale) for u in value.users)
+        ]
+        response = response_of(read[0]) if len(read) == 1 else np.asarray
+        seen = [self._seen[value] for value in read or values]
+        # What a pool averages has to fit too.
+        seen += [self._seen[v] for v in values if any(u.kind in _AVERAGING for u in v.users)]
+        found = best_range(seen, response, dtype, self._caution)
+        sums = (v.producer for v in values if v.producer and v.producer.kind in ("ADD", "SUB"))
+        coarsest = max((self._step(v, dtype) for node in sums for v in node.operands), default=0)
+        least = coarsest / _FINEST_SUM[dtype]
+        return found if found.scale >= least else Quantization.of(least, found.zero_point)
+
+    def _step(self, value: Value, dtype: DType) -> float:
+        """At most, without choosing its scale, which may depend on the result's."""
+        seen = self._seen.get(value)
+        numbers = np.array([seen.low, seen.high]) if seen else real_constant(value)
+        if numbers is None:
+            return 0
+        return 2 * covering(numbers.min(initial=0), numbers.max(initial=0), dtype).scale
+
+
+def _requested(members: list[Stored]) -> Quantization | None:
+    """The scale that a partly quantized model gives the only tensor of the set anyway."""
+    (value, dtype), *others = members
+    users = value.users
+    if not others and not value.is_output and [user.kind for user in users] == ["QUANTIZE"]:
+        result = users[0].output
+        return result.quantization if result.dtype is dtype else None
+    return None

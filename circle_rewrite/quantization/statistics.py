@@ -1,0 +1,116 @@
+"""What calibration learns of a tensor, in memory that does not grow with the samples."""
+
+import math
+from typing import Protocol
+
+import numpy as np
+
+from circle_rewrite.analysis.memory.sizes import sizes
+from circle_rewrite.ir import Array, Node, Padding
+from circle_rewrite.ops.spatial import same_padding, spans
+
+_DROPPED_BITS = 19
+"""Bins go by a float's sign, exponent and next four bits, so they need no range beforehand."""
+_BINS = 1 << (32 - _DROPPED_BITS)
+_MOST_WINDOWS = 768
+"""From each sample."""
+_LONGEST_WINDOW = 1300
+"""The covariance of a longer one would take more memory than its rounding gains."""
+
+
+class Observer(Protocol):
+    def add(self, numbers: Array) -> None: ...
+
+
+class Histogram:
+    def __init__(self) -> None:
+        self.counts = np.zeros(_BINS, np.int64)
+        self.low = self.high = 0.0
+
+    def add(self, numbers: Array) -> None:
+        bits = np.ascontiguousarray(numbers, np.float32).ravel().view(np.uint32)
+        self.counts += np.bincount(bits >> _DROPPED_BITS, minlength=_BINS)
+        self.low = float(np.minimum(self.low, numbers.min(initial=0)))
+        self.high = float(np.maximum(self.high, numbers.max(initial=0)))
+
+    def bins(self) -> tuple[Array, Array]:
+        """The middle of each bin that is in use, and its share of the numbers."""
+        used = np.flatnonzero(self.counts).astype(np.uint32)
+        middles = (used << _DROPPED_BITS | 1 << (_DROPPED_BITS - 1)).view(np.float32)
+        return middles.clip(self.low, self.high).astype(float), self.counts[
+            used
+        ] / self.counts.sum()
+
+    def variance(self) -> float:
+        middles, shares = self.bins()
+        return float(shares @ (middles - shares @ middles) ** 2)
+
+
+class Channels:
+    """Along the last axis."""
+
+    def __init__(self, count: int) -> None:
+        self.peaks, self.squares = np.zeros(count), np.zeros(count)
+        self.samples = 0
+
+    def add(self, numbers: Array) -> None:
+        rows = numbers.reshape(-1, len(self.peaks))
+        self.peaks = np.maximum(self.peaks, np.abs(rows).max(0, initial=0))
+        self.squares += np.einsum("ij,ij->j", rows, rows) / max(len(rows), 1)
+        self.samples += 1
+
+
+class Windows:
+    """The mean and covariance of what a layer's filters meet, for each group of its channels."""
+
+    def __init__(self, layer: Node) -> None:
+        self._shape, self._is_depthwise = sizes(layer.filter), layer.kind == "DEPTHWISE_CONV_2D"
+        self._options, self._spans = (
+            dict(layer.options),
+            spans(layer) if len(self._shape) == 4 else (),
+        )
+        self._count, self._sums = 0, np.zeros(())
+        self._products: Array = np.zeros((), np.float32)
+        self._origin: Array | None = None
+
+    def add(self, numbers: Array) -> None:
+        windows = self._windows(numbers, np.random.default_rng(self._count))
+        if self._origin is None:  # Near the mean, float32 keeps the small variances too.
+            self._origin = windows.mean(1, keepdims=True)
+        windows = windows - self._origin
+        self._count += windows.shape[1]
+        self._sums = self._sums + windows.sum(1, np.float64)
+        if windows.shape[2] <= _LONGEST_WINDOW:
+            self._products = self._products + windows.transpose(0, 2, 1) @ windows
+
+    def _windows(self, x: Array, chance: np.random.Generator) -> Array:
+        """[groups, windows, weights of one filter]"""
+        if not self._spans:
+            rows = x.reshape(-1, self._shape[-1])
+            return rows[None, chance.permutation(len(rows))[:_MOST_WINDOWS]]
+        options = self._options
+        strides = options["stride_h"], options["stride_w"]
+        if options["padding"] == Padding.SAME:
+            x = np.pad(x, [(0, 0), *map(same_padding, x.shape[1:3], self._spans, strides), (0, 0)])
+        every = np.lib.stride_tricks.sliding_window_view(x, self._spans, (1, 2))
+        every = every[:, :: strides[0], :: strides[1]]
+        every = every[..., :: options["dilation_h_factor"], :: options["dilation_w_factor"]]
+        places = chance.permutation(math.prod(every.shape[:3]))[:_MOST_WINDOWS]
+        chosen = every[np.unravel_index(places, every.shape[:3])]
+        depth = 1 if self._is_depthwise else self._shape[3]
+        grouped = chosen.reshape(len(places), -1, depth, *chosen.shape[2:]).transpose(1, 0, 3, 4, 2)
+        return grouped.reshape(*grouped.shape[:2], -1)
+
+    def mean(self) -> Array:
+        assert self._origin is not None
+        return self._origin[:, 0] + self._sums / self._count
+
+    def covariance(self) -> Array | None:
+        """None if the windows are too long."""
+        if not self._products.ndim:
+            return None
+        shift = self._sums / self._count
+        covariance = self._products / self._count - shift[:, :, None] * shift[:, None]
+        # With few windows, most of what lies off the diagonal is chance.
+        trust = self._count / (self._count + shift.shape[1])
+        return covariance * (trust + (1 - trust) * np.eye(shift.shape[1]))

@@ -1,0 +1,121 @@
+"""`edit`: a user's own changes to a graph, made in one transaction."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from circle_rewrite.errors import ModelError, UsageError
+from circle_rewrite.ir import Graph, Model, Origin, Value
+from circle_rewrite.ir.rollback import restored_on_error
+from circle_rewrite.ir.walks import execution_order
+from circle_rewrite.ops import Emitter
+from circle_rewrite.ops.validation import first_problem
+from circle_rewrite.rewrite import safety
+from circle_rewrite.rewrite.refusal import REFUSALS, require
+from circle_rewrite.rewrite.rewriter import Rewriter, Session
+
+
+class Editor(Emitter):
+    """The builder that rules use, plus `replace`."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        self._own_values = set(graph.values())
+        self._replacements: dict[Value, Value] = {}
+
+    def replace(self, old: Value, new: Any) -> None:
+        """When the block ends, all that read `old` get `new`: a value, or a constant's numbers.
+
+        The new nodes that compute `new` may read `old`, and get what it was.
+        """
+        if old not in self._own_values:
+            raise UsageError(f"cannot replace {old!r}: it is no tensor of the graph being edited")
+        try:
+            require(old not in self._replacements, "it is replaced already")
+            new = self._typed_like(old, new if isinstance(new, Value) else self.constant(new))
+            safety.check_result(old, new, _changes(old, new))
+        except REFUSALS as refusal:
+            raise UsageError(f"cannot replace {old.name!r}: {refusal}") from refusal
+        if new is not old:
+            self._replacements[old] = new
+
+    def _typed_like(self, old: Value, new: Value) -> Value:
+        """What is new and states no quantization takes that of the old value."""
+        if new in self._own_values or new.quantization:
+            return new
+        if (numbers := new.array) is None:
+            new.quantization = old.quantization if new.producer in self.nodes else None
+            return new
+        typed = self.constant(numbers, old.dtype, old.quantization)
+        fits = old.dtype.is_float or np.array_equal(typed.array, numbers)  # type: ignore[arg-type]
+        require(fits, f"{old.dtype} cannot hold the new numbers")
+        return typed
+
+    def _commit(self, rewriter: Rewriter) -> None:
+        read = [*self._replacements.values(), *(v for node in self.nodes for v in node.operands)]
+        known = self._own_values.union(value for node in self.nodes for value in node.outputs)
+        for value in read:
+            is_new_constant = value.is_constant and not (value.uses or value.is_output)
+            require(value in known or is_new_constant, f"{value.name!r} is of another graph")
+        graph, origins = (
+            rewriter.graph,
+            [v.producer.origin for v in self._replacements if v.producer],
+        )
+        change = rewriter.transaction(graph.name)
+        change.insert(self.nodes, graph, Origin(*origins))
+        for old in self._replacements:
+            new = self._final(old)
+            change.update(old, **_changes(old, new))
+            change.replace(old, new)
+        change.commit()
+        if (order := execution_order(graph)) != list(graph):
+            with rewriter.transaction(graph.name) as change:
+                for node in order:
+                    change.move(node)
+
+    def _final(self, value: Value) -> Value:
+        """A replacement may be replaced in turn."""
+        seen = set()
+        while value in self._replacements:
+            require(value not in seen, f"{value.name!r} would replace itself, in a circle")
+            seen.add(value)
+            value = self._replacements[value]
+        return value
+
+
+def _changes(old: Value, new: Value) -> dict[str, Any]:
+    """Weights may get other scales, and so may an output that no operator reads."""
+    is_free = (old.is_constant and new.is_constant) or (old.is_output and not old.uses)
+    has_scales = old.quantization and new.quantization
+    return {"quantization": new.quantization} if is_free and has_scales else {}
+
+
+@contextmanager
+def edit(model: Model, graph: Graph | None = None) -> Iterator[Editor]:
+    """Change the main graph, or another of the model's, when the block ends.
+
+    Nodes that nothing needs any more go. After any exception, the model is as it was.
+    """
+    require_model(model, "edit")
+    graph = graph or model.main
+    if graph not in model.graphs:
+        raise UsageError(f"{graph!r} is no graph of this model")
+    if model.sealed:
+        raise ModelError(f"the model cannot be edited, because {model.sealed}")
+    with restored_on_error(model):
+        try:
+            editor = Editor(graph)
+            yield editor
+            editor._commit(Rewriter(Session(model), graph, model.graphs.index(graph)))
+            problem = first_problem(model)
+            require(not problem, str(problem))
+        except REFUSALS as refusal:
+            raise UsageError(f"the edit is refused: {refusal}") from refusal
+
+
+def require_model(model: object, function: str) -> None:
+    if not isinstance(model, Model):
+        given = type(model).__name__
+        raise UsageError(f"{function} takes a Model, not a {given}: call load(...) first")

@@ -1,0 +1,48 @@
+"""Holds back a rewrite that changes last bits, where that would show or the user forbids it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from circle_rewrite.ir import Node, Value
+from circle_rewrite.rewrite.refusal import require
+from circle_rewrite.rewrite.rules import Keeps, Phase
+
+if TYPE_CHECKING:
+    from circle_rewrite.rewrite.rewriter import Session
+
+_SAME_IN_ANY_ORDER = frozenset({
+    "ABS", "ADD", "CAST", "CEIL", "DEQUANTIZE", "DIV", "FLOOR", "LEAKY_RELU", "MAXIMUM",
+    "MAX_POOL_2D", "MINIMUM", "MUL", "NEG", "ONE_HOT", "PRELU", "REDUCE_MAX", "REDUCE_MIN", "RELU",
+    "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "ROUND", "SELECT", "SELECT_V2", "SIGN", "SQRT",
+    "SQUARE", "SQUARED_DIFFERENCE", "SUB",
+})  # fmt: skip
+"""Sums depend on the order of their terms, and other kernels on an element's vector lane."""
+
+
+def resolved(declared: Keeps, old: list[Node], new: list[Node]) -> Keeps:
+    """What this very edit keeps."""
+    computing = [node for node in (*old, *new) if _computes_floats(node)]
+    if not computing:
+        return Keeps.BITS
+    if declared is Keeps.ORDER:
+        return Keeps.BITS if {n.kind for n in computing} <= _SAME_IN_ANY_ORDER else Keeps.NEARLY
+    return declared
+
+
+def _computes_floats(node: Node) -> bool:
+    return not node.op.moves_data and any(value.dtype.is_float for value in node.outputs)
+
+
+def check(session: Session, keeps: Keeps, old: list[Node], results: list[Value]) -> None:
+    owner = session.step[0]
+    if session.options.exact:
+        require(keeps is Keeps.BITS and not owner.tolerance, "it would not keep every bit")
+        require(owner.phase is not Phase.TUNE, "LiteRT's kernels would round otherwise")
+    if keeps is not Keeps.NEARLY or owner.tolerance:
+        return
+    if reason := session.amplifiers().reason(results, old):
+        # Without a lowering, the model would not run at all.
+        is_lowering = not owner.default and any(map(session.unsupported_reason, old))
+        require(is_lowering, reason)
+        session.note(f"{owner.name} rounds otherwise than the original, and {reason}")

@@ -1,0 +1,15 @@
+"""The options that passes read, as `session.options`."""
+
+from dataclasses import dataclass
+
+from circle_rewrite.support.limits import DEFAULT_TIMEOUT
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PassOptions:
+    """The options of `optimize` extend these, so a pass is handed all that the user gave."""
+
+    exact: bool = False
+    """Only make rewrites that keep every bit on LiteRT's builtin kernels."""
+    timeout: float = DEFAULT_TIMEOUT
+    """The seconds that one run of an interpreter may take."""

@@ -1,0 +1,130 @@
+"""Whether an edit is worth making: in the target's cost, in flash and in RAM."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from circle_rewrite.analysis.cost import CostModel
+from circle_rewrite.analysis.memory.forecast import Forecast
+from circle_rewrite.ir import Graph, Node, Value
+from circle_rewrite.ops import mac_count
+from circle_rewrite.rewrite import safety
+from circle_rewrite.rewrite.refusal import require
+from circle_rewrite.rewrite.rules import Pass, Phase
+
+_SAVING_PER_FLASH_BYTE = 8
+"""What a rewrite for speed has to save in each call, for each byte that it adds to the file."""
+_RAM_SAVING_PER_SLOWDOWN = 50
+"""A default rewrite may slow the model down by 0.1% for each 5% of the arena that it saves."""
+_MOST_NODES_TO_FORECAST = 3000
+"""A forecast takes time in proportion to the graph, and no microcontroller holds a larger one."""
+
+
+class Change(NamedTuple):
+    """A staged edit, as far as its price goes."""
+
+    removed: list[Node]
+    added: list[Node]
+    places: Mapping[Node, Node | None]
+    """The node that each added one goes before."""
+    replacements: Mapping[Value, Value]
+
+    def added_file_bytes(self) -> int:
+        return safety.growth(self.removed, self.added, list(self.replacements.values()))
+
+
+class Budget(NamedTuple):
+    """The RAM to get the whole arena into, and the most that the model may take of the rest."""
+
+    ram: int
+    cost: float = math.inf
+    macs: float = math.inf
+    file_bytes: float = math.inf
+
+
+@dataclass
+class Pricing:
+    """Without arguments, it holds nothing back."""
+
+    cost: CostModel = field(default_factory=CostModel)
+    named: Collection[str] = ()
+    """Passes that the user asked for, and so accepts the price of."""
+    forecast: Forecast | None = None
+    most_ram: int = 0
+    """With a forecast: no edit takes the arena above this, or further above it."""
+    spare_file_bytes: float = math.inf
+    spare_macs: float = math.inf
+    """What tuning may add of these two."""
+    budget: Budget | None = None
+    is_frozen: bool = False
+    """Whether to refuse all that has a price."""
+    forgone: dict[Node, float] = field(default_factory=dict)
+    """What tuning would have saved on each node, had there been RAM for it."""
+
+    def saving(self, change: Change) -> float:
+        """Less what it costs in flash."""
+        saved = self.cost.total(change.removed) - self.cost.total(change.added)
+        return saved - _SAVING_PER_FLASH_BYTE * max(change.added_file_bytes(), 0)
+
+    def check(self, owner: Pass, change: Change, graph: Graph) -> None:
+        """Raises Refusal. A lowering has to happen, so it has no price."""
+        is_tuning, cost = owner.phase is Phase.TUNE, self.cost
+        if not (is_tuning or (owner.default and owner.name not in self.named)):
+            return
+        if any(node.op.is_opaque for node in change.removed):
+            return
+        require(not self.is_frozen, "the rewritten model needed more RAM")
+        before, after = cost.total(change.removed), cost.total(change.added)
+        figures = f"{after:,.0f} {cost.unit} against {before:,.0f}"
+        if is_tuning:
+            require(cost.memory, "it is only exact for a target that runs TFLite Micro")
+            require(self.saving(change) > cost.margin * before, f"it is not worth it: {figures}")
+            self._spend(change, graph, before - after)
+            return
+        if cost.slack < math.inf:
+            # Once tuning has begun, any slack would let rules undo it for ever.
+            limit = before if self.forgone else before * (1 + cost.margin) + cost.slack
+            if after > limit:
+                pays = self._pays_in_ram(change, graph, after - before)
+                require(pays, f"it would be slower: {figures}")
+                return  # The arena shrinks, so it needs no second forecast.
+        self._check_ram(change, graph)
+
+    def _pays_in_ram(self, change: Change, graph: Graph, slowdown: float) -> bool:
+        if self.forgone or not self.forecast or not (ram := self._ram_after(change, graph)):
+            return False
+        saved = 1 - ram / self.forecast.ram()
+        return saved * self.cost.total(graph) > _RAM_SAVING_PER_SLOWDOWN * slowdown
+
+    def _spend(self, change: Change, graph: Graph, saved: float) -> None:
+        file_bytes, root = change.added_file_bytes(), change.removed[0]
+        macs = sum(map(mac_count, change.added)) - sum(map(mac_count, change.removed))
+        require(file_bytes <= self.spare_file_bytes, "the file would exceed max_bytes")
+        require(macs <= self.spare_macs, "the MACs would exceed max_slowdown")
+        best = self.forgone[root] = max(self.forgone.get(root, 0), saved)
+        self._check_ram(change, graph)
+        self.forgone[root] = best - saved
+        self.spare_file_bytes -= file_bytes
+        self.spare_macs -= macs
+
+    def _check_ram(self, change: Change, graph: Graph) -> None:
+        if self.forecast and (ram := self._ram_after(change, graph)) and ram > self.most_ram:
+            require(ram <= self.forecast.ram(), f"the arena would grow to {ram:,} bytes")
+
+    def _ram_after(self, change: Change, graph: Graph) -> int | None:
+        forecast = self.forecast
+        if not forecast or graph is not forecast.graph or len(graph) > _MOST_NODES_TO_FORECAST:
+            return None
+        in_front: dict[Node | None, list[Node]] = defaultdict(list)
+        for node in change.added:
+            in_front[change.places[node]].append(node)
+        removed = set(change.removed)
+        order = [
+            n for old in (*graph, None) for n in (*in_front[old], old) if n and n not in removed
+        ]
+        tensors = max(forecast.sharing(order, change.replacements).curve(), default=0)
+        return tensors + forecast.persistent(change.removed, change.added)

@@ -1,0 +1,1 @@
+"""What any layer may use, and what knows nothing of graphs."""

@@ -1,0 +1,54 @@
+"""What each operator costs on each runtime. `benchmarks/fit_costs.py` fits the prices."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+from circle_rewrite.analysis.cost import INSTRUCTIONS, CostModel, Steps
+from circle_rewrite.analysis.memory.model import REFERENCE
+from circle_rewrite.targets.costs import xnnpack
+from circle_rewrite.targets.costs.cmsis_nn import CmsisNn
+
+PRICES = Path(__file__).parent.with_name("data") / "costs"
+COST_NAMES = ("cortex-m4", "cortex-m55", "tflm", "xnnpack")
+
+
+@cache
+def cost_model(name: str) -> CostModel:
+    if name == "xnnpack":
+        # Timings scatter, and processors differ, so only a clear difference counts.
+        return CostModel(
+            name=name,
+            unit="nanoseconds",
+            work=xnnpack.work,
+            prices=prices_of(name),
+            margin=0.5,
+            slack=4000,
+            unpacks_once=True,
+        )
+    kernels = CmsisNn(helium=name == "cortex-m55")
+    if name == "tflm":
+        # The processor is not known. Kernels without vectors are the usual case.
+        prices, memory = prices_of("cortex-m4"), REFERENCE
+        return CostModel(
+            name=name,
+            unit="Cortex-M4 instructions",
+            work=kernels.work,
+            prices=prices,
+            margin=0.1,
+            slack=1000,
+            memory=memory,
+        )
+    return CostModel(
+        name=name,
+        unit=INSTRUCTIONS,
+        work=kernels.work,
+        prices=prices_of(name),
+        margin=0.02,
+        slack=100,
+        memory=kernels,
+    )
+
+
+def prices_of(name: str) -> dict[str, Steps]:
+    return json.loads((PRICES / f"{name}.json").read_bytes())

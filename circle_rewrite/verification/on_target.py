@@ -1,0 +1,155 @@
+"""Compares a result on the target's own runtime with the original."""
+
+import math
+import pickle
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from circle_rewrite.formats import StrPath
+from circle_rewrite.formats.metadata import compiled_operators
+from circle_rewrite.ir import Model, hint
+from circle_rewrite.runtime import InterpreterDied, LiteRT, Micro, Series, completed
+from circle_rewrite.runtime.base import Runtime
+from circle_rewrite.runtime.gpu import Gpu
+from circle_rewrite.runtime.runner import Runner
+from circle_rewrite.targets.checks.vendor_kernels import vendor_kernels
+from circle_rewrite.targets.target import GPU_RUNTIME, MICRO_RUNTIME, Target, blockers
+from circle_rewrite.verification.comparison import Runs, differences_by_series
+from circle_rewrite.verification.inputs import Entry
+from circle_rewrite.verification.reference import Reference, find_reference
+from circle_rewrite.verification.spread import KernelSpread
+from circle_rewrite.verification.subject import Subject
+from circle_rewrite.verification.verdict import Verification
+
+RUNTIME_TOLERANCE = 5e-3
+"""The share of an output's range by which kernels of two runtimes may differ."""
+_MANY_ELEMENTS = 4_000_000
+
+
+def run_on_target(
+    target: Target | None,
+    original: Subject,
+    candidate_path: StrPath,
+    tolerance: float | None = None,
+    runner: str | None = None,
+) -> Verification | None:
+    """Compare the candidate on the target's runtime with the original. None without a runtime."""
+    if not (device := _device(target, original.runtime.timeout, runner)):
+        return None
+    candidate = Subject.of(candidate_path, device.runtime)
+    if compiled := compiled_operators(candidate.model) if not runner else None:
+        return Verification("unverified", f"{device.name} here has no NPU to run {min(compiled)}")
+    allowed = max(tolerance or 0, RUNTIME_TOLERANCE)
+    return device.verdict(_sources(target, original, device), candidate, allowed)
+
+
+def same_bits_on_target(
+    target: Target | None, before: Path, after: Path, timeout: float, runner: str | None
+) -> Verification | None:
+    """Both models run there, and may not differ at all."""
+    if not (device := _device(target, timeout, runner)):
+        return None
+    first, second = (Subject.of(path, device.runtime) for path in (before, after))
+    return device.verdict(iter([first]), second, 0)
+
+
+def _device(target: Target | None, timeout: float, runner: str | None) -> "_Device | None":
+    if runner:
+        return _Device(Runner(timeout, command=runner), "the runner")
+    if target and target.runtime == MICRO_RUNTIME and find_spec("tflite_micro"):
+        return _Device(Micro(timeout), "TFLite Micro")
+    if target and target.runtime == GPU_RUNTIME and Gpu(timeout).is_available():
+        return _Device(Gpu(timeout), "the GPU accelerator")
+    return None
+
+
+class _Device(NamedTuple):
+    runtime: Runtime
+    name: str
+
+    def verdict(
+        self, sources: Iterator[Subject], candidate: Subject, allowed: float
+    ) -> Verification:
+        try:
+            return self._best_verdict(sources, candidate, allowed)
+        except InterpreterDied as death:
+            return Verification("failed", f"on {self.name}, {death}", interpreter_died=True)
+
+    def _best_verdict(
+        self, sources: Iterator[Subject], candidate: Subject, allowed: float
+    ) -> Verification:
+        main = candidate.model.main
+        entry = Entry(None, dict(enumerate(main.inputs)), dict(enumerate(main.outputs)))
+        # Most sources take the same inputs, and the runtime is slow. Pickled, they can be a key.
+        run_once = cache(lambda pickled_series: candidate.run(pickle.loads(pickled_series)))
+        verdicts, problem = [], ""
+        for source in sources:
+            reference = find_reference(source, entry, seed=0, at_stored_sizes=True)
+            if not reference.series:
+                problem = problem or reference.problem
+                continue
+            if _is_slow_and_stateless(candidate.model):
+                reference.series = [Series(None, calls[:1]) for _, calls in reference.series]
+                reference.outputs = [outputs[:1] for outputs in reference.outputs]
+            outcomes = run_once(pickle.dumps(reference.series))
+            if (runs := completed(outcomes)) is None:
+                return self._does_not_run(next(each for each in outcomes if isinstance(each, str)))
+            verdicts.append(self._judged(source, reference, runs, allowed))
+            if (verdicts[-1].error or 0) <= allowed:
+                break
+        if verdicts:
+            return min(verdicts, key=lambda each: (each.failed, each.error))
+        if not (alone := find_reference(candidate, entry, seed=0, at_stored_sizes=True)).series:
+            return self._does_not_run(alone.problem)
+        remark = f"it runs on {self.name}, but the original runs nowhere: {problem:.300}"
+        return Verification("unverified", remark)
+
+    def _does_not_run(self, problem: str) -> Verification:
+        return Verification("failed", f"{self.name} does not run the result: {problem:.300}")
+
+    def _judged(
+        self, source: Subject, reference: Reference, runs: Runs, allowed: float
+    ) -> Verification:
+        is_there = source.runtime is self.runtime
+        basis = f"the original {'there' if is_there else 'on LiteRT'}"
+        spread = KernelSpread(source, reference)
+        error, remarks = 0.0, []
+        for key, value in reference.entry.outputs.items():
+            found = max(differences_by_series(key, reference.outputs, runs))
+            if found.error > allowed:
+                if is_there or not (reason := spread.tolerance_reason(key, runs)):
+                    detail = f"on {self.name} against {basis}, output {value.name!r} {found.detail}"
+                    return Verification("failed", detail, found.error)
+                remarks.append(reason)
+            error = max(error, found.error)
+        if len(reference.silent_outputs()) == len(reference.entry.outputs):
+            remark = f"it runs on {self.name}, but no output ever varies"
+            return Verification("unverified", remark, error)
+        closeness = f"within {error:.2g} of each output's range of" if error else "bit-identical to"
+        summary = f"on {self.name}, results are {closeness} {basis}"
+        return Verification("passed", "; ".join([summary, *remarks]), error)
+
+
+def _is_slow_and_stateless(model: Model) -> bool:
+    """The reference kernels take many seconds for a call of such a model, and one call tells."""
+    if any(node.has_effects and not node.subgraphs for node in model.nodes()):
+        return False
+    results = (value for node in model.main for value in node.outputs)
+    return sum(math.prod(map(hint, value.shape or ())) for value in results) > _MANY_ELEMENTS
+
+
+def _sources(target: Target | None, original: Subject, device: _Device) -> Iterator[Subject]:
+    """The ways to run the original. It is enough to agree with one of them."""
+    if any(value.quantization for node in original.model.nodes() for value in node.outputs):
+        # Most of these round exactly as TFLite Micro's kernels do. The optimized ones do not.
+        yield replace(original, runtime=LiteRT(original.runtime.timeout, reference_kernels=True))
+    yield original
+    # The wheel has the reference kernels, which also take what only the vendors' get wrong.
+    found = blockers(original.model, target) if target else []
+    is_wheel = isinstance(device.runtime, Micro)
+    if all(is_wheel and b.culprit and b.reason == vendor_kernels(b.culprit) for b in found):
+        yield replace(original, runtime=device.runtime)

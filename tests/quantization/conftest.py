@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+from circle_rewrite.ir import hint
+from circle_rewrite.quantization.quality import compare, lowest_snr
+from circle_rewrite.runtime import LiteRT
+from tests.support.checks import optimized
+from tests.support.graphs import signed
+
+
+def samples_for(model, count, seed=0):
+    inputs = enumerate(model.main.inputs)
+    return [signed(count, *map(hint, v.shape), seed=seed + 100 * n) for n, v in inputs]
+
+
+def snr(original, model, runtime=None):
+    """On other samples than those of the calibration."""
+    calls = list(zip(*samples_for(original, 8, seed=1), strict=True))
+    got = (runtime or LiteRT()).outputs(model, calls)
+    return lowest_snr(compare(original.main.outputs, LiteRT().outputs(original, calls), got))
+
+
+@pytest.fixture
+def quantize(tmp_path):
+    def run(model, mode="int8", **options):
+        np.savez(tmp_path / "samples.npz", *samples_for(model, 24))
+        return optimized(model, quantize=mode, calibrate=tmp_path / "samples.npz", **options)
+
+    return run
