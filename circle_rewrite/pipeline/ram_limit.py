@@ -25,8 +25,9 @@ _WORTH_ANOTHER_RUN = 0.01
 """The share of the cost that tuning has to forgo for lack of RAM."""
 _MOST_NODES = 400
 """A larger graph takes too long to rewrite again for speed alone."""
-_LOANS = (0.35, 0.06)
+_LOANS = (0.5, 0.2, 0.06)
 """The shares of RAM that tuning may take, if tiling is to win them back."""
+_LEANER_RUNS = 3
 
 
 class Terms(NamedTuple):
@@ -40,6 +41,8 @@ class Terms(NamedTuple):
 
 class _Outcome(NamedTuple):
     ram: int
+    forecast: int
+    """What the transaction took the RAM to be."""
     cost: float
     terms: Terms
     session: Session
@@ -94,15 +97,29 @@ class RamLimit:
         """A little tiling can pay for the RAM that faster kernels need."""
         budget = Budget(self._before, self._untouched.cost, math.inf, self._most_bytes())
         if self._is_short_of_ram(plain) and (self._ran or plain.ram <= self._before):
-            yield from self._with_loans(self._before, Terms(0, budget))
+            yield from self._with_loans(plain.terms.most_ram, Terms(0, budget))
         elif self._ran and plain.ram > self._before:
-            yield self._attempt(plain.terms._replace(budget=budget))
+            yield from self._with_less_tuning(plain, budget)
+
+    def _with_less_tuning(self, plain: _Outcome, budget: Budget) -> Iterator[_Outcome]:
+        """For a placement that took more than was forecast. Tiling is slower, so it comes last."""
+        last = plain
+        for _ in range(_LEANER_RUNS if plain.session.pricing.forgone else 0):
+            yield (last := self._attempt(Terms(last.forecast - (plain.ram - self._before))))
+            if self._is_short_of_ram(last):
+                break
+            if last.ram <= self._before:
+                return
+        yield self._attempt(plain.terms._replace(budget=budget))
 
     def _with_loans(self, ram: int, terms: Terms) -> Iterator[_Outcome]:
-        for share in _LOANS:
-            yield (outcome := self._attempt(terms._replace(most_ram=round(ram * (1 + share)))))
-            if terms.budget and outcome.ram <= terms.budget.ram:
-                return
+        taken = math.inf
+        for most in (round(ram * (1 + share)) for share in _LOANS):
+            if most < taken:  # Or else the run would be the last one again.
+                yield (outcome := self._attempt(terms._replace(most_ram=most)))
+                if terms.budget and outcome.ram <= terms.budget.ram:
+                    return
+                taken = outcome.session.pricing.highest_ram
 
     def _within_budget(self, plain: list[_Outcome], most: int) -> list[_Outcome]:
         """A model that had to be lowered first is held to what that made of it."""
@@ -124,7 +141,9 @@ class RamLimit:
         ram = declared_bytes(model, self._memory)
         if self._ran and now.ram_bytes > self._untouched.ram_bytes:  # Once it is loaded.
             ram = max(ram, self._before + now.ram_bytes - self._untouched.ram_bytes)
-        return _Outcome(ram, now.cost, terms, session, Snapshot(model))
+        return _Outcome(
+            ram, Forecast(model, self._memory).ram(), now.cost, terms, session, Snapshot(model)
+        )
 
     def _is_short_of_ram(self, outcome: _Outcome) -> bool:
         forgone = sum(outcome.session.pricing.forgone.values())

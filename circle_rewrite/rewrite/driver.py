@@ -31,7 +31,9 @@ def run_passes(session: Session, passes: Sequence[Pass]) -> None:
 
 def _run_phases(session: Session, passes: Sequence[Pass]) -> None:
     ordered = sorted(passes, key=lambda each: each.phase)
-    phases = [_Phase(list(group)) for _, group in groupby(ordered, lambda each: each.phase)]
+    # A tuning pass waits until those before it are done, or it would cut up their chains.
+    groups = groupby(ordered, lambda each: (each.phase, each.phase is Phase.TUNE and each.name))
+    phases = [_Phase(list(group)) for _, group in groups]
     _settle(session, [phase for phase in phases if phase.number < Phase.TILE])
     for phase in phases:
         if phase.number >= Phase.TILE:

@@ -64,6 +64,8 @@ class Pricing:
     """Whether to refuse all that has a price."""
     forgone: dict[Node, float] = field(default_factory=dict)
     """What tuning would have saved on each node, had there been RAM for it."""
+    highest_ram: int = 0
+    """The highest forecast of any edit that passed."""
 
     def saving(self, change: Change) -> float:
         """Less what it costs in flash."""
@@ -112,8 +114,10 @@ class Pricing:
         self.spare_macs -= macs
 
     def _check_ram(self, change: Change, graph: Graph) -> None:
-        if self.forecast and (ram := self._ram_after(change, graph)) and ram > self.most_ram:
-            require(ram <= self.forecast.ram(), f"the arena would grow to {ram:,} bytes")
+        if self.forecast and (ram := self._ram_after(change, graph)):
+            fits = ram <= self.most_ram or ram <= self.forecast.ram()
+            require(fits, f"the arena would grow to {ram:,} bytes")
+            self.highest_ram = max(self.highest_ram, ram)
 
     def _ram_after(self, change: Change, graph: Graph) -> int | None:
         forecast = self.forecast

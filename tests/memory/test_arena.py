@@ -15,8 +15,9 @@ from circle_rewrite.ir import DType, Quantization, Value
 from circle_rewrite.ops import builtin_op
 from circle_rewrite.targets import blockers, load_target
 from tests.support import GraphBuilder, copy, optimized, signed
+from tests.support.int8 import random_int8
 from tests.targets.cases import F32, I8, build
-from tests.targets.micro import on_micro
+from tests.targets.micro import assert_same_bits, on_micro
 
 runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
 
@@ -147,6 +148,33 @@ def test_each_kernel_that_is_trusted_works_in_place(kind):
             assert_same_on_micro(original, model)
             ran += 1
     assert ran
+
+
+def looked_up(g, x, row=()):
+    table = g.constant(random_int8(256, *row), DType.INT8, Q)
+    positions = g.Add(g.Cast(x, dtype=DType.INT32), 128)
+    return g.Gather(table, positions), positions
+
+
+@pytest.mark.parametrize("count", [16, 21, 64, 257, 1000, 4099])
+def test_a_lookup_works_in_the_bytes_of_its_positions(measured, count):
+    g = GraphBuilder()
+    original = g.model(looked_up(g, g.input([count], DType.INT8, Q))[0])
+    model, _ = optimized(original, passes=["plan_memory"])
+    assert measured(model) == arena_bytes(model) < 4 * count + 32
+    assert_same_bits(original, model)
+
+
+@pytest.mark.parametrize("needs", ["the bytes", "a view of them", "the positions", "whole rows"])
+def test_a_lookup_overwrites_nothing_that_is_still_needed(needs):
+    g = GraphBuilder()
+    x = g.input([2, 160], DType.INT8, Q)
+    view = g.Slice(x, [1, 0], [1, 160])
+    result, positions = looked_up(g, x, row=[8] * (needs == "whole rows"))
+    others = {"the bytes": x, "a view of them": view, "the positions": positions}
+    later = [g.Concatenation(*[others[needs]] * 2, axis=1)] if needs in others else []
+    original = g.model(result, *later)
+    assert_same_bits(original, optimized(original, passes=["plan_memory"])[0])
 
 
 def test_no_plan_is_written_where_the_runtime_does_as_well():

@@ -1,13 +1,30 @@
 """Each form is held to the bits of TFLite Micro's kernels."""
 
-import pytest
+from functools import partial
 
-from circle_rewrite import DType, GraphBuilder, Padding, edit
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from circle_rewrite import Activation, DType, GraphBuilder, Padding, edit
+from circle_rewrite.analysis.memory.forecast import Forecast
+from circle_rewrite.passes.tuning.layers import (
+    ALL_COLUMNS,
+    fold_columns_into_channels,
+    unfold_columns,
+)
+from circle_rewrite.passes.tuning.tables import tabulate_int8
+from circle_rewrite.rewrite import Session
+from circle_rewrite.rewrite.driver import run_passes
+from circle_rewrite.rewrite.pricing import Pricing
+from circle_rewrite.targets import load_target
+from circle_rewrite.targets.costs import cost_model
 from tests.support.checks import optimized
 from tests.support.graphs import kinds
 from tests.support.int8 import Q, int8_input, layer, random_int8, stored
 from tests.support.networks import mobile_network
-from tests.targets.micro import assert_same_bits
+from tests.targets.micro import assert_same_bits, on_micro
 
 IMAGE = (1, 24, 24, 32)
 
@@ -52,7 +69,7 @@ FORMS = [
         IMAGE,
         "LEAKY_RELU",
     ),
-    ("broadcast_beforehand", per_channel, IMAGE, None),
+    ("tabulate_chains", per_channel, IMAGE, None),
     (
         "maximum_as_pool",
         lambda g, x: g.ReduceMax(x, [1, 2], quantization=x.quantization),
@@ -74,11 +91,18 @@ FORMS = [
     ),
     (
         "depthwise_as_convolution",
-        conv("DepthwiseConv2D", (1, 3, 3, 16)),
-        (1, 24, 24, 2),
+        conv("DepthwiseConv2D", (1, 3, 3, 48)),
+        (1, 23, 23, 8),
         "DEPTHWISE_CONV_2D",
     ),
     ("fold_columns_into_channels", conv("Conv2D", (4, 3, 3, 1)), (1, 48, 48, 1), None),
+    (
+        "fold_columns_into_channels",
+        conv("DepthwiseConv2D", (1, 3, 3, 8), stride_h=2, stride_w=2),
+        (1, 96, 96, 1),
+        "DEPTHWISE_CONV_2D",
+    ),
+    ("unfold_columns", conv("Conv2D", (28, 10, 4, 1), padding=Padding.VALID), (1, 49, 37, 1), None),
     ("lay_column_as_row", conv("Conv2D", (32, 5, 1, 32)), (1, 256, 1, 32), None),
     (
         "one_window_as_dense",
@@ -130,6 +154,112 @@ def test_a_form_that_needs_more_ram_is_refused():
     g = GraphBuilder()
     original = g.model(g.Tanh(int8_input(g, (1, 40)), quantization=Q(1 / 128)))
     assert "the arena would grow" in refusals(original)
+
+
+def test_a_lookup_takes_the_place_of_a_reshape_that_adds_axes():
+    def tanh_of(*shape):
+        def compute(g, x):
+            dense = layer(g, "FullyConnected", x, (256, 32), per_channel=False)
+            return [dense, g.Tanh(g.Reshape(dense, shape), quantization=Q(1 / 128))]
+
+        original = example(compute, (1, 32))
+        model, _ = optimized(original, target="cortex-m4")
+        assert_same_bits(original, model)
+        return kinds(model)
+
+    assert {"GATHER", "RESHAPE"} & set(tanh_of(1, 1, 256)) == {"GATHER"}
+    assert {"GATHER", "RESHAPE"} <= set(tanh_of(1, 256, 1))
+
+
+def test_two_tables_of_one_tensor_share_their_positions():
+    def gate(g, x):
+        opened = g.Logistic(x, quantization=Q(1 / 256, -128))
+        return [opened, g.Sub(stored(g, 127, 1 / 127), opened, quantization=Q(1 / 255, -128))]
+
+    original = example(gate)
+    model, _ = optimized(original, target="cortex-m4")
+    assert (kinds(model).count("GATHER"), kinds(model).count("CAST")) == (2, 1)
+    assert_same_bits(original, model)
+
+
+def test_fast_kernels_beat_a_table():
+    def batch_norm(g, x):
+        shifts = stored(g, random_int8(32, seed=1), 0.01)
+        return g.Add(per_channel(g, x), shifts, quantization=Q(0.06, 2))
+
+    original = example(batch_norm)
+    model, _ = optimized(original, target="cortex-m55")
+    assert kinds(model).count("BROADCAST_TO") == 2 and "GATHER" not in kinds(model)
+    assert_same_bits(original, model)
+
+
+def test_a_broadcast_in_a_chain_does_not_cut_it():
+    def prelu(g, x):
+        twice = g.Sub(x, g.Abs(x, quantization=Q(0.026, -128)), quantization=Q(0.051, 127))
+        negative = g.Mul(twice, stored(g, [[[[90]]]], 0.001), quantization=Q(0.0047, 127))
+        return g.Add(g.Relu(x, quantization=Q(0.026, -128)), negative, quantization=Q(0.03, -88))
+
+    original = example(prelu)
+    model, result = optimized(original, target="cortex-m55")
+    assert result.rewrites_by_pass["tabulate_int8"] == 1 and "MUL" not in kinds(model)
+    assert_same_bits(original, model)
+
+
+@pytest.mark.parametrize("sizes", [(400, 40), (40, 400)])
+def test_scarce_ram_goes_to_the_table_that_saves_most(sizes):
+    g = GraphBuilder()
+    results = [g.Tanh(int8_input(g, (size,)), quantization=Q(1 / 128)) for size in sizes]
+    model = g.model(*results, g.Concatenation(*[g.input((100_000,))] * 2, axis=0))
+    forecast = Forecast(model, (cost := cost_model("cortex-m4")).memory)
+    pricing = Pricing(cost, forecast=forecast, most_ram=forecast.ram() + 250)
+    run_passes(Session(model, pricing=pricing), [tabulate_int8])
+    assert [node.output.shape for node in model.main if node.kind == "TANH"] == [(40,)]
+
+
+@st.composite
+def thin_layers(draw):
+    depth, rows, columns = draw(st.integers(1, 3)), draw(st.integers(1, 5)), draw(st.integers(1, 4))
+    spelling = draw(st.sampled_from(["Conv2D", "DepthwiseConv2D"]))
+    count = depth * draw(st.integers(1, 3))
+    weights = (count, rows, columns, depth) if spelling == "Conv2D" else (1, rows, columns, count)
+    names = ("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor")
+    options = {name: draw(st.integers(1, 2)) for name in names}
+    options["padding"] = draw(st.sampled_from(Padding))
+    options["activation"] = draw(st.sampled_from([Activation.NONE, Activation.RELU]))
+    shape = (draw(st.integers(1, 2)), draw(st.integers(10, 13)), draw(st.integers(8, 16)), depth)
+    g = GraphBuilder()
+    x = int8_input(g, shape, zero_point=draw(st.integers(-128, 127)))
+    return g.model(layer(g, spelling, x, weights, per_channel=draw(st.booleans()), **options))
+
+
+THIN_FORMS = [
+    unfold_columns,
+    *(partial(fold_columns_into_channels, pixels=n) for n in (1, 2, ALL_COLUMNS)),
+]
+
+
+def in_form(original, form):
+    """Whatever it costs. None if the form does not fit."""
+    model = original.clone()
+    (node,), (rewriter,) = model.main, Session(model, load_target("tflm")).rewriters()
+    return model if rewriter.rewrite(node, lambda b: form(b, node)) else None
+
+
+@given(thin_layers())
+def test_every_form_of_a_thin_layer_gives_its_bits(original):
+    models = [model for form in THIN_FORMS if (model := in_form(original, form))]
+    assume(models)
+    feeds = [random_int8(*original.main.inputs[0].shape)]
+    wanted, *others = on_micro([(model, feeds) for model in (original, *models)])
+    for got in others:
+        np.testing.assert_equal(got, wanted)
+
+
+@pytest.mark.parametrize("weights", [(8, 1, 4, 1), (8, 4, 1, 1), (8, 3, 3, 8)])
+def test_a_row_a_column_or_a_deep_window_is_not_unfolded(weights):
+    g = GraphBuilder()
+    original = g.model(layer(g, "Conv2D", int8_input(g, (1, 9, 9, weights[3])), weights))
+    assert not in_form(original, unfold_columns)
 
 
 def test_int16_stays():

@@ -128,7 +128,7 @@ def _shared(
         else step
         for node, step in zip(order, steps, strict=True)
     ]
-    unjoined = [step._replace(parts=()) for step in steps]
+    unjoined = [step._replace(parts=(), tail=0) for step in steps]
     for each in [steps, *(other for other in (copying, unjoined) if other != steps)]:
         found = Sharing(each, sizes, graph.outputs).clusters()
         for block in chain.from_iterable(found):

@@ -57,7 +57,7 @@ class Forecast:
         nodes = sum(map(memory.persistent_bytes, added)) - sum(
             map(memory.persistent_bytes, removed)
         )
-        return self._persistent[1] + nodes + constants * memory.records.tensor
+        return aligned(self._persistent[1] + nodes + constants * memory.records.tensor)
 
     def ram(self) -> int:
         return max(self.sharing(list(self.graph)).curve(), default=0) + self.persistent()

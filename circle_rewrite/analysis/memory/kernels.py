@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from circle_rewrite.analysis.memory.sizes import (
+    aligned,
     elements,
     has_certain_size,
     sizes,
@@ -44,20 +45,33 @@ def view_sources(graph: Graph, order: Iterable[Node]) -> dict[Value, Value]:
 
 def overwritable_operands(node: Node, graph: Graph) -> list[Value]:
     """The operands that the result can replace, if nothing reads them afterwards."""
+    if node.kind == "GATHER" and not node.pinned and _is_plain_pair(node, node.indices, graph):
+        # With one byte for each position, the writes stay behind the reads.
+        return [node.indices] * (stored_bytes(node.output) == elements(node.indices))
     if node.kind not in IN_PLACE:
         return []
     return [value for value in node.operands if _fits_over(node, value, graph)]
 
 
+def tail_offset(node: Node, graph: Graph) -> int:
+    """Where in its result the int8 operand of a widening CAST can lie, or 0.
+
+    The kernel goes front to back, so its writes only reach bytes that it has read.
+    """
+    if node.kind != "CAST" or node.pinned or not _is_plain_pair(node, node.x, graph):
+        return 0
+    return aligned(stored_bytes(node.output) - stored_bytes(node.x)) * (node.x.dtype is DType.INT8)
+
+
 def _fits_over(node: Node, operand: Value, graph: Graph) -> bool:
-    if (
-        node.pinned
-        or len(node.outputs) != 1
-        or not all(_is_plain(v, graph) for v in (operand, node.output))
-    ):
-        return False
-    is_alike = operand.dtype is node.output.dtype
+    is_alike = _is_plain_pair(node, operand, graph) and operand.dtype is node.output.dtype
     return is_alike and tensor_bytes(operand, graph) == tensor_bytes(node.output, graph) > 0
+
+
+def _is_plain_pair(node: Node, operand: Value, graph: Graph) -> bool:
+    if node.pinned or len(node.outputs) != 1:
+        return False
+    return _is_plain(operand, graph) and _is_plain(node.output, graph)
 
 
 def _is_plain(value: Value, graph: Graph) -> bool:

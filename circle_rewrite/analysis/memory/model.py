@@ -37,6 +37,7 @@ class MemoryModel:
             kernels.overwritable_operands(node, graph),
             kernels.part_offsets(node, graph),
             scratch,
+            kernels.tail_offset(node, graph),
         )
 
     def scratch_bytes(self, node: Node) -> list[int]:

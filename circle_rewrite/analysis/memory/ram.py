@@ -19,7 +19,7 @@ def ram_bytes(model: Model, memory: MemoryModel, tensors: int | None = None) -> 
     `tensors` is the size of the head, for a caller that knows it already.
     """
     head = arena_bytes(model, memory) if tensors is None else tensors
-    return head + persistent_bytes(model, memory)
+    return head + aligned(persistent_bytes(model, memory))
 
 
 def declared_bytes(model: Model, memory: MemoryModel, tensors: int | None = None) -> int:
@@ -29,10 +29,11 @@ def declared_bytes(model: Model, memory: MemoryModel, tensors: int | None = None
     place while it prepares the kernels and plans.
     """
     head = arena_bytes(model, memory) if tensors is None else tensors
-    return max(head, loading_bytes(model, memory)) + persistent_bytes(model, memory)
+    return max(head, loading_bytes(model, memory)) + aligned(persistent_bytes(model, memory))
 
 
 def persistent_bytes(model: Model, memory: MemoryModel) -> int:
+    """The tail, before it is aligned."""
     records, main = memory.records, model.main
     total = records.fixed + sum(map(memory.persistent_bytes, model.nodes()))
     for graph in model.graphs:
@@ -45,7 +46,7 @@ def persistent_bytes(model: Model, memory: MemoryModel) -> int:
     if variables := _resource_variables(model):
         total += aligned(records.resource_variable * len(variables)) + ALIGNMENT
         total += sum(map(aligned, variables))
-    return aligned(total)
+    return total
 
 
 def loading_bytes(model: Model, memory: MemoryModel) -> int:

@@ -30,6 +30,8 @@ class Step(NamedTuple):
     parts: Sequence[int] = ()
     """If the result is its operands one after the other: where each one starts."""
     scratch: int = 0
+    tail: int = 0
+    """If not 0: where in the result the operand can lie, if nothing reads it afterwards."""
 
 
 @dataclass(eq=False, slots=True)
@@ -68,8 +70,9 @@ class Sharing:
             self._note_lifetimes(time, step)
         for key in filter(tensors.__contains__, outputs):
             tensors[key].last = len(steps) + 1
+        self._joined = {key for step in steps if step.parts for key in step.reads}
         for time, step in enumerate(steps, 1):
-            if step.overwrites or step.parts:
+            if step.overwrites or step.parts or step.tail:
                 self._merge_result(time, step)
 
     def _note_lifetimes(self, time: int, step: Step) -> None:
@@ -94,8 +97,13 @@ class Sharing:
         if not (result := tensors.get(step.writes[0])):
             return None
         for operand in filter(None, map(tensors.get, step.overwrites)):
-            if self._is_free(operand, time, step):
+            # In a larger operand's bytes, it could not be written straight into a concatenation.
+            is_useful = operand.size == result.size or step.writes[0] not in self._joined
+            if is_useful and self._is_free(operand, time, step):
                 return result.move_into(operand, 0)
+        narrow = tensors.get(step.reads[0]) if step.tail else None
+        if narrow and _is_whole(narrow) and self._is_free(narrow, time, step):
+            return narrow.move_into(result, step.tail)
         for part, offset in zip(map(tensors.get, step.reads), step.parts, strict=False):
             is_aligned = (
                 part and not offset % ALIGNMENT and part.size <= _room(step, offset, result)

@@ -10,10 +10,19 @@ import numpy as np
 
 from circle_rewrite.analysis.memory.sizes import ALIGNMENT
 from circle_rewrite.analysis.tables import EVERY_INT8
-from circle_rewrite.ir import Array, DType, Quantization, Shape, Value, is_static, same_quantization
+from circle_rewrite.ir import (
+    Array,
+    DType,
+    Node,
+    Quantization,
+    Shape,
+    Value,
+    is_static,
+    same_quantization,
+)
 from circle_rewrite.passes.shared.channels import clamped, concatenated, run_of
 from circle_rewrite.passes.shared.lines import Lines, depthwise_of, fit_lines
-from circle_rewrite.passes.shared.values import one_scale, reshaped
+from circle_rewrite.passes.shared.values import numbers_of, one_scale, reshaped
 from circle_rewrite.rewrite import Builder, static_shape
 
 Form = Callable[[Builder], Value]
@@ -28,6 +37,8 @@ def table_forms(x: Value, table: Array, result: Quantization) -> Iterator[Form]:
     if same_quantization(source, result) and (table == EVERY_INT8[:, None].clip(low, high)).all():
         yield lambda b: clamped(b, x, low, high)
         return
+    if table.shape[1] == 1 and (lookup := x.producer) and _is_lookup(lookup):
+        yield partial(_by_same_positions, lookup=lookup, table=table, result=result)
     if not is_static(x.shape):
         return
     count = math.prod(x.shape)
@@ -104,20 +115,46 @@ def _by_filters(b: Builder, x: Value, shape: Shape, pieces: _Pieces, result: Qua
     return reshaped(b, clamped(b, first, *pieces.bounds))
 
 
+def _is_lookup(node: Node) -> bool:
+    return node.kind == "GATHER" and not node.pinned and node.x.array is not None
+
+
+def _by_same_positions(b: Builder, lookup: Node, table: Array, result: Quantization) -> Value:
+    """f(gather(entries, positions)) → gather(f(entries), positions)"""
+    entries = b.constant(table[numbers_of(lookup.x).astype(int) + 128, 0], DType.INT8, result)
+    return b.Gather(entries, lookup.indices, **lookup.options)
+
+
+def _without_leading_ones(x: Value) -> Value:
+    """What a RESHAPE made `x` of, if it only put axes of one in front."""
+    if (node := x.producer) and node.kind == "RESHAPE" and not node.pinned and node.x.rank:
+        is_ending = static_shape(x)[-node.x.rank :] == node.x.shape
+        return node.x if is_ending else x
+    return x
+
+
 def _by_lookup(b: Builder, x: Value, table: Array, result: Quantization, chunks: int) -> Value:
     """GATHER needs int32 positions, which take four times the room. Chunks keep that small."""
-    entries = b.constant(table.T.ravel(), DType.INT8, result)
     starts = b.constant(np.squeeze(128 + 256 * np.arange(table.shape[1])))
 
-    def looked_up(part: Value) -> Value:
-        return b.Gather(entries, b.Add(b.Cast(part, dtype=DType.INT32), starts))
+    def entries(ones: int) -> Value:
+        return b.constant(table.T.reshape(*[1] * ones, -1), DType.INT8, result)
+
+    def positions(part: Value) -> Value:
+        return b.Add(b.Cast(part, dtype=DType.INT32), starts)
 
     if chunks == 1:
-        return looked_up(x)
+        # The table's own axes stand in for a RESHAPE, whose state a small model has no room for.
+        inner = _without_leading_ones(x)
+        ones = len(static_shape(x)) - len(static_shape(inner))
+        return b.Gather(entries(ones), positions(inner), axis=ones)
     count, width = math.prod(static_shape(x)), table.shape[1]
     # A slice copies row by row, so one table's rows are as long as can be.
     whole = b.reshape(x, (count // width, width)[: 1 + (width > 1)])
     rows, unit = count // width, ALIGNMENT // math.gcd(width, ALIGNMENT)
     edges = sorted({rows, *(rows * n // chunks // unit * unit for n in range(chunks))})
-    parts = [looked_up(run_of(b, whole, 0, range(*each))) for each in pairwise(edges)]
+    shared = entries(0)
+    parts = [
+        b.Gather(shared, positions(run_of(b, whole, 0, range(*each)))) for each in pairwise(edges)
+    ]
     return reshaped(b, concatenated(b, parts, 0))

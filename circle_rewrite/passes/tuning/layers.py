@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.analysis.channel_ranges import is_plain_layer
-from circle_rewrite.ir import Array, DType, Node, Padding, Quantization, Value
+from circle_rewrite.ir import Activation, Array, DType, Node, Padding, Quantization, Value
 from circle_rewrite.ops.axes import reads_of
 from circle_rewrite.ops.spatial import spans
 from circle_rewrite.passes.lowering.layers import fully_connected_as_convolution
@@ -52,23 +52,60 @@ def fill_dilation_with_zeros(b: Builder, layer: Node) -> Value:
     return b.like(layer, layer.x, kernel, dilation_h_factor=1, dilation_w_factor=1)
 
 
-@tuning(DepthwiseConv2D.any("layer"))
-def depthwise_as_convolution(b: Builder, layer: Node) -> Value:
-    """A depthwise convolution of few channels → a plain one, with zeros for the other channels"""
+def _thin_weights(layer: Node) -> tuple[Array, Quantization]:
+    """As a plain convolution's. A depthwise filter gets zeros for the other channels."""
     (weights, scales), depth = _weights(layer), static_shape(layer.x)[3]
     require(depth <= _MOST_THIN_CHANNELS, "it has many channels")
+    if layer.kind == "CONV_2D":
+        return weights, scales
     count = weights.shape[3]
     own = np.arange(count)[:, None, None, None] // (count // depth) == np.arange(depth)
-    kernel = b.constant(weights.transpose(3, 1, 2, 0) * own, DType.INT8, scales.along(0))
-    return b.Conv2D(
-        layer.x, kernel, layer.bias or zero_bias(layer.x, kernel, count), **_window_options(layer)
+    return weights.transpose(3, 1, 2, 0) * own, scales.along(0)
+
+
+def _convolution(
+    b: Builder, x: Value, weights: Array, scales: Quantization, **changes: Any
+) -> Value:
+    """With the root's options and bias. Its channels may stand several times in the weights."""
+    layer, count = b.root, len(weights)
+    if not scales.per_tensor:
+        scales = Quantization.of(np.resize(scales.scales, count))
+    kernel, bias = b.constant(weights, DType.INT8, scales), layer.bias
+    if not bias or bias.elements != count:
+        bias = bias_for(x, kernel, np.resize(numbers_of(bias) if bias else 0, count))
+    return b.Conv2D(x, kernel, bias, **_window_options(layer) | changes)
+
+
+@tuning(DepthwiseConv2D.any("layer"))
+def depthwise_as_convolution(b: Builder, layer: Node) -> Value:
+    """A depthwise convolution of few channels → a plain one"""
+    return _convolution(b, layer.x, *_thin_weights(layer))
+
+
+@tuning((Conv2D | DepthwiseConv2D).any("layer"))
+def unfold_columns(b: Builder, layer: Node) -> Value:
+    """An NxM convolution of few channels → a 1xM one that lines up its inputs, and an Nx1 one"""
+    weights, scales = _thin_weights(layer)
+    count, rows, columns, depth = weights.shape
+    require(rows > 1 and columns > 1, "its window is one row or column")
+    require(columns * depth <= _MOST_THIN_CHANNELS, "a row of its window is long")
+    ones = np.eye(columns * depth).reshape(-1, 1, columns, depth)
+    selection = b.constant(ones, DType.INT8, Quantization.of(1.0))
+    along_rows = {"stride_h": 1, "dilation_h_factor": 1, "activation": Activation.NONE}
+    lined_up = b.Conv2D(
+        layer.x,
+        selection,
+        zero_bias(layer.x, selection, len(ones)),
+        **_window_options(layer) | along_rows | {"quantization": layer.x.quantization},
     )
+    weights = weights.reshape(count, rows, 1, -1)
+    return _convolution(b, lined_up, weights, scales, stride_w=1, dilation_w_factor=1)
 
 
-@tuning(Conv2D.any("layer"), pixels=(1, 2, 4, 8, ALL_COLUMNS))
+@tuning((Conv2D | DepthwiseConv2D).any("layer"), pixels=(1, 2, 4, 8, ALL_COLUMNS))
 def fold_columns_into_channels(b: Builder, layer: Node, pixels: int) -> Value:
     """A convolution of few channels → one on wider pixels, which makes several results at once"""
-    (weights, scales), (batch, height, width, depth) = _weights(layer), static_shape(layer.x)
+    (weights, scales), (batch, height, width, depth) = _thin_weights(layer), static_shape(layer.x)
     require(depth < _MOST_THIN_CHANNELS and layer.dilation_w_factor == 1, "it is deep or dilated")
     (count, rows, columns, _), results = weights.shape, static_shape(b.result)[2]
     group, pixels = (pixels * layer.stride_w, pixels) if pixels else (width, results)
@@ -89,12 +126,9 @@ def fold_columns_into_channels(b: Builder, layer: Node, pixels: int) -> Value:
     for (pixel, column), place in np.ndenumerate(places + before * group):
         if 0 <= place < taps * group:
             folded[pixel, :, :, place] = weights[:, :, column]
-    scales = scales if scales.per_tensor else Quantization.of(np.tile(scales.scales, pixels))
-    kernel = b.constant(folded.reshape(pixels * count, rows, taps, -1), DType.INT8, scales)
-    biases = numbers_of(layer.bias) if layer.bias else np.zeros(count)
     x = b.reshape(layer.x, (batch, height, width // group, group * depth))
-    wide = b.like(layer, x, kernel, bias_for(x, kernel, np.tile(biases, pixels)), stride_w=1)
-    require(wide.shape[2] * pixels == results, "the last window does not end with a group")
+    wide = _convolution(b, x, folded.reshape(pixels * count, rows, taps, -1), scales, stride_w=1)
+    require(static_shape(wide)[2] * pixels == results, "the last window does not end with a group")
     return reshaped(b, wide)
 
 
