@@ -92,8 +92,9 @@ def _saturating(node: Node) -> tuple[str, Steps]:
     count, scales = elements(node.output), node.x.quantization
     if node.x.dtype is not DType.INT8 or not (scales and scales.per_tensor and scales.scale > 0):
         return "", {"outputs": count}
-    radius = 15 * 2.0 ** -math.frexp(scales.scale)[1]
-    return "", {"outputs": count * min(max(radius / 128, 0.1), 1)}
+    radius, zero = 15 * 2.0 ** -math.frexp(scales.scale)[1] // 1, scales.zero_point
+    inside = min(zero + radius, 128) - max(zero - radius + 1, -128)
+    return "", {"outputs": count * max(inside / 256, 0.1)}
 
 
 @_counts("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION")
