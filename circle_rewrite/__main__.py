@@ -6,12 +6,14 @@ import os
 import signal
 import sys
 
+from circle_rewrite.cli import main
+
 
 def run() -> None:
     # Models run in parallel as processes, and BLAS threads would only compete with them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from circle_rewrite.cli import main  # Only now, since NumPy reads that as it loads.
-
+    gc.set_threshold(200_000)  # Modules and graphs are many objects, and little garbage.
+    main.commands.get("".join(sys.argv[1:2]))  # Loads the subcommand, and NumPy with it.
     gc.freeze()  # Modules live as long as the process, so no collection needs to visit them.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that files are cleaned up.
     if isinstance(sys.stdout, io.TextIOWrapper):

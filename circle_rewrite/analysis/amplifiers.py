@@ -129,7 +129,7 @@ def is_learned(value: Value) -> bool:
     if (array := stored.array) is None or array.size < _FEWEST_LEARNED_WEIGHTS:
         return False
     sample = np.nan_to_num(array.flat[:256])
-    is_varied = len(np.unique(np.abs(sample))) >= min(0.75 * sample.size, 24)
+    is_varied = len(set(np.abs(sample).tolist())) >= min(0.75 * sample.size, 24)
     return bool(
         is_varied and sample.min() < 0 < sample.max() and (sample % _FINEST_ROUND_WEIGHT).any()
     )

@@ -1,24 +1,27 @@
 """The `circle-rewrite` command. Each subcommand is the `command` of a module in `commands`."""
 
+import importlib
 import signal
+from collections import UserDict
 from typing import Any
 
 import click
 
-from circle_rewrite.cli.commands import (
-    check,
-    circle2circle,
-    convert,
-    explain,
-    inspect,
-    optimize,
-    passes,
-    profile,
-    verify,
-)  # fmt: skip
 from circle_rewrite.cli.terminal import EXIT_UNUSABLE, complain
 from circle_rewrite.errors import OUT_OF_MEMORY, Error
 from circle_rewrite.version import __version__
+
+
+class _Subcommands(UserDict[str, Any]):
+    """Loads only the one that runs, since some need every pass to list their options."""
+
+    def __getitem__(self, name: str) -> click.Command:
+        command = importlib.import_module(f"{__name__}.commands.{self.data[name]}").command
+        command.name = name
+        return command
+
+
+_NAMES = "check circle2circle convert explain inspect optimize passes profile verify"
 
 
 class _Commands(click.Group):
@@ -41,14 +44,14 @@ class _Commands(click.Group):
             ctx.exit(128 + signal.SIGINT)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=_Subcommands({name: name for name in _NAMES.split()}),
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="circle-rewrite")
 def main() -> None:
     """Rewrite finished .tflite and .circle models: fewer operators, the same results.
 
     Exit status: 0 done, 1 a check or some files failed, 2 a wrong call or an unusable input.
     """
-
-
-for _module in (check, circle2circle, convert, explain, inspect, optimize, passes, profile, verify):
-    main.add_command(_module.command, _module.__name__.rpartition(".")[2])

@@ -3,6 +3,7 @@
 A constant channel lives on in the bias of the layers that read it.
 """
 
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -60,7 +61,11 @@ def _dead_labels(group: Group, ranges: ChannelRanges) -> Array:
                 needed.append(labels[_needed_by(user, ranges[value])])
             elif not (value in carried_operands(user) and user.output in group):
                 needed.append(labels)
-    return np.setdiff1d(np.concatenate(list(group.values())), np.concatenate([[], *needed]))
+    return np.array(sorted(_labels(group.values()) - _labels(needed)), int)
+
+
+def _labels(arrays: Iterable[Array]) -> set[int]:
+    return set().union(*(each.tolist() for each in arrays))
 
 
 def _needed_by(layer: Node, bounds: Array) -> Array:
@@ -74,7 +79,7 @@ def _remove_cheapest(rewriter: Rewriter, group: Group, dead: Array, ranges: Chan
     """A few dead channels may stay, where kernels are faster on whole vectors."""
     members = {node for value in group for node in (value.producer, *value.users)}
     nodes = [node for node in rewriter.graph if node in members]
-    count = len(np.unique(np.concatenate(list(group.values()))))
+    count = len(_labels(group.values()))
     amounts = (count - -(-max(count - len(dead), 1) // width) * width for width in _VECTOR_WIDTHS)
 
     def stage(amount: int, edit: Transaction) -> None:

@@ -77,4 +77,4 @@ def _equate(group: Group, first: Array, second: Array) -> bool:
     for value, labels in group.items():
         places = order[np.searchsorted(second, labels, sorter=order) % len(order)]
         group[value] = np.where(second[places] == labels, first[places], labels)
-    return len(np.unique(second)) == len(second) and not np.isin(first, second).any()
+    return len(set(second)) == len(second) and not np.isin(first, second).any()

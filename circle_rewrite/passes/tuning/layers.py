@@ -91,13 +91,10 @@ def unfold_columns(b: Builder, layer: Node) -> Value:
     require(columns * depth <= _MOST_THIN_CHANNELS, "a row of its window is long")
     ones = np.eye(columns * depth).reshape(-1, 1, columns, depth)
     selection = b.constant(ones, DType.INT8, Quantization.of(1.0))
-    along_rows = {"stride_h": 1, "dilation_h_factor": 1, "activation": Activation.NONE}
-    lined_up = b.Conv2D(
-        layer.x,
-        selection,
-        zero_bias(layer.x, selection, len(ones)),
-        **_window_options(layer) | along_rows | {"quantization": layer.x.quantization},
-    )
+    options = _window_options(layer)
+    options.update(stride_h=1, dilation_h_factor=1, activation=Activation.NONE)
+    options["quantization"] = layer.x.quantization
+    lined_up = b.Conv2D(layer.x, selection, zero_bias(layer.x, selection, len(ones)), **options)
     weights = weights.reshape(count, rows, 1, -1)
     return _convolution(b, lined_up, weights, scales, stride_w=1, dilation_w_factor=1)
 
