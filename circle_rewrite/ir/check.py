@@ -10,11 +10,11 @@ from circle_rewrite.support.limits import MAX_SUBGRAPH_NESTING
 def problems(model: Model) -> Iterator[str]:
     """Everything that is structurally wrong with the model. A sound one yields nothing."""
     for number, graph in enumerate(model.graphs):
-        yield from (f"subgraph {number}: {problem}" for problem in _graph_problems(graph))
+        yield from (f"subgraph {number}: {problem}" for problem in _graph_problems(graph, model))
     yield from _call_problems(model)
 
 
-def _graph_problems(graph: Graph) -> Iterator[str]:
+def _graph_problems(graph: Graph, model: Model) -> Iterator[str]:
     written = set()
     for node in graph:
         for position, value in enumerate(node.inputs):
@@ -25,7 +25,9 @@ def _graph_problems(graph: Graph) -> Iterator[str]:
             if (node, position) not in value.uses:
                 yield f"{node} is missing from the uses of {value.name!r}"
         for value in node.outputs:
-            if value in written or value.producer is not node:
+            # Vela gives a tensor to each of the NPU's operators that writes a part of it.
+            is_in_parts = model.sealed and node.op.is_custom
+            if (value in written or value.producer is not node) and not is_in_parts:
                 yield f"{value.name!r} is written by two operators"
             if value.is_input or value.is_constant:
                 yield f"{node} writes to an input or a constant"

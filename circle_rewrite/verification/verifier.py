@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from circle_rewrite.formats import StrPath
+from circle_rewrite.formats.metadata import compiled_operators
 from circle_rewrite.ir import Model
 from circle_rewrite.runtime import InterpreterDied, LiteRT, Series, Tensors
 from circle_rewrite.support.limits import DEFAULT_TIMEOUT, check_verification
@@ -97,6 +98,10 @@ class Verifier:
             if reference.crashed:
                 raise _Mismatch(f"{reference.problem} on the original")
             return f"LiteRT cannot run {entry.title} of the original: {reference.problem}"
+        if compiled := compiled_operators(self.candidate.model):
+            return (
+                f"the result is compiled for an accelerator ({min(compiled)}), which LiteRT lacks"
+            )
         actual = self._run_candidate(reference)
         self._calls += sum(map(len, actual))
         spread = KernelSpread(self.original, reference)

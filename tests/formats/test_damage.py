@@ -7,9 +7,10 @@ import flatbuffers
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from circle_rewrite import ModelError, load
+from circle_rewrite import ModelError, load, optimize_file
 from circle_rewrite.formats import from_bytes, to_bytes
 from tests.formats.fuzz import fuzz
+from tests.support import GraphBuilder, custom
 from tests.support.files import append_zip, packed, saved, small_model, unpacked
 
 
@@ -54,6 +55,16 @@ def test_damage_is_named(damage, message):
     damage(objects)
     with pytest.raises(ModelError, match=message):
         from_bytes(packed(objects))
+
+
+def test_operators_of_an_npu_may_each_write_a_part_of_one_tensor(tmp_path):
+    g = GraphBuilder()
+    x = g.input([4])
+    objects = unpacked(g.model(g.Add(custom(g, "ethos-u", x), custom(g, "ethos-u", x))))
+    operator(objects, 1).outputs = operator(objects, 0).outputs
+    (source := tmp_path / "vela.tflite").write_bytes(packed(objects))
+    optimize_file(source, written := tmp_path / "out.tflite")
+    assert written.read_bytes() == source.read_bytes()
 
 
 def test_a_field_of_a_newer_schema_is_refused_by_name():

@@ -80,6 +80,14 @@ def test_a_file_for_the_npu_is_unverified_and_not_failed(here):
     assert result.verification.status == "unverified" and not result.failures
 
 
+def test_what_an_npu_compiler_made_of_a_model_is_unverified_and_not_failed():
+    g, h = GraphBuilder(), GraphBuilder()
+    original = g.model(g.Neg(g.input([4])))
+    compiled = h.model(custom(h, "ethos-u", h.input([4])))
+    verification = verify(original, compiled)
+    assert verification.status == "unverified" and "accelerator" in verification.message
+
+
 def test_a_stage_that_only_a_larger_count_turns_on_is_reached():
     def staged(factor):
         def compute(g, x, count):
