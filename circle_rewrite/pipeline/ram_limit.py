@@ -103,11 +103,11 @@ class RamLimit:
 
     def _with_less_tuning(self, plain: _Outcome, budget: Budget) -> Iterator[_Outcome]:
         """For a placement that took more than was forecast. Tiling is slower, so it comes last."""
-        last = plain
+        last, excess = plain, plain.ram - self._before
         for _ in range(_LEANER_RUNS if plain.session.pricing.forgone else 0):
-            yield (last := self._attempt(Terms(last.forecast - (plain.ram - self._before))))
+            yield (last := self._attempt(Terms(last.forecast - excess)))
             if self._is_short_of_ram(last):
-                break
+                break  # That gave up too much speed, which tiling may keep.
             if last.ram <= self._before:
                 return
         yield self._attempt(plain.terms._replace(budget=budget))

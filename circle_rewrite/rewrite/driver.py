@@ -31,8 +31,8 @@ def run_passes(session: Session, passes: Sequence[Pass]) -> None:
 
 def _run_phases(session: Session, passes: Sequence[Pass]) -> None:
     ordered = sorted(passes, key=lambda each: each.phase)
-    # A tuning pass waits until those before it are done, or it would cut up their chains.
-    groups = groupby(ordered, lambda each: (each.phase, each.phase is Phase.TUNE and each.name))
+    # A tuning pass waits for those before it in the manifest, or it would cut up their chains.
+    groups = groupby(ordered, lambda each: each.name if each.phase is Phase.TUNE else each.phase)
     phases = [_Phase(list(group)) for _, group in groups]
     _settle(session, [phase for phase in phases if phase.number < Phase.TILE])
     for phase in phases:

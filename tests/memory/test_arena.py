@@ -177,6 +177,14 @@ def test_a_lookup_overwrites_nothing_that_is_still_needed(needs):
     assert_same_bits(original, optimized(original, passes=["plan_memory"])[0])
 
 
+def test_a_gather_with_batches_leaves_its_positions_alone():
+    """Firmware with assertions reads them again, and aborts. The wheel has none."""
+    g = GraphBuilder()
+    table = g.constant(random_int8(2, 100), DType.INT8, Q)
+    original = g.model(g.Gather(table, g.input([2, 64], DType.INT32), axis=1, batch_dims=1))
+    assert best_plan(original).arena_bytes == 2 * 64 * (4 + 1)
+
+
 def test_no_plan_is_written_where_the_runtime_does_as_well():
     g = GraphBuilder()
     model, result = optimized(g.model(g.FullyConnected(g.input([1, 8]), signed(4, 8))), passes=BOTH)

@@ -120,7 +120,7 @@ def _shared(
     steps = [memory.step(node, graph) for node in order]
     spans = [(0, 0), *map(timeline.steps.__getitem__, order)]
     # A view that outlives its source is stuck amid free bytes, and so is a part of a
-    # concatenation. A copy can go anywhere.
+    # concatenation or the operand of a CAST. A copy can go anywhere.
     read = {key for step in steps if not step.views for key in step.reads}
     copying = [
         step._replace(views=())
@@ -128,8 +128,8 @@ def _shared(
         else step
         for node, step in zip(order, steps, strict=True)
     ]
-    unjoined = [step._replace(parts=(), tail=0) for step in steps]
-    for each in [steps, *(other for other in (copying, unjoined) if other != steps)]:
+    unnested = [step._replace(parts=(), tail=0) for step in steps]
+    for each in [steps, *(other for other in (copying, unnested) if other != steps)]:
         found = Sharing(each, sizes, graph.outputs).clusters()
         for block in chain.from_iterable(found):
             block.first, block.last = spans[block.first][0], spans[min(block.last, len(order))][1]

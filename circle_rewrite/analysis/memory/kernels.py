@@ -45,33 +45,43 @@ def view_sources(graph: Graph, order: Iterable[Node]) -> dict[Value, Value]:
 
 def overwritable_operands(node: Node, graph: Graph) -> list[Value]:
     """The operands that the result can replace, if nothing reads them afterwards."""
-    if node.kind == "GATHER" and not node.pinned and _is_plain_pair(node, node.indices, graph):
-        # With one byte for each position, the writes stay behind the reads.
-        return [node.indices] * (stored_bytes(node.output) == elements(node.indices))
+    if node.kind == "GATHER" and _writes_behind_its_reads(node, graph):
+        return [node.indices]
     if node.kind not in IN_PLACE:
         return []
     return [value for value in node.operands if _fits_over(node, value, graph)]
 
 
+def _writes_behind_its_reads(gather: Node, graph: Graph) -> bool:
+    """With batch_dims, the kernel's assertions read the first batch's positions again."""
+    if gather.pinned or gather.batch_dims or not _is_plain_pair(gather, gather.indices, graph):
+        return False
+    result = gather.output
+    return result.dtype is DType.INT8 and elements(result) == elements(gather.indices)
+
+
 def tail_offset(node: Node, graph: Graph) -> int:
     """Where in its result the int8 operand of a widening CAST can lie, or 0.
 
-    The kernel goes front to back, so its writes only reach bytes that it has read.
+    The kernel goes front to back, so its writes only reach bytes that it has read. Once it is
+    aligned, the operand may end a little behind the result.
     """
-    if node.kind != "CAST" or node.pinned or not _is_plain_pair(node, node.x, graph):
+    if node.kind != "CAST" or node.pinned or node.x.dtype is not DType.INT8:
         return 0
-    return aligned(stored_bytes(node.output) - stored_bytes(node.x)) * (node.x.dtype is DType.INT8)
+    if not _is_plain_pair(node, node.x, graph):
+        return 0
+    return aligned(stored_bytes(node.output) - stored_bytes(node.x))
 
 
 def _fits_over(node: Node, operand: Value, graph: Graph) -> bool:
-    is_alike = _is_plain_pair(node, operand, graph) and operand.dtype is node.output.dtype
+    if node.pinned or not _is_plain_pair(node, operand, graph):
+        return False
+    is_alike = operand.dtype is node.output.dtype
     return is_alike and tensor_bytes(operand, graph) == tensor_bytes(node.output, graph) > 0
 
 
 def _is_plain_pair(node: Node, operand: Value, graph: Graph) -> bool:
-    if node.pinned or len(node.outputs) != 1:
-        return False
-    return _is_plain(operand, graph) and _is_plain(node.output, graph)
+    return len(node.outputs) == 1 and _is_plain(operand, graph) and _is_plain(node.output, graph)
 
 
 def _is_plain(value: Value, graph: Graph) -> bool:
