@@ -25,7 +25,7 @@ def apply_edits(model: Model, edits: Edits, *, nhwc_sides: Sequence[str] = SIDES
         raise ModelError(f"the model cannot be edited, because {model.sealed}")
     if not edits.changes_interface:
         return applied
-    _signatures_to_interface(model, applied.notes)
+    _signatures_to_interface(model, edits, applied.notes)
     before, graphs = _interface(model), list(model.graphs)
     uncalled = set(graphs) - reachable(model.entry_graphs())
     if edits.signature is not None:
@@ -57,20 +57,26 @@ def finish_edits(model: Model, edits: Edits) -> None:
         strip(model)
 
 
-def _signatures_to_interface(model: Model, notes: list[str]) -> None:
+def _signatures_to_interface(model: Model, edits: Edits, notes: list[str]) -> None:
     """An edit of the interface has no meaning for a signature that lies behind it."""
     for signature in (each for each in model.signatures if each.inner_tensors()):
         graph = signature.graph
+        is_cut = graph is model.main or edits.signature is not None
         for value in signature.inner_tensors():
             value.is_output = value in graph.outputs
-        for side, ports in ((signature.inputs, graph.inputs), (signature.outputs, graph.outputs)):
-            for key, value in side.items():
+        for side in SIDES:
+            keyed, ports = getattr(signature, side), getattr(graph, side)
+            for key, value in keyed.items():
                 neighbours = (value, *(n.output for n in value.users if n.kind in _CONVERSIONS))
                 if value.producer and value.producer.kind in _CONVERSIONS:
                     neighbours += (value.producer.x,)
-                if not (port := next((v for v in neighbours if v in ports), None)):
-                    raise ModelError(f"signature {signature.key!r} names the inner tensor {key!r}")
-                side[key] = port
+                if port := next((v for v in neighbours if v in ports), None):
+                    keyed[key] = port
+                elif not (is_cut and getattr(edits, side)):  # The cut replaces that whole side.
+                    raise ModelError(
+                        f"signature {signature.key!r} names the inner tensor {key!r}: "
+                        f"choose the {side} with --{side}"
+                    )
         notes.append(
             f"signature {signature.key!r} named inner tensors, and now names the interface"
         )

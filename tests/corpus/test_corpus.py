@@ -8,6 +8,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from circle_rewrite import load, optimize, optimize_file
+from circle_rewrite.analysis.memory.sizes import elements
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import hint
 from circle_rewrite.runtime import Micro
@@ -130,6 +131,22 @@ def test_it_fits(corpus, name, kilobytes):
     original = load(corpus(name))
     model, _ = optimized(original, max_ram=f"{kilobytes}KB")
     assert Micro().arena(to_bytes(model)) <= kilobytes * 1024
+    micro.assert_same_bits(original, model)
+
+
+@pytest.mark.parametrize(
+    ("name", "gain"), [("arm_kws_cnn", 1.1), ("cfu_hps_presence", 1.05), ("dtln_lstm", 1.4)]
+)
+def test_tuning_finds_room_in_a_full_arena(corpus, name, gain):
+    micro = pytest.importorskip("tests.targets.micro")
+    original = load(corpus(name))
+    if elements(original.main.outputs[0]) == 1:
+        # One byte hides most faults, so the model ends at the features of its first dense layer.
+        dense = next(node for node in original.main if node.kind == "FULLY_CONNECTED")
+        original, _ = optimized(original, passes=[], outputs=[dense.x.name])
+    model, result = optimized(original, target="cortex-m55")
+    assert result.before.cost > gain * result.after.cost
+    assert result.after.ram_bytes <= result.before.ram_bytes
     micro.assert_same_bits(original, model)
 
 

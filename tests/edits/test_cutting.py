@@ -185,3 +185,15 @@ def test_resnet8_chains_at_every_boundary(corpus):
         apply_edits(tail, Edits(inputs=[name]))
         assert len(head.main) + len(tail.main) == len(nodes)
         np.testing.assert_array_equal(run(tail, *run(head, x)), run(load(path), x))
+
+
+@pytest.mark.parametrize(("side", "names"), [("outputs", ["y"]), ("inputs", ["a", "b"])])
+def test_a_cut_replaces_a_side_of_a_signature_that_names_an_inner_tensor(side, names):
+    model = chain()
+    inner = next(node.output for node in model.main if node.kind == "ADD")
+    setattr(model.signatures[0], side, {"stale": inner})
+    with pytest.raises(ModelError, match=f"'stale': choose the {side} with --{side}"):
+        apply_edits(copy(model), Edits(batch=2))
+    apply_edits(model, Edits(**{side: names}))
+    assert interface(model)[side == "outputs"] == names
+    assert not copy(model).signatures[0].inner_tensors()
