@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -87,14 +87,20 @@ class Pricing:
             require(self.saving(change) > cost.margin * before, f"it is not worth it: {figures}")
             self._spend(change, graph, before - after)
             return
-        if cost.slack < math.inf:
-            # Once tuning has begun, any slack would let rules undo it for ever.
-            limit = before if self.forgone else before * (1 + cost.margin) + cost.slack
-            if after > limit:
-                pays = self._pays_in_ram(change, graph, after - before)
-                require(pays, f"it would be slower: {figures}")
-                return  # The arena shrinks, so it needs no second forecast.
+        if after > before and after - before > self._doubt(change):
+            pays = self._pays_in_ram(change, graph, after - before)
+            require(pays, f"it would be slower: {figures}")
+            return  # The arena shrinks, so it needs no second forecast.
         self._check_ram(change, graph)
+
+    def _doubt(self, change: Change) -> float:
+        """How far an estimate may rise. Unless operators go, rebuilt ones do not widen that."""
+        if self.forgone:  # Once tuning has begun, any slack would let rules undo it for ever.
+            return 0
+        costs = Counter(map(self.cost.of, change.removed))
+        if len(change.added) >= len(change.removed):
+            costs -= Counter(map(self.cost.of, change.added))
+        return self.cost.margin * sum(costs.elements()) + self.cost.slack
 
     def _pays_in_ram(self, change: Change, graph: Graph, slowdown: float) -> bool:
         if self.forgone or not self.forecast or not (ram := self._ram_after(change, graph)):

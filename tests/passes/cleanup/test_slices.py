@@ -14,7 +14,9 @@ from tests.support import (
     cut,
     each_example,
     each_refusal,
+    kinds,
     model_of,
+    optimized,
     signed,
 )
 
@@ -163,6 +165,17 @@ def test_zeros_never_win_a_pool_of_positive_numbers():
     )
     check_refused("pad_before_max_pool", pooled("Tanh", 1), "negative")
     check_refused("pad_before_max_pool", pooled("Relu", 2), "nothing but padding")
+
+
+def test_a_slower_pad_does_not_hide_behind_its_pool():
+    def compute(g, x):
+        padded = g.PadV2(g.Relu(x), [[0, 0], [1, 1], [1, 1], [0, 0]], -9e9)
+        window = {"filter_height": 3, "filter_width": 3, "stride_h": 2, "stride_w": 2}
+        return g.MaxPool2D(padded, **window, padding=1)
+
+    original = model_of(compute, [1, 80, 80, 16])
+    assert "PADV2" in kinds(optimized(original)[0])
+    assert "PAD" in kinds(optimized(original, enable=["substitute_padv2_to_pad"])[0])
 
 
 def test_the_activation_inside_a_recurrent_layer_does_not_bound_its_result():
