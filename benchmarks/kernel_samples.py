@@ -189,6 +189,12 @@ def transposed(g: Sample) -> Value:
     return g.Transpose(g.x(*shape), g.pick(orders[len(shape)]))
 
 
+def shuffled(g: Sample) -> Value:
+    _, height, width, channels = g.image()
+    groups = g.pick([2, 2, 3, 4, 8])
+    return g.Transpose(g.x(height * width, groups, -(-channels // groups) + 1), [0, 2, 1])
+
+
 def resized(name: str, g: Sample) -> Value:
     shape = g.image()
     return g.plain(name, g.x(*shape), [2 * shape[1], 2 * shape[2]], reach=4)
@@ -315,6 +321,7 @@ FAMILIES = [
     (lambda g: g.DepthToSpace(g.x(*(s := g.image())[:3], 4 * s[3]), block_size=2), 1),
     (lambda g: g.SpaceToBatchNd(doubled(g), [2, 2], [[0, 0], [0, 0]]), 1),
     (lambda g: g.BatchToSpaceNd(g.x(4, *g.image()[1:]), [2, 2], [[0, 0], [0, 0]]), 1),
+    (shuffled, 2),
 ]  # fmt: skip
 
 

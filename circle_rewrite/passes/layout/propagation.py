@@ -5,10 +5,10 @@ from itertools import permutations
 
 from circle_rewrite.ir import Node, Perm, Shape, product
 from circle_rewrite.ops import NotInferable, ShapeError, stored_constant
-from circle_rewrite.ops.axes import permuted
+from circle_rewrite.ops.axes import named_axes, permuted
 from circle_rewrite.ops.registry import BYTES
 from circle_rewrite.ops.shapes import without_axes
-from circle_rewrite.passes.layout.index_map import IndexMap, own_permutation
+from circle_rewrite.passes.layout.index_map import IndexMap, Order, own_permutation
 from circle_rewrite.passes.layout.plan import Plan, result_slots, tensor_shapes
 from circle_rewrite.passes.layout.reshape_propagation import reshape_plan
 from circle_rewrite.passes.layout.weight_layouts import (
@@ -61,6 +61,8 @@ def _plans(node: Node, slot: int, wanted: IndexMap, transposing: bool) -> Iterat
         yield _uniform(node, shapes, wanted)
     if perm is not None and (wanted.order or is_transpose):
         yield _transposed(node, shapes, slot, perm)
+    elif wanted.order and "keep_dims" in node.options and slot not in result_slots(node):
+        yield _reduced(node, shapes, wanted)
 
 
 def _uniform(node: Node, shapes: dict[int, Shape], wanted: IndexMap) -> Plan | None:
@@ -97,6 +99,21 @@ def _transposed(node: Node, shapes: dict[int, Shape], slot: int, perm: Perm) -> 
             }
             return _with_same_mean_kernel(node, Plan(layouts, changes))
     return None
+
+
+def _reduced(node: Node, shapes: dict[int, Shape], wanted: IndexMap) -> Plan | None:
+    """A reduction takes any order in which its own axes stay whole, and passes the rest on."""
+    (operand, shape), (result, result_shape) = shapes.items()
+    named, cut = named_axes(node), wanted.order.cut_at(shape)
+    axes = sorted(place for axis in named if (place := wanted.axis_after(axis)) is not None)
+    if not (cut and axes) or len(axes) < len(named) or node.output.quantization:
+        return None
+    pieces, perm, spans = cut
+    gone = {piece for axis in named for piece in spans[axis]}
+    order = Order.of([1 if i in gone else size for i, size in enumerate(pieces)], perm)
+    sizes = enumerate(wanted.target)
+    target = tuple(1 if i in axes else n for i, n in sizes if node.keep_dims or i not in axes)
+    return Plan({operand: wanted, result: IndexMap(result_shape, target, order)}, {"axes": axes})
 
 
 def _with_same_mean_kernel(node: Node, plan: Plan) -> Plan:

@@ -7,7 +7,7 @@ from circle_rewrite.analysis.memory.sizes import sizes, stored_bytes
 from circle_rewrite.ir import Node
 from circle_rewrite.ops import mac_count
 from circle_rewrite.targets.costs.cmsis_layers import vectors
-from circle_rewrite.targets.costs.loops import plain_work
+from circle_rewrite.targets.costs.loops import is_countable, plain_work
 
 HANDOVER = "handovers"
 """An operator that XNNPACK leaves out cuts its part of the graph in two."""
@@ -15,6 +15,7 @@ HANDOVER_NANOSECONDS = 300
 MOST_JOINED = 5
 _MOST_SPLIT = 4
 _LANES = 16
+_TILE_ROW_BYTES = 32
 
 
 def work(node: Node) -> Work:
@@ -23,9 +24,28 @@ def work(node: Node) -> Work:
     if macs := mac_count(node):
         channels = max(math.prod(sizes(node.output)[-1:]), 1)
         steps["vector_macs"] = macs / channels * vectors(channels, _LANES)
+    if node.kind == "TRANSPOSE" and is_countable(node):
+        steps["narrow_rows"] = _narrow_rows(node)
     if obstacle := _obstacle(node):
         kernel += f" {obstacle}"
     return Work(kernel, steps)
+
+
+def _narrow_rows(node: Node) -> int:
+    """A transpose works in square tiles, and writes a shorter row of its result in pieces."""
+    shape, perm = sizes(node.x), node.perm.array
+    if perm is None or 0 in shape:
+        return 0
+    axes = [axis % len(shape) for axis in perm.tolist() if shape[axis] != 1]
+    stored, row = sorted(axes), axes[-1:]
+    # Axes that stay neighbours count as one.
+    for axis in reversed(axes[:-1]):
+        if stored.index(axis) + 1 != stored.index(row[0]):
+            break
+        row.insert(0, axis)
+    length = math.prod(shape[axis] for axis in row)
+    is_narrow = row[-1:] != stored[-1:] and node.x.dtype.bytes_for(length) < _TILE_ROW_BYTES
+    return math.prod(shape) // length if is_narrow else 0
 
 
 def _obstacle(node: Node) -> str | None:

@@ -30,12 +30,32 @@ def test_image_to_tokens_is_a_reshape_that_stems_from_the_whole_chain():
     assert [list(node.origin) for node in model.main] == [[0, 1, 2]]
 
 
-def test_channel_shuffle_is_one_transpose_of_rank_3():
+def channel_shuffle(height, width, groups, size, **stored):
     g = GraphBuilder()
-    y = g.Reshape(g.Transpose(g.input([1, 4, 5, 6]), TO_NCHW), [-1, 2, 3, 4, 5])
-    y = g.Transpose(g.Reshape(g.Transpose(y, [0, 2, 1, 3, 4]), [-1, 6, 4, 5]), TO_NHWC)
-    model = check_rule("shorten_chains", g.model(y), ["RESHAPE", "TRANSPOSE", "RESHAPE"])
+    y = g.Transpose(g.input([1, height, width, groups * size], **stored), TO_NCHW)
+    y = g.Transpose(g.Reshape(y, [-1, groups, size, height, width]), [0, 2, 1, 3, 4])
+    return g.model(g.Transpose(g.Reshape(y, [-1, groups * size, height, width]), TO_NHWC))
+
+
+def test_channel_shuffle_is_one_transpose_of_rank_3():
+    leaves = ["RESHAPE", "TRANSPOSE", "RESHAPE"]
+    model = check_rule("shorten_chains", channel_shuffle(4, 5, 2, 3), leaves)
     assert list(model.main)[1].x.shape == (20, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("groups", "stored", "transposes"),
+    [
+        (2, {}, 2),
+        (8, {}, 1),
+        (8, {"dtype": DType.INT8, "quantization": Quantization.of(0.05, -3)}, 2),
+    ],
+)
+def test_two_wide_transposes_beat_one_with_narrow_rows(groups, stored, transposes):
+    original = channel_shuffle(28, 28, groups, 48, **stored)
+    model, _ = optimized(original)
+    assert kinds(model).count("TRANSPOSE") == transposes
+    assert_same_results(original, model, 0)
 
 
 def test_two_transposes_with_no_common_factors_stay():

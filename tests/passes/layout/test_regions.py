@@ -228,6 +228,46 @@ def test_a_channel_shuffle_goes_into_a_convolution():
     switched(g.model(y), ["CONV_2D", "TANH"])
 
 
+def shuffled_to_nchw(g, **stored):
+    y = g.Transpose(g.Reshape(g.input([1, 4, 5, 6], **stored), [20, 2, 3]), [2, 1, 0])
+    return g.Reshape(y, [1, 6, 4, 5])
+
+
+@pytest.mark.parametrize("keep_dims", [False, True])
+def test_a_channel_shuffle_passes_a_reduction(keep_dims):
+    g = GraphBuilder()
+    pooled = g.Mean(shuffled_to_nchw(g), [2, 3], keep_dims=keep_dims)
+    original = g.model(g.FullyConnected(pooled, signed(4, 6), signed(4)))
+    assert "TRANSPOSE" not in kinds(check_rule(RULE, original))
+
+
+def test_a_reduction_over_shuffled_channels_stays():
+    g = GraphBuilder()
+    check_refused(RULE, g.model(g.Mean(shuffled_to_nchw(g), [1, 2])))
+
+
+def test_a_quantized_reduction_keeps_its_channels_in_their_lanes():
+    g = GraphBuilder()
+    pooled = g.Mean(shuffled_to_nchw(g, **INT8), [2, 3], quantization=INT8["quantization"])
+    check_refused(RULE, g.model(pooled))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_reductions_behind_random_reorderings(seed):
+    random, g = np.random.default_rng(seed), GraphBuilder()
+    factors, perm = random.integers(1, 5, 5), random.permutation(5)
+
+    def merged(sizes):
+        cuts = sorted(random.choice(range(1, 5), 3, replace=False))
+        return [int(part.prod()) for part in np.split(sizes, cuts)]
+
+    y = g.Transpose(g.Reshape(g.input(merged(factors)), factors.tolist()), perm.tolist())
+    reduce = getattr(g, random.choice(["Mean", "Sum", "ReduceMax"]))
+    axes = random.choice(range(-4, 0), random.integers(1, 3), replace=False).tolist()
+    original = g.model(reduce(g.Reshape(y, merged(factors[perm])), axes, keep_dims=seed % 2 == 0))
+    assert_same_results(original, optimized(original, passes=PASSES)[0])
+
+
 def test_a_large_constant_is_not_stored_twice():
     g = GraphBuilder()
     shared = g.constant(signed(3, 6, 5))
@@ -361,10 +401,15 @@ def test_a_pad_does_not_move_to_rows_of_one_element():
         ("yolox_nano_onnxtf_dynrange", 4),
         ("yolox_nano_onnxtf_fp16", 4),
         ("yolox_nano_onnxtf_int8", 4),
-        ("torch_shufflenet", 7),
         ("basic_pitch", 19),
         ("torch_segformer", 45),
     ],
 )
 def test_transposes_left_in_real_models(corpus, name, most):
     assert optimize(load(corpus(name))).operators_after["TRANSPOSE"] <= most
+
+
+@pytest.mark.parametrize(("target", "most"), [("gpu", 7), (None, 11)])
+def test_a_real_channel_shuffle_takes_the_form_that_is_faster_on_the_target(corpus, target, most):
+    result = optimize(load(corpus("torch_shufflenet")), target=target)
+    assert result.operators_after["TRANSPOSE"] <= most
