@@ -1,9 +1,10 @@
 """How operators treat axes: the parts of `Op.reads` and `Op.rearrange`, and what they imply."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
-from circle_rewrite.ir import Node, Perm, Read, Reads, Sources, Value
+from circle_rewrite.ir import Inferred, Node, Perm, Read, Reads, Sources, Value
 from circle_rewrite.ops.shapes import NotInferable, normalize_axis, numbers, shape_of
 
 Setting = TypeVar("Setting")
@@ -33,6 +34,13 @@ def named_axes(node: Node) -> list[int]:
         [named] if isinstance(named, int) else numbers(named),
     )
     return sorted({normalize_axis(axis, rank) for axis in listed}) if rank else []
+
+
+def same_with_named_axes(node: Node) -> Inferred:
+    """The operand's shape, which has to have the named axes."""
+    with suppress(NotInferable):
+        named_axes(node)
+    return node.x.shape
 
 
 def along_named_axes(node: Node) -> Reads:

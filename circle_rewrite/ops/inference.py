@@ -21,6 +21,7 @@ def result_shapes(node: Node) -> list[Inferred] | None:
     present = inputs if op.variadic and op.pure else inputs[: op.required]
     fits = len(inputs) >= op.required and (op.variadic or len(inputs) <= len(op.operands))
     expect(fits and None not in present, "the number of operands is wrong")
+    expect(node.options.get("activation", 0) >= 0, "there is no such activation")
     for position in op.index_positions:
         index = inputs[position] if position < len(inputs) else None
         if index and (index.dtype not in _INDEX_TYPES or index.sparsity):

@@ -30,7 +30,7 @@ def weights_of(dtype: DType) -> Condition:
 
 
 def _fully_connected_shape(node: Node) -> Inferred:
-    shape, (units, depth) = shape_of(node.x), shape_of(node.filter, 2)
+    (units, depth), shape = shape_of(node.filter, 2), shape_of(node.x)
     if node.keep_num_dims:
         agreed([shape[-1], depth])
         return (*shape[:-1], units)
@@ -91,6 +91,8 @@ describe(
 
 
 def _batch_matmul_shape(node: Node) -> Inferred:
+    for rank in (node.x.rank, node.y.rank):
+        expect(rank not in (0, 1), f"an operand has rank {rank}, and is no matrix")
     *left_batch, rows, left_depth = shape_of(node.x)
     *right_batch, right_depth, columns = shape_of(node.y)
     if node.adj_x:

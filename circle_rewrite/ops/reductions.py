@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.ir import Array, Inferred, Node
-from circle_rewrite.ops.axes import ON_NAMED_AXES, along_last_axis, keep_last_axes, named_axes
+from circle_rewrite.ops.axes import (
+    ON_NAMED_AXES,
+    along_last_axis,
+    keep_last_axes,
+    named_axes,
+    same_with_named_axes,
+)
 from circle_rewrite.ops.bounds import NOT_NEGATIVE, UNBOUNDED, hull
 from circle_rewrite.ops.registry import (
     BYTES,
@@ -94,7 +100,7 @@ def _cumsum(node: Node, x: Array, _: Array) -> Array:
     return np.flip(total, axis) if node.reverse else total
 
 
-describe("CUMSUM", "x axis", evaluate=_cumsum, shape=same_as_input, **ON_NAMED_AXES)
+describe("CUMSUM", "x axis", evaluate=_cumsum, shape=same_with_named_axes, **ON_NAMED_AXES)
 describe(
     "TOPK_V2",
     "x k",

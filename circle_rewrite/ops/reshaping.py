@@ -8,7 +8,13 @@ import numpy as np
 
 from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Read, Reads, Sources, product
 from circle_rewrite.ir.dims import floor_divide, hint
-from circle_rewrite.ops.axes import along_named_axes, parallel, parallel_except, renumber_named_axes
+from circle_rewrite.ops.axes import (
+    along_named_axes,
+    parallel,
+    parallel_except,
+    renumber_named_axes,
+    same_with_named_axes,
+)
 from circle_rewrite.ops.registry import ANY_DATA, DESCRIBED, describe
 from circle_rewrite.ops.shapes import (
     NotInferable,
@@ -141,7 +147,7 @@ def _rearrange_reverse(node: Node, sources: Sources) -> dict[str, Any] | None:
 describe(
     "REVERSE_V2",
     "x axes",
-    shape=same_as_input,
+    shape=same_with_named_axes,
     evaluate=lambda node, x, axes: np.flip(x, axes.ravel().tolist()),
     reads=along_named_axes,
     rearrange=_rearrange_reverse,

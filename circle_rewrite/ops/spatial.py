@@ -72,7 +72,7 @@ def _windowed_shape(node: Node, channels: Dim) -> Inferred:
 
 
 def _conv_shape(node: Node) -> Inferred:
-    channels, (count, _, _, depth) = shape_of(node.x, 4)[3], shape_of(node.filter, 4)
+    (count, _, _, depth), channels = shape_of(node.filter, 4), shape_of(node.x, 4)[3]
     if isinstance(channels, int) and isinstance(depth, int):
         expect(
             depth and channels % depth == 0, f"a filter of depth {depth} meets {channels} channels"
@@ -81,7 +81,7 @@ def _conv_shape(node: Node) -> Inferred:
 
 
 def _depthwise_shape(node: Node) -> Inferred:
-    channels, count = shape_of(node.x, 4)[3], shape_of(node.filter, 4)[3]
+    count, channels = shape_of(node.filter, 4)[3], shape_of(node.x, 4)[3]
     if isinstance(channels, int) and isinstance(count, int):
         expect(channels and count % channels == 0, f"{count} filters meet {channels} channels")
     return _windowed_shape(node, count)
@@ -175,11 +175,11 @@ describe(
 
 def _transpose_conv_shape(node: Node) -> Inferred:
     # The kernel takes the batch from `shape`, and then requires the input to have it.
-    batch, height, width, _ = entries(node.shape)
+    count, (batch, height, width, _) = shape_of(node.filter, 4)[0], entries(node.shape)
     expect(min(node.stride_h, node.stride_w) > 0, "a stride is not positive")
     if isinstance(batch, int) and isinstance(given := shape_of(node.x, 4)[0], int):
         expect(batch == given, f"the result is fixed to a batch of {batch}")
-    return batch, height, width, shape_of(node.filter, 4)[0]
+    return batch, height, width, count
 
 
 describe(

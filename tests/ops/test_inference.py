@@ -3,6 +3,7 @@ import pytest
 from circle_rewrite import ModelError
 from circle_rewrite.ir import Declared, DType, Quantization, Value, symbol
 from circle_rewrite.ops import builtin_op, infer_model
+from circle_rewrite.ops.inference import defect_of
 from tests.support import GraphBuilder, assert_same_results, copy, custom, kinds, optimized, signed
 
 
@@ -49,6 +50,30 @@ def test_a_node_that_does_not_fit_is_pinned_or_named():
     assert next(copy(model).nodes()).pinned
     with pytest.raises(ModelError, match=r"ADD 'output_0': shapes \[2, 4\] and \[3\]"):
         infer_model(model, strict=True)
+
+
+@pytest.mark.parametrize(
+    "kind", ["FULLY_CONNECTED", "BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D"]
+)
+def test_weights_of_the_wrong_rank_show_behind_an_operand_of_unknown_rank(kind):
+    g = GraphBuilder()
+    unknown, result = (Value("", DType.FLOAT32, None) for _ in range(2))
+    g.opaque(builtin_op(kind), unknown, g.constant(signed(3)), results=[result])
+    assert "an operand has rank 1" in defect_of(g.nodes[-1])
+
+
+@pytest.mark.parametrize("kind", ["REVERSE_V2", "CUMSUM"])
+def test_an_axis_out_of_range_is_a_defect(kind):
+    g, result = GraphBuilder(), Value("", DType.FLOAT32, (2, 3))
+    g.opaque(builtin_op(kind), g.input([2, 3]), g.constant([2], DType.INT32), results=[result])
+    assert "out of range" in defect_of(g.nodes[-1])
+
+
+def test_a_negative_activation_is_a_defect():
+    g = GraphBuilder()
+    node = g.Add(g.input([3]), signed(3)).producer
+    node.options = {**node.options, "activation": -1}
+    assert defect_of(node) == "there is no such activation"
 
 
 def loop(step):

@@ -35,7 +35,9 @@ _padded = PadV2(x, paddings, Weights("c")).node("pad")
 def merge_pads(b: Builder, inner: Node, outer: Node, x: Value) -> Value:
     """pad(pad(x, a), b) → pad(x, a + b)"""
     require(pad_fill(inner) == pad_fill(outer), "they pad with different values")
-    return b.like(outer, x, pad_amounts(inner) + pad_amounts(outer))
+    first, second = pad_amounts(inner), pad_amounts(outer)
+    require(first.shape == second.shape, "they pad tensors of different ranks")
+    return b.like(outer, x, first + second)
 
 
 @substitute_padv2_to_pad.rule(_padded, quantized=SAME_SCALE)

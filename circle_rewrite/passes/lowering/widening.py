@@ -107,6 +107,8 @@ def dequantize_around(b: Builder, node: Node) -> list[Value]:
 
 def _computes_on_real_numbers(node: Node) -> bool:
     result = node.output.quantization
+    if result and not result.per_tensor:
+        return False
     if node.kind in _KEEP_THE_SCALE:
         return all(same_quantization(value.quantization, result) for value in node.data)
     if node.op in _Ordering.ops:

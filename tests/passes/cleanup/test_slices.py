@@ -92,6 +92,17 @@ def test_what_would_differ_stays(rule, compute, because):
     check_refused(rule, model_of(compute, CUBE), because)
 
 
+def test_pads_that_disagree_on_an_unknown_rank_stay():
+    g = GraphBuilder()
+    x = g.input(CUBE)
+    x.shape = None
+    for amounts in (MARGIN, MARGIN[:2]):
+        padded = Value("", DType.FLOAT32, None)
+        g.opaque(builtin_op("PAD"), x, g.constant(amounts, DType.INT32), results=[padded])
+        x = padded
+    check_refused("merge_pads", g.model(x), "different ranks")
+
+
 def test_hundreds_of_time_steps_are_put_back_together():
     def compute(g, x):
         steps = g.Unpack(g.Pack(*g.Unpack(x, axis=1), axis=0), axis=0)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from circle_rewrite import DType, GraphBuilder, optimize_file, save
-from circle_rewrite.ir import Value
+from circle_rewrite.ir import Quantization, Value
 from circle_rewrite.ops import builtin_op
 from circle_rewrite.runtime import LiteRT, Micro
 from tests.support.checks import check_example, check_refused, optimized
@@ -56,6 +56,13 @@ def test_a_scatter_to_known_places(indices):
 def test_a_scatter_to_unknown_places_stays():
     original = model_of(lambda g, i, x: g.ScatterNd(i, x, [5]), ([3, 1], DType.INT32), [3])
     check_refused("scatter_by_gather", original, "not a constant", target="tflm")
+
+
+def test_a_result_with_a_scale_for_each_channel_is_not_computed_in_float():
+    g = GraphBuilder()
+    x = g.input([3, 2], DType.INT8, quantization=Quantization.of(0.1))
+    original = g.model(g.Exp(x, quantization=Quantization((0.1, 0.2), (0, 0), 1)))
+    check_refused("dequantize_around", original, "something else", target="tflm")
 
 
 def test_a_lone_erf():
