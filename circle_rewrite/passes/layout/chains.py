@@ -5,8 +5,8 @@ from functools import partial
 from typing import NamedTuple
 
 from circle_rewrite.ir import Node, Value
+from circle_rewrite.ops.index_map import IndexMap
 from circle_rewrite.passes.layout.cost import Cost, map_cost
-from circle_rewrite.passes.layout.index_map import IndexMap
 from circle_rewrite.passes.layout.moves import MOVES, index_map_of, moved, route
 from circle_rewrite.rewrite import Pass, Rewriter
 from circle_rewrite.rewrite.match import Match

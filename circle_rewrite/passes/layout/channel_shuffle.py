@@ -1,9 +1,9 @@
 """Replaces an element-by-element CONCATENATION, as in a channel shuffle, by a TRANSPOSE."""
 
 from circle_rewrite.ir import Node, Value, product, same_quantization
+from circle_rewrite.ops.index_map import IndexMap, Order
 from circle_rewrite.passes.layout.chains import has_one_reader
 from circle_rewrite.passes.layout.cost import Cost, map_cost, node_cost
-from circle_rewrite.passes.layout.index_map import IndexMap, Order
 from circle_rewrite.passes.layout.moves import index_map_of, moved
 from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, known_shape, refuse, require
 from circle_rewrite.rewrite.conditions import producer_of

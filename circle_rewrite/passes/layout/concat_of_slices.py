@@ -4,9 +4,9 @@ from itertools import product as combinations
 
 from circle_rewrite.ir import Dim, Node, Value, product, same_quantization
 from circle_rewrite.ops import NotInferable
+from circle_rewrite.ops.index_map import IndexMap, Order
 from circle_rewrite.ops.slicing import known_subscript
 from circle_rewrite.passes.layout.chains import Chain, has_one_reader
-from circle_rewrite.passes.layout.index_map import IndexMap, Order
 from circle_rewrite.rewrite import known_shape
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from circle_rewrite.ir import Node, Shape, hint, product
-from circle_rewrite.passes.layout.index_map import IndexMap
+from circle_rewrite.ops.index_map import IndexMap
 from circle_rewrite.passes.layout.moves import index_map_of, route
 from circle_rewrite.passes.layout.plan import Plan
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from circle_rewrite.ir import Node, Shape, Value, product
 from circle_rewrite.ops import stored_constant
+from circle_rewrite.ops.index_map import IndexMap, Order, permuted
 from circle_rewrite.passes.layout.chains import Chain, chains_ending_at, has_one_reader
 from circle_rewrite.passes.layout.concat_of_slices import concat_of_slices
-from circle_rewrite.passes.layout.index_map import IndexMap, Order, permuted
 from circle_rewrite.passes.layout.moves import MOVES, moved, moved_constant
 from circle_rewrite.passes.layout.rebuild import switched
 from circle_rewrite.passes.layout.weight_layouts import convolution_plan

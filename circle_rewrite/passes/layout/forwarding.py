@@ -2,8 +2,8 @@
 
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops import DESCRIBED, stored_constant
+from circle_rewrite.ops.index_map import IndexMap
 from circle_rewrite.passes.layout.cost import Cost
-from circle_rewrite.passes.layout.index_map import IndexMap
 from circle_rewrite.passes.layout.moves import index_map_of, moved, moved_constant
 from circle_rewrite.passes.layout.propagation import follow
 from circle_rewrite.passes.layout.rebuild import switched

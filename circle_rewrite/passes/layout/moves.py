@@ -22,8 +22,8 @@ from circle_rewrite.ir import (
     same_quantization,
 )
 from circle_rewrite.ops import RESHAPES, Emitter, stored_constant
+from circle_rewrite.ops.index_map import IndexMap, own_permutation, permuted
 from circle_rewrite.ops.shapes import inverse
-from circle_rewrite.passes.layout.index_map import IndexMap, own_permutation, permuted
 from circle_rewrite.rewrite import permutation, refuse, require
 from circle_rewrite.rewrite.refusal import Refusal
 

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from circle_rewrite.ir import Node, Shape, Value
-from circle_rewrite.passes.layout.index_map import IndexMap
+from circle_rewrite.ops.index_map import IndexMap
 
 
 class Plan(NamedTuple):

@@ -6,9 +6,9 @@ from itertools import permutations
 from circle_rewrite.ir import Node, Perm, Shape, product
 from circle_rewrite.ops import NotInferable, ShapeError, stored_constant
 from circle_rewrite.ops.axes import named_axes, permuted
+from circle_rewrite.ops.index_map import IndexMap, Order, own_permutation
 from circle_rewrite.ops.registry import BYTES
 from circle_rewrite.ops.shapes import without_axes
-from circle_rewrite.passes.layout.index_map import IndexMap, Order, own_permutation
 from circle_rewrite.passes.layout.plan import Plan, result_slots, tensor_shapes
 from circle_rewrite.passes.layout.reshape_propagation import reshape_plan
 from circle_rewrite.passes.layout.weight_layouts import (

@@ -8,8 +8,8 @@ from circle_rewrite.ir import Node, Value, hint, product
 from circle_rewrite.ops import Emitter
 from circle_rewrite.ops.axes import named_axes
 from circle_rewrite.ops.fixed_point import rescale
+from circle_rewrite.ops.index_map import IndexMap
 from circle_rewrite.ops.registry import BYTES
-from circle_rewrite.passes.layout.index_map import IndexMap
 from circle_rewrite.passes.layout.moves import quantization_after
 from circle_rewrite.passes.layout.plan import Plan, result_slots
 from circle_rewrite.rewrite import known_shape, require

@@ -10,8 +10,8 @@ from functools import lru_cache
 
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops import stored_constant
+from circle_rewrite.ops.index_map import IndexMap
 from circle_rewrite.passes.layout.cost import Cost, map_cost, node_cost
-from circle_rewrite.passes.layout.index_map import IndexMap
 from circle_rewrite.passes.layout.min_cut import NO, Choices
 from circle_rewrite.passes.layout.moves import MOVES
 from circle_rewrite.passes.layout.plan import Plan, value_at

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from circle_rewrite.ir import Buffer, Node, Value
 from circle_rewrite.ops import Emitter, stored_constant
+from circle_rewrite.ops.index_map import IndexMap, Order
 from circle_rewrite.passes.layout.cost import Cost
-from circle_rewrite.passes.layout.index_map import IndexMap, Order
 from circle_rewrite.passes.layout.moves import moved, moved_constant
 from circle_rewrite.passes.layout.plan import Plan, result_slots, value_at
 from circle_rewrite.passes.layout.rebuild import switched

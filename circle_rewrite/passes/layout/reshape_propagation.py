@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from circle_rewrite.ir import Dim, Node, Shape, product
 from circle_rewrite.ops.axes import axes_line_up, named_axes, rigid_axes
-from circle_rewrite.passes.layout.index_map import IndexMap
+from circle_rewrite.ops.index_map import IndexMap
 from circle_rewrite.passes.layout.plan import Plan
 from circle_rewrite.passes.shared.values import at_rank
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from circle_rewrite.ir import Graph, Node, Shape, Value
-from circle_rewrite.passes.layout.index_map import IndexMap
+from circle_rewrite.ops.index_map import IndexMap
 from circle_rewrite.passes.layout.moves import index_map_of, route
 from circle_rewrite.passes.layout.plan import Plan
 

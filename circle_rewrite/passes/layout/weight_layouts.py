@@ -2,9 +2,9 @@
 
 from circle_rewrite.ir import Node, Shape, hint, product
 from circle_rewrite.ops import stored_constant
+from circle_rewrite.ops.index_map import IndexMap, Order
 from circle_rewrite.ops.matmul import is_hybrid
 from circle_rewrite.ops.shapes import shape_of
-from circle_rewrite.passes.layout.index_map import IndexMap, Order
 from circle_rewrite.passes.layout.plan import Plan
 from circle_rewrite.rewrite import known_shape
 

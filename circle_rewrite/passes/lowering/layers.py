@@ -7,8 +7,8 @@ import numpy as np
 
 from circle_rewrite.ir import DType, Node, Padding, Quantization, Value, hint, product
 from circle_rewrite.ops.functions import FUSED_CLAMPS
+from circle_rewrite.ops.index_map import IndexMap
 from circle_rewrite.ops.spatial import same_padding, window_axes, window_count
-from circle_rewrite.passes.layout.index_map import IndexMap
 from circle_rewrite.passes.layout.moves import moved_constant
 from circle_rewrite.passes.linear.weights import output_channels
 from circle_rewrite.passes.lowering import lowering, require_supported

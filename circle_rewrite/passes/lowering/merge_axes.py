@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from circle_rewrite.ir import Value, hint
+from circle_rewrite.ops.index_map import Order
 from circle_rewrite.ops.slicing import strided_slice_arguments
-from circle_rewrite.passes.layout.index_map import Order
 from circle_rewrite.rewrite import Builder, refuse, require, static_shape
 
 RANK = 4

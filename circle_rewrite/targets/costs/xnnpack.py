@@ -4,8 +4,9 @@ import math
 
 from circle_rewrite.analysis.cost import Work
 from circle_rewrite.analysis.memory.sizes import sizes, stored_bytes
-from circle_rewrite.ir import Node
+from circle_rewrite.ir import Node, hint
 from circle_rewrite.ops import mac_count
+from circle_rewrite.ops.index_map import Order
 from circle_rewrite.targets.costs.cmsis_layers import vectors
 from circle_rewrite.targets.costs.loops import is_countable, plain_work
 
@@ -36,15 +37,11 @@ def _narrow_rows(node: Node) -> int:
     shape, perm = sizes(node.x), node.perm.array
     if perm is None or 0 in shape:
         return 0
-    axes = [axis % len(shape) for axis in perm.tolist() if shape[axis] != 1]
-    stored, row = sorted(axes), axes[-1:]
-    # Axes that stay neighbours count as one.
-    for axis in reversed(axes[:-1]):
-        if stored.index(axis) + 1 != stored.index(row[0]):
-            break
-        row.insert(0, axis)
-    length = math.prod(shape[axis] for axis in row)
-    is_narrow = row[-1:] != stored[-1:] and node.x.dtype.bytes_for(length) < _TILE_ROW_BYTES
+    factors, order = Order.of(shape, [axis % len(shape) for axis in perm.tolist()])
+    if not order or order[-1] == len(order) - 1:
+        return 0
+    length = hint(factors[order[-1]])
+    is_narrow = node.x.dtype.bytes_for(length) < _TILE_ROW_BYTES
     return math.prod(shape) // length if is_narrow else 0
 
 

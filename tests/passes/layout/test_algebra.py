@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from circle_rewrite.ir import symbol
-from circle_rewrite.passes.layout.index_map import IndexMap, Order
+from circle_rewrite.ops.index_map import IndexMap, Order
 from circle_rewrite.passes.layout.min_cut import NO, YES, Choices
 from circle_rewrite.passes.layout.moves import route
 
