@@ -29,6 +29,7 @@ from circle_rewrite.ops.shapes import (
     NotInferable,
     entries,
     only_axis,
+    reduced_shape,
     same_as_input,
     shape_of,
     stored_dtypes,
@@ -37,10 +38,7 @@ from circle_rewrite.ops.versions import ALWAYS, BOOL, F16, I8, I16, I32, I64, IN
 
 
 def _reduced_shape(node: Node) -> Inferred:
-    shape, axes = shape_of(node.x), named_axes(node)
-    if node.options.get("keep_dims"):
-        return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape))
-    return tuple(dim for axis, dim in enumerate(shape) if axis not in axes)
+    return reduced_shape(shape_of(node.x), named_axes(node), node.options.get("keep_dims", False))
 
 
 def _reduction(name: str, function: Callable[..., Any], **traits: Any) -> None:

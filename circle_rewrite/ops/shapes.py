@@ -1,6 +1,6 @@
 """Helpers for shape rules."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -27,6 +27,7 @@ def expect(condition: Any, problem: str) -> None:
 
 
 def shape_of(value: Value, rank: int | None = None) -> Shape:
+    """An unknown rank ends a shape rule, so ask for weights first, or a wrong rank goes unseen."""
     if value.shape is None:
         raise NotInferable
     if rank is not None and len(value.shape) != rank:
@@ -111,6 +112,12 @@ def exact_quotient(dim: Dim, divisor: int) -> Dim:
 
 def with_dim(shape: Shape, axis: int, dim: Dim | None) -> tuple[Dim | None, ...]:
     return (*shape[:axis], dim, *shape[axis + 1 :])
+
+
+def reduced_shape(shape: Shape, axes: Container[int], keep_dims: bool) -> Shape:
+    if keep_dims:
+        return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape))
+    return tuple(dim for axis, dim in enumerate(shape) if axis not in axes)
 
 
 def same_as_input(node: Node) -> Shape | None:

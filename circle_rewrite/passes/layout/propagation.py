@@ -8,7 +8,7 @@ from circle_rewrite.ops import NotInferable, ShapeError, stored_constant
 from circle_rewrite.ops.axes import named_axes, permuted
 from circle_rewrite.ops.index_map import IndexMap, Order, own_permutation
 from circle_rewrite.ops.registry import BYTES
-from circle_rewrite.ops.shapes import without_axes
+from circle_rewrite.ops.shapes import reduced_shape, without_axes
 from circle_rewrite.passes.layout.plan import Plan, result_slots, tensor_shapes
 from circle_rewrite.passes.layout.reshape_propagation import reshape_plan
 from circle_rewrite.passes.layout.weight_layouts import (
@@ -111,8 +111,7 @@ def _reduced(node: Node, shapes: dict[int, Shape], wanted: IndexMap) -> Plan | N
     pieces, perm, spans = cut
     gone = {piece for axis in named for piece in spans[axis]}
     order = Order.of([1 if i in gone else size for i, size in enumerate(pieces)], perm)
-    sizes = enumerate(wanted.target)
-    target = tuple(1 if i in axes else n for i, n in sizes if node.keep_dims or i not in axes)
+    target = reduced_shape(wanted.target, axes, node.keep_dims)
     return Plan({operand: wanted, result: IndexMap(result_shape, target, order)}, {"axes": axes})
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from circle_rewrite.ir import Dim, Node, Shape, product
 from circle_rewrite.ops.axes import axes_line_up, named_axes, rigid_axes
 from circle_rewrite.ops.index_map import IndexMap
+from circle_rewrite.ops.shapes import reduced_shape
 from circle_rewrite.passes.layout.plan import Plan
 from circle_rewrite.passes.shared.values import at_rank
 
@@ -40,7 +41,7 @@ def _reshaped_reduction(
 ) -> Plan | None:
     (operand, shape), (result, result_shape) = shapes.items()
     reduced = named_axes(node)
-    kept = tuple(1 if axis in reduced else size for axis, size in enumerate(shape))
+    kept = reduced_shape(shape, reduced, keep_dims=True)
     runs = _runs({operand: shape, result: kept}, [])
     plans = []
     for keep_dims in (True, False) if slot == result else (node.keep_dims,):

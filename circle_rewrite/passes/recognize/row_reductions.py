@@ -3,6 +3,7 @@
 import math
 
 from circle_rewrite.ir import Node, Value, product
+from circle_rewrite.ops.shapes import reduced_shape
 from circle_rewrite.passes.shared.values import at_rank, reduced_axes, scalar_of
 from circle_rewrite.rewrite import ANY, Operator, Pattern, known_shape, refuse, require
 from circle_rewrite.rewrite.patterns import NodePattern
@@ -31,7 +32,7 @@ def require_mean(total: Node, constant: Value, divides: bool) -> int:
 def require_lined_up(reduction: Node, *statistics: Value | None) -> None:
     """Each statistic broadcasts against the reduction's input as it would with `keep_dims`."""
     axes = long_axes(reduction)
-    kept = tuple(1 if axis in axes else dim for axis, dim in enumerate(known_shape(reduction.x)))
+    kept = reduced_shape(known_shape(reduction.x), axes, keep_dims=True)
     for value in filter(None, statistics):
         lines_up = at_rank(known_shape(value), len(kept)) == kept
         require(lines_up, f"{value.name!r} does not line up with the axes that were reduced")
