@@ -11,6 +11,7 @@ class _Common(TypedDict, total=False):
     pixel_range: Sequence[float]
     min_snr: float | None
     exact: bool
+    fixed_shapes: bool
     timeout: float
     signature: str | None
     outputs: Sequence[str]

@@ -79,6 +79,8 @@ class Options(Edits, PassOptions, Quantizing):
             object.__setattr__(self, "rules", [self.rules])
         if self.max_ram is not None and not self.target:
             object.__setattr__(self, "target", "tflm")
+        if self.target:
+            object.__setattr__(self, "fixed_shapes", True)
         object.__setattr__(self, "forbidden_operators", _words(self.forbidden_operators))
 
     def checked(self) -> "Options":

@@ -11,5 +11,7 @@ class PassOptions:
 
     exact: bool = False
     """Only make rewrites that keep every bit on LiteRT's builtin kernels."""
+    fixed_shapes: bool = False
+    """The app never resizes an input that the file declares static. Every target implies it."""
     timeout: float = DEFAULT_TIMEOUT
     """The seconds that one run of an interpreter may take."""

@@ -33,6 +33,7 @@ from circle_rewrite.report import Entry, check_report_name, entry_of, failed_ent
 @click.option("--enable", multiple=True, metavar="A,B", help="Also run these passes.")
 @click.option("--disable", multiple=True, metavar="A,B", help="Do not run these passes.")
 @click.option("--exact", is_flag=True, help="Only make rewrites that keep every bit.")
+@click.option("--fixed-shapes", is_flag=True, help="The app never resizes a static input.")
 @click.option("--rules", multiple=True, metavar="FILE.py", help="Also apply your own rules.")
 @click.option(
     "--target",
