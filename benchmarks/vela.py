@@ -9,12 +9,19 @@ from pathlib import Path
 import click
 
 from circle_rewrite import load, optimize_file
-from circle_rewrite.runtime.vela import compile_with_vela
+from circle_rewrite.runtime.vela import Compiled, VelaRefusal, compile_with_vela
 from circle_rewrite.targets import blockers, load_target
 
 
 def is_quantized(path: Path) -> bool:
     return any(value.quantization for node in load(path).nodes() for value in node.outputs)
+
+
+def compiled(path: Path, accelerator: str) -> Compiled | None:
+    try:
+        return compile_with_vela(path, 600, accelerator)
+    except VelaRefusal:
+        return None
 
 
 @click.command(help=__doc__)
@@ -27,7 +34,7 @@ def main(models: Path, accelerator: str) -> None:
     for path in filter(is_quantized, sorted(models.glob("*.tflite"))):
         with tempfile.TemporaryDirectory() as folder:
             optimize_file(path, written := Path(folder, path.name), target="ethos-u")
-            old, new = (compile_with_vela(each, 600, accelerator) for each in (path, written))
+            old, new = (compiled(each, accelerator) for each in (path, written))
             listed = sum(bool(blocker.kind) for blocker in blockers(load(written), target))
         if not (old and new):
             worse |= bool(old)
