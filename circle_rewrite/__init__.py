@@ -10,15 +10,17 @@ from circle_rewrite.errors import Error, ModelError, RewriteError, UsageError
 from circle_rewrite.version import __version__
 
 __all__ = [
-    "Activation", "DType", "Editor", "Error", "Graph", "GraphBuilder", "Model", "ModelError",
-    "Node", "Padding", "Quantization", "Result", "RewriteError", "UsageError", "Value",
-    "Verification", "__version__", "check", "convert", "edit", "explain", "inspect", "load",
-    "optimize", "optimize_all", "optimize_file", "profile", "rule", "save", "verify",
-    "write_report",
+    "Activation", "DType", "Editor", "Error", "Evaluation", "Graph", "GraphBuilder", "Model",
+    "ModelError", "Node", "Padding", "Quantization", "Result", "RewriteError", "UsageError",
+    "Value", "Verification", "__version__", "check", "convert", "edit", "evaluate", "explain",
+    "inspect", "load", "optimize", "optimize_all", "optimize_file", "profile", "rule", "save",
+    "verify", "write_report",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
     from circle_rewrite.batch import optimize_all
+    from circle_rewrite.evaluation.evaluate import evaluate
+    from circle_rewrite.evaluation.figures import Evaluation
     from circle_rewrite.formats import load
     from circle_rewrite.ir import (
         Activation,
@@ -49,6 +51,7 @@ else:
         "optimize_all": "batch", "convert": "passes.circle.conversion", "Result": "pipeline.result",
         "inspect": "pipeline.overview", "check": "pipeline.target_check",
         "profile": "pipeline.profiling",
+        "evaluate": "evaluation.evaluate", "Evaluation": "evaluation.figures",
         **dict.fromkeys(("edit", "Editor"), "rewrite.editor"),
         **dict.fromkeys(("verify", "Verification"), "verification.verifier"),
         **dict.fromkeys(("explain", "optimize", "optimize_file", "save"), "pipeline.library"),

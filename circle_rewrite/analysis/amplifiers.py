@@ -17,7 +17,6 @@ from circle_rewrite.ops.propagation import CALLS
 _STEPS = frozenset({
     "CEIL", "FAKE_QUANT", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "ROUND", "SIGN", "TOPK_V2", "UNIQUE",
 })  # fmt: skip
-_POLES = {"LOG": 0, "SQRT": 0, "RSQRT": 0, "POW": 0, "DIV": 1, "ATAN2": 1}
 """The operand near whose zero the function is arbitrarily steep."""
 _SMALL_PHASE = 64
 _FEWEST_LEARNED_WEIGHTS = 10
@@ -88,8 +87,8 @@ def _own_risks(node: Node) -> Iterator[tuple[Value, Risk]]:
         yield from ((value, Risk.STEP) for value in floats)
     elif node.kind in ("SIN", "COS") and max(map(abs, value_range(node.x))) > _SMALL_PHASE:
         yield node.x, Risk.PHASE
-    elif node.kind in _POLES and node.op.pure and not _is_whole_power(node):
-        yield node.operands[_POLES[node.kind]], Risk.NEAR_POLE
+    elif node.op.pole is not None and node.op.pure and not _is_whole_power(node):
+        yield node.operands[node.op.pole], Risk.NEAR_POLE
 
 
 def _is_whole_power(node: Node) -> bool:

@@ -119,6 +119,10 @@ class Op:
     """Its quantized kernel needs one scale for the data and the results, as a move does."""
     fixed_scales: Mapping[DType, tuple[float, int]] = field(default_factory=dict)
     """The scale and zero point that the specification prescribes for a quantized result."""
+    finest_result: Mapping[DType, float] = field(default_factory=dict)
+    """Its quantized kernel needs a result whose scale is above this share of its operands'."""
+    pole: int | None = None
+    """The position of the operand at whose zero the slope has no bound."""
     homogeneous: bool = False
     """A positive factor on all of its data comes out as that factor on the result."""
     tracks_elements: bool = False

@@ -22,6 +22,8 @@ from circle_rewrite.ops.versions import (
     is_plain_int16,
 )
 
+_FINEST_SUM = {I8: 1 / 100, I16: 1 / 2048}
+
 
 def _broadcasts_above_rank_4(node: Node) -> bool:
     return node.x.shape != node.y.shape and max(node.x.rank or 0, node.y.rank or 0) > 4
@@ -53,6 +55,7 @@ elementwise(
     tracks_elements=True,
     types=NUMBERS,
     implied_options=_general_int16_kernel,
+    finest_result=_FINEST_SUM,
     version={F16: 6, is_plain_int16: 5, I64: 4, _general_int16: 3, I8: 2},
     homogeneous=True,
 )
@@ -63,6 +66,7 @@ elementwise(
     tracks_elements=True,
     types=NUMBERS,
     implied_options=_general_int16_kernel,
+    finest_result=_FINEST_SUM,
     version={_general_int16: 5, I64: 4, _broadcasts_above_rank_4: 3, I8: 2},
     homogeneous=True,
 )
@@ -90,6 +94,7 @@ elementwise(
     _divide,
     bounds=lambda node, x, y: at_corners(node, x, y) if y[0] > 0 or y[1] < 0 else UNBOUNDED,
     types=FLOAT | {I32, U8},
+    pole=1,
     version={_broadcasts_above_rank_4: 2},
 )
 elementwise(
@@ -108,8 +113,8 @@ elementwise(
     types=FLOAT | INTEGERS,
     version={I16: 2, I8: 2},
 )
-elementwise("POW", "x y", np.power, types=FLOAT | {I32})
-elementwise("ATAN2", "x y", np.arctan2)
+elementwise("POW", "x y", np.power, pole=0, types=FLOAT | {I32})
+elementwise("ATAN2", "x y", np.arctan2, pole=1)
 elementwise(
     "SQUARED_DIFFERENCE",
     "x y",
@@ -166,7 +171,14 @@ elementwise("LOGICAL_AND", "x y", np.logical_and, commutative=True, types=_BOOL)
 elementwise("LOGICAL_OR", "x y", np.logical_or, commutative=True, types=_BOOL)
 elementwise("LOGICAL_NOT", "x", np.logical_not, types=_BOOL)
 
-elementwise("SELECT_V2", "condition x y", np.where, types=None, dtype=lambda node: node.x.dtype)
+elementwise(
+    "SELECT_V2",
+    "condition x y",
+    np.where,
+    types=None,
+    shares_scale=True,
+    dtype=lambda node: node.x.dtype,
+)
 
 
 def _select(node: Node, condition: Array, x: Array, y: Array) -> Array:
@@ -180,5 +192,6 @@ describe(
     shape=lambda node: node.x.shape,
     dtype=lambda node: node.x.dtype,
     evaluate=_select,
+    shares_scale=True,
     version={lambda node: node.x.rank == 5: 3},
 )

@@ -31,10 +31,10 @@ elementwise(
 elementwise("NEG", "x", np.negative, types=FLOAT | INTEGERS)
 elementwise("SIGN", "x", np.sign, types=FLOAT | {I32}, version={I32: 2})
 elementwise("SQUARE", "x", np.square)
-elementwise("SQRT", "x", np.sqrt, version=_LOOKUP_TABLE)
-elementwise("RSQRT", "x", lambda x: 1 / np.sqrt(x), types=_SIGNED, version=INT8_THEN_INT16)
+elementwise("SQRT", "x", np.sqrt, pole=0, version=_LOOKUP_TABLE)
+elementwise("RSQRT", "x", lambda x: 1 / np.sqrt(x), pole=0, types=_SIGNED, version=INT8_THEN_INT16)
 elementwise("EXP", "x", np.exp, types=_SIGNED, version=_LOOKUP_TABLE)
-elementwise("LOG", "x", np.log, version=_LOOKUP_TABLE)
+elementwise("LOG", "x", np.log, pole=0, version=_LOOKUP_TABLE)
 elementwise("SIN", "x", np.sin, version={F16: 2})
 elementwise("COS", "x", np.cos, version={F16: 2})
 elementwise("FLOOR", "x", np.floor)
@@ -100,7 +100,13 @@ elementwise(
     "TANH", "x", np.tanh, types=REAL, fixed_scales=SIGNED_UNIT_RANGE, version=INT8_THEN_INT16
 )
 elementwise("ELU", "x", lambda x: np.where(x < 0, np.expm1(x), x), types=FLOAT | {I8})
-elementwise("HARD_SWISH", "x", lambda x: x * np.clip(x + 3, 0, 6) / 6, types=FLOAT | BYTES)
+elementwise(
+    "HARD_SWISH",
+    "x",
+    lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    types=FLOAT | BYTES,
+    finest_result={I8: 1 / 128},
+)
 elementwise("GELU", "x", evaluate=_gelu, types=FLOAT | BYTES, version={F16: 3, I8: 2, U8: 2})
 
 FUSED_CLAMPS: dict[int, Op] = {

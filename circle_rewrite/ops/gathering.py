@@ -95,5 +95,5 @@ describe(
     shape=lambda node: shape_of(node.indices, 1) + shape_of(node.x)[1:],
 )
 describe(
-    "DYNAMIC_UPDATE_SLICE", "x update begin", shape=same_as_input, pure=False
+    "DYNAMIC_UPDATE_SLICE", "x update begin", shape=same_as_input, pure=False, shares_scale=True
 )  # It may write into its operand.

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from circle_rewrite.errors import UsageError
+from circle_rewrite.evaluation.names import Purpose
+from circle_rewrite.evaluation.samples import Samples, find_samples
 from circle_rewrite.ir import DType
 from circle_rewrite.ops import mac_count
 from circle_rewrite.passes import select_passes
@@ -24,7 +25,6 @@ from circle_rewrite.runtime import LiteRT, Tensors
 from circle_rewrite.support.progress import progress_bar
 from circle_rewrite.targets import Target
 from circle_rewrite.targets.checks.vendor_kernels import vendor_kernels
-from circle_rewrite.verification.samples import Samples, find_samples
 
 _QUANTIZE = Pass("quantize", "Float numbers become integers, or take fewer bits.", grows_file=True)
 _FEWEST_SAMPLES = 4
@@ -43,7 +43,11 @@ def quantize(
 ) -> list[Quality]:
     """One quality for each graph that there are samples for."""
     model = session.model
-    found = find_samples(Path(asked.calibrate), model, asked.pixel_range) if asked.calibrate else []
+    found = (
+        find_samples(asked.calibrate, model, Purpose.CALIBRATION, asked.scaling)
+        if asked.calibrate
+        else []
+    )
     for samples in found:
         if len(samples) < _FEWEST_SAMPLES:
             advice = f"give at least {_FEWEST_SAMPLES}, and better a hundred"

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from circle_rewrite import UsageError, verify
+from circle_rewrite.evaluation.samples import load_samples
 from circle_rewrite.ir import DType, Quantization
-from circle_rewrite.verification.samples import load_samples
 from tests.support import GraphBuilder
 
 

@@ -1,0 +1,1 @@
+"""Samples and labels, their split, and the measures of a lossy step."""

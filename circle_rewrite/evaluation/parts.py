@@ -1,0 +1,65 @@
+"""Finds the parts of an output that have unlike ranges, such as boxes and scores."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from circle_rewrite.ir import Array
+
+_GAP, _SPREAD = 4, 8
+"""A part's peak is so far below the next larger one, and so far below the largest of that part."""
+_MOST_RUNS, _FEW_COLUMNS = 4, 16
+"""Parts are a few runs of neighbours, or else columns of a short row."""
+
+
+class Part(NamedTuple):
+    axis: int
+    members: Array
+    """A truth value for each position along the axis."""
+
+    def of(self, array: Array) -> Array:
+        return np.compress(self.members, array, self.axis)
+
+    def __str__(self) -> str:
+        """As a NumPy subscript, such as [:, 4:]."""
+        places = np.flatnonzero(self.members).tolist()
+        start, stop = places[0], places[-1] + 1
+        run = f"{start or ''}:{stop if stop < len(self.members) else ''}"
+        return f"[{':, ' * self.axis}{run if stop - start == len(places) else places}]"
+
+
+def unlike_parts(samples: Sequence[Array]) -> list[Part]:
+    """None if one scale suits all of the output. Scores from 0 to 1 share a unit, however small."""
+    if len({each.shape for each in samples}) != 1 or samples[0].dtype.kind != "f":
+        return []
+    numbers = np.nan_to_num(np.stack(samples), posinf=0, neginf=0)
+    if not numbers.size or 0 <= numbers.min() <= numbers.max() <= 1:
+        return []
+    sizes = np.abs(numbers)
+    candidates = (_along(sizes, axis) for axis in range(samples[0].ndim))
+    return max(candidates, key=lambda each: each[0], default=(0, []))[1]
+
+
+def _along(sizes: Array, axis: int) -> tuple[float, list[Part]]:
+    """The widest gap between the parts along this axis, and those parts."""
+    columns = np.moveaxis(sizes, axis + 1, 0).reshape(sizes.shape[axis + 1], -1)
+    peaks = columns.max(1)
+    # A channel that a RELU nearly always silences is no quantity of its own.
+    live = np.flatnonzero((columns > 0).mean(1) > 0.5)
+    if len(live) < 2:
+        return 0, []
+    levels = np.sort(peaks[live])[::-1]
+    top, bounds, widest = levels[0], [], 0.0
+    for above, level in pairwise(levels):
+        if above >= _GAP * level and top >= _SPREAD * level:
+            top, widest = level, max(widest, above / level)
+            bounds.append(level)
+    groups = (peaks[:, None] <= bounds).sum(1)
+    silent = np.setdiff1d(np.flatnonzero(groups), live)
+    groups[silent] = groups[live[np.maximum(np.searchsorted(live, silent) - 1, 0)]]
+    runs = 1 + np.count_nonzero(np.diff(groups))
+    if not bounds or (runs > _MOST_RUNS and len(peaks) > _FEW_COLUMNS):
+        return 0, []
+    return widest, [Part(axis, groups == group) for group in dict.fromkeys(groups.tolist())]
