@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from circle_rewrite.analysis.cost import CostModel
+from circle_rewrite.analysis.memory.kernels import EVERY_OVERLAP, XTENSA_KEEPS_APART
 from circle_rewrite.errors import UsageError
 from circle_rewrite.formats import StrPath
 from circle_rewrite.ir import DType
@@ -17,16 +18,19 @@ from circle_rewrite.support.spelling import known, unknown
 from circle_rewrite.support.toml import Table, blaming, read_toml, validated
 from circle_rewrite.targets.checks import NodeCheck, all_checks
 from circle_rewrite.targets.costs import COST_NAMES, cost_model
+from circle_rewrite.targets.esp32_s3 import Esp32S3
 from circle_rewrite.targets.kernel import Kernel, TypeRule, Types
-from circle_rewrite.targets.target import GPU_RUNTIME, MICRO_RUNTIME, Target
+from circle_rewrite.targets.target import GPU_RUNTIME, LIBRARIES, MICRO_RUNTIME, XTENSA, Target
 
 _DATA = Path(__file__).parent / "data"
 _TYPES = {name: dtype for dtype in DType for name in (dtype.short_name, str(dtype))}
 _RUNTIMES = (MICRO_RUNTIME, GPU_RUNTIME)
+_MEMORIES = {"esp32-s3": Esp32S3}
 _NAMES, _TABLE = Sequence[str], Mapping[str, Any]
 _FILE_KEYS = {
     "name": str, "summary": str, "extends": str, "runtime": str, "falls_back": bool,
-    "cost": str, "in_place": bool, "compiler": str,
+    "cost": str, "memory": str, "in_place": bool, "compiler": str,
+    "libraries": _NAMES, "aliases": _NAMES,
     "passes": _NAMES, "model_checks": _NAMES, "only": _NAMES, "without": _NAMES, "custom": _NAMES,
     "every_operator": _TABLE, "operators": _TABLE,
 }  # fmt: skip
@@ -44,13 +48,25 @@ def builtin_targets() -> list[str]:
 def load_target(name_or_path: StrPath) -> Target:
     """A built-in target by its name, or the user's own by the path of its file."""
     given, names = os.fspath(name_or_path), builtin_targets()
-    if given in names:
-        return _builtin_target(given)
+    if not given.endswith(".toml") and (name := _builtin_name(given)):
+        return _builtin_target(name)
     if not (given.endswith(".toml") or os.path.isfile(given)):
-        problem = unknown("target", given, names)
+        problem = unknown("target", given, [*names, *_aliases()])
         raise UsageError(f"{problem} (give {', '.join(names)} or a .toml file)")
     with blaming(given):
         return _target({"name": Path(given).stem} | _extended(read_toml(Path(given))))
+
+
+def _builtin_name(given: str) -> str | None:
+    name = given.lower()
+    return name if name in builtin_targets() else _aliases().get(name)
+
+
+@cache
+def _aliases() -> dict[str, str]:
+    """The other cores that each built-in target covers."""
+    tables = {name: read_toml(_DATA / f"{name}.toml") for name in builtin_targets()}
+    return {alias: name for name, table in tables.items() for alias in table.get("aliases", ())}
 
 
 @cache
@@ -70,14 +86,15 @@ def _extended(table: Table) -> Table:
     own = validated(table, _FILE_KEYS)
     base: Table = {}
     if "extends" in own:
-        base = _builtin_table(known("target", own["extends"], builtin_targets()))
+        name = _builtin_name(own["extends"]) or own["extends"]
+        base = _builtin_table(known("target", name, builtin_targets()))
     common = validated(own.get("every_operator", {}), _KERNEL_KEYS, "every_operator")
     custom = [*base.get("custom", ()), *own.get("custom", ())]
     merged = {
         "custom": custom,
         "operators": _operators(own, base, custom),
         "every_operator": base.get("every_operator", common),
-        "further_limits": common if base else {},
+        "further_limits": [*base["further_limits"], common] if base else [],
         "passes": [*base.get("passes", ()), *own.get("passes", ())],
     }
     return base | own | merged
@@ -106,9 +123,8 @@ def _operators(own: Table, base: Table, custom: list[str]) -> Table:
 
 def _target(table: Table) -> Target:
     checks = all_checks().of_models
-    further = (
-        [_kernel({}, limits).unsupported_reason] if (limits := table["further_limits"]) else []
-    )
+    further = [_kernel({}, each).unsupported_reason for each in table["further_limits"] if each]
+    libraries = [known("library", name, LIBRARIES) for name in table.get("libraries", LIBRARIES)]
     kernels = {}
     for kind, entry in table["operators"].items():
         _check_names(kind, entry)
@@ -121,19 +137,24 @@ def _target(table: Table) -> Target:
         model_checks=[checks[known("check", n, checks)] for n in table.get("model_checks", ())],
         passes=table["passes"],
         runtime=known("runtime", table["runtime"], _RUNTIMES) if "runtime" in table else None,
-        cost=_cost(table),
+        cost=_cost(table, libraries),
+        libraries=libraries,
         compiler=known("compiler", table["compiler"], ["vela"]) if "compiler" in table else None,
         falls_back=table.get("falls_back", False),
     )
 
 
-def _cost(table: Table) -> CostModel:
+def _cost(table: Table, libraries: Sequence[str]) -> CostModel:
     if "cost" not in table:
         return CostModel()
     cost = cost_model(known("cost", table["cost"], COST_NAMES))
-    return replace(
-        cost, memory=cost.memory and replace(cost.memory, in_place=table.get("in_place", True))
-    )
+    memory = cost.memory
+    if "memory" in table:
+        memory = _MEMORIES[known("memory", table["memory"], _MEMORIES)]()
+    in_place = EVERY_OVERLAP - XTENSA_KEEPS_APART if XTENSA in libraries else EVERY_OVERLAP
+    if not table.get("in_place", True):
+        in_place = frozenset()
+    return replace(cost, memory=memory and replace(memory, in_place=in_place))
 
 
 def _check_names(kind: str, entry: Table) -> None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from circle_rewrite.analysis.cost import CostModel
+from circle_rewrite.analysis.memory.arena import current_plan
+from circle_rewrite.analysis.memory.given_plan import plan_fault
 from circle_rewrite.formats.runtime_version import (
     Release,
     needed_release,
@@ -17,6 +19,7 @@ from circle_rewrite.targets.checks import ModelCheck
 from circle_rewrite.targets.kernel import Kernel
 
 MICRO_RUNTIME, GPU_RUNTIME = "tflite-micro", "litert-gpu"
+CMSIS_NN, ESP_NN, XTENSA = LIBRARIES = "cmsis-nn", "esp-nn", "xtensa"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,13 +37,19 @@ class Target:
     """The program that verification also runs the result on."""
     falls_back: bool = False
     """Whether what it cannot run goes to the CPU, so that the model still runs."""
-
+    libraries: Sequence[str] = LIBRARIES
+    """The optimized kernels that the firmware may be built with."""
     compiler: str | None = None
     """The program whose figures are shown, where it is installed."""
     cost: CostModel = field(default_factory=CostModel)
     release: Release | None = None
     """The TFLite that it has to load on, whatever else holds."""
     has_every_kernel: bool = False
+
+    @property
+    def uses_versions(self) -> bool:
+        """Whether it runs on a LiteRT of any age, which goes by operator versions."""
+        return self.runtime == GPU_RUNTIME
 
     def has_kernel(self, op: Op) -> bool:
         return op.name in self.kernels and op.is_custom == (op.name in self.custom)
@@ -80,6 +89,9 @@ class Blocker(NamedTuple):
 def blockers(model: Model, target: Target) -> list[Blocker]:
     """Faults of the whole file, then the first fault of each node in execution order."""
     found, blamed = [], {}
+    memory = None if model.sealed else target.cost.memory
+    if memory and (fault := plan_fault(model, current_plan(model), memory)):
+        found.append(Blocker(0, "", "", f"the file's memory plan is not safe: {fault}"))
     for check in target.model_checks:
         for culprit, reason in check(model):
             if culprit is None:

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 from circle_rewrite import load
 from circle_rewrite.analysis.memory.arena import PLAN_METADATA, arena_bytes, best_plan
-from circle_rewrite.analysis.memory.kernels import IN_PLACE
+from circle_rewrite.analysis.memory.given_plan import plan_fault
+from circle_rewrite.analysis.memory.kernels import EVERY_OVERLAP, IN_PLACE
+from circle_rewrite.analysis.memory.model import MemoryModel
 from circle_rewrite.analysis.memory.order import better_order
 from circle_rewrite.analysis.memory.sizes import live_bytes
 from circle_rewrite.formats import to_bytes
@@ -102,7 +104,7 @@ def test_nodes_with_effects_keep_their_order():
 
 def test_a_chain_works_in_one_buffer(measured):
     g = GraphBuilder()
-    original = g.model(g.Softmax(g.Reshape(g.Tanh(g.Add(g.input([4, 64]), 1)), [2, 128])))
+    original = g.model(g.Sin(g.Reshape(g.Tanh(g.Add(g.input([4, 64]), 1)), [2, 128])))
     model, result = optimized(original, passes=["plan_memory"])
     assert [rewrite.rule for rewrite in result.rewrites] == ["write_offline_plan"]
     assert (measured(original), measured(model)) == (2048, 1024)
@@ -143,7 +145,10 @@ def test_each_kernel_that_is_trusted_works_in_place(kind):
             original = g.model(g.emit(op, *operands, dtype=dtype, quantization=scale))
             if blockers(original, TFLM):
                 continue
-            model, _ = optimized(original, passes=["plan_memory"])
+            model, memory = copy(original), MemoryModel(in_place=EVERY_OVERLAP)
+            plan = best_plan(model, memory=memory).metadata
+            assert not plan_fault(model, plan, memory)
+            model.set_metadata(PLAN_METADATA, plan)
             assert arena_bytes(model) < arena_bytes(original)
             assert_same_on_micro(original, model)
             ran += 1
@@ -214,15 +219,14 @@ def test_a_plan_leaves_room_for_a_loop(measured):
     test = cond.graph(cond.Less(count, [3]))
     count, x = body.input([1], DType.INT32), body.input([64])
     turn = body.graph(body.Add(count, 1), body.Sin(body.Add(x, 1)))
-    x, results = g.input([1024]), [Value("", DType.INT32, (1,)), Value("", DType.FLOAT32, (64,))]
-    kept = g.Tanh(x)
+    x, results = g.input([4]), [Value("", DType.INT32, (1,)), Value("", DType.FLOAT32, (64,))]
+    kept = g.Tanh(g.Reshape(g.Mul(g.Sub(g.Add(x, 1), 2), signed(256, 1)), [1024]))
     start = g.Cast(g.Mul(g.Slice(kept, [0], [1]), 0), dtype=DType.INT32), g.Slice(kept, [0], [64])
     g.opaque(builtin_op("WHILE"), *start, results=results, cond_subgraph=test, body_subgraph=turn)
     y = g.Neg(g.Mul(g.Reshape(kept, [16, 64]), results[1]))
     original = copy(g.model(y, subgraphs=[test, turn]))
-    model, result = optimized(original, passes=BOTH)
+    model, _ = optimized(original, passes=BOTH)
     assert arena_bytes(model) == measured(model) < measured(original) == arena_bytes(original)
-    assert any("several subgraphs" in note for note in result.notes)
     assert_same_on_micro(original, model)
 
 

@@ -19,7 +19,7 @@ from circle_rewrite.analysis.memory.placement import (
     peak,
 )
 from circle_rewrite.analysis.memory.sharing import Clusters, Sharing
-from circle_rewrite.analysis.memory.sizes import has_certain_size
+from circle_rewrite.analysis.memory.sizes import has_certain_size, tensor_bytes
 from circle_rewrite.ir import Graph, Model, Value
 from circle_rewrite.ops import RESHAPES
 
@@ -76,13 +76,14 @@ def best_plan(model: Model, orders: Orders | None = None, memory: MemoryModel = 
     except TooWide:
         return Plan(peak(timeline.blocks), None)
     best = Plan(extent(runtime.greedy({})), None)
-    main = model.main
+    main, reused = model.main, _positions_in_subgraphs(model)
     tensors = {
         value: block
-        for value in main.values()
+        for position, value in enumerate(main.values())
         if (block := timeline.tensors[value]).size
         and block.first != NEVER
         and has_certain_size(value, main)
+        and position not in reused
     }
     # Scratch buffers and the rest are placed too, so that the runtime finds gaps for them.
     planned = set(tensors.values())
@@ -109,6 +110,17 @@ def best_plan(model: Model, orders: Orders | None = None, memory: MemoryModel = 
                 entries = [fixed.get(block, _AT_RUN_TIME) for block in timeline.tensors.values()]
                 best = Plan(size, np.array([0, 0, len(entries), *entries], "<i4").tobytes())
     return best
+
+
+def _positions_in_subgraphs(model: Model) -> set[int]:
+    """Releases before April 2023 give a subgraph's tensor the offset of the main graph's tensor
+    at the same position. So at these positions, both are left to the runtime."""
+    return {
+        position
+        for graph in model.graphs[1:]
+        for position, value in enumerate(graph.values())
+        if value.is_variable or tensor_bytes(value, graph)
+    }
 
 
 def _shared(

@@ -1,8 +1,8 @@
 """What TFLite Micro's kernels need besides their tensors, and which of them work in place."""
 
 import math
-from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Sequence
+from itertools import accumulate, product
 
 from circle_rewrite.analysis.memory.sizes import (
     aligned,
@@ -25,6 +25,19 @@ IN_PLACE = frozenset({
 """Their reference and CMSIS-NN kernels never read an element again once they wrote its place."""
 
 _SLICES, _SPLITS = ("SLICE", "STRIDED_SLICE"), ("SPLIT", "SPLIT_V")
+
+EVERY_OVERLAP = frozenset(
+    product({*IN_PLACE, *RESHAPES, *_SLICES, *_SPLITS, "CONCATENATION", "CAST", "GATHER"}, DType)
+)
+"""The kernels, by operator and result type, whose result a plan can put on an operand."""
+XTENSA_KEEPS_APART = frozenset([
+    *product(("LOGISTIC", "QUANTIZE", "SOFTMAX"), DType),
+    *product(("ADD", "SUB"), (DType.INT8, DType.INT16)),
+    *product(("LEAKY_RELU", "STRIDED_SLICE"), [DType.INT16]),
+])  # fmt: skip
+"""TFLite Micro's Xtensa port hands these to Cadence's libraries, whose guide forbids an overlap or
+whose pointers are `__restrict__`."""
+
 _WITH_STATE = ("SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 _CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "TRANSPOSE_CONV": 0}
 _COPY_THEIR_SHAPE = frozenset({
@@ -32,15 +45,6 @@ _COPY_THEIR_SHAPE = frozenset({
     "SPACE_TO_DEPTH",
 })  # fmt: skip
 _INT16_TABLE_BYTES = 2 * 513
-
-
-def view_sources(graph: Graph, order: Iterable[Node]) -> dict[Value, Value]:
-    """For each result that only renames bytes, the tensor that first held them."""
-    sources: dict[Value, Value] = {}
-    for node in order:
-        if node.kind in RESHAPES and not node.pinned and _fits_over(node, node.x, graph):
-            sources[node.output] = sources.get(node.x, node.x)
-    return sources
 
 
 def overwritable_operands(node: Node, graph: Graph) -> list[Value]:

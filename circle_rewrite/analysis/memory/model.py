@@ -10,8 +10,7 @@ from circle_rewrite.analysis.memory.records import (
 )
 from circle_rewrite.analysis.memory.sharing import Step
 from circle_rewrite.analysis.memory.sizes import aligned
-from circle_rewrite.ir import Graph, Node
-from circle_rewrite.ops import RESHAPES
+from circle_rewrite.ir import DType, Graph, Node
 
 
 @dataclass(frozen=True)
@@ -19,17 +18,19 @@ class MemoryModel:
     """The reference kernels. A library of other kernels overrides the two kinds of buffers."""
 
     records: Records = RECORDS_32_BIT
-    in_place: bool = True
-    """Whether a kernel's result may lie on its operand."""
+    in_place: frozenset[tuple[str, DType]] = kernels.EVERY_OVERLAP - kernels.XTENSA_KEEPS_APART
+    """The kernels whose result may lie on an operand. By default, those of any library."""
+
+    def may_overlap(self, kind: str, result: DType) -> bool:
+        """RESHAPE always may: its kernel sees that there is nothing to copy."""
+        return kind == "RESHAPE" or (kind, result) in self.in_place
 
     def step(self, node: Node, graph: Graph) -> Step:
         scratch = sum(map(aligned, self.scratch_bytes(node)))
         data = node.data
         reads = [*data, *(value for value in node.operands if value not in data)]
-        if not self.in_place:
-            is_reshape = node.kind in RESHAPES  # Its kernel sees that there is nothing to copy.
-            views = kernels.view_offsets(node, graph) if is_reshape else ()
-            return Step(reads, node.outputs, views, scratch=scratch)
+        if not (node.outputs and self.may_overlap(node.kind, node.output.dtype)):
+            return Step(reads, node.outputs, scratch=scratch)
         return Step(
             reads,
             node.outputs,

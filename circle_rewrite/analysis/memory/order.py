@@ -8,14 +8,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from circle_rewrite.analysis.memory.kernels import (
-    overwritable_operands,
-    scratch_bytes,
-    view_sources,
-)
+from circle_rewrite.analysis.memory.decoding import is_decode, is_in_time
+from circle_rewrite.analysis.memory.model import REFERENCE, MemoryModel
 from circle_rewrite.analysis.memory.placement import Block
 from circle_rewrite.analysis.memory.sizes import aligned, load_curve, tensor_bytes
 from circle_rewrite.ir import Graph, Node, Value
+from circle_rewrite.ops import RESHAPES
 
 _WINDOW = 400
 _MOST_WINDOWS = 12
@@ -34,9 +32,17 @@ class _Step(NamedTuple):
     scratch: int
 
 
-def better_order(graph: Graph) -> list[Node] | None:
-    """An order with a lower peak, if one is found. Nodes with effects keep their order."""
-    present, costs = list(graph), _Costs(graph)
+def better_order(graph: Graph, memory: MemoryModel = REFERENCE) -> list[Node] | None:
+    """An order with a lower peak, if one is found.
+
+    Nodes with effects keep their order, and a TFLM_DECODE moves with its reader.
+    """
+    decodes = [node for node in graph if is_decode(node)]
+    if not all(node.next and not is_decode(node.next) and is_in_time(node) for node in decodes):
+        return None
+    decode_for = {node.next: node for node in decodes}
+    present = [node for node in graph if not is_decode(node)]
+    costs = _Costs(graph, present, memory)
     best, lowest = None, max(costs.curve(present), default=0)
     for start in (present, costs.depth_first(present)):
         if lowest <= costs.floor:
@@ -44,29 +50,33 @@ def better_order(graph: Graph) -> list[Node] | None:
         order = costs.refined(start)
         if (peak := max(costs.curve(order))) < lowest:
             best, lowest = order, peak
-    return best
+    return best and [each for node in best for each in (decode_for.get(node), node) if each]
 
 
 class _Costs:
-    def __init__(self, graph: Graph) -> None:
-        sources = view_sources(graph, graph)
+    def __init__(self, graph: Graph, nodes: list[Node], memory: MemoryModel) -> None:
+        effects = {node: memory.step(node, graph) for node in nodes}
+        sources: dict[Value, Value] = {}
+        for node in nodes:
+            if node.kind in RESHAPES and effects[node].views:
+                sources[node.output] = sources.get(node.x, node.x)
         self.sizes = {value: aligned(tensor_bytes(value, graph)) for value in graph.values()}
         self.kept = {sources.get(value, value) for value in graph.outputs}
 
         def stored(values: Sequence[Value]) -> list[Value]:
             return [v for v in dict.fromkeys(sources.get(v, v) for v in values) if self.sizes[v]]
 
-        self.steps = {
-            node: _Step(
-                after=[value.producer for value in node.operands if value.producer],
-                creates=[value for value in node.outputs if value not in sources],
+        self.steps: dict[Node, _Step] = {}
+        for node, effect in effects.items():
+            decoded = [v for v in node.operands if v.producer and v.producer not in effects]
+            self.steps[node] = _Step(
+                after=[v.producer for v in node.operands if v.producer and v not in decoded],
+                creates=[*stored(decoded), *(v for v in node.outputs if v not in sources)],
                 touches=stored([*node.operands, *node.outputs]),
-                overwrites=stored(overwritable_operands(node, graph)),
-                scratch=sum(map(aligned, scratch_bytes(node))),
+                overwrites=stored([v for v in node.operands if v in effect.overwrites]),
+                scratch=effect.scratch,
             )
-            for node in graph
-        }
-        for earlier, later in pairwise(node for node in graph if node.has_effects):
+        for earlier, later in pairwise(node for node in nodes if node.has_effects):
             self.steps[later].after.append(earlier)
         self.floor = max(map(self._alone, self.steps.values()), default=0)
         """What the hungriest node needs in any order."""

@@ -113,11 +113,15 @@ class Sharing:
         return None
 
     def _is_free(self, operand: _Tensor, time: int, step: Step) -> bool:
-        """Another operand may only be these very bytes, since it is read while they change."""
+        """Another operand may only be these very bytes, since it is read while they change.
+
+        Sizes are rounded up here, so only `overwrites` tells that it has as many elements.
+        """
         reads = list(map(self._tensors.get, step.reads))
+        alike = [operand, *map(self._tensors.get, step.overwrites)]
         return not any(
             other.last > time
-            or (other in reads and (other.inset, other.end) != (operand.inset, operand.end))
+            or (other in reads and not (other in alike and other.inset == operand.inset))
             for other in operand.relatives
             if other.last >= time and other.inset < operand.end and operand.inset < other.end
         )

@@ -3,9 +3,9 @@
 from itertools import chain
 
 from circle_rewrite.analysis.memory.arena import PLAN_METADATA, arena_bytes, best_plan, current_plan
-from circle_rewrite.analysis.memory.model import REFERENCE
+from circle_rewrite.analysis.memory.given_plan import plan_fault
+from circle_rewrite.analysis.memory.model import REFERENCE, MemoryModel
 from circle_rewrite.analysis.memory.order import better_order
-from circle_rewrite.analysis.memory.sizes import live_bytes
 from circle_rewrite.rewrite import Pass, Session
 
 reorder_for_memory = Pass(
@@ -25,13 +25,14 @@ remove_memory_plan = Pass(
 @reorder_for_memory.model_step
 def lower_the_peak(session: Session) -> None:
     """Branches are interleaved anew where that lowers both the peak and the planned arena."""
-    model = session.model
-    found = ((each.graph, better_order(each.graph)) for each in session.rewriters())
+    model, memory = session.model, _memory(session)
+    found = ((each.graph, better_order(each.graph, memory)) for each in session.rewriters())
     orders = {graph: order for graph, order in found if order}
     if not orders:
         return
-    memory = session.pricing.cost.memory or REFERENCE
-    present = min(best_plan(model, memory=memory).arena_bytes, arena_bytes(model, memory))
+    present = best_plan(model, memory=memory).arena_bytes
+    if not plan_fault(model, current_plan(model), memory):
+        present = min(present, arena_bytes(model, memory))
     if best_plan(model, orders, memory).arena_bytes < present:
         with session.transaction("execution order") as edit:
             for node in chain.from_iterable(orders.values()):
@@ -41,19 +42,32 @@ def lower_the_peak(session: Session) -> None:
 @plan_memory.model_step
 def write_offline_plan(session: Session) -> None:
     """Tensors get fixed offsets. Reshapes and elementwise results share their operand's bytes."""
-    model = session.model
-    memory = session.pricing.cost.memory or REFERENCE
+    model, memory = session.model, _memory(session)
     plan, entry = best_plan(model, memory=memory), model.find_metadata(PLAN_METADATA)
-    if plan.arena_bytes < arena_bytes(model, memory):
-        if plan.metadata and any(any(live_bytes(graph)) for graph in model.graphs[1:]):
+    if fault := plan_fault(model, current_plan(model), memory):
+        session.note(f"the memory plan that came with the model goes: {fault}")
+    if fault or plan.arena_bytes < arena_bytes(model, memory):
+        _set_plan(session, _checked(session, plan.metadata, memory))
+        if not entry and current_plan(model):
             session.note(
-                "the memory plan spans several subgraphs, which old TFLite Micro releases misread; "
-                "for such firmware, disable plan_memory"
+                "a model with a memory plan does not load with preserve_all_tensors: to look at "
+                "its inner tensors, disable plan_memory"
             )
-        _set_plan(session, plan.metadata)
     elif entry and entry.revision and not current_plan(model):
         # It was made here before the last edits, so its loss is no news to the user.
         _set_plan(session, None)
+
+
+def _checked(session: Session, plan: bytes | None, memory: MemoryModel) -> bytes | None:
+    if fault := plan_fault(session.model, plan, memory):
+        session.note(f"warning: no memory plan is written, as it failed its check: {fault}")
+        return None
+    return plan
+
+
+def _memory(session: Session) -> MemoryModel:
+    forecast = session.pricing.forecast
+    return forecast.memory if forecast else session.pricing.cost.memory or REFERENCE
 
 
 @remove_memory_plan.model_step

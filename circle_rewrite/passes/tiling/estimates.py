@@ -12,7 +12,7 @@ from circle_rewrite.analysis.memory.kernels import is_run, run_start
 from circle_rewrite.analysis.memory.model import MemoryModel
 from circle_rewrite.analysis.memory.sharing import Sharing, Step
 from circle_rewrite.analysis.memory.sizes import aligned, elements, sizes
-from circle_rewrite.ir import Graph, Node, Value
+from circle_rewrite.ir import Graph, Node, Padding, Value
 from circle_rewrite.ops import Emitter, mac_count
 from circle_rewrite.passes.shared.channels import box_of, copies_by_rows
 from circle_rewrite.passes.tiling.schedule import Made, Piece, Schedule
@@ -54,6 +54,7 @@ class Estimator:
         self._graph, self._cost, self._memory = graph, cost, memory
         self._rates: dict[tuple[Value, Made, bool], _Rate] = {}
         self._steps: dict[Node, Step] = {}
+        self._scratch: dict[tuple[object, ...], int] = {}
 
     def price_of(self, nodes: Collection[Node]) -> Price:
         return Price(
@@ -108,12 +109,31 @@ class Estimator:
             own = self._steps[node]
             overwritten = [each for each in sources if each.value in own.overwrites]
             is_view = own.views and sources[0].elements == piece.elements
-            return Step(sources, [piece], [0] * bool(is_view), overwritten, scratch=own.scratch)
+            scratch = self._scratch_for(node, piece) if own.scratch else 0
+            return Step(sources, [piece], [0] * bool(is_view), overwritten, scratch=scratch)
         if piece.made is Made.PADDED or not self._memory.in_place:
             return Step(sources, [piece])
         if piece.made is Made.CUT:
             return Step(sources, [piece], [*map(dtype.bytes_for, _starts([piece], sources[0]))])
         return Step(sources, [piece], parts=[*map(dtype.bytes_for, _starts(sources, piece))])
+
+    def _scratch_for(self, node: Node, piece: Piece) -> int:
+        """Some kernels copy their input, so a tile needs less than the whole node."""
+        shapes = [each and each.shape for each in piece.sources]
+        if (key := (node, piece.shape, piece.is_padded, *shapes)) not in self._scratch:
+            pairs = zip(node.inputs, shapes, strict=True)
+            tile = node.copy(_resized(v, shape) if v and shape else v for v, shape in pairs)
+            tile.add_output(_resized(piece.value, piece.shape))
+            if piece.is_padded:
+                tile.options = {**node.options, "padding": Padding.VALID}
+            self._scratch[key] = sum(map(aligned, self._memory.scratch_bytes(tile)))
+        return self._scratch[key]
+
+
+def _resized(value: Value, shape: Sequence[int]) -> Value:
+    if value.shape == tuple(shape) and not value.producer:
+        return value
+    return Value("", value.dtype, tuple(shape), value.quantization)
 
 
 def _starts(parts: Sequence[Piece], host: Piece) -> list[int]:

@@ -1,5 +1,6 @@
 """Where TFLite Micro's kernels abort or, worse, silently compute something else."""
 
+from circle_rewrite.analysis.memory.decoding import is_decode
 from circle_rewrite.ir import DType, Node, Quantization, same_quantization
 from circle_rewrite.ops import constant
 from circle_rewrite.targets.checks import node_check
@@ -32,6 +33,8 @@ def not_of_rank_0(node: Node) -> str | None:
 @node_check
 def one_scale_per_tensor(node: Node) -> str | None:
     """Only a filter and its bias may have a scale for each channel."""
+    if is_decode(node):
+        return None  # It has a table for each channel, and its reader is checked for itself.
     linear = "filter" in node.op.positions
     for value in (*node.operands, *node.outputs):
         if (quantization := value.quantization) is None or quantization.per_tensor:

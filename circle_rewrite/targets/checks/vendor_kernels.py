@@ -1,17 +1,20 @@
 """Forms that the reference kernels take, and that CMSIS-NN's or ESP-NN's get wrong or abort on.
 
-Firmware ships those kernels, so no rewrite creates such a form, whatever the target.
+Firmware ships those kernels, so no rewrite creates such a form, whatever the target. Those that
+only the ESP32-S3's kernels get wrong are in `esp_nn.py`.
 `docs/targets.md` lists them.
 """
 
 from collections.abc import Callable
 
-from circle_rewrite.ir import DType, Node, Padding, is_static
+from circle_rewrite.ir import DType, Node, Padding, hint, is_static
 from circle_rewrite.ops import constant
 from circle_rewrite.ops.spatial import same_padding, window_axes
 from circle_rewrite.targets.checks import node_check
 
 _MAX_RANK = 4
+LONGEST_AXIS = 2**15 - 1
+"""The depthwise kernels count rows and columns in int16_t, and the others in uint16_t."""
 _MOST_SCATTERED_CHANNELS = 16
 """A TRANSPOSE_CONV with more input channels, and strides up to 2, runs as a convolution."""
 
@@ -70,7 +73,7 @@ def _convolution(node: Node) -> str | None:
     x, kernel = node.x.shape or (), node.filter.shape or ()
     if x[3:] != kernel[3:] and node.x.dtype in (DType.INT8, DType.INT16):
         return "CMSIS-NN computes grouped convolutions wrongly, and ESP-NN aborts on them"
-    return _single_row(node)
+    return _too_long(node, 2 * LONGEST_AXIS + 1) or _single_row(node)
 
 
 def _depthwise(node: Node) -> str | None:
@@ -79,7 +82,16 @@ def _depthwise(node: Node) -> str | None:
         return "a build with assertions aborts without a bias"
     if node.filter.dtype is DType.INT4 and (x[:1] != (1,) or x[3:] != kernel[3:]):
         return "CMSIS-NN computes int4 filters wrongly with a batch or a depth multiplier"
+    if reason := _too_long(node, LONGEST_AXIS):
+        return reason
     return _single_row(node) if x[3:] == (1,) else None  # Helium runs that as a convolution.
+
+
+def _too_long(node: Node, most: int) -> str | None:
+    size = max(map(hint, (node.x.shape or ())[1:3]), default=0)
+    if size > most and node.x.dtype in (DType.INT8, DType.INT16):
+        return f"it has {size:,} rows or columns, and CMSIS-NN counts only {most:,}"
+    return None
 
 
 def _single_row(node: Node) -> str | None:

@@ -1,7 +1,7 @@
 """Which of CMSIS-NN's kernels runs a layer, the steps that it takes, and its buffers.
 
 The conditions are those of `arm_convolve_wrapper_s8` and its kin, as GCC builds them. `helium`
-stands for ARM_MATH_MVEI, and its absence for ARM_MATH_DSP.
+stands for ARM_MATH_MVEI, and its absence for ARM_MATH_DSP. The buffers suffice for armclang too.
 """
 
 import math
@@ -84,7 +84,8 @@ def _convolution_s8(window: Window, depth: int, helium: bool) -> Dispatch:
         is_strided = rows.stride > 1 or columns.stride > 1
         times = max(window.batch * rows.positions if is_strided else 1, 1)
         steps = _product(window.pixels // times, depth, window.channels, helium, times)
-        return Dispatch(Work("convolve_1x1_s8", steps))
+        scratch = [] if is_strided else _armclang_scratch(depth, helium)
+        return Dispatch(Work("convolve_1x1_s8", steps), scratch)
     is_row = rows.size == rows.taps == columns.dilation == 1 and is_whole
     if helium and is_row and columns.stride * depth % 4 == 0 and (found := _one_row(window)):
         return found
@@ -92,6 +93,11 @@ def _convolution_s8(window: Window, depth: int, helium: bool) -> Dispatch:
     slow_path = f"filters of depth {depth}: copying costs more than multiplying" * is_thin
     work = Work("convolve_s8", _im2col(window, depth, helium), slow_path or None)
     return Dispatch(work, [_im2col_bytes(window.taps * window.depth, helium)])
+
+
+def _armclang_scratch(depth: int, helium: bool) -> list[int]:
+    """Its build of the 1x1 convolution widens two pixels at a time. GCC's needs no buffer."""
+    return [] if helium else [4 * depth]
 
 
 def _one_row(window: Window) -> Dispatch | None:
@@ -134,10 +140,10 @@ def depthwise(node: Node, helium: bool) -> Dispatch:
         kernel = "depthwise_s8_by_4" if by_four and not window.is_dilated else "depthwise_s8"
         slow_path = f"{obstacle}: generic kernel"
         return Dispatch(Work(kernel if is_int8 else "depthwise_s16", steps, slow_path))
-    return _fast_depthwise(window, helium)
+    return _fast_depthwise(window, helium, node.filter.dtype)
 
 
-def _fast_depthwise(window: Window, helium: bool) -> Dispatch:
+def _fast_depthwise(window: Window, helium: bool, weights: DType) -> Dispatch:
     channels, taps, pixels = window.channels, window.taps, window.pixels
     groups, rest = (vectors(channels, 4), 0) if helium else divmod(channels, 4)
     is_3x3 = not helium and window.rows.taps == window.columns.taps == 3
@@ -155,9 +161,10 @@ def _fast_depthwise(window: Window, helium: bool) -> Dispatch:
         "leftover_macs": visited * rest,
         "leftover_pixel_macs": pixels % 4 * taps * groups,
     }
-    if is_3x3:
-        return Dispatch(Work("depthwise_3x3_s8", steps))
     scratch = taps * (4 * _CHANNEL_BLOCK if helium else 2 * channels)
+    if is_3x3:
+        # There is no such kernel for int4, which takes the general one's buffer.
+        return Dispatch(Work("depthwise_3x3_s8", steps), [scratch] if weights is DType.INT4 else [])
     return Dispatch(Work("depthwise_s8_opt", steps), [scratch])
 
 
@@ -172,7 +179,8 @@ def fully_connected(node: Node, helium: bool) -> Dispatch:
         return Dispatch(Work("fully_connected_s8", _rows_by_matrix(rows, depth, channels)))
     if len(batch) > 1 and depth % 4 == 0:
         work = Work("convolve_1x1_s8", _product(rows, depth, channels, helium))
-        return Dispatch(work, [] if per_channel else [8 * channels])
+        multipliers = [] if per_channel else [8 * channels]
+        return Dispatch(work, [*_armclang_scratch(depth, helium), *multipliers])
     work = Work("fully_connected_s8", _rows_by_matrix(rows, depth, channels))
     sums = [4 * channels] * helium  # Of each row of weights.
     is_constant = all(value.is_constant for value in node.operands[1:])
