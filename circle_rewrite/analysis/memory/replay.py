@@ -37,12 +37,12 @@ class _Place(NamedTuple):
     """The bytes of an element."""
 
     @property
-    def count(self) -> int:
+    def elements(self) -> int:
         return math.prod(self.shape)
 
     @property
     def end(self) -> int:
-        return self.start + self.count * self.width
+        return self.start + self.elements * self.width
 
     def overlaps(self, other: "_Place") -> bool:
         return self.start < other.end and other.start < self.end
@@ -147,7 +147,7 @@ class _Machine:
                 continue
             for start, end in {self._bytes_read(value, reader) for reader in readers}:
                 first = max(start - place.start, 0) // place.width
-                stop = min(-((place.start - end) // place.width), place.count)
+                stop = min(-((place.start - end) // place.width), place.elements)
                 if first < stop and (changed is None or changed[first:stop].any()):
                     raise _Fault(f"{writer} overwrites {value.name!r}, which is still needed")
 
@@ -180,7 +180,7 @@ class _Machine:
             return None
         sources = moved[node.outputs.index(result)] if isinstance(moved, list) else moved
         place = self._places.get(result)
-        if sources is None or (place and np.size(sources) != place.count):
+        if sources is None or (place and np.size(sources) != place.elements):
             return None
         return np.ravel(sources)
 
@@ -199,7 +199,7 @@ def _keeps_bytes(node: Node, result: Value) -> bool:
 
 def _reads_ahead(node: Node, operand: Value, source: _Place, result: _Place) -> bool:
     """Whether the kernel has read each element of the operand for good before it writes there."""
-    if source.count != result.count:
+    if source.elements != result.elements:
         return False  # An element that is broadcast is read again.
     if node.kind == "GATHER" and (node.batch_dims or operand is node.x):
         return False
@@ -207,7 +207,7 @@ def _reads_ahead(node: Node, operand: Value, source: _Place, result: _Place) -> 
         # One element at a time: after n of them, the writes must not have passed the reads.
         return all(
             result.start + n * result.width <= source.start + n * source.width
-            for n in (1, source.count)
+            for n in (1, source.elements)
         )
     # Vector kernels take several elements at a time, so each has to stay exactly where it is.
     is_elementwise = node.op.elementwise or node.kind == "SOFTMAX"
