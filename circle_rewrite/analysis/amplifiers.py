@@ -11,7 +11,7 @@ import numpy as np
 
 from circle_rewrite.analysis.ranges import value_range
 from circle_rewrite.ir import DType, Model, Node, Value
-from circle_rewrite.ops import stored_constant
+from circle_rewrite.ops import constant, stored_constant
 from circle_rewrite.ops.propagation import CALLS
 
 _STEPS = frozenset({
@@ -20,6 +20,7 @@ _STEPS = frozenset({
 """The operand near whose zero the function is arbitrarily steep."""
 _SMALL_PHASE = 64
 _FEWEST_LEARNED_WEIGHTS = 10
+_ROUNDING_NOISE = 1e-4
 _FINEST_ROUND_WEIGHT = 1 / 256
 
 
@@ -97,6 +98,8 @@ def _is_whole_power(node: Node) -> bool:
 
 def _through(node: Node, risk: Risk, blamed: Node) -> list[tuple[Value, Risk, Node]]:
     """What a risk at a node's result means for its operands."""
+    if risk is Risk.NEAR_POLE and _is_designed_filter(node):
+        return [(value, Risk.CANCELLED, blamed) for value in node.operands]
     if node.kind in CALLS or (risk is not Risk.PHASE and has_learned_weights(node)):
         return []
     if risk is Risk.NEAR_POLE:
@@ -108,11 +111,27 @@ def _through(node: Node, risk: Risk, blamed: Node) -> list[tuple[Value, Risk, No
 
 def _may_cancel(node: Node) -> bool:
     if node.kind not in ("ADD", "SUB", "ADD_N") or node.pinned:
-        return False
+        return _is_designed_filter(node)
     ranges = list(map(value_range, node.operands))
     if node.kind == "SUB":
         ranges[1] = -ranges[1][1], -ranges[1][0]
     return min(low for low, _ in ranges) < 0 < max(high for _, high in ranges)
+
+
+def _is_designed_filter(node: Node) -> bool:
+    """Whether its terms cancel for ordinary inputs, as those of a Fourier transform do for a tone.
+
+    Nothing but rounding noise is then left, which depends on the order of the sum.
+    """
+    if not node.op.macs or node.pinned:
+        return False
+    for value in node.operands:
+        weights = constant(value) if (value.rank or 0) >= 2 and value.dtype.is_float else None
+        if weights is not None and weights.size and weights.min() < 0 < weights.max():
+            rows = weights.reshape(len(weights), -1)
+            ignores_offset = abs(rows.sum(1)) <= _ROUNDING_NOISE * abs(rows).sum(1)
+            return not is_learned(value) or bool(ignores_offset.mean() > 0.5)
+    return False
 
 
 def has_learned_weights(node: Node) -> bool:

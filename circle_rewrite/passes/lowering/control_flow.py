@@ -6,6 +6,7 @@ from circle_rewrite.analysis.memory.sizes import elements
 from circle_rewrite.ir import Array, Graph, Node, Value
 from circle_rewrite.ops import constant, evaluate
 from circle_rewrite.passes.lowering.inlining import Inliner, inline_calls
+from circle_rewrite.passes.lowering.repairs import overwritten_too_early
 from circle_rewrite.rewrite import Pass, Session, refuse, require
 from circle_rewrite.rewrite.transaction import Transaction
 
@@ -36,14 +37,11 @@ def _unroll(edit: Transaction, call: Node) -> None:
         body, steps = call.then_subgraph if is_taken else call.else_subgraph, 1
     else:
         body, steps = call.body_subgraph, _trip_count(call)
-        if any(
-            new is not old and new.is_input
-            for old, new in zip(body.inputs, body.outputs, strict=True)
-        ):
-            edit.session.note(
-                f"{call} hands a variable on to another, which LiteRT overwrites too early: the "
-                "unrolled model computes what the graph says, and may differ from LiteRT's original"
-            )
+        require(
+            not overwritten_too_early(body),
+            "it hands a variable on, which LiteRT overwrites too early, so the results would "
+            "change; --enable repair_model makes it compute what the graph says",
+        )
     require(not any(v.is_variable for v in body.values()), "its body has state")
     inliner, values = Inliner(edit, call, body), call.values
     for _ in range(steps):

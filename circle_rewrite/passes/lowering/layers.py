@@ -190,4 +190,6 @@ def crop_full_transpose_conv(b: Builder, layer: Node) -> Value:
             np.pad(numbers_of(kernel), [(0, 0), *margins, (0, 0)]), DType.INT8, scales
         )
     whole = _plain(b, layer, [batch, *full, count], kernel, padding=Padding.VALID)
+    # Or else the crop would be folded back into it, for ever.
+    require_supported(b, "that would not run either")
     return b.Slice(whole, [0, *begin, 0], static_shape(b.result)) if full != wanted else whole

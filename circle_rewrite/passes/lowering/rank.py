@@ -13,7 +13,7 @@ import numpy as np
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops import DESCRIBED
 from circle_rewrite.ops.axes import named_axes, rigid_axes
-from circle_rewrite.ops.shapes import normalize_axis, numbers
+from circle_rewrite.ops.shapes import axes_of, normalize_axis, numbers
 from circle_rewrite.ops.slicing import known_subscript
 from circle_rewrite.ops.splitting import split_sizes
 from circle_rewrite.passes.lowering import lowering
@@ -82,6 +82,24 @@ def _on_views(b: Builder, node: Node) -> Value:
     assert node.op.rearrange
     changes = node.op.rearrange(node, [group[0] if len(group) == 1 else None for group in groups])
     return b.like(node, *views, **changes or {})
+
+
+@_rule(op.Softmax)
+def softmax_of_rows(b: Builder, node: Node) -> list[Value]:
+    """softmax(x) → reshape(softmax(x as a matrix))"""
+    shape = static_shape(node.x)
+    require(shape, "the input is a scalar")
+    return accepted(b, b.like(node, reshaped(b, node.x, [math.prod(shape[:-1]), shape[-1]])))
+
+
+@_rule(op.Mean)
+def mean_along_one_row(b: Builder, node: Node) -> list[Value]:
+    """mean(x, its last axes) → reshape(mean(x as [1, 1, results, terms], the last axis))"""
+    shape = static_shape(node.x)
+    axes = sorted(axes_of(node.axes, len(shape)))
+    require(axes and axes == [*range(axes[0], len(shape))], "it keeps an axis after a reduced one")
+    row = reshaped(b, node.x, [1, 1, math.prod(shape[: axes[0]]), math.prod(shape[axes[0] :])])
+    return accepted(b, b.like(node, row, [3], keep_dims=True))
 
 
 @_rule(op.FullyConnected)

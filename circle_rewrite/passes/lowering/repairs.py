@@ -1,9 +1,11 @@
-"""Corrects invalid fields that LiteRT ignores and other runtimes reject. No number changes."""
+"""Corrects invalid fields that LiteRT ignores and other runtimes reject, and loops that
+LiteRT computes wrongly."""
 
 from dataclasses import replace
 
 from circle_rewrite.formats.custom_options import tensorflow_attributes
-from circle_rewrite.ir import Declared, Node, Value
+from circle_rewrite.ir import Declared, DType, Graph, Model, Node, Value
+from circle_rewrite.ops import Emitter
 from circle_rewrite.passes.lowering import lowering, relabelled
 from circle_rewrite.rewrite import (
     ANY_SCALE,
@@ -19,10 +21,12 @@ from circle_rewrite.rewrite.operators import AveragePool2D, DepthwiseConv2D, Max
 repair_model = Pass(
     "repair_model",
     "Corrects what only some runtimes forgive: a bias's quantized axis, a wrong depth multiplier,"
-    " a pool's scale, missing result sizes, weights outside the flatbuffer.",
+    " a pool's scale, missing result sizes, weights outside the flatbuffer, a loop that hands a"
+    " variable on.",
 )
 
 DETECTION = "TFLite_Detection_PostProcess"
+_UNCOPIED = (DType.RESOURCE, DType.VARIANT)
 _MOST_DETECTIONS = 1 << 24
 
 
@@ -73,6 +77,46 @@ def _detection_count(node: Node) -> int | None:
     if not (isinstance(boxes, int | float) and isinstance(classes, int | float)):
         return None
     return int(boxes) * int(classes) if 0 < boxes * classes <= _MOST_DETECTIONS else None
+
+
+@repair_model.model_step
+def copy_handed_on_variables(session: Session) -> None:
+    """while(a, b → f(a, b), a) → while(a, b → f(a, b), copy(a)), which LiteRT computes rightly"""
+    bodies = {node.body_subgraph for node in session.model.nodes() if node.kind == "WHILE"}
+    for rewriter in session.rewriters(all_graphs=True):
+        body = rewriter.graph
+        positions = overwritten_too_early(body) if body in bodies else []
+        # No operator copies a handle or a list.
+        if positions and not any(body.outputs[n].dtype in _UNCOPIED for n in positions):
+            with rewriter.transaction(body.name, forced=True) as edit:
+                b, results = Emitter(), list(body.outputs)
+                for position in positions:
+                    results[position] = b.identity(results[position])
+                edit.insert(b.nodes, body)
+                edit.set_interface(body, body.inputs, results)
+
+
+def overwritten_too_early(body: Graph) -> list[int]:
+    """The results of a loop's body that LiteRT gets wrong, unlike TFLite Micro.
+
+    It copies them onto the body's inputs one by one. So a result that is an earlier input gets
+    that input's next value, and not its present one.
+    """
+    changed = {
+        old: position
+        for position, (old, new) in enumerate(zip(body.inputs, body.outputs, strict=False))
+        if new is not old
+    }
+    return [at for at, result in enumerate(body.outputs) if changed.get(result, at) < at]
+
+
+def with_repaired_loops(model: Model) -> Model:
+    """The model itself, or a copy of it whose loops LiteRT computes as the graph says."""
+    loops = (node for node in model.nodes() if node.kind == "WHILE")
+    if not any(overwritten_too_early(loop.body_subgraph) for loop in loops):
+        return model
+    copy_handed_on_variables(session := Session(model.clone()))
+    return session.model
 
 
 @repair_model.model_step

@@ -18,6 +18,12 @@ expand_weights = Pass(
     grows_file=True,
     needs_target=True,
 )
+expand_packed_weights = Pass(
+    "expand_packed_weights",
+    "Int4 and int2 constants that the target cannot read become int8.",
+    grows_file=True,
+    needs_target=True,
+)
 expand_hybrid_weights = Pass(
     "expand_hybrid_weights",
     "Quantized weights of float operators become float32. LiteRT rounds the input of such an"
@@ -58,6 +64,12 @@ def unpack_operands(rewriter: Rewriter) -> None:
     _swap_constants(rewriter, _unpacked)
 
 
+@expand_packed_weights.graph_step
+def widen_operands(rewriter: Rewriter) -> None:
+    """int2 and int4 → int8, with the same scales"""
+    _swap_constants(rewriter, _widened)
+
+
 @expand_hybrid_weights.graph_step
 def dequantize_operands(rewriter: Rewriter) -> None:
     """op(float x, quantized weights) → op(x, the real numbers that the weights stand for)"""
@@ -69,8 +81,16 @@ def _unpacked(node: Node, value: Value) -> Value | None:
         return None  # Its result would change type too.
     if value.dtype is DType.FLOAT16 and is_float_layer(node):
         return Value.constant(_real_numbers(value, _stored_numbers(value)))
-    is_packed = value.dtype.bits < 8 and node.kind in _HYBRID and not is_float_layer(node)
-    if value.sparsity or is_packed:
+    if value.sparsity:
+        return Value.constant(_stored_numbers(value), value.quantization)
+    return _widened(node, value) if node.kind in _HYBRID else None
+
+
+def _widened(node: Node, value: Value) -> Value | None:
+    reads_integers = node.kind == "DEQUANTIZE" or (
+        node.kind in _HYBRID and not is_float_layer(node)
+    )
+    if value.dtype.bits < 8 and reads_integers:
         return Value.constant(_stored_numbers(value), value.quantization)
     return None
 

@@ -6,6 +6,7 @@ from circle_rewrite.analysis.memory.arena import PLAN_METADATA, arena_bytes, bes
 from circle_rewrite.analysis.memory.given_plan import plan_fault
 from circle_rewrite.analysis.memory.model import REFERENCE, MemoryModel
 from circle_rewrite.analysis.memory.order import better_order
+from circle_rewrite.passes.memory.decoding import decode_before_each_reader
 from circle_rewrite.rewrite import Pass, Session
 
 reorder_for_memory = Pass(
@@ -37,6 +38,10 @@ def lower_the_peak(session: Session) -> None:
         with session.transaction("execution order") as edit:
             for node in chain.from_iterable(orders.values()):
                 edit.move(node)
+
+
+# Tiles may have parted a TFLM_DECODE from its readers.
+plan_memory.graph_step(decode_before_each_reader)
 
 
 @plan_memory.model_step

@@ -1,0 +1,72 @@
+"""Gives a convolution explicit padding, or shorter axes, where a target's kernels need that."""
+
+from circle_rewrite.ir import Node, Padding, Value
+from circle_rewrite.ops.spatial import same_padding, spans
+from circle_rewrite.passes.lowering import lowering, require_supported
+from circle_rewrite.passes.lowering.layers import simplify_layers
+from circle_rewrite.passes.shared.channels import concatenated
+from circle_rewrite.rewrite import ANY_SCALE, Builder, require, static_shape
+from circle_rewrite.rewrite.operators import Conv2D, DepthwiseConv2D
+from circle_rewrite.targets.checks.vendor_kernels import LONGEST_AXIS
+
+_rule = lowering((Conv2D | DepthwiseConv2D).any("layer"), into=simplify_layers, quantized=ANY_SCALE)
+
+
+@_rule
+def pad_explicitly(b: Builder, layer: Node) -> Value:
+    """conv(x, SAME) → conv(pad(x), VALID)"""
+    require(layer.padding == Padding.SAME, "it pads nothing")
+    result: Value = b.like(layer, _padded(b, layer, _margins(layer)), padding=Padding.VALID)
+    require_supported(b, "the padding is not the obstacle")
+    return result
+
+
+@_rule
+def pad_to_whole_strides(b: Builder, layer: Node) -> Value:
+    """conv(x) → conv(x padded until one more element would start another window, VALID)"""
+    axes = zip(
+        _margins(layer),
+        static_shape(layer.x)[1:3],
+        static_shape(b.result)[1:3],
+        spans(layer),
+        (layer.stride_h, layer.stride_w),
+        strict=True,
+    )
+    margins = [
+        (before, count * stride + span - 1 - size - before)
+        for (before, _), size, count, span, stride in axes
+    ]
+    result: Value = b.like(layer, _padded(b, layer, margins), padding=Padding.VALID)
+    require_supported(b, "the padding is not the obstacle")
+    return result
+
+
+@_rule
+def convolve_in_stretches(b: Builder, layer: Node) -> Value:
+    """conv(x) with a very long axis → convolutions of overlapping slices, concatenated"""
+    shape = static_shape(layer.x)
+    axis = 1 if shape[1] >= shape[2] else 2
+    require(shape[axis] > LONGEST_AXIS, "its size is not the obstacle")
+    span, stride = spans(layer)[axis - 1], (layer.stride_h, layer.stride_w)[axis - 1]
+    require(span <= LONGEST_AXIS, "its window is too long")
+    x, count = _padded(b, layer, _margins(layer)), static_shape(b.result)[axis]
+    most, parts = (LONGEST_AXIS - span) // stride + 1, []
+    for first in range(0, count, most):
+        last = min(first + most, count) - 1
+        begin, sizes = [0] * 4, list(static_shape(x))
+        begin[axis], sizes[axis] = first * stride, (last - first) * stride + span
+        parts.append(b.like(layer, b.Slice(x, begin, sizes), padding=Padding.VALID))
+    return concatenated(b, parts, axis)
+
+
+def _margins(layer: Node) -> list[tuple[int, int]]:
+    """What the layer itself adds before and after its rows, and its columns."""
+    if layer.padding != Padding.SAME:
+        return [(0, 0), (0, 0)]
+    strides = layer.stride_h, layer.stride_w
+    return list(map(same_padding, static_shape(layer.x)[1:3], spans(layer), strides))
+
+
+def _padded(b: Builder, layer: Node, margins: list[tuple[int, int]]) -> Value:
+    x: Value = b.Pad(layer.x, [(0, 0), *margins, (0, 0)]) if any(map(any, margins)) else layer.x
+    return x
