@@ -1,0 +1,1 @@
+"""The C that computes each kind of layer, for each core. `interface.py` says what a kernel is."""

@@ -1,0 +1,28 @@
+"""Kernels in plain C11 for every layer. Their costs are those of a Cortex-M4 with GCC at -O2."""
+
+from pathlib import Path
+
+from circle_rewrite.codegen.kernels.interface import Core
+from circle_rewrite.codegen.kernels.portable import axes, filters, folds, loops, moves, recurrent
+
+PORTABLE = Core("", (), ()).extended(
+    "portable",
+    [
+        filters.AnyConvolution(),
+        filters.AnyDepthwise(),
+        filters.AnyMatrixProduct(),
+        folds.AnyPool(),
+        folds.AnyReduction(),
+        axes.AnyAlongAxis(),
+        loops.AnyElementwise(),
+        loops.CustomCall(),
+        moves.AnyMove(),
+        moves.AnyLookup(),
+        moves.AnyGather(),
+        moves.AnyBlock(),
+        moves.AnyBilinear(),
+        recurrent.AnyLstm(),
+        recurrent.AnySvdf(),
+    ],
+    Path(__file__).parent,
+)

@@ -1,0 +1,131 @@
+"""Variables, loops, branches and custom operators."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from circle_rewrite.codegen.layers import Custom
+from circle_rewrite.codegen.lowering import moves
+from circle_rewrite.codegen.lowering.context import Lowering, known, refuse, require, sizes
+from circle_rewrite.codegen.rows import Access, Control, Flow, Tensor
+from circle_rewrite.ir import DType, Graph, Node, Value
+
+
+def variable_handle(lowering: Lowering, node: Node) -> None:
+    lowering.handles[node.output] = node.container or "", node.shared_name
+
+
+def read_variable(lowering: Lowering, node: Node) -> None:
+    state = _variable(lowering, node, node.output)
+    moves.define(lowering, node.output, moves.identity(state, node.output))
+
+
+def assign_variable(lowering: Lowering, node: Node) -> None:
+    state = _variable(lowering, node, node.value)
+    moves.settle_readers(lowering, state)
+    lowering.add(moves.copy(lowering.tensor(node.value), state, node.kind))
+
+
+def call_once(lowering: Lowering, node: Node) -> None:
+    """What it assigns becomes the state after a reset."""
+    for inner in node.init_subgraph:
+        if inner.kind == "VAR_HANDLE":
+            variable_handle(lowering, inner)
+        elif inner.kind == "ASSIGN_VARIABLE":
+            first = known(inner.value, "first value of a variable")
+            _variable(lowering, inner, inner.value).data = first.ravel()
+        else:
+            require(inner.op.pure, f"its subgraph has {inner.kind}")
+
+
+def _variable(lowering: Lowering, node: Node, value: Value) -> Tensor:
+    if (key := lowering.handles.get(node.handle)) is None:
+        refuse("its variable is only known at run time")
+    own = lowering.state(value)
+    own.name = f"variable {node.handle.name}"
+    state = lowering.variables.setdefault(key, own)
+    require((state.dtype, state.size) == (own.dtype, own.size), "the variable changes its size")
+    return state
+
+
+def loop(lowering: Lowering, node: Node) -> None:
+    moves.settle_readers(lowering)
+    body = node.body_subgraph
+    carried: dict[int, Tensor] = {}
+    for position, value in enumerate(node.values):
+        if body.outputs[position] is not body.inputs[position]:
+            carried[position] = lowering.like(value, is_dense=True)
+            lowering.add(moves.copy(lowering.tensor(value), carried[position], node.kind))
+
+    def enter(values: Sequence[Value]) -> None:
+        _bind(lowering, values, node.values)
+        lowering.tensors.update((values[i], tensor) for i, tensor in carried.items())
+
+    _mark(lowering, node, Flow.LOOP)
+    enter(node.cond_subgraph.inputs)
+    lowering.lower_graph(node.cond_subgraph)
+    _mark(lowering, node, Flow.EXIT_UNLESS, node.cond_subgraph.outputs[0])
+    enter(body.inputs)
+    lowering.lower_graph(body)
+    results = {tensor: lowering.tensor(body.outputs[i]) for i, tensor in carried.items()}
+    for target, source in results.items():
+        if source is not target and source in results:  # It may be overwritten before its turn.
+            results[target] = replace(source, is_dense=False)
+            lowering.add(moves.copy(source, results[target], node.kind))
+    _copy_all(lowering, node, results)
+    _mark(lowering, node, Flow.REPEAT)
+    enter(node.outputs)
+
+
+def branch(lowering: Lowering, node: Node) -> None:
+    moves.settle_readers(lowering)
+    results = [lowering.new(value, is_dense=True) for value in node.outputs]
+
+    def lower(graph: Graph) -> None:
+        _bind(lowering, graph.inputs, node.values)
+        lowering.lower_graph(graph)
+        sources = map(lowering.tensor, graph.outputs)
+        _copy_all(lowering, node, dict(zip(results, sources, strict=True)))
+
+    _mark(lowering, node, Flow.IF, node.condition)
+    lower(node.then_subgraph)
+    _mark(lowering, node, Flow.ELSE)
+    lower(node.else_subgraph)
+    _mark(lowering, node, Flow.END_IF)
+
+
+def _bind(lowering: Lowering, inner: Sequence[Value], outer: Sequence[Value]) -> None:
+    for own, given in zip(inner, outer, strict=True):
+        if given in lowering.handles:
+            lowering.handles[own] = lowering.handles[given]
+        else:
+            require(sizes(own) == sizes(given), f"{given.name!r} changes its shape")
+            lowering.tensors[own] = lowering.tensor(given)
+
+
+def _copy_all(lowering: Lowering, node: Node, sources: dict[Tensor, Tensor]) -> None:
+    for target, source in sources.items():
+        require((source.dtype, source.size) == (target.dtype, target.size), "a result changes size")
+        if source is not target:
+            lowering.add(moves.copy(source, target, node.kind))
+
+
+def _mark(lowering: Lowering, node: Node, flow: Flow, condition: Value | None = None) -> None:
+    inputs = []
+    if condition:
+        require(condition.dtype is DType.BOOL, "its condition is not a bool")
+        inputs.append(Access.whole(lowering.tensor(condition)))
+    lowering.add(Control(inputs=inputs, outputs=[], flow=flow, kind=node.kind, name=node.name))
+
+
+def custom(lowering: Lowering, node: Node) -> None:
+    inputs = [Access.whole(lowering.tensor(value)) for value in node.operands]
+    outputs = [Access.whole(lowering.new(value)) for value in node.outputs]
+    earlier = sum(isinstance(each, Custom) and each.kind == node.kind for each in lowering.layers)
+    lowering.add(Custom(inputs=inputs, outputs=outputs, node=node, instance=earlier), node)
+
+
+def shape(lowering: Lowering, node: Node) -> None:
+    numbers = np.array(sizes(node.x), node.output.dtype.numpy)
+    lowering.tensors[node.output] = lowering.tensor(Value.constant(numbers, name=node.name))

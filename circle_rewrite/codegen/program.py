@@ -1,0 +1,124 @@
+"""From a model to its two C files and their figures."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from circle_rewrite.codegen.c.header import header_text
+from circle_rewrite.codegen.c.source import Source
+from circle_rewrite.codegen.kernels.interface import Core
+from circle_rewrite.codegen.kernels.portable import PORTABLE
+from circle_rewrite.codegen.layers import Custom
+from circle_rewrite.codegen.lowering import lower
+from circle_rewrite.codegen.lowering.context import sizes
+from circle_rewrite.codegen.pricing import parts_of, price
+from circle_rewrite.codegen.rows import Layer, Place, Tensor
+from circle_rewrite.codegen.schedule import find_schedule
+from circle_rewrite.codegen.schedule.search import ALIGNMENT
+from circle_rewrite.errors import UsageError
+from circle_rewrite.ir import DType, Model
+from circle_rewrite.targets.c_source import identifier
+
+
+class Port(NamedTuple):
+    dtype: DType
+    shape: tuple[int, ...]
+
+
+class LayerCost(NamedTuple):
+    kind: str
+    name: str
+    kernel: str
+    instructions: int
+
+
+@dataclass(frozen=True)
+class Program:
+    """A model as C."""
+
+    stem: str
+    """The name of its files, without .c and .h."""
+    name: str
+    """What its identifiers start with."""
+    source: str = field(repr=False)
+    header: str = field(repr=False)
+    arena: int
+    state: int
+    flash: int
+    """Its constants, and an estimate of its code without the C library's."""
+    instructions: int
+    """An estimate for one call, with one round of each loop and both sides of each branch."""
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    layers: tuple[LayerCost, ...] = field(repr=False)
+    """In the order of their numbers in the source."""
+    custom_operators: tuple[str, ...]
+    """Those that the firmware has to supply."""
+
+    @property
+    def ram(self) -> int:
+        return self.arena + self.state
+
+
+def generate(
+    model: Model,
+    stem: str = "net",
+    max_ram: int | None = None,
+    slowdown: float | None = None,
+    core: Core = PORTABLE,
+) -> Program:
+    """The C for a model that is lowered for TFLite Micro. Raises NotCompilable.
+
+    It is the fastest whose arena and state fit `max_ram`, or if none does, the smallest. No
+    schedule takes more than 1 + `slowdown` times the instructions of the fastest: 3% by default,
+    and any with a `max_ram`.
+    """
+    if not stem.isprintable() or set(stem) & set("\"'\\/") or "??" in stem:
+        raise UsageError(f"C cannot include a header with the name {stem + '.h'!r}")
+    name, network = identifier(stem), lower(model)
+    forms = [form for layer in network.layers for form in (layer, layer.at_once) if form]
+    parts = {layer: parts_of(layer, core) for layer in forms}
+    prices = {layer: price(layer, parts[layer]) for layer in forms}
+    state, state_bytes = _state_offsets(network.layers)
+    max_arena = None if max_ram is None else max(max_ram - state_bytes, 0)
+    schedule = find_schedule(*network, prices, max_arena, slowdown)
+    source = Source(name, core, network, schedule, state, parts)
+    customs = [layer for layer in network.layers if isinstance(layer, Custom)]
+    summary = (
+        f"{schedule.arena} bytes of arena and {state_bytes} of state, with {core.name} kernels."
+    )
+    graph = model.main
+    return Program(
+        stem=stem,
+        name=name,
+        source=source.text(f"{stem}.h", summary),
+        header=header_text(name, graph, schedule.arena, state_bytes, customs),
+        arena=schedule.arena,
+        state=state_bytes,
+        flash=source.code_bytes + source.constant_bytes,
+        instructions=round(schedule.instructions),
+        inputs=tuple(Port(value.dtype, sizes(value)) for value in graph.inputs),
+        outputs=tuple(Port(value.dtype, sizes(value)) for value in graph.outputs),
+        layers=tuple(
+            LayerCost(
+                layer.kind,
+                layer.name,
+                type(parts[layer][0].kernel).__name__,
+                round(prices[layer].instructions),
+            )
+            for run in schedule.runs
+            for layer in run.layers
+            if parts[layer]
+        ),
+        custom_operators=tuple(dict.fromkeys(layer.kind for layer in customs)),
+    )
+
+
+def _state_offsets(layers: list[Layer]) -> tuple[dict[Tensor, int], int]:
+    tensors = dict.fromkeys(access.tensor for layer in layers for access in layer.accesses)
+    offsets, end = {}, 0
+    for tensor in tensors:
+        if tensor.place is Place.STATE:
+            alignment = max(tensor.item_bytes, 4)
+            offsets[tensor] = -(-end // alignment) * alignment
+            end = offsets[tensor] + tensor.bytes
+    return offsets, -(-end // ALIGNMENT) * ALIGNMENT
