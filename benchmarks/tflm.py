@@ -18,7 +18,7 @@ from circle_rewrite import optimize_file
 from circle_rewrite.runtime import LiteRT
 from circle_rewrite.targets import blockers, load_target
 from circle_rewrite.targets.micro import measured_arena
-from circle_rewrite.verification.on_target import RUNTIME_TOLERANCE, run_on_target
+from circle_rewrite.verification.on_target import RUNTIME_TOLERANCE, device_for
 from circle_rewrite.verification.subject import Subject
 
 TARGET = load_target("tflm")
@@ -42,9 +42,9 @@ def measure(path: Path, output: Path, timeout: float) -> Row:
     result = optimize_file(path, output, target="tflm")
     if result.failures:
         return Row(before, detail=result.failures[0])
-    verification = run_on_target(TARGET, original, output, result.tolerance)
-    if verification is None:
-        raise click.ClickException("this needs the tflite-micro package")
+    if isinstance(device := device_for(TARGET, timeout, None), str):
+        raise click.ClickException(f"it cannot run on {device}")
+    verification = device.compare(TARGET, original, output, result.tolerance)
     outcome, error = verification.status, verification.error
     if verification.passed and error and error > max(result.tolerance or 0, RUNTIME_TOLERANCE):
         outcome = "within the spread of LiteRT's kernels"

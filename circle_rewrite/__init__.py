@@ -34,11 +34,12 @@ if TYPE_CHECKING:
     )
     from circle_rewrite.ops import GraphBuilder
     from circle_rewrite.passes.circle.conversion import convert
-    from circle_rewrite.pipeline.library import explain, optimize, optimize_file, save
-    from circle_rewrite.pipeline.overview import inspect
-    from circle_rewrite.pipeline.profiling import profile
     from circle_rewrite.pipeline.result import Result
-    from circle_rewrite.pipeline.target_check import check
+    from circle_rewrite.pipeline.run import optimize, optimize_file, save
+    from circle_rewrite.queries.explaining import explain
+    from circle_rewrite.queries.overview import inspect
+    from circle_rewrite.queries.profiling import profile
+    from circle_rewrite.queries.target_check import check
     from circle_rewrite.report import write_report
     from circle_rewrite.rewrite import rule
     from circle_rewrite.rewrite.editor import Editor, edit
@@ -49,12 +50,12 @@ else:
     _HOMES = {
         "GraphBuilder": "ops", "load": "formats", "rule": "rewrite", "write_report": "report",
         "optimize_all": "batch", "convert": "passes.circle.conversion", "Result": "pipeline.result",
-        "inspect": "pipeline.overview", "check": "pipeline.target_check",
-        "profile": "pipeline.profiling",
+        "inspect": "queries.overview", "check": "queries.target_check",
+        "profile": "queries.profiling", "explain": "queries.explaining",
         "evaluate": "evaluation.evaluate", "Evaluation": "evaluation.figures",
         **dict.fromkeys(("edit", "Editor"), "rewrite.editor"),
         **dict.fromkeys(("verify", "Verification"), "verification.verifier"),
-        **dict.fromkeys(("explain", "optimize", "optimize_file", "save"), "pipeline.library"),
+        **dict.fromkeys(("optimize", "optimize_file", "save"), "pipeline.run"),
     }  # fmt: skip
 
     def __getattr__(name: str) -> Any:

@@ -6,8 +6,8 @@ from pathlib import Path
 from circle_rewrite.batch.stamps import Stamp, file_digest
 from circle_rewrite.errors import OUT_OF_MEMORY, Error, ModelError
 from circle_rewrite.formats.files import naming
-from circle_rewrite.pipeline.files import rewrite_file
 from circle_rewrite.pipeline.options import Options
+from circle_rewrite.pipeline.run import rewrite_file
 from circle_rewrite.report import Entry, entry_of, failed_entry
 from circle_rewrite.support.atomic import remove_partials
 

@@ -13,9 +13,9 @@ from circle_rewrite.formats.files import format_named_by, naming
 from circle_rewrite.ir import Model
 from circle_rewrite.passes import all_passes, select_passes
 from circle_rewrite.passes.circle.conversion import convert
-from circle_rewrite.pipeline.models import rewrite_model
 from circle_rewrite.pipeline.options import Options
 from circle_rewrite.pipeline.result import Result
+from circle_rewrite.pipeline.run import rewrite_model
 
 _SIDES = {"nchw_to_nhwc_input_shape": "inputs", "nchw_to_nhwc_output_shape": "outputs"}
 

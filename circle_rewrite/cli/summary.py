@@ -73,8 +73,6 @@ def _remarks(entry: Entry) -> list[str]:
     remarks = [note if note.startswith("warning: ") else f"note: {note}" for note in notes]
     if entry["verification"]:
         remarks.append(f"verification: {entry['verification']['message']}")
-    if entry["target_verification"]:
-        remarks.append(f"on the target: {entry['target_verification']['message']}")
     return remarks
 
 

@@ -61,6 +61,9 @@ class Cloner:
             twin.set_interface(*self._nested([graph.inputs, graph.outputs]))
             twin.unused, twin.control_edges = self._nested([graph.unused, graph.control_edges])
             twin.extras, twin.revision = graph.extras, graph.revision
+            twin._taken_names, twin._name_counter = copy(graph._taken_names), graph._name_counter
         signatures = [replace(each, **self._nested(vars(each))) for each in model.signatures]
         graphs, metadata = self._nested(model.graphs), list(map(copy, model.metadata))
-        return replace(model, graphs=graphs, signatures=signatures, metadata=metadata)
+        clone = replace(model, graphs=graphs, signatures=signatures, metadata=metadata)
+        clone.keep_signature_tensors()
+        return clone

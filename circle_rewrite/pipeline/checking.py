@@ -1,172 +1,186 @@
-"""Verifying a rewrite, and finding the rule at fault when it fails."""
+"""Holds each stage of a result to its contract, and gives one verdict for the run."""
 
-from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from circle_rewrite.edits.apply import finish_edits
+from circle_rewrite.edits.request import Edits
 from circle_rewrite.edits.verifying import verify_edited
 from circle_rewrite.formats import load, save
-from circle_rewrite.passes.manifest import MANIFEST
-from circle_rewrite.pipeline.models import Replay, rewrite_model
+from circle_rewrite.pipeline.bisection import Check, first_fault
+from circle_rewrite.pipeline.candidate import Candidate, Contract
 from circle_rewrite.pipeline.options import Options
-from circle_rewrite.pipeline.result import Result
-from circle_rewrite.rewrite.driver import UNTUNED
-from circle_rewrite.rewrite.rules import Phase
-from circle_rewrite.runtime import LiteRT
-from circle_rewrite.verification.on_target import run_on_target, same_bits_on_target
+from circle_rewrite.pipeline.stages.edit import Edit
+from circle_rewrite.runtime import LiteRT, Series
+from circle_rewrite.verification.on_target import Device, device_for, reference_kernels
 from circle_rewrite.verification.samples import load_samples
 from circle_rewrite.verification.subject import Subject
-from circle_rewrite.verification.verdict import Fault, Verification
+from circle_rewrite.verification.verdict import Verification, combined, either
 from circle_rewrite.verification.verifier import Verifier
 
+_EXACT = (Contract.TARGET_BITS, Contract.BITS)
 
-def check_result(
-    source: Path, written: Path, format_name: str, options: Options, result: Result
-) -> None:
-    """Quantization has its own measure. The rewrites on each side of it are held to theirs."""
-    if not result.stages:
-        return RewriteCheck(source, format_name, options, result).run(written)
-    early, late = result.stages
+
+def verify_result(
+    result: Candidate, source: Path, written: Path, options: Options
+) -> tuple[Verification, Verification | None]:
+    """The verdict of the run, and the part of it that the target's own runtime gave."""
     with TemporaryDirectory() as folder:
-        save(early.border, floats := Path(folder, "float"))
-        save(late.border, quantized := Path(folder, "quantized"))
-        RewriteCheck(source, format_name, early.options, early.result).run(floats)
-        RewriteCheck(quantized, format_name, late.options, late.result).run(written)
-    result.failures += [*early.result.failures, *late.result.failures]
-    first, last = early.result.verification, late.result.verification
-    assert first is not None and last is not None
-    message = f"before quantization, {first.message}; after it, {last.message}"
-    result.verification = replace(last if first.passed or last.failed else first, message=message)
-    result.target_verification = late.result.target_verification
-    return None
+        files = {result.lineage[0]: source, result: written}
+        return _Checker(result, options, files, Path(folder)).verdicts()
 
 
 @dataclass
-class RewriteCheck:
-    """Holds what `options` made of `source` to the source itself."""
+class _Span:
+    """Stages in a row that one comparison covers."""
 
-    source: Path
-    format_name: str
+    links: list[Candidate]
+    contract: Contract
+
+    @property
+    def start(self) -> Candidate:
+        assert self.links[0].parent
+        return self.links[0].parent
+
+    @property
+    def edits(self) -> Edits:
+        stage = self.links[0].stage
+        return stage.edits if isinstance(stage, Edit) else Edits()
+
+
+def _spans(result: Candidate) -> list[_Span]:
+    spans: list[_Span] = []
+    for link in result.lineage[1:]:
+        assert link.stage
+        contract, last = link.stage.contract, spans[-1].contract if spans else None
+        if contract is Contract.GRAPH or (contract in _EXACT and not link.trace.rewrites):
+            spans[-1].links.append(link)
+        elif (last, contract) == (Contract.INTERFACE, Contract.TOLERANCE):
+            spans[-1] = _Span([*spans[-1].links, link], contract)
+        elif (last, contract) == _EXACT:  # The weaker contract covers both.
+            spans[-1].links.append(link)
+        else:
+            spans.append(_Span([link], contract))
+    return spans
+
+
+@dataclass
+class _Checker:
+    result: Candidate
     options: Options
-    result: Result
+    files: dict[Candidate, Path]
+    folder: Path
 
     def __post_init__(self) -> None:
         options = self.options
-        self._runtime = LiteRT(options.timeout)
-        self._original = Subject.of(self.source, self._runtime)
-        self._tolerance = self.result.tolerance if options.tolerance is None else options.tolerance
-        if options.exact and options.tolerance is None:
-            self._tolerance = 0
-        data = options.verify_data
-        self._samples = load_samples(Path(data), self._original.model) if data else ()
+        self._litert = LiteRT(options.timeout)
+        self._target = self.result.metrics.platform.target
+        self._device = device_for(self._target, options.timeout, options.runner)
+        self._on_target: list[Verification] = []
 
-    def run(self, written: Path) -> None:
-        """Put the verdicts, and a failure if there is one, into the result."""
-        result = self.result
-        if any(map(_is_tuning, result.rewrites_by_pass)):
-            last = self._verify_tuned(written)
-        else:
-            last = self._verify_whole(written)
-        if last.failed:
-            result.failures.append(f"verification {last}")
-        elif self.options.strict and not (result.verification or result.target_verification):
-            result.failures.append(f"strict: {result.verification}")
+    def verdicts(self) -> tuple[Verification, Verification | None]:
+        found = []
+        for verification in self._checks(_spans(self.result)):
+            found.append(verification)
+            if verification.failed:
+                break
+        verdict = combined(found)
+        if isinstance(self._device, str):
+            verdict = replace(verdict, not_run_on=(*verdict.not_run_on, self._device))
+        return verdict, combined(self._on_target) if self._on_target else None
 
-    def _verify_tuned(self, written: Path) -> Verification:
-        """Tuning is exact on the target's kernels, so LiteRT can only judge what came before."""
-        result, untuned = self.result, self.result.checkpoints[UNTUNED]
-        if self.options.asks_for_edits:
-            finish_edits(untuned, self.options)
-        with TemporaryDirectory() as folder:
-            save(untuned, before := Path(folder, "model"))
-            if (earlier := self._verify_whole(before)).failed:
-                return earlier
-            target, runner = self.options.loaded_target(), self.options.runner
-            found = same_bits_on_target(target, before, written, self.options.timeout, runner)
-        if found is None:
+    def _checks(self, spans: list[_Span]) -> Iterator[Verification]:
+        """The target only runs what follows the last lossy stage, which was lowered for it."""
+        keeps_inputs = True
+        for span in spans:
+            later = spans[spans.index(span) + 1 :]
+            if span.contract is Contract.ACCURACY:
+                yield Verification("measured", "the quantization itself changes the results")
+            elif span.contract in _EXACT:
+                yield self._bisected(span.links, partial(self._same_bits, span))
+            else:
+                found = self._on_litert(span, self._samples(span) if keeps_inputs else ())
+                is_lowered = all(each.contract in _EXACT for each in later)
+                yield self._with_target(span, found) if is_lowered and not found.failed else found
+                keeps_inputs &= not span.edits.changes_interface
+
+    def _on_litert(self, span: _Span, samples: Sequence[Series]) -> Verification:
+        options, source = self.options, self._file(span.start)
+        settings: dict[str, Any] = {
+            "samples": samples,
+            "sizes_fixed": any(link.trace.changes_interface for link in span.links),
+            "tolerance_is_firm": options.tolerance is not None or options.exact,
+        }
+
+        def check(path: Path) -> Verification:
+            tolerance = self._tolerance(span)
+            return verify_edited(source, path, span.edits, tolerance, self._litert, **settings)
+
+        def differing_tensor(path: Path) -> str | None:
+            if span.edits.changes_interface:
+                return None
+            first, second = (Subject.of(each, self._litert) for each in (source, path))
+            verifier = Verifier(first, second, self._tolerance(span), **settings)
+            return verifier.first_differing_tensor()
+
+        found = check(self._file(span.links[-1]))
+        if not found.failed or found.interpreter_died:
+            return found
+        return replace(found, fault=first_fault(span.links, check, differing_tensor))
+
+    def _with_target(self, span: _Span, on_litert: Verification) -> Verification:
+        """The file that is written runs there, against the model that the span started from."""
+        if not isinstance(device := self._device, Device):
+            return on_litert
+        skipped = replace(on_litert, not_run_on=(f"{device.name}, which lacks some operators",))
+        is_partial = bool(self.result.metrics.blockers) and not self.options.runner
+        if is_partial and not (self._target and self._target.falls_back):
+            return skipped
+        # Across an edit the target cannot run the original, so LiteRT's verdict has to carry.
+        is_edited = span.edits.changes_interface
+        expected = Subject.of(self._file(span.links[-1] if is_edited else span.start), self._litert)
+        check = partial(device.compare, self._target, expected, tolerance=self._tolerance(span))
+        lineage = self.result.lineage
+        found = self._bisected(lineage[lineage.index(span.links[0]) :], check)
+        if is_partial and not found.ran_on:
+            return skipped
+        self._on_target.append(found)
+        return combined([on_litert, found]) if is_edited else either(on_litert, found)
+
+    def _same_bits(self, span: _Span, path: Path) -> Verification:
+        source = self._file(span.start)
+        if isinstance(self._device, Device) and not self.result.metrics.blockers:
+            found = self._device.same_bits(source, path)
+            if found.ran_on:  # A board may have no room for the model before it was tiled.
+                self._on_target += [found] if path == self.files[self.result] else []
+                return found
+        found = reference_kernels(self.options.timeout).same_bits(source, path)
+        if found.failed and span.contract is Contract.TARGET_BITS:
             reason = "the tuned operators need a run on TFLite Micro: install tflite-micro"
-            result.verification = found = Verification("unverified", reason)
-        else:
-            result.target_verification = found
+            return Verification("unverified", reason)
         return found
 
-    def _verify_whole(self, written: Path) -> Verification:
-        result = self.result
-        result.verification = last = self._verify(written)
-        # A partial result is not expected to run on the target.
-        if not last.failed and (self.options.runner or not result.blockers):
-            result.target_verification = self._verify_on_target(written)
-            last = last if result.target_verification is None else result.target_verification
-        return last
+    def _bisected(self, links: Sequence[Candidate], check: Check) -> Verification:
+        found = check(self._file(links[-1]))
+        if not found.failed or found.interpreter_died:
+            return found
+        return replace(found, fault=first_fault(links, check))
 
-    def _verify(self, written: Path) -> Verification:
-        verification = self._on_litert(written)
-        if verification.failed and not verification.interpreter_died:
-            with TemporaryDirectory() as folder:
-                return replace(verification, fault=self._bisect(Path(folder, "model")))
-        return verification
+    def _tolerance(self, span: _Span) -> float | None:
+        if self.options.tolerance is not None or self.options.exact:
+            return self.options.tolerance or 0
+        stated = (link.trace.tolerance for link in span.links)
+        return max((each for each in stated if each is not None), default=None)
 
-    def _verify_on_target(self, written: Path) -> Verification | None:
-        """None without a target whose runtime is installed."""
-        # Across an edit, LiteRT has just vouched for the written model, which can then stand in.
-        expected = (
-            Subject.of(written, self._runtime) if self.options.changes_interface else self._original
-        )
-        target, runner = self.options.loaded_target(), self.options.runner
-        return run_on_target(target, expected, written, self._tolerance, runner)
+    def _samples(self, span: _Span) -> Sequence[Series]:
+        data = self.options.verify_data
+        return load_samples(Path(data), load(self._file(span.start))) if data else ()
 
-    def _on_litert(self, candidate: Path) -> Verification:
-        if not self.options.changes_interface:
-            return self._verifier(candidate).verify()
-        return verify_edited(
-            self.source,
-            candidate,
-            self.options,
-            self._tolerance,
-            self._runtime,
-            samples=self._samples,
-            sizes_fixed=self.result.changes_interface,
-            tolerance_is_firm=self.options.tolerance is not None or self.options.exact,
-        )
-
-    def _verifier(self, candidate: Path) -> Verifier:
-        return Verifier(
-            self._original,
-            Subject.of(candidate, self._runtime),
-            self._tolerance,
-            samples=self._samples,
-            tolerance_is_firm=self.options.tolerance is not None or self.options.exact,
-            sizes_fixed=self.result.changes_interface,
-        )
-
-    def _bisect(self, scratch: Path) -> Fault | None:
-        """The first rewrite after which the model fails."""
-
-        def replayed(rewrites: int) -> Path:
-            model, named = load(self.source), replace(self.options, strip=False)
-            rewrite_model(
-                model,
-                named,
-                format_name=self.format_name,
-                replay=Replay(rewrites, self.result.terms),
-            )
-            save(model, scratch)
-            return scratch
-
-        rewrites = list(takewhile(lambda r: not _is_tuning(r.pass_name), self.result.rewrites))
-        count = bisect_left(
-            range(len(rewrites)), True, key=lambda n: self._on_litert(replayed(n)).failed
-        )
-        if count == 0:
-            return None
-        culprit, tensor = rewrites[count - 1], None
-        if not self.options.changes_interface:
-            tensor = self._verifier(replayed(count)).first_differing_tensor()
-        return Fault(culprit.pass_name, culprit.rule, culprit.node, tensor)
-
-
-def _is_tuning(name: str) -> bool:
-    return any(entry.name == name for entry in MANIFEST[Phase.TUNE])
+    def _file(self, candidate: Candidate) -> Path:
+        if candidate not in self.files:
+            self.files[candidate] = self.folder / str(len(self.files))
+            save(candidate.model, self.files[candidate])
+        return self.files[candidate]

@@ -1,23 +1,26 @@
 """What a model costs on a target, in total."""
 
-from collections.abc import Iterator
+import math
 from itertools import chain
-from pathlib import Path
 from typing import NamedTuple
 
-from circle_rewrite.analysis.cost import CostModel, running_graphs
+from circle_rewrite.analysis.cost import INSTRUCTIONS, CostModel, running_graphs
 from circle_rewrite.analysis.memory.arena import layout
 from circle_rewrite.analysis.memory.lifetimes import Timeline
 from circle_rewrite.analysis.memory.model import MemoryModel
 from circle_rewrite.analysis.memory.placement import NEVER
 from circle_rewrite.analysis.memory.ram import persistent_bytes, ram_bytes
 from circle_rewrite.analysis.memory.sizes import live_bytes
+from circle_rewrite.errors import UsageError
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Model, Node
 from circle_rewrite.ops import mac_count
-from circle_rewrite.runtime.vela import ACCELERATOR, compile_with_vela
+from circle_rewrite.support.sizes import parse_frequency
 from circle_rewrite.targets.costs import cost_model
 from circle_rewrite.targets.target import Target
+
+_CYCLES_PER_INSTRUCTION = (1.5, 1.8)
+"""MLPerf Tiny's published cycles for four models, over their instructions on a simulator."""
 
 
 class Footprint(NamedTuple):
@@ -38,10 +41,12 @@ class ArenaMap(NamedTuple):
     """The offset, the size, and the first and last step of each tensor and scratch buffer."""
 
 
-def arena_map(model: Model, memory: MemoryModel, budget: int | None) -> ArenaMap:
+def arena_map(model: Model, memory: MemoryModel, budget: float) -> ArenaMap:
     offsets = layout(model, Timeline(model, memory=memory))
     blocks = [(offset, *block.span) for block, offset in offsets.items() if block.first != NEVER]
-    return ArenaMap(persistent_bytes(model, memory), budget or None, blocks)
+    return ArenaMap(
+        persistent_bytes(model, memory), int(budget) if 0 < budget < math.inf else None, blocks
+    )
 
 
 def cost_for(model: Model, target: Target | None) -> CostModel:
@@ -71,18 +76,18 @@ def file_bytes(model: Model) -> int:
     return model.source.size if model.source and not model.revision else len(to_bytes(model))
 
 
-def compare_compiled(before: Path, after: Path, timeout: float) -> Iterator[str]:
-    """Vela plans and schedules anew, so only its own figures say what the NPU gained."""
-    old, new = (compile_with_vela(path, timeout) for path in (before, after))
-    if not (old and new):
-        return
-    figures = {
-        "bytes of SRAM": (old.sram_bytes, new.sram_bytes),
-        "NPU cycles": (old.cycles, new.cycles),
-        "operators on the CPU": (old.cpu_operators, new.cpu_operators),
-    }
-    listed = (f"{was:,} -> {now:,} {what}" for what, (was, now) in figures.items())
-    yield f"Vela for {ACCELERATOR}: {', '.join(listed)}"
-    if risen := [what for what, (was, now) in figures.items() if now > was]:
-        cause = ", as the NPU takes over work" * (new.cpu_operators < old.cpu_operators)
-        yield f"warning: with Vela, the {' and the '.join(risen)} rise{cause}"
+def require_instructions(target: Target | None) -> None:
+    if not (target and target.cost.unit.endswith(INSTRUCTIONS)):
+        raise UsageError("instructions are only counted for a target that runs TFLite Micro")
+
+
+def duration(instructions: int, clock: str | float) -> str:
+    """What a call takes at this clock, in words."""
+    hertz = parse_frequency(clock)
+    fast, slow = (1000 * instructions * cycles / hertz for cycles in _CYCLES_PER_INSTRUCTION)
+    digits = 0 if fast >= 10 else 1 if fast >= 1 else 3
+    return (
+        f"at {hertz / 1e6:g} MHz a call takes about {fast:,.{digits}f} to {slow:,.{digits}f} ms: "
+        f"an estimate, from the {' to '.join(map(str, _CYCLES_PER_INSTRUCTION))} cycles that an "
+        "instruction takes on a Cortex-M4 board"
+    )

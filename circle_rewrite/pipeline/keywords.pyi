@@ -8,8 +8,14 @@ from circle_rewrite.pipeline.user_rules import RuleSource
 class _Common(TypedDict, total=False):
     quantize: str | None
     calibrate: str | Path | None
+    data: str | Path | None
     pixel_range: Sequence[float]
+    mean: Sequence[float]
+    std: Sequence[float]
+    metric: Callable[[Any, Any], float] | None
     min_snr: float | None
+    max_accuracy_loss: float | None
+    keep_float: Sequence[str]
     exact: bool
     fixed_shapes: bool
     timeout: float
@@ -32,7 +38,11 @@ class _Common(TypedDict, total=False):
     tolerance: float | None
     strict: bool
     max_ram: int | str | None
-    max_slowdown: float
+    max_flash: int | str | None
+    max_bytes: int | str | None
+    max_instructions: int | str | None
+    max_slowdown: float | None
+    clock: int | str | None
 
 class Keywords(_Common, total=False):
     inputs: Sequence[str]
@@ -42,8 +52,7 @@ class BatchKeywords(_Common, total=False):
     verify_data: str | Path | None
     runner: str | None
     c_array: str | Path | None
-    max_bytes: int | None
-    max_arena: int | None
+    max_arena: int | str | None
     forbidden_operators: Sequence[str]
 
 class FileKeywords(Keywords, BatchKeywords): ...

@@ -2,22 +2,23 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from circle_rewrite.analysis.memory.arena import current_plan
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import UsageError
-from circle_rewrite.ir import Model
 from circle_rewrite.passes import expanded, select_passes
+from circle_rewrite.pipeline.budget import LEAST, Budget
+from circle_rewrite.pipeline.footprint import require_instructions
 from circle_rewrite.pipeline.user_rules import RuleSource, user_passes
 from circle_rewrite.quantization.request import Quantizing
 from circle_rewrite.rewrite import Pass
 from circle_rewrite.rewrite.options import PassOptions
+from circle_rewrite.runtime import vela
 from circle_rewrite.schema import schema_of
 from circle_rewrite.support.limits import check_verification
-from circle_rewrite.support.sizes import parse_size
+from circle_rewrite.support.sizes import parse_count, parse_frequency, parse_size
 from circle_rewrite.support.spelling import nearest, unknown
 from circle_rewrite.support.toml import blaming
 from circle_rewrite.targets import Target, load_target
@@ -28,12 +29,12 @@ FILE_OPTIONS = (
     "verify_data",
     "runner",
     "c_array",
-    "max_bytes",
     "max_arena",
     "forbidden_operators",
 )
 """Those that only mean something for a model that is written."""
 C_EXTENSIONS = (".c", ".cc", ".cpp")
+_SLOWDOWN, _ANY_SLOWDOWN = 15, 1e6
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -65,19 +66,28 @@ class Options(Edits, PassOptions, Quantizing):
     """A command that runs a model on the user's device. Verification then runs there too."""
     strict: bool = False
     """Fail if verification has no evidence, or if an accelerator leaves operators to the CPU."""
-    max_bytes: int | None = None
-    max_arena: int | None = None
     max_ram: int | str | None = None
-    """For TFLite Micro's whole arena: bytes, a size such as "256KB", or "min"."""
-    max_slowdown: float = 15
-    """The percentage of the target's cost, and of the MACs, that meeting `max_ram` may add."""
+    """For TFLite Micro's whole arena, or Vela's SRAM: bytes, a size such as "256KB", or "min"."""
+    max_flash: int | str | None = None
+    """For the file."""
+    max_bytes: int | str | None = None
+    """Another name for `max_flash`."""
+    max_arena: int | str | None = None
+    """For the tensors of the arena alone."""
+    max_instructions: int | str | None = None
+    """For one call, by the target's estimate: a number, or one such as "2.5M"."""
+    max_slowdown: float | None = None
+    """The percentage of the cost, and of the MACs, that meeting `max_ram` may add. By default 15,
+    or whatever `max_instructions` leaves."""
+    clock: int | str | None = None
+    """The processor's, such as "80MHz", to turn instructions into time."""
     forbidden_operators: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self.rules, RuleSource):
             object.__setattr__(self, "rules", [self.rules])
-        if self.max_ram is not None and not self.target:
+        if not self.target and (self.max_ram, self.max_instructions, self.clock) != (None,) * 3:
             object.__setattr__(self, "target", "tflm")
         if self.target:
             object.__setattr__(self, "fixed_shapes", True)
@@ -85,14 +95,10 @@ class Options(Edits, PassOptions, Quantizing):
 
     def checked(self) -> "Options":
         """Raise UsageError for what is wrong whatever the model, and make paths absolute."""
-        target = self.loaded_target()
-        if self.ram_budget is not None and target and not target.cost.memory:
+        self._check_budget()
+        if self.exact and self.quantize:
             raise UsageError(
-                f"max_ram is for TFLite Micro's arena, and {target.name} has none or plans its own"
-            )
-        if not 0 <= self.max_slowdown < math.inf:
-            raise UsageError(
-                f"max_slowdown has to be a percentage from 0 up, not {self.max_slowdown}"
+                "exact keeps every bit, and quantize changes them: give one of the two"
             )
         self.check_quantizing()
         user_passes(self.rules)
@@ -123,12 +129,40 @@ class Options(Edits, PassOptions, Quantizing):
             verify_data=self.verify_data and os.path.abspath(self.verify_data),
         )
 
+    def _check_budget(self) -> None:
+        target, budget = self.loaded_target(), self.budget
+        if not 0 <= (self.max_slowdown or 0) < math.inf:
+            raise UsageError(
+                f"max_slowdown has to be a percentage from 0 up, not {self.max_slowdown}"
+            )
+        if target and budget.ram < math.inf and not target.cost.memory:
+            if not target.compiler:
+                raise UsageError(f"max_ram is for an arena, and {target.name} has none")
+            if not vela.is_installed():
+                raise UsageError(f"max_ram for {target.name} needs Vela: install ethos-u-vela")
+        if self.clock is not None:
+            parse_frequency(self.clock)
+        if target and (self.clock is not None or budget.instructions < math.inf):
+            require_instructions(target)
+
     @property
-    def ram_budget(self) -> int | None:
-        """In bytes, and 0 for as few as can be."""
-        if self.max_ram is None:
-            return None
-        return 0 if str(self.max_ram).lower() == "min" else parse_size(str(self.max_ram))
+    def budget(self) -> Budget:
+        def size(given: int | str | None) -> float:
+            return math.inf if given is None else parse_size(given)
+
+        slowdown = self.max_slowdown
+        if slowdown is None:
+            slowdown = _SLOWDOWN if self.max_instructions is None else _ANY_SLOWDOWN
+        return Budget(
+            ram=LEAST if str(self.max_ram).strip().lower() == "min" else size(self.max_ram),
+            flash=min(size(self.max_flash), size(self.max_bytes)),
+            instructions=math.inf
+            if self.max_instructions is None
+            else parse_count(self.max_instructions),
+            arena=size(self.max_arena),
+            snr=-math.inf if self.min_snr is None else self.min_snr,
+            slowdown=slowdown / 100,
+        )
 
     @property
     def verifies(self) -> bool:
@@ -150,24 +184,33 @@ class Options(Edits, PassOptions, Quantizing):
             expanded(target.passes if target else ())
         return target if self.runtime is None else on_release(target, str(self.runtime))
 
+    @property
+    def own_passes(self) -> list[Pass]:
+        return user_passes(self.rules)
+
     def named_passes(self) -> set[str]:
         """Those that the user asked for, and so accepts the consequences of."""
-        own = (each.name for each in user_passes(self.rules))
+        own = (each.name for each in self.own_passes)
         return {*own, *expanded(pass_names([*_words(self.passes or ()), *_words(self.enable)]))}
 
-    def selected_passes(self, model: Model) -> list[Pass]:
-        """Raises UsageError for a name that no pass has."""
-        chosen = None if self.passes is None else pass_names(self.passes)
+    def selected_passes(self, format_name: str, is_planned: bool = False) -> list[Pass]:
+        """With those that the target and the budget need."""
         target = self.loaded_target()
-        enabled = [*pass_names(self.enable), *(target.passes if target else ())]
-        if self.max_ram is not None:
-            enabled += ["tile_to_fit", "plan_memory"]
-        elif chosen is None and not target and current_plan(model):
-            enabled.append("plan_memory")  # Any edit outdates the plan that it came with.
-        return [
-            *user_passes(self.rules),
-            *select_passes(chosen, enabled, pass_names(self.disable), model),
-        ]
+        needed = list(target.passes if target else ())
+        if self.max_ram is not None and target and target.cost.memory:
+            needed += ["tile_to_fit", "plan_memory"]
+        elif self.passes is None and not target and is_planned:
+            needed.append("plan_memory")  # Any edit outdates the plan that it came with.
+        return self.portable_passes(format_name, needed)
+
+    def portable_passes(
+        self, format_name: str, needed: Iterable[str] = (), without: Iterable[str] = ()
+    ) -> list[Pass]:
+        """Whatever the target. Raises UsageError for a name that no pass has."""
+        chosen = None if self.passes is None else pass_names(self.passes)
+        enabled, disabled = pass_names(self.enable), pass_names(self.disable)
+        built_in = select_passes(chosen, [*enabled, *needed], [*disabled, *without])
+        return [*self.own_passes, *(p for p in built_in if p.only_format in (None, format_name))]
 
 
 def pass_names(given: Sequence[str]) -> list[str]:

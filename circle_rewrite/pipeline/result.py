@@ -1,44 +1,52 @@
 """What an optimization did."""
 
+from __future__ import annotations
+
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from circle_rewrite.ir import Model
-from circle_rewrite.pipeline.footprint import ArenaMap, Footprint
+from circle_rewrite.analysis.memory.sizes import live_bytes
+from circle_rewrite.formats import stale_entries
+from circle_rewrite.pipeline.candidate import Candidate
+from circle_rewrite.pipeline.footprint import ArenaMap, Footprint, arena_map, duration
+from circle_rewrite.pipeline.metrics import Metrics
 from circle_rewrite.pipeline.options import Options
-from circle_rewrite.pipeline.ram_limit import Terms
-from circle_rewrite.quantization.quality import Quality
+from circle_rewrite.pipeline.plan import Plan
 from circle_rewrite.rewrite.trace import Miss, Rewrite
+from circle_rewrite.runtime.vela import ACCELERATOR, Compiled, VelaRefusal
 from circle_rewrite.targets import Blocker
-from circle_rewrite.verification.verdict import Verification
+
+if TYPE_CHECKING:
+    from circle_rewrite.quantization.quality import Quality
+    from circle_rewrite.verification.verdict import Verification
 
 
-class Stage(NamedTuple):
-    """The rewrites on one side of a quantization."""
+class Figures(NamedTuple):
+    """Of the model on one side of a run."""
 
-    options: Options
-    result: "Result"
-    border: Model
-    """The model next to the quantization: this stage's result, or what it started from."""
+    operators: Counter[str]
+    footprint: Footprint
+    live_bytes: list[int]
+    """The bytes of tensors that are live while each operator of the main graph runs."""
+    arena: int | None
+    """What the tensors need on TFLite Micro. Only measured for a target or a budget."""
+
+    @staticmethod
+    def of(metrics: Metrics, options: Options) -> Figures:
+        arena = metrics.arena if options.target or options.max_arena is not None else None
+        return Figures(metrics.operators, metrics.footprint, live_bytes(metrics.model.main), arena)
 
 
 @dataclass(kw_only=True, eq=False)
 class Result:
     """What `optimize` and `optimize_file` return."""
 
-    operators_before: Counter[str]
-    operators_after: Counter[str] = field(default_factory=Counter)
-    before: Footprint | None = None
-    """RAM, MACs and the estimated cost on the target."""
-    after: Footprint | None = None
-    live_bytes_before: list[int] = field(default_factory=list)
-    """The bytes of tensors that are live while each operator of the main graph runs."""
-    live_bytes_after: list[int] = field(default_factory=list)
-    arena_before: int | None = None
-    """The arena that the tensors need on TFLite Micro. Only measured for a target or a budget."""
-    arena_after: int | None = None
+    figures: tuple[Figures, Figures] = field(repr=False)
+    """Before and after."""
     arena_map: ArenaMap | None = field(default=None, repr=False)
     rewrites: list[Rewrite] = field(default_factory=list)
     refusals: list[Miss] = field(default_factory=list)
@@ -60,15 +68,124 @@ class Result:
     bytes_before: int | None = None
     bytes_after: int | None = None
     verification: Verification | None = None
+    """The verdict of the whole run."""
     target_verification: Verification | None = None
-    """The run on the target's own runtime, where that is installed."""
+    """The part of it that the target's own runtime gave, where that is installed."""
     quality: list[Quality] = field(default_factory=list)
     """What quantization cost, for each signature that had samples."""
-    stages: list[Stage] = field(default_factory=list, repr=False)
-    checkpoints: dict[str, Model] = field(default_factory=dict, repr=False)
-    """For verification, like the terms that the run was priced by."""
-    terms: Terms = field(default_factory=Terms, repr=False)
+
+    def __post_init__(self) -> None:
+        self.operators_before, self.before, self.live_bytes_before, self.arena_before = (
+            self.figures[0]
+        )
+        self.operators_after, self.after, self.live_bytes_after, self.arena_after = self.figures[1]
 
     @property
     def rewrites_by_pass(self) -> Counter[str]:
         return Counter(rewrite.pass_name for rewrite in self.rewrites)
+
+
+def result_of(best: Candidate, before: Figures, plan: Plan, options: Options) -> Result:
+    model, metrics, traces = best.model, best.metrics, [each.trace for each in best.lineage]
+    memory = plan.platform.target and plan.platform.memory
+    result = Result(
+        figures=(before, Figures.of(metrics, options)),
+        arena_map=arena_map(model, memory, options.budget.ram) if memory else None,
+        rewrites=[rewrite for trace in traces for rewrite in trace.rewrites],
+        refusals=_lasting_refusals(best),
+        source_names=model.source_names,
+        notes=list(dict.fromkeys(note for trace in traces for note in trace.notes)),
+        tolerance=max((t.tolerance for t in traces if t.tolerance is not None), default=None),
+        changes_interface=any(trace.changes_interface for trace in traces),
+        blockers=metrics.blockers,
+        quality=[quality for trace in traces for quality in trace.quality],
+    )
+    result.notes += [*_consequences(result, best, plan), *_idle_requests(result, plan, options)]
+    result.notes += _budget_notes(result, best, options)
+    _hold_to_target(result, metrics, options)
+    for kind, count in metrics.operators.items():
+        if any(fnmatchcase(kind.upper(), each.upper()) for each in options.forbidden_operators):
+            result.failures.append(f"the operator {kind} is forbidden, and the model has {count}")
+    return result
+
+
+def _lasting_refusals(best: Candidate) -> list[Miss]:
+    """The last refusal by each rule of each node that no later stage has replaced."""
+    found: dict[tuple[object, ...], Miss] = {}
+    for link in best.lineage:
+        if found and link.trace.rewrites:
+            left = {(node.kind, node.name) for node in link.model.nodes()}
+            found = {key: miss for key, miss in found.items() if (miss.kind, miss.node) in left}
+        found |= {miss[:-1]: miss for miss in link.trace.refusals}
+    return list(found.values())
+
+
+def _consequences(result: Result, best: Candidate, plan: Plan) -> Iterator[str]:
+    if best.model.sealed:
+        yield f"the model is left as it is, because {best.model.sealed}"
+    telling = {each.name for each in plan.passes if each.notes_refusals}
+    for miss in result.refusals:
+        if miss.pass_name in telling:
+            yield f"{miss.kind} {miss.node!r} stays: {miss.reason}"
+    for entry in stale_entries(best.model):
+        yield f"dropped the metadata {entry.name}, which no longer fits the graph"
+
+
+def _idle_requests(result: Result, plan: Plan, options: Options) -> Iterator[str]:
+    """What the user asked for and got nothing of."""
+    fired = {(rewrite.pass_name, rewrite.rule) for rewrite in result.rewrites}
+    for own in options.own_passes:
+        for name in dict.fromkeys(rule.name for rule in own.rules):
+            if (own.name, name) not in fired:
+                yield f"warning: your rule {name} never fired; `explain --pass {own.name}` says why"
+    idle = options.named_passes() - set(result.rewrites_by_pass)
+    for each in plan.passes:
+        if each.needs_target and each.name in idle and not plan.platform.target:
+            yield f"warning: {each.name} only lowers what a target lacks, so it needs --target"
+
+
+def _budget_notes(result: Result, best: Candidate, options: Options) -> Iterator[str]:
+    budget, metrics = options.budget, best.metrics
+    if options.max_arena is not None and metrics.arena <= budget.arena < metrics.whole_arena:
+        yield (
+            f"max_arena only counts tensors, and the whole arena takes {metrics.whole_arena:,} "
+            "bytes: max_ram holds it to a budget"
+        )
+    if best.ram_growth:
+        yield f"it takes {best.ram_growth:,} bytes more RAM than it came with"
+    if options.clock:
+        yield duration(result.after.cost, options.clock)
+
+
+def _hold_to_target(result: Result, metrics: Metrics, options: Options) -> None:
+    target = metrics.platform.target
+    for blocker in result.blockers:
+        assert target
+        if target.falls_back and not (blocker.culprit and target.too_new(blocker.culprit)):
+            messages = result.failures if options.strict else result.notes
+            messages.append(f"stays on the CPU: {blocker}")
+        else:
+            messages = result.notes if options.allow_partial else result.failures
+            messages.append(f"{target.name} cannot run {blocker}" if blocker.kind else str(blocker))
+
+
+def add_compiled_figures(result: Result, before: Metrics, after: Metrics, options: Options) -> None:
+    """Vela plans and schedules anew, so only its own figures say what the NPU gained."""
+    if isinstance(new := after.compiled, VelaRefusal):
+        messages = result.notes if options.allow_partial else result.failures
+        messages.append(f"Vela refuses the result: {new}")
+    elif new and not isinstance(new, Compiled):
+        result.notes.append(f"warning: {new}")
+    if not isinstance(new, Compiled):
+        return
+    titles = "bytes of SRAM", "NPU cycles", "operators on the CPU"
+    if not isinstance(old := before.compiled, Compiled):
+        listed = ", ".join(f"{now:,} {what}" for now, what in zip(new, titles, strict=True))
+        result.notes.append(f"Vela for {ACCELERATOR}: {listed}; it refuses the original: {old}")
+        return
+    figures = list(zip(old, new, titles, strict=True))
+    listed = ", ".join(f"{was:,} -> {now:,} {what}" for was, now, what in figures)
+    result.notes.append(f"Vela for {ACCELERATOR}: {listed}")
+    if risen := [what for was, now, what in figures if now > was]:
+        cause = ", as the NPU takes over work" if new.cpu_operators < old.cpu_operators else ""
+        result.notes.append(f"warning: with Vela, the {' and the '.join(risen)} rise{cause}")

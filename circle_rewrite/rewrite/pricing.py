@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from circle_rewrite.analysis.cost import CostModel
 from circle_rewrite.analysis.memory.forecast import Forecast
-from circle_rewrite.ir import Graph, Node, Value
+from circle_rewrite.ir import Graph, Model, Node, Value
 from circle_rewrite.ops import mac_count
 from circle_rewrite.rewrite import safety
 from circle_rewrite.rewrite.refusal import require
@@ -37,13 +37,28 @@ class Change(NamedTuple):
         return safety.growth(self.removed, self.added, list(self.replacements.values()))
 
 
-class Budget(NamedTuple):
+class TilingLimits(NamedTuple):
     """The RAM to get the whole arena into, and the most that the model may take of the rest."""
 
-    ram: int
-    cost: float = math.inf
-    macs: float = math.inf
+    ram: float
+    cost: float
+    macs: float
+    file_bytes: float
+    file_bytes_of: Callable[[Model], int]
+    """What a model's file will take once the later stages are done."""
+
+
+class RunLimits(NamedTuple):
+    """What one run of passes may spend."""
+
+    ram: float = 0
+    """With a forecast: no edit takes the arena above this, or further above it."""
     file_bytes: float = math.inf
+    macs: float = math.inf
+    """What tuning may add of these two."""
+    tiling: TilingLimits | None = None
+    is_frozen: bool = False
+    """Whether to refuse all that has a price."""
 
 
 @dataclass
@@ -54,15 +69,9 @@ class Pricing:
     named: Collection[str] = ()
     """Passes that the user asked for, and so accepts the price of."""
     forecast: Forecast | None = None
-    most_ram: int = 0
-    """With a forecast: no edit takes the arena above this, or further above it."""
-    spare_file_bytes: float = math.inf
-    spare_macs: float = math.inf
-    """What tuning may add of these two."""
-    budget: Budget | None = None
-    is_frozen: bool = False
-    """Whether to refuse all that has a price."""
-    forgone: dict[Node, float] = field(default_factory=dict)
+    limits: RunLimits = field(default_factory=RunLimits)
+    """What is left of them."""
+    missed_savings: dict[Node, float] = field(default_factory=dict)
     """What tuning would have saved on each node, had there been RAM for it."""
     highest_ram: int = 0
     """The highest forecast of any edit that passed."""
@@ -79,7 +88,7 @@ class Pricing:
             return
         if any(node.op.is_opaque for node in change.removed):
             return
-        require(not self.is_frozen, "the rewritten model needed more RAM")
+        require(not self.limits.is_frozen, "the rewritten model needed more RAM or flash")
         before, after = cost.total(change.removed), cost.total(change.added)
         figures = f"{after:,.0f} {cost.unit} against {before:,.0f}"
         if is_tuning:
@@ -87,15 +96,17 @@ class Pricing:
             require(self.saving(change) > cost.margin * before, f"it is not worth it: {figures}")
             self._spend(change, graph, before - after)
             return
-        if after > before and after - before > self._doubt(change):
+        if after > before and after - before > self._cost_tolerance(change):
             pays = self._pays_in_ram(change, graph, after - before)
             require(pays, f"it would be slower: {figures}")
             return  # The arena shrinks, so it needs no second forecast.
         self._check_ram(change, graph)
 
-    def _doubt(self, change: Change) -> float:
+    def _cost_tolerance(self, change: Change) -> float:
         """How far an estimate may rise. Unless operators go, rebuilt ones do not widen that."""
-        if self.forgone:  # Once tuning has begun, any slack would let rules undo it for ever.
+        if (
+            self.missed_savings
+        ):  # Once tuning has begun, any slack would let rules undo it for ever.
             return 0
         costs = Counter(map(self.cost.of, change.removed))
         if len(change.added) >= len(change.removed):
@@ -103,7 +114,7 @@ class Pricing:
         return self.cost.margin * sum(costs.elements()) + self.cost.slack
 
     def _pays_in_ram(self, change: Change, graph: Graph, slowdown: float) -> bool:
-        if self.forgone or not self.forecast or not (ram := self._ram_after(change, graph)):
+        if self.missed_savings or not self.forecast or not (ram := self._ram_after(change, graph)):
             return False
         saved = 1 - ram / self.forecast.ram()
         return saved * self.cost.total(graph) > _RAM_SAVING_PER_SLOWDOWN * slowdown
@@ -111,17 +122,19 @@ class Pricing:
     def _spend(self, change: Change, graph: Graph, saved: float) -> None:
         file_bytes, root = change.added_file_bytes(), change.removed[0]
         macs = sum(map(mac_count, change.added)) - sum(map(mac_count, change.removed))
-        require(file_bytes <= self.spare_file_bytes, "the file would exceed max_bytes")
-        require(macs <= self.spare_macs, "the MACs would exceed max_slowdown")
-        best = self.forgone[root] = max(self.forgone.get(root, 0), saved)
+        left = self.limits._replace(
+            file_bytes=self.limits.file_bytes - file_bytes, macs=self.limits.macs - macs
+        )
+        require(left.file_bytes >= 0, "the file would exceed max_flash")
+        require(left.macs >= 0, "the MACs would exceed max_slowdown")
+        best = self.missed_savings[root] = max(self.missed_savings.get(root, 0), saved)
         self._check_ram(change, graph)
-        self.forgone[root] = best - saved
-        self.spare_file_bytes -= file_bytes
-        self.spare_macs -= macs
+        self.missed_savings[root] = best - saved
+        self.limits = left
 
     def _check_ram(self, change: Change, graph: Graph) -> None:
         if self.forecast and (ram := self._ram_after(change, graph)):
-            fits = ram <= self.most_ram or ram <= self.forecast.ram()
+            fits = ram <= self.limits.ram or ram <= self.forecast.ram()
             require(fits, f"the arena would grow to {ram:,} bytes")
             self.highest_ram = max(self.highest_ram, ram)
 
@@ -129,12 +142,10 @@ class Pricing:
         forecast = self.forecast
         if not forecast or graph is not forecast.graph or len(graph) > _MOST_NODES_TO_FORECAST:
             return None
-        in_front: dict[Node | None, list[Node]] = defaultdict(list)
+        before: dict[Node | None, list[Node]] = defaultdict(list)
         for node in change.added:
-            in_front[change.places[node]].append(node)
+            before[change.places[node]].append(node)
         removed = set(change.removed)
-        order = [
-            n for old in (*graph, None) for n in (*in_front[old], old) if n and n not in removed
-        ]
+        order = [n for old in (*graph, None) for n in (*before[old], old) if n and n not in removed]
         tensors = max(forecast.sharing(order, change.replacements).curve(), default=0)
         return tensors + forecast.persistent(change.removed, change.added)

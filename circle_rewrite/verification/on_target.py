@@ -23,64 +23,69 @@ from circle_rewrite.verification.inputs import Entry
 from circle_rewrite.verification.reference import Reference, find_reference
 from circle_rewrite.verification.spread import KernelSpread
 from circle_rewrite.verification.subject import Subject
-from circle_rewrite.verification.verdict import Verification
+from circle_rewrite.verification.verdict import LOOSEST_PASS, Verification
 
 RUNTIME_TOLERANCE = 5e-3
 """The share of an output's range by which kernels of two runtimes may differ."""
 _MANY_ELEMENTS = 4_000_000
 
 
-def run_on_target(
-    target: Target | None,
-    original: Subject,
-    candidate_path: StrPath,
-    tolerance: float | None = None,
-    runner: str | None = None,
-) -> Verification | None:
-    """Compare the candidate on the target's runtime with the original. None without a runtime."""
-    if not (device := _device(target, original.runtime.timeout, runner)):
-        return None
-    candidate = Subject.of(candidate_path, device.runtime)
-    if compiled := compiled_operators(candidate.model) if not runner else None:
-        return Verification("unverified", f"{device.name} here has no NPU to run {min(compiled)}")
-    allowed = max(tolerance or 0, RUNTIME_TOLERANCE)
-    return device.verdict(_sources(target, original, device), candidate, allowed)
-
-
-def same_bits_on_target(
-    target: Target | None, before: Path, after: Path, timeout: float, runner: str | None
-) -> Verification | None:
-    """Both models run there, and may not differ at all."""
-    if not (device := _device(target, timeout, runner)):
-        return None
-    first, second = (Subject.of(path, device.runtime) for path in (before, after))
-    return device.verdict(iter([first]), second, 0)
-
-
-def _device(target: Target | None, timeout: float, runner: str | None) -> "_Device | None":
+def device_for(target: Target | None, timeout: float, runner: str | None) -> "Device | str | None":
+    """Where the result is to be run besides LiteRT, or the name of what is missing and why."""
     if runner:
-        return _Device(Runner(timeout, command=runner), "the runner")
-    if target and target.runtime == MICRO_RUNTIME and find_spec("tflite_micro"):
-        return _Device(Micro(timeout), "TFLite Micro")
-    if target and target.runtime == GPU_RUNTIME and Gpu(timeout).is_available():
-        return _Device(Gpu(timeout), "the GPU accelerator")
+        return Device(Runner(timeout, command=runner), "the runner")
+    if target and target.runtime == MICRO_RUNTIME:
+        if find_spec("tflite_micro"):
+            return Device(Micro(timeout), "TFLite Micro")
+        return "TFLite Micro, as the package tflite-micro is not installed"
+    if target and target.runtime == GPU_RUNTIME:
+        if Gpu(timeout).is_available():
+            return Device(Gpu(timeout), "the GPU accelerator")
+        return "the GPU accelerator, which finds no Vulkan driver"
+    if target and target.compiler:
+        return "the NPU, of which there is none here"
     return None
 
 
-class _Device(NamedTuple):
+def reference_kernels(timeout: float) -> "Device":
+    """Unlike the optimized kernels, they round an element alike wherever it lies in its tensor."""
+    return Device(LiteRT(timeout, reference_kernels=True), "LiteRT's reference kernels")
+
+
+class Device(NamedTuple):
     runtime: Runtime
     name: str
 
-    def verdict(
-        self, sources: Iterator[Subject], candidate: Subject, allowed: float
+    def compare(
+        self,
+        target: Target | None,
+        original: Subject,
+        candidate_path: StrPath,
+        tolerance: float | None = None,
+    ) -> Verification:
+        """The candidate here, against the original wherever that runs."""
+        candidate = Subject.of(candidate_path, self.runtime)
+        compiled = compiled_operators(candidate.model)
+        if compiled and not isinstance(self.runtime, Runner):
+            return Verification("unverified", f"{self.name} here has no NPU to run {min(compiled)}")
+        allowed = max(tolerance or 0, RUNTIME_TOLERANCE)
+        return self._verdict(_sources(target, original, self), candidate, allowed)
+
+    def same_bits(self, before: Path, after: Path) -> Verification:
+        """Both models run here, and may not differ at all."""
+        first, second = (Subject.of(path, self.runtime) for path in (before, after))
+        return self._verdict(iter([first]), second, 0, "the model before it was tuned or tiled")
+
+    def _verdict(
+        self, sources: Iterator[Subject], candidate: Subject, allowed: float, basis: str = ""
     ) -> Verification:
         try:
-            return self._best_verdict(sources, candidate, allowed)
+            return self._best_verdict(sources, candidate, allowed, basis)
         except InterpreterDied as death:
             return Verification("failed", f"on {self.name}, {death}", interpreter_died=True)
 
     def _best_verdict(
-        self, sources: Iterator[Subject], candidate: Subject, allowed: float
+        self, sources: Iterator[Subject], candidate: Subject, allowed: float, basis: str
     ) -> Verification:
         main = candidate.model.main
         entry = Entry(None, dict(enumerate(main.inputs)), dict(enumerate(main.outputs)))
@@ -98,11 +103,12 @@ class _Device(NamedTuple):
             outcomes = run_once(pickle.dumps(reference.series))
             if (runs := completed(outcomes)) is None:
                 return self._does_not_run(next(each for each in outcomes if isinstance(each, str)))
-            verdicts.append(self._judged(source, reference, runs, allowed))
+            verdicts.append(self._judged(source, reference, runs, allowed, basis))
             if (verdicts[-1].error or 0) <= allowed:
                 break
         if verdicts:
-            return min(verdicts, key=lambda each: (each.failed, each.error))
+            best = min(verdicts, key=lambda each: (each.failed, each.error))
+            return replace(best, ran_on=(self.name,))
         if not (alone := find_reference(candidate, entry, seed=0, at_stored_sizes=True)).series:
             return self._does_not_run(alone.problem)
         remark = f"it runs on {self.name}, but the original runs nowhere: {problem:.300}"
@@ -112,10 +118,10 @@ class _Device(NamedTuple):
         return Verification("failed", f"{self.name} does not run the result: {problem:.300}")
 
     def _judged(
-        self, source: Subject, reference: Reference, runs: Runs, allowed: float
+        self, source: Subject, reference: Reference, runs: Runs, allowed: float, basis: str
     ) -> Verification:
         is_there = source.runtime is self.runtime
-        basis = f"the original {'there' if is_there else 'on LiteRT'}"
+        basis = basis or f"the original {'there' if is_there else 'on LiteRT'}"
         spread = KernelSpread(source, reference)
         error, remarks = 0.0, []
         for key, value in reference.entry.outputs.items():
@@ -129,6 +135,11 @@ class _Device(NamedTuple):
         if len(reference.silent_outputs()) == len(reference.entry.outputs):
             remark = f"it runs on {self.name}, but no output ever varies"
             return Verification("unverified", remark, error)
+        if error > max(LOOSEST_PASS, allowed):
+            remark = f"on {self.name}, results differ by {error:.2g} of an output's range"
+            return Verification(
+                "unverified", "; ".join([f"{remark}, which shows nothing", *remarks]), error
+            )
         closeness = f"within {error:.2g} of each output's range of" if error else "bit-identical to"
         summary = f"on {self.name}, results are {closeness} {basis}"
         return Verification("passed", "; ".join([summary, *remarks]), error)
@@ -142,7 +153,7 @@ def _is_slow_and_stateless(model: Model) -> bool:
     return sum(math.prod(map(hint, value.shape or ())) for value in results) > _MANY_ELEMENTS
 
 
-def _sources(target: Target | None, original: Subject, device: _Device) -> Iterator[Subject]:
+def _sources(target: Target | None, original: Subject, device: Device) -> Iterator[Subject]:
     """The ways to run the original. It is enough to agree with one of them."""
     if any(value.quantization for node in original.model.nodes() for value in node.outputs):
         # Most of these round exactly as TFLite Micro's kernels do. The optimized ones do not.

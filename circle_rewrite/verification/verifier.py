@@ -1,7 +1,7 @@
 """Runs two models on the same inputs and judges the difference."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from circle_rewrite.verification.samples import load_samples
 from circle_rewrite.verification.sensitivity import sensitivity_reason
 from circle_rewrite.verification.spread import KernelSpread
 from circle_rewrite.verification.subject import Subject
-from circle_rewrite.verification.verdict import Verification
+from circle_rewrite.verification.verdict import LOOSEST_PASS, Verification
 
 
 class _Mismatch(Exception):
@@ -51,6 +51,10 @@ class Verifier:
     _calls: int = 0
 
     def verify(self) -> Verification:
+        found = self._verdict()
+        return replace(found, ran_on=("LiteRT",)) if self._calls else found
+
+    def _verdict(self) -> Verification:
         models = self.original.model, self.candidate.model
         if problem := next(interface_differences(*models, self.sizes_fixed), None):
             return Verification("failed", f"the interfaces differ: {problem}")
@@ -73,9 +77,12 @@ class Verifier:
             f"within {self._error:.2g} of each output's range" if self._error else "bit-identical"
         )
         summary = f"results are {closeness} over {self._calls} calls"
-        return Verification(
-            "passed", "; ".join([summary, *dict.fromkeys(self._remarks)]), self._error
-        )
+        if is_loose := self._error > max(LOOSEST_PASS, self.tolerance or 0):
+            summary = (
+                f"results differ by {self._error:.2g} of an output's range, which shows nothing"
+            )
+        message = "; ".join([summary, *dict.fromkeys(self._remarks)])
+        return Verification("unverified" if is_loose else "passed", message, self._error)
 
     def _references(self) -> list[Reference]:
         found = entries(self.original.model)

@@ -17,7 +17,7 @@ from circle_rewrite.passes.tuning.layers import (
 from circle_rewrite.passes.tuning.tables import tabulate_int8
 from circle_rewrite.rewrite import Session
 from circle_rewrite.rewrite.driver import run_passes
-from circle_rewrite.rewrite.pricing import Pricing
+from circle_rewrite.rewrite.pricing import Pricing, RunLimits
 from circle_rewrite.targets import load_target
 from circle_rewrite.targets.costs import cost_model
 from tests.support.checks import optimized
@@ -211,7 +211,7 @@ def test_scarce_ram_goes_to_the_table_that_saves_most(sizes):
     results = [g.Tanh(int8_input(g, (size,)), quantization=Q(1 / 128)) for size in sizes]
     model = g.model(*results, g.Concatenation(*[g.input((100_000,))] * 2, axis=0))
     forecast = Forecast(model, (cost := cost_model("cortex-m4")).memory)
-    pricing = Pricing(cost, forecast=forecast, most_ram=forecast.ram() + 250)
+    pricing = Pricing(cost, forecast=forecast, limits=RunLimits(forecast.ram() + 250))
     run_passes(Session(model, pricing=pricing), [tabulate_int8])
     assert [node.output.shape for node in model.main if node.kind == "TANH"] == [(40,)]
 

@@ -45,7 +45,7 @@ def test_from_a_float_file_to_firmware(tmp_path):
         *flags.split(), "--max-ram", "48KB", "--c-array", "model.cc", "--report", "r.json"
     )
     assert run.exit_code == 0, run.output
-    assert "before quantization" in run.stdout and "on TFLite Micro" in run.stdout
+    assert "the loss was measured" in run.stdout and "LiteRT and TFLite Micro" in run.stdout
     assert Micro().arena(to_bytes(load("out.tflite"))) < 56 * 1024
     assert "ARENA_SIZE" in (tmp_path / "model.h").read_text()
     (quality,) = json.loads((tmp_path / "r.json").read_text())["models"][0]["quantization"]

@@ -17,6 +17,7 @@ from circle_rewrite.targets.checks import all_checks
 
 RECORD = Path(__file__).with_name("interface.txt")
 REPORT_SCHEMA = Path(__file__).parents[2] / "schema" / "report.schema.json"
+SAMPLE = Path(__file__).parents[2] / "testdata" / "prelu_f32.tflite"
 
 
 def report_fields(schema, path="report"):
@@ -39,7 +40,8 @@ def interface():
     yield from (f"target {name}" for name in builtin_targets())
     yield from (f"check {name}" for checks in all_checks() for name in checks)
     yield from (f"key {each.name}" for each in fields(Options))
-    yield from (f"result {each.name}" for each in fields(circle_rewrite.Result))
+    result = circle_rewrite.optimize(circle_rewrite.load(SAMPLE))
+    yield from (f"result {name}" for name in vars(result))
     yield from report_fields(json.loads(REPORT_SCHEMA.read_text()))
 
 

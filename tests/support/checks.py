@@ -119,5 +119,6 @@ def check_refused(rule, example, because="", *, passes=None, target=None):
     selected = [each for name, each in all_passes().items() if name in passes]
     run_passes(session, selected)
     assert rule not in {rewrite.rule for rewrite in session.rewrites}, model_text(session.model)
-    reasons = [miss.reason for miss in near_misses(session, selected) if miss.rule == rule]
+    misses = near_misses(model, session.misses(), selected)
+    reasons = [miss.reason for miss in misses if miss.rule == rule]
     assert not because or any(because in reason for reason in reasons), reasons

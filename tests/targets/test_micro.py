@@ -9,7 +9,7 @@ from circle_rewrite.ir import DType
 from circle_rewrite.runtime import LiteRT
 from circle_rewrite.targets import blockers, load_target
 from circle_rewrite.targets.micro import measured_arena
-from circle_rewrite.verification.on_target import run_on_target
+from circle_rewrite.verification.on_target import device_for
 from circle_rewrite.verification.subject import Subject
 from tests.support import GraphBuilder, optimized
 from tests.targets.cases import F32, I8, I32, build
@@ -29,7 +29,8 @@ def saved(tmp_path):
 
 
 def verdict(original, candidate, tolerance=None, target=TFLM):
-    return run_on_target(target, Subject.of(original, LiteRT()), candidate, tolerance)
+    device = device_for(target, 60, None)
+    return device and device.compare(target, Subject.of(original, LiteRT()), candidate, tolerance)
 
 
 def test_quantized_results_are_those_of_the_reference_kernels(saved):

@@ -6,7 +6,7 @@ import click
 from circle_rewrite.cli.terminal import EXIT_FAILED, say
 from circle_rewrite.formats import load
 from circle_rewrite.formats.files import naming
-from circle_rewrite.pipeline.target_check import Finding, check, is_cured_by_quantizing
+from circle_rewrite.queries.target_check import Finding, check, is_cured_by_quantizing
 
 
 @click.command()

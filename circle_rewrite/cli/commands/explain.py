@@ -2,7 +2,7 @@ import click
 
 from circle_rewrite.cli.terminal import say
 from circle_rewrite.formats import load
-from circle_rewrite.pipeline.library import explain
+from circle_rewrite.queries.explaining import explain
 
 
 @click.command()

@@ -7,7 +7,7 @@ import click
 from circle_rewrite.cli.terminal import say, show_table
 from circle_rewrite.formats import load
 from circle_rewrite.ir import model_text
-from circle_rewrite.pipeline.overview import inspect
+from circle_rewrite.queries.overview import inspect
 
 
 @click.command()

@@ -11,7 +11,7 @@ from circle_rewrite.cli.edit_options import edit_options
 from circle_rewrite.cli.terminal import EXIT_FAILED, EXIT_UNUSABLE, warn
 from circle_rewrite.errors import OUT_OF_MEMORY, ModelError, RewriteError
 from circle_rewrite.pipeline.config import Config, Settings, find_config, load_config
-from circle_rewrite.pipeline.files import rewrite_file
+from circle_rewrite.pipeline.run import rewrite_file
 from circle_rewrite.quantization.request import MODES
 from circle_rewrite.report import Entry, check_report_name, entry_of, failed_entry, write_report
 

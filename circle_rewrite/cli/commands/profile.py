@@ -8,7 +8,7 @@ import click
 from circle_rewrite.cli.terminal import say, show_table
 from circle_rewrite.formats import load
 from circle_rewrite.formats.files import naming
-from circle_rewrite.pipeline.profiling import profile
+from circle_rewrite.queries.profiling import profile
 from circle_rewrite.report.entries import grouped
 
 _LONGEST_NAME = 36

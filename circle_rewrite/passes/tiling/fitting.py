@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from circle_rewrite.analysis.memory.arena import best_plan
 from circle_rewrite.analysis.memory.forecast import Forecast
 from circle_rewrite.analysis.memory.ram import declared_bytes
-from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Model
 from circle_rewrite.passes.tiling.building import build
 from circle_rewrite.passes.tiling.estimates import Estimator, Price
@@ -15,7 +14,7 @@ from circle_rewrite.passes.tiling.schedule import Schedule
 from circle_rewrite.passes.tiling.search import Region, Search, Way
 from circle_rewrite.passes.tiling.stencils import Stencil
 from circle_rewrite.rewrite import ANY_SCALE, Pass, Session
-from circle_rewrite.rewrite.pricing import Budget
+from circle_rewrite.rewrite.pricing import TilingLimits
 
 tile_to_fit = Pass(
     "tile_to_fit",
@@ -32,14 +31,14 @@ _MOST_TRIED_NODES = 1200
 @tile_to_fit.model_step
 def tile_regions(session: Session) -> None:
     """The cheapest tiling that fits the budget, or else the smallest"""
-    budget, forecast = session.pricing.budget, session.pricing.forecast
+    budget, forecast = session.pricing.limits.tiling, session.pricing.forecast
     if not (budget and forecast):
         return
     apply_regions(session, _Fitting(session, budget, forecast).best().regions)
 
 
 class _Fitting:
-    def __init__(self, session: Session, budget: Budget, forecast: Forecast) -> None:
+    def __init__(self, session: Session, budget: TilingLimits, forecast: Forecast) -> None:
         self._session, self._budget, self._forecast = session, budget, forecast
         self._estimator = Estimator(forecast.graph, session.pricing.cost, forecast.memory)
         self._tried_nodes = 0
@@ -73,7 +72,7 @@ class _Fitting:
     def _allowance(self, model: Model) -> Price:
         """What is left of the budget."""
         budget, now = self._budget, self._estimator.price_of(list(model.main))
-        size = len(to_bytes(model)) if budget.file_bytes < math.inf else 0
+        size = budget.file_bytes_of(model) if budget.file_bytes < math.inf else 0
         return Price(
             math.inf, budget.cost - now.cost, budget.macs - now.macs, budget.file_bytes - size
         )

@@ -8,8 +8,8 @@ from circle_rewrite.errors import ModelError, UsageError
 from circle_rewrite.formats import StrPath
 from circle_rewrite.ir import DType, Model, Node
 from circle_rewrite.passes.circle.conversion import convert
-from circle_rewrite.pipeline.models import rewrite_model
 from circle_rewrite.pipeline.options import Options
+from circle_rewrite.pipeline.run import rewrite_model
 from circle_rewrite.rewrite.editor import require_model
 from circle_rewrite.targets import Blocker, blockers, load_target
 

@@ -1,0 +1,100 @@
+"""Says how near a run came to a budget that it missed, and what would help."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from circle_rewrite.analysis.memory.ram import persistent_bytes
+from circle_rewrite.analysis.memory.sizes import live_bytes, tensor_bytes
+from circle_rewrite.edits.naming import strip
+from circle_rewrite.ir import Graph, Value
+from circle_rewrite.pipeline.budget import LEAST, Budget, Limit
+from circle_rewrite.pipeline.candidate import Candidate
+from circle_rewrite.pipeline.search import Search
+
+_LARGE_SLOWDOWN = 2.0
+
+
+def misses(search: Search, budget: Budget, best: Candidate) -> list[str]:
+    """One line for each limit that is missed. The last ends in the remedies."""
+    *lines, last = (_miss(limit, budget, best) for limit in budget.missed(best))
+    remedies = [*_tried_remedies(search, budget, best), *_model_remedies(budget, best)]
+    return [*lines, f"{last}. What would help: {'; '.join(remedies)}" if remedies else last]
+
+
+def _miss(limit: Limit, budget: Budget, best: Candidate) -> str:
+    metrics = best.metrics
+    if limit is Limit.SNR:
+        return f"an output keeps {best.snr:.1f} dB at best, under the min_snr of {budget.snr:g}"
+    if limit is not Limit.RAM:
+        what = {
+            Limit.FLASH: "the file takes {:,} bytes",
+            Limit.ARENA: "the arena takes {:,} bytes",
+            Limit.INSTRUCTIONS: "a call takes about {:,} instructions",
+        }[limit].format(getattr(metrics, limit.value))
+        return f"{what}, over the budget of {getattr(budget, limit.value):,}"
+    line = (
+        f"it does not fit {budget.ram:,} bytes of RAM: the least that was found is {metrics.ram:,}"
+    )
+    if not (memory := metrics.platform.memory):
+        return f"{line}, by Vela's count"
+    held: Counter[str] = Counter()
+    for value in _at_peak(best.model.main):
+        # Tiles go by the name of the operator that they are a part of.
+        origin = list(value.producer.origin) if value.producer else []
+        name = best.model.source_names[origin[-1]] if origin else value.name
+        held[name] += tensor_bytes(value, best.model.main)
+    largest = ", ".join(f"{name!r} ({size:,} bytes)" for name, size in held.most_common(3))
+    state = persistent_bytes(best.model, memory)
+    return f"{line}, of which {state:,} are the runtime's own state. The peak holds {largest}"
+
+
+def _at_peak(graph: Graph) -> list[Value]:
+    nodes, curve = list(graph), live_bytes(graph)
+    step = curve.index(max(curve)) if curve else 0
+    born = [*graph.inputs, *(value for node in nodes[: step + 1] for value in node.outputs)]
+    needed = {*graph.outputs, *(v for n in nodes[step:] for v in (*n.operands, *n.outputs))}
+    return [value for value in born if value in needed]
+
+
+def _tried_remedies(search: Search, budget: Budget, best: Candidate) -> Iterator[str]:
+    """A looser limit is only advised if the search then meets all the others."""
+    missed, platform = budget.missed(best), best.metrics.platform
+    if platform.memory and Limit.RAM in missed and budget.slowdown < _LARGE_SLOWDOWN:
+        slower = search.best(replace(budget, slowdown=_LARGE_SLOWDOWN))
+        if not budget.missed(slower) and (base := slower.baseline):
+            footprint = slower.metrics.footprint
+            share = max(footprint.cost / max(base.cost, 1), footprint.macs / max(base.macs, 1)) - 1
+            yield f"--max-slowdown {math.ceil(100 * share) + 1}"
+    if not platform.strip and budget.flash < math.inf:
+        unlimited = search.best(replace(budget, flash=math.inf))
+        for each in (best, unlimited):
+            fits = replace(platform, strip=strip).file_bytes(each.model) <= budget.flash
+            if fits and set(budget.missed(each)) <= {Limit.FLASH}:
+                yield "--strip"
+                break
+    for limit in (Limit.RAM, Limit.FLASH, Limit.INSTRUCTIONS):
+        if limit not in missed and LEAST < getattr(budget, limit.value) < math.inf:
+            looser = replace(budget, **{limit.value: math.inf})
+            if not looser.missed(found := search.best(looser)):
+                yield f"--max-{limit.value} {getattr(found.metrics, limit.value)}"
+
+
+def _model_remedies(budget: Budget, best: Candidate) -> Iterator[str]:
+    graph, missed = best.model.main, set(budget.missed(best))
+    if missed == {Limit.SNR}:
+        return
+    layers = [node for node in graph if node.op.macs and node.outputs]
+    at_peak = _at_peak(graph) if missed & {Limit.RAM, Limit.ARENA} else []
+    if any(node.output.dtype.is_float for node in layers):
+        if best.snr == math.inf:
+            yield "--quantize int8"
+    elif layers and any(v.dtype.is_float and (v.is_input or v.is_output) for v in at_peak):
+        yield "--io-type int8"
+    memory = best.metrics.platform.memory
+    state = min(persistent_bytes(each.model, memory) for each in best.lineage) if memory else 0
+    has_room = state < (budget.ram or math.inf)
+    has_windows = any("stride_h" in node.options for node in layers)
+    if has_windows and has_room and Limit.FLASH not in missed:
+        yield "a smaller --input-shape"

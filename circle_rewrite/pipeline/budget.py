@@ -1,0 +1,70 @@
+"""The limits that a result has to meet, all together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from circle_rewrite.pipeline.candidate import Candidate
+
+LEAST = 0
+"""As a limit: as little as can be found, which no result fails."""
+
+
+class Limit(Enum):
+    RAM = "ram"
+    FLASH = "flash"
+    INSTRUCTIONS = "instructions"
+    ARENA = "arena"
+    SNR = "snr"
+    GROWTH = "growth"
+    """No more RAM than the model came with. It gives way where another limit needs that."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    ram: float = math.inf
+    flash: float = math.inf
+    instructions: float = math.inf
+    arena: float = math.inf
+    snr: float = -math.inf
+    slowdown: float = 0
+    """The share of the cost, and of the MACs, that meeting the other limits may add."""
+
+    @property
+    def is_open(self) -> bool:
+        return self == Budget(slowdown=self.slowdown)
+
+    def aims(self) -> Iterator[Budget]:
+        """What the stages work towards, in turn, for as long as the RAM does not fit.
+
+        The first is the run without a limit on RAM and the last is the run for the least, so a
+        limit that either of those would meet is never missed.
+        """
+        yield replace(self, ram=math.inf, slowdown=0)
+        if LEAST < self.ram < math.inf:
+            yield self
+        yield replace(self, ram=LEAST)
+
+    def excess(self, candidate: Candidate) -> dict[Limit, float]:
+        """By how much it misses each limit that it misses. Only what is limited gets measured."""
+        found = {Limit.GROWTH: candidate.ram_growth, Limit.SNR: self.snr - candidate.snr}
+        for limit in (Limit.RAM, Limit.FLASH, Limit.INSTRUCTIONS, Limit.ARENA):
+            if (most := getattr(self, limit.value)) < math.inf:
+                found[limit] = (getattr(candidate.metrics, limit.value) - most) / max(most, 1)
+        return {limit: amount for limit, amount in found.items() if amount > 0}
+
+    def missed(self, candidate: Candidate) -> list[Limit]:
+        """The limits that fail the run."""
+        wishes = (Limit.GROWTH, Limit.RAM) if self.ram == LEAST else (Limit.GROWTH,)
+        return [limit for limit in self.excess(candidate) if limit not in wishes]
+
+    def rank(self, candidate: Candidate) -> tuple[float, ...]:
+        """Lower is better. RAM is made as small as the other limits allow, and then the cost."""
+        excess = self.excess(candidate)
+        ram, growth = excess.pop(Limit.RAM, 0), excess.pop(Limit.GROWTH, 0)
+        return sum(excess.values()), ram, growth, candidate.metrics.instructions

@@ -1,0 +1,120 @@
+"""A stage offers choices, and makes a candidate of each."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from circle_rewrite.ir import Model
+from circle_rewrite.pipeline.budget import Budget, Limit
+from circle_rewrite.pipeline.metrics import Metrics
+from circle_rewrite.rewrite.trace import Miss, Rewrite
+
+if TYPE_CHECKING:
+    from circle_rewrite.quantization.quality import Quality
+
+
+class Contract(Enum):
+    """What a stage's candidate keeps of its parent."""
+
+    INTERFACE = "the same results, through the interface that was asked for"
+    TOLERANCE = "the same results on LiteRT, within the tolerance of the passes that fired"
+    ACCURACY = "results whose accuracy was measured on samples"
+    TARGET_BITS = "the same bits on the target's kernels"
+    BITS = "the same bits on any kernels that round each element alike"
+    GRAPH = "the same operators"
+
+
+class Choice(NamedTuple):
+    """The search always makes a stage's first choice, and a later one only if it may be better."""
+
+    setting: Hashable = None
+    helps: Collection[Limit] = ()
+    """The limits that it may meet where earlier choices miss them."""
+    least_cost: float = math.inf
+    """No result of it costs less. Infinite if it is never faster than the earlier ones."""
+
+
+class Baseline(NamedTuple):
+    """What the model took before it was rewritten for the target, or else once it could run."""
+
+    ram: float
+    """Infinite if no form of the model runs in as little as it came with."""
+    loaded_ram: int
+    cost: float
+    macs: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trace:
+    """What one stage did."""
+
+    rewrites: Sequence[Rewrite] = ()
+    refusals: Sequence[Miss] = ()
+    notes: Sequence[str] = ()
+    tolerance: float | None = None
+    """Set if it changed numerics: the share of an output's range that this may cost."""
+    changes_interface: bool = False
+    highest_ram: int = 0
+    """The highest forecast of any edit that it made."""
+    missed_savings: float = 0
+    """The cost that it would have saved with more RAM."""
+    baseline: Baseline | None = None
+    quality: Sequence[Quality] = ()
+    snr: float = math.inf
+
+
+class Stage(ABC):
+    contract: ClassVar[Contract]
+
+    def choices(
+        self, parent: Candidate, aim: Budget, siblings: Sequence[Candidate]
+    ) -> Iterator[Choice]:
+        """The likeliest first. `siblings` grows by each candidate that the search makes of them."""
+        yield Choice()
+
+    @abstractmethod
+    def run(self, model: Model, parent: Candidate, setting: Any) -> Trace:
+        """Change `model`, which starts as the parent's. The same setting gives the same result."""
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A model that nothing changes any more, and how it came about."""
+
+    metrics: Metrics
+    parent: Candidate | None = None
+    stage: Stage | None = None
+    setting: Any = None
+    trace: Trace = field(default_factory=Trace)
+    twins: Mapping[Any, Any] = field(default_factory=dict, repr=False)
+    """What each graph, node and value of the parent's model was cloned to."""
+
+    @property
+    def model(self) -> Model:
+        return self.metrics.model
+
+    @property
+    def lineage(self) -> list[Candidate]:
+        """From the input to this one."""
+        return [*self.parent.lineage, self] if self.parent else [self]
+
+    @property
+    def baseline(self) -> Baseline | None:
+        return self.trace.baseline or (self.parent.baseline if self.parent else None)
+
+    @property
+    def snr(self) -> float:
+        return min(each.trace.snr for each in self.lineage)
+
+    @property
+    def ram_growth(self) -> float:
+        """Beyond the baseline, while the model loads or afterwards."""
+        if not (base := self.baseline) or base.ram == math.inf:
+            return 0
+        metrics = self.metrics
+        return max(metrics.ram - base.ram, metrics.footprint.ram_bytes - base.loaded_ram, 0)

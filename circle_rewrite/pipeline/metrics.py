@@ -1,0 +1,90 @@
+"""What a model takes on the run's target. Each figure is computed when it is first read."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+
+from circle_rewrite.analysis.memory.arena import arena_bytes
+from circle_rewrite.analysis.memory.model import REFERENCE, MemoryModel
+from circle_rewrite.analysis.memory.ram import declared_bytes
+from circle_rewrite.formats import to_bytes
+from circle_rewrite.ir import Model
+from circle_rewrite.pipeline.footprint import Footprint, footprint
+from circle_rewrite.runtime.base import RunError
+from circle_rewrite.runtime.vela import Compiled, compile_with_vela
+from circle_rewrite.targets import Blocker, Target, blockers
+
+
+@dataclass(frozen=True)
+class Platform:
+    """Where a model is to run."""
+
+    target: Target | None
+    memory: MemoryModel | None
+    """None unless that is TFLite Micro: by the target, or by a plan that the file came with."""
+    timeout: float
+    strip: Callable[[Model], None] | None = None
+    """What the last stage takes out of the file, and so no earlier stage has to make room for."""
+
+    def file_bytes(self, model: Model) -> int:
+        if self.strip:
+            self.strip(model := model.clone())
+        return len(to_bytes(model))
+
+
+@dataclass(frozen=True, eq=False)
+class Metrics:
+    """`ram`, `flash`, `instructions` and `arena` are what a budget limits."""
+
+    model: Model
+    platform: Platform
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        return footprint(self.model, self.platform.target)
+
+    @cached_property
+    def ram(self) -> int:
+        """What the firmware has to set aside: the arena that the model loads in, or Vela's SRAM."""
+        return self.compiled.sram_bytes if isinstance(self.compiled, Compiled) else self.whole_arena
+
+    @cached_property
+    def whole_arena(self) -> int:
+        return declared_bytes(self.model, self.platform.memory or REFERENCE)
+
+    @cached_property
+    def flash(self) -> int:
+        return self.platform.file_bytes(self.model)
+
+    @property
+    def instructions(self) -> int:
+        """The target's cost, whatever its unit."""
+        return self.footprint.cost
+
+    @cached_property
+    def arena(self) -> int:
+        return arena_bytes(self.model, self.platform.memory or REFERENCE)
+
+    @cached_property
+    def digest(self) -> bytes:
+        return sha256(to_bytes(self.model)).digest()
+
+    @cached_property
+    def operators(self) -> Counter[str]:
+        return self.model.operator_counts()
+
+    @cached_property
+    def blockers(self) -> list[Blocker]:
+        return blockers(self.model, self.platform.target) if self.platform.target else []
+
+    @cached_property
+    def compiled(self) -> Compiled | RunError | None:
+        """What the target's own compiler makes of it, or why it makes nothing. None without one."""
+        if not (self.platform.target and self.platform.target.compiler):
+            return None
+        try:
+            return compile_with_vela(to_bytes(self.model), self.platform.timeout)
+        except RunError as error:
+            return error

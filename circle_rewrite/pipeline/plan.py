@@ -1,0 +1,98 @@
+"""Resolves the options into a list of stages. A stage is imported only if the plan has it."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from circle_rewrite.analysis.memory.arena import current_plan
+from circle_rewrite.analysis.memory.model import REFERENCE
+from circle_rewrite.edits.request import Edits
+from circle_rewrite.errors import ModelError
+from circle_rewrite.ir import Model
+from circle_rewrite.pipeline.candidate import Stage
+from circle_rewrite.pipeline.metrics import Platform
+from circle_rewrite.pipeline.options import Options
+from circle_rewrite.pipeline.stages.rewrite import PassContext, Rewrite
+from circle_rewrite.rewrite import Pass, Phase
+from circle_rewrite.targets import Target
+
+
+class Plan(NamedTuple):
+    stages: list[Stage]
+    platform: Platform
+    passes: list[Pass]
+
+
+def plan_for(model: Model, options: Options, format_name: str | None = None) -> Plan:
+    """`format_name` is the format to convert it to, if any."""
+    if model.sealed and (options.asks_for_edits or options.quantize):
+        verb = "quantized" if options.quantize else "edited"
+        raise ModelError(f"the model cannot be {verb}, because {model.sealed}")
+    target, is_planned = options.loaded_target(), bool(current_plan(model))
+    memory = target.cost.memory if target else REFERENCE if is_planned else None
+    platform, written_format = (
+        Platform(target, memory, options.timeout),
+        format_name or model.format,
+    )
+    passes = options.selected_passes(written_format, is_planned=is_planned)
+    context = PassContext(platform, options, options.named_passes())
+    if model.sealed:
+        stages = [_edit(options, format_name)]
+    elif options.quantize:
+        own = {each.name for each in options.own_passes}
+        stages = [
+            *_quantizing(options, format_name, written_format, target),
+            *_rewriting([each for each in passes if each.name not in own], context),
+        ]
+    else:
+        stages = [*_editing(options, format_name), *_rewriting(passes, context)]
+    if options.strip:
+        from circle_rewrite.pipeline.stages.strip import Strip, strip
+
+        stages.append(Strip())
+        platform = replace(platform, strip=strip)
+    return Plan(stages, platform, passes)
+
+
+def _edit(edits: Edits, format_name: str | None) -> Stage:
+    from circle_rewrite.pipeline.stages.edit import Edit
+
+    return Edit(edits, format_name)
+
+
+def _editing(edits: Edits, format_name: str | None = None) -> list[Stage]:
+    return [_edit(edits, format_name)] if edits.changes_interface or format_name else []
+
+
+def _quantizing(
+    options: Options, format_name: str | None, written_format: str, target: Target | None
+) -> Iterator[Stage]:
+    """Samples are for the edited model but for the types that it came with, so those come last."""
+    from circle_rewrite.pipeline.stages.quantize import Quantize
+    from circle_rewrite.quantization.preparation import HARMFUL
+
+    named = options.named_passes()
+    passes = options.portable_passes(written_format, without=set(HARMFUL) - named)
+    yield from _editing(replace(options, io_type=None), format_name)
+    yield Rewrite(passes, PassContext(Platform(None, None, options.timeout), options, named))
+    yield Quantize(options, options, target, passes, options.io_type)
+    yield from _editing(Edits(io_type=options.io_type))
+
+
+def _rewriting(passes: Collection[Pass], context: PassContext) -> Iterator[Stage]:
+    def of(first: Phase, last: Phase) -> list[Pass]:
+        return [each for each in passes if first <= each.phase <= last]
+
+    yield Rewrite(of(Phase.RESOLVE, Phase.FIT), context)
+    if of(Phase.TUNE, Phase.TUNE):
+        from circle_rewrite.pipeline.stages.tune import Tune
+
+        yield Tune(of(Phase.RESOLVE, Phase.TUNE), context)
+    if tiling := of(Phase.TILE, Phase.TILE):
+        from circle_rewrite.pipeline.stages.tile import Tile
+
+        yield Tile(tiling, context)
+    if planning := of(Phase.PLAN, Phase.PLAN):
+        from circle_rewrite.pipeline.stages.memory_plan import PlanMemory
+
+        yield PlanMemory(planning, context)

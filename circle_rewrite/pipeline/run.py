@@ -1,0 +1,125 @@
+"""Takes one model through the pipeline: plan, search, write, verify."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from circle_rewrite import formats
+from circle_rewrite.errors import Error, ModelError, UsageError
+from circle_rewrite.formats import StrPath
+from circle_rewrite.formats.files import format_named_by, naming, write_new
+from circle_rewrite.ir import Model
+from circle_rewrite.ir.rollback import adopt, restored_on_error
+from circle_rewrite.ops.validation import first_problem
+from circle_rewrite.pipeline.candidate import Candidate
+from circle_rewrite.pipeline.options import FILE_OPTIONS, Options
+from circle_rewrite.pipeline.plan import plan_for
+from circle_rewrite.pipeline.result import Figures, Result, add_compiled_figures, result_of
+from circle_rewrite.pipeline.search import Search
+from circle_rewrite.rewrite.editor import require_model
+from circle_rewrite.support.atomic import refuse_to_replace, staging
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from circle_rewrite.pipeline.keywords import FileKeywords, Keywords
+
+
+def optimize(model: Model, **options: Unpack[Keywords]) -> Result:
+    """Rewrite a model in place. `docs/usage.md` lists the options."""
+    require_model(model, "optimize")
+    given, defaults = Options(**options).checked(), Options()
+    for name in FILE_OPTIONS:
+        if getattr(given, name) not in (None, getattr(defaults, name)):
+            raise UsageError(f"{name} is about a written file: use optimize_file")
+    with restored_on_error(model):
+        return rewrite_model(model, given)
+
+
+def optimize_file(source: StrPath, destination: StrPath, **options: Unpack[FileKeywords]) -> Result:
+    """Load, optimize and save. If the result has `failures`, nothing was written."""
+    return rewrite_file(Path(source), Path(destination), Options(**options).checked())
+
+
+def rewrite_model(model: Model, options: Options) -> Result:
+    best, result = _search(model, options)
+    adopt(model, best.model, [each.twins for each in best.lineage[1:]])
+    return result
+
+
+def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
+    """The destination is only replaced once the new file is whole and has passed every check."""
+    for path in options.files_for(destination)[1:]:
+        refuse_to_replace([source, destination], path)
+    model, wanted = formats.load(source), format_named_by(destination)
+    format_name = None if wanted == format_named_by(source) else wanted
+    try:
+        if options.c_array and (format_name or model.format) != "tflite":
+            raise UsageError("a C array is for TFLite Micro, which reads only .tflite")
+        best, result = _search(model, options, format_name)
+    except Error as error:
+        raise type(error)(f"{source}: {error}") from error
+    result.source, result.bytes_before = source, model.source.size if model.source else None
+    add_compiled_figures(result, best.lineage[0].metrics, best.metrics, options)
+    with naming(destination), staging(destination) as staged:
+        write_new(best.model, staged)
+        result.bytes_after = staged.stat().st_size
+        if options.verifies and not result.failures:
+            _verify(best, source, staged, options, result)
+        if result.failures:
+            staged.unlink()
+            return result
+        if c_array := options.c_array_for(destination):
+            from circle_rewrite.targets.c_source import write_c_source
+
+            result.notes += write_c_source(staged, c_array, options.loaded_target())
+    result.destination = destination
+    return result
+
+
+def _search(
+    model: Model, options: Options, format_name: str | None = None
+) -> tuple[Candidate, Result]:
+    plan, budget = plan_for(model, options, format_name), options.budget
+    is_resized = bool(options.input_shapes or options.batch)
+    looks_back = options.target or options.verifies or options.quantize or is_resized
+    search = Search(
+        plan, model, in_place=budget.is_open and not (looks_back or plan.platform.memory)
+    )
+    before = Figures.of(search.root.metrics, options)
+    best = search.best(budget)
+    if is_resized:  # Figures only compare at one size.
+        before = Figures.of(best.lineage[1].metrics, options)._replace(operators=before.operators)
+    result = result_of(best, before, plan, options)
+    if budget.missed(best):
+        from circle_rewrite.pipeline.advice import misses
+
+        result.failures += misses(search, budget, best)
+    return best, result
+
+
+def _verify(best: Candidate, source: Path, written: Path, options: Options, result: Result) -> None:
+    from circle_rewrite.pipeline.checking import verify_result
+
+    verdict, result.target_verification = verify_result(best, source, written, options)
+    result.verification = verdict
+    if verdict.failed:
+        result.failures.append(f"verification {verdict}")
+    elif options.strict and verdict.status == "unverified":
+        result.failures.append(f"strict: {verdict}")
+
+
+def save(model: Model, path: StrPath) -> None:
+    """Write a model, after converting it if the name ends in the other format's extension.
+
+    A broken graph is refused. After any failure, whatever was at `path` is still there.
+    """
+    from circle_rewrite.passes.circle.conversion import convert
+
+    require_model(model, "save")
+    with naming(path):
+        if problem := first_problem(model):
+            raise ModelError(f"the graph is broken: {problem}")
+        convert(model, format_named_by(path) or model.format)
+    formats.save(model, path)

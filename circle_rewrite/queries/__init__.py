@@ -1,0 +1,1 @@
+"""Questions about a model, which leave it as it is: inspect, profile, check and explain."""
