@@ -1,22 +1,25 @@
 """Finds the best candidate within a budget, among those that the stages can make."""
 
-import math
 from collections.abc import Hashable
 
-from circle_rewrite.analysis.memory.forecast import Forecast
-from circle_rewrite.analysis.memory.ram import ram_bytes
 from circle_rewrite.ir import Model
 from circle_rewrite.ir.cloning import Cloner
-from circle_rewrite.pipeline.budget import Budget
-from circle_rewrite.pipeline.candidate import Candidate, Stage
+from circle_rewrite.pipeline.budget import Budget, Limit
+from circle_rewrite.pipeline.candidate import Candidate, Choice, Stage
 from circle_rewrite.pipeline.metrics import Metrics
 from circle_rewrite.pipeline.plan import Plan
-from circle_rewrite.pipeline.stages.rewrite import PassStage
-from circle_rewrite.rewrite.pricing import RunLimits, TilingLimits
+
+_WORTH_TRYING = 0.99
+"""Once a result fits, another choice is only tried if it may cost less than this share of it."""
 
 
 class Search:
-    """Repeats the stages on other limits. Each candidate is made once."""
+    """Goes depth first through each stage's choices, by branch and bound.
+
+    The first choices lead straight to a result. From then on, a choice is only made if it may meet
+    a limit that the best result so far misses, or if that result fits and it may be faster. Each
+    candidate is made once, whichever budgets lead through it.
+    """
 
     def __init__(self, plan: Plan, model: Model, *, in_place: bool = False) -> None:
         """`in_place` saves the copies, for a run that has no choices and never looks back."""
@@ -26,88 +29,36 @@ class Search:
         self._children: dict[Candidate, dict[Hashable, Candidate]] = {}
 
     def best(self, budget: Budget) -> Candidate:
-        """The cheapest result that fits, or else the smallest."""
-        memory = self._plan.platform.memory
-        if not memory:
-            return self._attempt(RunLimits())
-        start = self._entry()
-        before, ran = start.metrics.ram, not start.metrics.blockers
-        own = RunLimits(ram_bytes(start.model, memory))
-        self._before, self._ran, self._untouched = before, ran, start.metrics.footprint
-        most = budget.ram
-        tried = {own: self._attempt(own)} if most != 0 or not ran else {}
-
-        def attempt(limits: RunLimits) -> Candidate:
-            return tried.setdefault(limits, self._attempt(limits))
-
-        def tiling(ram: float, cost: float, macs: float) -> TilingLimits:
-            return TilingLimits(ram, cost, macs, budget.flash, self._plan.platform.file_bytes)
-
-        def with_loans(ram: int, limits: RunLimits) -> None:
-            taken = math.inf
-            for more in (round(ram * (1 + share)) for share in (0.5, 0.2, 0.06)):
-                if more < taken and limits.tiling:
-                    outcome = attempt(limits._replace(ram=more))
-                    if self._ram(outcome) <= limits.tiling.ram:
-                        return
-                    taken = max(each.trace.highest_ram for each in outcome.lineage)
-
-        plain = tried.get(own)
-        if most < math.inf and not (plain and self._ram(plain) <= most):
-            base = self._untouched
-            if not ran and plain:
-                base = plain.lineage[len(start.lineage)].metrics.footprint
-            share = budget.slowdown
-            limits = RunLimits(
-                tiling=tiling(most, base.cost * (1 + share), base.macs * (1 + share))
-            )
-            tried.clear()
-            first = attempt(limits._replace(macs=0))
-            if plain and self._ram(first) <= most and self._is_short(first):
-                with_loans(self._ram(plain), limits._replace(macs=base.macs * share / 2))
-        elif plain and (target := self._plan.platform.target) and "tile_to_fit" in target.passes:
-            limits = RunLimits(tiling=tiling(before, self._untouched.cost, math.inf))
-            if self._is_short(plain) and (ran or self._ram(plain) <= before):
-                with_loans(int(own.ram), limits)
-            elif ran and (excess := self._ram(plain) - before) > 0:
-                last = plain
-                for _ in range(3 if any(e.trace.highest_ram for e in plain.lineage) else 0):
-                    last = attempt(RunLimits(Forecast(last.model, memory).ram() - excess))
-                    if self._is_short(last) or self._ram(last) <= before:
-                        break
-                if self._is_short(last) or self._ram(last) > before:
-                    attempt(limits._replace(ram=own.ram))
-        for limits in (own, RunLimits(), RunLimits(is_frozen=True)) if ran else ():
-            if min(map(self._ram, tried.values())) > before:
-                attempt(limits)
-        limit = before if most == math.inf else min(most, before if ran else most)
-        return min(tried.values(), key=lambda e: (max(self._ram(e), limit), e.metrics.instructions))
-
-    def _ram(self, result: Candidate) -> int:
-        ram, growth = (
-            result.metrics.ram,
-            result.metrics.footprint.ram_bytes - self._untouched.ram_bytes,
-        )
-        return max(ram, self._before + growth) if self._ran and growth > 0 else ram
-
-    def _is_short(self, result: Candidate) -> bool:
-        missed = sum(each.trace.missed_savings for each in result.lineage)
-        return missed > 0.01 * result.metrics.instructions and len(result.model.main) < 400
-
-    def _entry(self) -> Candidate:
-        """What is rewritten for the target."""
-        return self._attempt(RunLimits(), until_target=True)
-
-    def _attempt(self, limits: RunLimits, until_target: bool = False) -> Candidate:
-        candidate = self.root
-        for stage in self._plan.stages:
-            runs_passes = isinstance(stage, PassStage)
-            is_for_target = isinstance(stage, PassStage) and bool(stage.context.platform.memory)
-            if until_target and is_for_target:
+        """The cheapest result that fits, or else the nearest."""
+        for aim in budget.aims():
+            self._explore(self.root, 0, aim)
+            best = min(self.results, key=budget.rank)
+            if Limit.RAM not in budget.excess(best):
                 break
-            setting = limits if is_for_target else RunLimits() if runs_passes else None
-            candidate = self._child(candidate, stage, setting)
-        return candidate
+        return best
+
+    def _explore(self, parent: Candidate, depth: int, aim: Budget) -> None:
+        if depth == len(self._plan.stages):
+            self.results.append(parent)
+            return
+        stage = self._plan.stages[depth]
+        siblings: list[Candidate] = []
+        for choice in stage.choices(parent, aim, siblings):
+            if not siblings:
+                siblings.append(self._child(parent, stage, choice.setting))
+                self._explore(siblings[0], depth + 1, aim)
+            elif self._may_be_better(choice, aim):
+                child = self._child(parent, stage, choice.setting)
+                known = choice._replace(least_cost=child.metrics.instructions)
+                if child not in siblings and self._may_be_better(known, aim):
+                    self._explore(child, depth + 1, aim)
+                siblings.append(child)
+
+    def _may_be_better(self, choice: Choice, aim: Budget) -> bool:
+        best = min(self.results, key=aim.rank)
+        if missed := aim.excess(best):
+            return not missed.keys().isdisjoint(choice.helps)
+        return choice.least_cost < _WORTH_TRYING * best.metrics.instructions
 
     def _child(self, parent: Candidate, stage: Stage, setting: Hashable) -> Candidate:
         children = self._children.setdefault(parent, {})
