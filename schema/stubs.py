@@ -77,8 +77,8 @@ def keywords() -> Iterator[str]:
         for line in ast.parse(inspect.getsource(base)).body[0].body
         if isinstance(line, ast.AnnAssign)
     }
-    yield "from collections.abc import Mapping, Sequence\nfrom pathlib import Path"
-    yield "from typing import TypedDict\n"
+    yield "from collections.abc import Callable, Mapping, Sequence\nfrom pathlib import Path"
+    yield "from typing import Any, TypedDict\n"
     yield "from circle_rewrite.pipeline.user_rules import RuleSource"
     # `optimize_all` has a parameter `inputs` of its own.
     common = [each.name for each in fields(Options) if each.name not in (*FILE_OPTIONS, "inputs")]

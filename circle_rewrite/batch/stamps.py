@@ -7,12 +7,12 @@ from dataclasses import dataclass, fields
 from functools import cache, partial
 from pathlib import Path
 
-from circle_rewrite.pipeline.options import Options
+from circle_rewrite.evaluation.sources import sample_files
+from circle_rewrite.pipeline.options import SAMPLE_OPTIONS, Options
 from circle_rewrite.pipeline.user_rules import file_of
 from circle_rewrite.report import Entry
 from circle_rewrite.rewrite import Pass, Rule
 from circle_rewrite.support.atomic import write_text
-from circle_rewrite.verification.samples import sample_files
 
 FOLDER_NAME = ".circle-rewrite"
 
@@ -52,8 +52,8 @@ class Stamp:
 
 
 def recipe_of(options: Options) -> str | None:
-    """None for rules that are given as objects, since nothing tells whether they changed."""
-    if any(isinstance(source, Rule | Pass) for source in options.rules):
+    """None for rules or a metric given as objects, since nothing tells whether they changed."""
+    if options.metric or any(isinstance(source, Rule | Pass) for source in options.rules):
         return None
     settings = {each.name: getattr(options, each.name) for each in fields(options)}
     contents = [file_digest(path) for path in _named_files(options) if path.is_file()]
@@ -66,15 +66,17 @@ def _named_files(options: Options) -> Iterator[Path]:
             yield from sorted(file_of(source).parent.glob("*.py"))  # It may import its neighbours.
     if options.target:
         yield Path(options.target)
-    for samples in filter(None, (options.verify_data, options.calibrate)):
-        yield from sample_files(Path(samples))
+    for samples in filter(None, (getattr(options, name) for name in SAMPLE_OPTIONS)):
+        yield from sample_files(samples)
 
 
 @cache
 def _program_digest() -> str:
     """The version number is not enough, since an install from git keeps it between commits."""
     files = sorted(Path(__file__).parent.parent.rglob("*"))
-    return _digest(b"".join(f.read_bytes() for f in files if f.suffix in (".py", ".json", ".toml")))
+    return _digest(
+        b"".join(f.read_bytes() for f in files if f.suffix in (".py", ".json", ".toml", ".c", ".h"))
+    )
 
 
 def file_digest(path: Path) -> str:

@@ -1,9 +1,7 @@
 """Printing. Names come from files, so nothing printed may act as markup or as an escape code."""
 
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import chain, count
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import click
 
@@ -37,7 +35,7 @@ def show_table(
 ) -> None:
     """Print rows, with a rule above each section. The last `numeric` columns are right-aligned.
 
-    A row is always one line, for grep. Rich would fold it, and add a tenth to a run's time.
+    A row is always one line, for grep.
     """
     blocks = [[list(map(_cell, row)) for row in rows] for rows in ([headers], *sections)]
     widths = [max(map(len, column)) for column in zip(*chain(*blocks), strict=True)]
@@ -54,31 +52,3 @@ def show_table(
 
 def _cell(content: object) -> str:
     return f"{content:,}" if isinstance(content, int) else printable(str(content))
-
-
-@contextmanager
-def progress(total: int) -> Iterator[Callable[[Sequence[str]], None]]:
-    """Gives a function to call with the lines of each finished item. A terminal also gets a bar."""
-    numbers = count(1)
-    if not sys.stdout.isatty():
-
-        def print_plainly(lines: Sequence[str]) -> None:
-            for line in (f"[{next(numbers)}/{total}] {lines[0]}", *lines[1:]):
-                say(line)
-
-        yield print_plainly
-        return
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-    # No refresh thread, since worker processes are forked while the bar is up.
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
-        task = bar.add_task("optimizing", total=total)
-
-        def print_above_bar(lines: Sequence[str]) -> None:
-            console.print("\n".join(map(printable, lines)))
-            bar.update(task, advance=1, refresh=True)
-
-        yield print_above_bar

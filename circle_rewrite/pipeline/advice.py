@@ -18,7 +18,15 @@ _LARGE_SLOWDOWN = 2.0
 
 def misses(search: Search, budget: Budget, best: Candidate) -> list[str]:
     """One line for each limit that is missed. The last ends in the remedies."""
-    *lines, last = (_miss(limit, budget, best) for limit in budget.missed(best))
+    missed = budget.missed(best)
+    nearest = dict.fromkeys(missed, best)
+    if Limit.RAM in missed and len(missed) > 1:
+        # The others are out of reach whatever the RAM, which may be within reach without them.
+        alone = Budget(ram=budget.ram, slowdown=budget.slowdown)
+        nearest[Limit.RAM] = search.best(alone)
+        if not alone.missed(nearest[Limit.RAM]):
+            del nearest[Limit.RAM]
+    *lines, last = (_miss(limit, budget, each) for limit, each in nearest.items())
     remedies = [*_tried_remedies(search, budget, best), *_model_remedies(budget, best)]
     return [*lines, f"{last}. What would help: {'; '.join(remedies)}" if remedies else last]
 

@@ -9,14 +9,15 @@ from typing import Any
 
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.edits.verifying import verify_edited
+from circle_rewrite.evaluation.samples import load_samples
 from circle_rewrite.formats import load, save
+from circle_rewrite.passes.lowering.repairs import copy_handed_on_variables, with_repaired_loops
 from circle_rewrite.pipeline.bisection import Check, first_fault
 from circle_rewrite.pipeline.candidate import Candidate, Contract
 from circle_rewrite.pipeline.options import Options
 from circle_rewrite.pipeline.stages.edit import Edit
 from circle_rewrite.runtime import LiteRT, Series
 from circle_rewrite.verification.on_target import Device, device_for, reference_kernels
-from circle_rewrite.verification.samples import load_samples
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verdict import Verification, combined, either
 from circle_rewrite.verification.verifier import Verifier
@@ -108,7 +109,7 @@ class _Checker:
                 keeps_inputs &= not span.edits.changes_interface
 
     def _on_litert(self, span: _Span, samples: Sequence[Series]) -> Verification:
-        options, source = self.options, self._file(span.start)
+        options, source = self.options, self._reference(span)
         settings: dict[str, Any] = {
             "samples": samples,
             "sizes_fixed": any(link.trace.changes_interface for link in span.links),
@@ -141,7 +142,9 @@ class _Checker:
             return skipped
         # Across an edit the target cannot run the original, so LiteRT's verdict has to carry.
         is_edited = span.edits.changes_interface
-        expected = Subject.of(self._file(span.links[-1] if is_edited else span.start), self._litert)
+        expected = Subject.of(
+            self._file(span.links[-1]) if is_edited else self._reference(span), self._litert
+        )
         check = partial(device.compare, self._target, expected, tolerance=self._tolerance(span))
         lineage = self.result.lineage
         found = self._bisected(lineage[lineage.index(span.links[0]) :], check)
@@ -176,8 +179,19 @@ class _Checker:
         return max((each for each in stated if each is not None), default=None)
 
     def _samples(self, span: _Span) -> Sequence[Series]:
-        data = self.options.verify_data
-        return load_samples(Path(data), load(self._file(span.start))) if data else ()
+        if not (data := self.options.verify_data):
+            return ()
+        return load_samples(data, load(self._file(span.start)), scaling=self.options.scaling)
+
+    def _reference(self, span: _Span) -> Path:
+        """LiteRT itself is wrong on a loop that hands a variable on, so that gets its repair."""
+        source, rules = (
+            self._file(span.start),
+            (r.rule for c in span.links for r in c.trace.rewrites),
+        )
+        if copy_handed_on_variables.__name__ in rules:
+            save(with_repaired_loops(load(source)), source := self.folder / "repaired")
+        return source
 
     def _file(self, candidate: Candidate) -> Path:
         if candidate not in self.files:

@@ -9,7 +9,7 @@ from typing import Any, get_type_hints
 
 from circle_rewrite.errors import UsageError
 from circle_rewrite.passes import expanded
-from circle_rewrite.pipeline.options import C_EXTENSIONS, Options, pass_names
+from circle_rewrite.pipeline.options import C_EXTENSIONS, SAMPLE_OPTIONS, Options, pass_names
 from circle_rewrite.support.toml import blaming, read_toml, validated
 
 Settings = dict[str, Any]
@@ -73,11 +73,13 @@ def _merge(base: Settings, layer: Settings) -> Settings:
     return merged
 
 
-def find_config(folder: Path) -> Config:
-    """circle-rewrite.toml in this folder, or else its pyproject.toml, or else no settings."""
+def config_at(path: Path | None) -> Config:
+    """That file, or else circle-rewrite.toml or pyproject.toml here, or else no settings."""
+    if path:
+        return load_config(path)
     for name in (FILE_NAME, _PYPROJECT):
-        if (folder / name).is_file():
-            return load_config(folder / name, required=name == FILE_NAME)
+        if Path(name).is_file():
+            return load_config(Path(name), required=name == FILE_NAME)
     return NO_CONFIG
 
 
@@ -103,7 +105,7 @@ def _tool_table(document: Settings, required: bool, alone: bool) -> Settings:
 
 def _config(table: Settings, folder: Path) -> Config:
     hints = get_type_hints(Options)
-    keys = {each.name: hints[each.name] for each in fields(Options)}
+    keys = {each.name: hints[each.name] for each in fields(Options) if each.name != "metric"}
     settings = _checked(table, keys | _RUN_KEYS | {"override": Sequence[Mapping[str, Any]]}, folder)
     overrides = []
     for override in settings.pop("override", ()):
@@ -134,5 +136,5 @@ def _located(key: str, value: Any, folder: Path) -> Any:
         return [_located(key, item, folder) for item in value]
     if key == "c_array" and value not in C_EXTENSIONS:
         return str(folder / value)
-    endings = {"report": "", "verify_data": "", "calibrate": "", "rules": ".py", "target": ".toml"}
+    endings = dict.fromkeys(("report", *SAMPLE_OPTIONS), "") | {"rules": ".py", "target": ".toml"}
     return str(folder / value) if key in endings and value.endswith(endings[key]) else value

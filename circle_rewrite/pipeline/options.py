@@ -5,9 +5,11 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import UsageError
+from circle_rewrite.evaluation.names import split_key
 from circle_rewrite.passes import expanded, select_passes
 from circle_rewrite.pipeline.budget import LEAST, Budget
 from circle_rewrite.pipeline.footprint import require_instructions
@@ -33,6 +35,7 @@ FILE_OPTIONS = (
     "forbidden_operators",
 )
 """Those that only mean something for a model that is written."""
+SAMPLE_OPTIONS = ("calibrate", "data", "verify_data")
 C_EXTENSIONS = (".c", ".cc", ".cpp")
 _SLOWDOWN, _ANY_SLOWDOWN = 15, 1e6
 
@@ -104,7 +107,7 @@ class Options(Edits, PassOptions, Quantizing):
         user_passes(self.rules)
         for names in (self.passes or (), self.enable, self.disable):
             expanded(pass_names(names))
-        if self.verify_data and not Path(self.verify_data).exists():
+        if self.verify_data and not split_key(self.verify_data)[0].exists():
             raise UsageError(f"{self.verify_data}: there is no such file or folder of samples")
         if self.c_array and not str(self.c_array).endswith(C_EXTENSIONS):
             raise UsageError(f"{self.c_array}: a C array's name has to end in .c, .cc or .cpp")
@@ -119,14 +122,18 @@ class Options(Edits, PassOptions, Quantizing):
                 and nearest(name, builtin, 0.75)
             ):
                 raise UsageError(unknown("operator", name, builtin))
+        samples: dict[str, Any] = {
+            name: os.path.abspath(path) for name in SAMPLE_OPTIONS if (path := getattr(self, name))
+        }
+        if not samples and any((self.pixel_range, self.mean, self.std)):
+            raise UsageError("pixel_range, mean and std are for samples, and none are given")
         return replace(
             self,
             rules=[
                 _absolute(each) if isinstance(each, str | Path) else each for each in self.rules
             ],
             target=self.target and _absolute(self.target),
-            calibrate=self.calibrate and os.path.abspath(self.calibrate),
-            verify_data=self.verify_data and os.path.abspath(self.verify_data),
+            **samples,
         )
 
     def _check_budget(self) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from circle_rewrite.analysis.memory.arena import current_plan
-from circle_rewrite.analysis.memory.model import REFERENCE
+from circle_rewrite.analysis.memory.given_plan import memory_for
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import Model
@@ -29,7 +29,7 @@ def plan_for(model: Model, options: Options, format_name: str | None = None) -> 
         verb = "quantized" if options.quantize else "edited"
         raise ModelError(f"the model cannot be {verb}, because {model.sealed}")
     target, is_planned = options.loaded_target(), bool(current_plan(model))
-    memory = target.cost.memory if target else REFERENCE if is_planned else None
+    memory = memory_for(model, target.cost.memory if target else None)
     platform, written_format = (
         Platform(target, memory, options.timeout),
         format_name or model.format,

@@ -8,17 +8,25 @@ from circle_rewrite.analysis.cost import INSTRUCTIONS, CostModel, running_graphs
 from circle_rewrite.analysis.memory.arena import arena_bytes
 from circle_rewrite.analysis.memory.ram import declared_bytes
 from circle_rewrite.analysis.memory.sizes import live_bytes
+from circle_rewrite.evaluation.entries import Entry
 from circle_rewrite.formats import StrPath, to_bytes
 from circle_rewrite.ir import Model
 from circle_rewrite.ops import mac_count, stored_constant
-from circle_rewrite.pipeline.footprint import cost_for, file_bytes, footprint, weight_bytes
+from circle_rewrite.pipeline.footprint import (
+    cost_for,
+    duration,
+    file_bytes,
+    footprint,
+    require_instructions,
+    weight_bytes,
+)
 from circle_rewrite.rewrite.editor import require_model
 from circle_rewrite.runtime import InterpreterDied, LiteRT, Tensors
 from circle_rewrite.runtime.base import RunError
 from circle_rewrite.runtime.runner import Runner
 from circle_rewrite.support.limits import DEFAULT_TIMEOUT
 from circle_rewrite.targets import blockers, load_target
-from circle_rewrite.verification.inputs import SIGNED_STYLES, Entry, draw
+from circle_rewrite.verification.inputs import SIGNED_STYLES, draw
 from circle_rewrite.verification.reference import why_not_fed
 
 
@@ -26,6 +34,7 @@ def profile(
     model: Model,
     target: StrPath | None = None,
     *,
+    clock: int | str | None = None,
     runner: str | None = None,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> dict[str, Any]:
@@ -53,6 +62,9 @@ def profile(
         facts["loading_bytes"] = declared_bytes(model, cost.memory)
     if cost.unit == INSTRUCTIONS:
         facts["instructions"] = total.cost
+    if clock is not None:
+        require_instructions(loaded)
+        facts["notes"].append(duration(total.cost, clock))
     if runner:
         _add_measured(facts, model, Runner(timeout, command=runner))
     elif not loaded and model.format == "tflite":

@@ -9,7 +9,6 @@ from circle_rewrite.errors import UsageError
 from circle_rewrite.formats import StrPath
 from circle_rewrite.formats.files import naming
 from circle_rewrite.report.entries import Entry, entry_of, failed_entry
-from circle_rewrite.report.page import render
 from circle_rewrite.support.atomic import refuse_to_replace, write_text
 from circle_rewrite.version import __version__
 
@@ -42,6 +41,8 @@ def write_report(entries: Sequence[Entry], path: StrPath) -> None:
     if Path(path).suffix.lower() == ".json":
         text = json.dumps(report, indent=1) + "\n"
     else:
+        from circle_rewrite.report.page import render  # Its templates take long to load.
+
         text = render(report)
     with naming(path):
         write_text(Path(path), text)

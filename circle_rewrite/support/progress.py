@@ -1,16 +1,31 @@
-"""A progress bar for long work on one model."""
+"""The progress bar, for a batch and for long work on one model."""
 
-import multiprocessing
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import click
 
+_OWNER = "CIRCLE_REWRITE_PROGRESS"
+"""Set while a bar is up. The workers of a batch inherit it, so only the outermost bar is drawn."""
+
 
 @contextmanager
 def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Only on a terminal, and not from the workers of a batch, which has a bar of its own."""
-    is_hidden = not sys.stderr.isatty() or multiprocessing.parent_process() is not None
-    with click.progressbar(length=total, label=label, file=sys.stderr, hidden=is_hidden) as bar:
-        yield bar.update
+    """On standard error, if that is a terminal."""
+    if not sys.stderr.isatty() or _OWNER in os.environ:
+        yield lambda steps: None
+        return
+    os.environ[_OWNER] = label
+    try:
+        with click.progressbar(length=total, label=label, file=sys.stderr, show_pos=True) as bar:
+            yield bar.update
+    finally:
+        del os.environ[_OWNER]
+
+
+def clear_bar() -> None:
+    """Makes room for a line of output. The next step draws the bar again below it."""
+    if _OWNER in os.environ:
+        click.echo("\r\033[K", nl=False, err=True)

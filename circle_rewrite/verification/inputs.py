@@ -5,41 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from circle_rewrite.ir import Array, DType, Model, Value
+from circle_rewrite.evaluation.entries import Entry as Entry
+from circle_rewrite.evaluation.entries import entries as entries
+from circle_rewrite.ir import Array, DType, Value
 from circle_rewrite.ops import declare
 from circle_rewrite.runtime import Series
 
 CALLS_IN_A_ROW = 3
 _WORDS = np.array([b"the quick fox", b"Good, not bad!", b"42 jumps", b"a"])
-
-
-class Entry(NamedTuple):
-    """A signature, or the main graph of a model whose signatures do not cover it."""
-
-    signature: Any
-    inputs: dict[Any, Value]
-    outputs: dict[Any, Value]
-
-    @property
-    def title(self) -> str:
-        return "the main graph" if self.signature is None else f"signature {self.signature!r}"
-
-    @property
-    def is_dynamic(self) -> bool:
-        return any(
-            _sizes(value, SECOND_SIZES[0]) != _sizes(value, ()) for value in self.inputs.values()
-        )
-
-
-def entries(model: Model) -> list[Entry]:
-    # Older converters left signatures that name inner tensors, and LiteRT cannot run those.
-    whole = (each for each in model.signatures if not each.inner_tensors())
-    found = [Entry(s.key, dict(s.inputs), dict(s.outputs)) for s in whole]
-    main = model.main
-    interface = {*main.inputs, *main.outputs}
-    if not any(interface <= {*e.inputs.values(), *e.outputs.values()} for e in found):
-        found.append(Entry(None, dict(enumerate(main.inputs)), dict(enumerate(main.outputs))))
-    return found
 
 
 def in_turn(separate: list[Entry]) -> Entry:

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from circle_rewrite.evaluation.entries import Entry
 from circle_rewrite.formats import StrPath
 from circle_rewrite.formats.metadata import compiled_operators
 from circle_rewrite.ir import Model, hint
@@ -19,7 +20,6 @@ from circle_rewrite.runtime.runner import Runner
 from circle_rewrite.targets.checks.vendor_kernels import vendor_kernels
 from circle_rewrite.targets.target import GPU_RUNTIME, MICRO_RUNTIME, Target, blockers
 from circle_rewrite.verification.comparison import Runs, differences_by_series
-from circle_rewrite.verification.inputs import Entry
 from circle_rewrite.verification.reference import Reference, find_reference
 from circle_rewrite.verification.spread import KernelSpread
 from circle_rewrite.verification.subject import Subject

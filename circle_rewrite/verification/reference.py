@@ -8,6 +8,7 @@ from itertools import cycle
 
 from circle_rewrite.analysis.memory.sizes import elements
 from circle_rewrite.errors import UsageError
+from circle_rewrite.evaluation.entries import Entry
 from circle_rewrite.ir import DType, hint, is_static
 from circle_rewrite.ops import mac_count
 from circle_rewrite.runtime import InterpreterDied, Outcome, Series, Tensors
@@ -19,7 +20,6 @@ from circle_rewrite.verification.inputs import (
     GENTLER_STYLES,
     SECOND_SIZES,
     SIGNED_STYLES,
-    Entry,
     Style,
     draw,
     stored_size,

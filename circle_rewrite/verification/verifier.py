@@ -1,11 +1,14 @@
 """Runs two models on the same inputs and judges the difference."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
+from circle_rewrite.evaluation.entries import entries
+from circle_rewrite.evaluation.samples import load_samples
+from circle_rewrite.evaluation.scaling import PixelScaling
 from circle_rewrite.formats import StrPath
 from circle_rewrite.formats.metadata import compiled_operators
 from circle_rewrite.ir import Model
@@ -18,10 +21,9 @@ from circle_rewrite.verification.comparison import (
     where_defined,
 )
 from circle_rewrite.verification.inner import differences, telling_tensor
-from circle_rewrite.verification.inputs import entries, in_turn
+from circle_rewrite.verification.inputs import in_turn
 from circle_rewrite.verification.interface import interface_differences
 from circle_rewrite.verification.reference import Reference, find_reference
-from circle_rewrite.verification.samples import load_samples
 from circle_rewrite.verification.sensitivity import sensitivity_reason
 from circle_rewrite.verification.spread import KernelSpread
 from circle_rewrite.verification.subject import Subject
@@ -208,6 +210,9 @@ def verify(
     candidate: StrPath | Model,
     *,
     data: StrPath | None = None,
+    pixel_range: Sequence[float] = (),
+    mean: Sequence[float] = (),
+    std: Sequence[float] = (),
     tolerance: float | None = None,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Verification:
@@ -215,12 +220,13 @@ def verify(
 
     Integers must be identical and floats within 1e-4 of the output's range, unless `tolerance`
     gives another share of the range. `timeout` is in seconds for each run of the interpreter.
-    `data` adds the user's own samples: a .npz file, or a folder of .npy files.
+    `data` adds the user's own samples, whose pixels the next three options scale.
     """
     check_verification(timeout, tolerance)
     runtime = LiteRT(timeout)
     first, second = Subject.of(original, runtime), Subject.of(candidate, runtime)
-    samples = load_samples(Path(data), first.model) if data else ()
+    (scaling := PixelScaling(pixel_range, mean, std)).check()
+    samples = load_samples(os.fspath(data), first.model, scaling=scaling) if data else ()
     return Verifier(
         first, second, tolerance, samples=samples, tolerance_is_firm=tolerance is not None
     ).verify()

@@ -3,16 +3,13 @@ from typing import Any
 
 import click
 
+from circle_rewrite.cli.options import scaling_options
 from circle_rewrite.cli.terminal import EXIT_FAILED, complain, say, show_table
 from circle_rewrite.evaluation.evaluate import evaluate
 from circle_rewrite.evaluation.figures import Evaluation
 from circle_rewrite.support.limits import DEFAULT_TIMEOUT
 
 _MOST_ROWS = 20
-
-
-def _numbers(text: str) -> tuple[float, ...]:
-    return tuple(map(float, text.split(",")))
 
 
 @click.command()
@@ -26,14 +23,7 @@ def _numbers(text: str) -> tuple[float, ...]:
 )
 @click.option("--target", metavar="T", help="Run on this target's runtime. Default: LiteRT.")
 @click.option("--runner", metavar="COMMAND", help="Run on your own board or simulator.")
-@click.option(
-    "--pixel-range",
-    type=_numbers,
-    metavar="LOW,HIGH",
-    help="What the model takes for black and white, as in -1,1.",
-)
-@click.option("--mean", type=_numbers, metavar="R,G,B", help="Subtract this from the pixels.")
-@click.option("--std", type=_numbers, metavar="R,G,B", help="Then divide them by this.")
+@scaling_options
 @click.option(
     "--timeout", type=float, default=DEFAULT_TIMEOUT, help="Seconds for each batch of samples."
 )

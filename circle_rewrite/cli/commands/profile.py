@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from circle_rewrite.cli.options import clock_option
 from circle_rewrite.cli.terminal import say, show_table
 from circle_rewrite.formats import load
 from circle_rewrite.formats.files import naming
@@ -25,13 +26,14 @@ _TOTALS = {
 @click.option(
     "--target", metavar="T", help="cortex-m4, cortex-m55, tflm, ... Default: LiteRT here."
 )
+@clock_option
 @click.option("--runner", metavar="COMMAND", help="Measure on your own board or simulator too.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def command(path: str, target: str | None, runner: str | None, as_json: bool) -> None:
+def command(path: str, as_json: bool, **options: Any) -> None:
     """Show what each operator costs in time, RAM and flash."""
     model = load(path)
     with naming(path):
-        facts = profile(model, target, runner=runner)
+        facts = profile(model, **options)
     if as_json:
         return click.echo(json.dumps(facts, indent=2))
     operators = facts["operators"]

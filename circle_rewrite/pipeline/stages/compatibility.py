@@ -7,6 +7,7 @@ from circle_rewrite.ir import Model, Node
 from circle_rewrite.rewrite import Session, refuse
 from circle_rewrite.targets import Target, blockers, load_target
 from circle_rewrite.targets.checks.vendor_kernels import vendor_kernels
+from circle_rewrite.targets.firmware import firmware_check
 
 _OLDEST_IN_USE: Release = (2, 7, 0)
 _WORTH_A_NEWER_RUNTIME = 2
@@ -16,13 +17,15 @@ _WORTH_A_NEWER_RUNTIME = 2
 class Compatibility:
     """Adds its checks to a session. They hold the default passes that the user did not name."""
 
-    def __init__(self, session: Session, named: Collection[str]) -> None:
+    def __init__(self, session: Session, target: Target | None, named: Collection[str]) -> None:
         self._session, self._named, model = session, named, session.model
         self._release = _newest_need(model)[0]
         self._ran_on: Target | None = None
         self._makers: dict[str, str] = {}
-        session.kernel_checks.append(vendor_kernels)
-        if not session.target:
+        session.kernel_checks.append(firmware_check(model, target))
+        # Circle's runtimes and TFLite Micro ignore operator versions.
+        self._uses_versions = model.format == "tflite" and (not target or target.uses_versions)
+        if not target:
             runtime = load_target("onert" if model.format == "circle" else "tflm")
             self._ran_on = runtime if _has_kernels(runtime, model) else None
         self._is_quantized = any(v.quantization for node in model.nodes() for v in node.outputs)
@@ -47,29 +50,26 @@ class Compatibility:
                         f"--enable {owner.name} lifts that limit"
                     )
                 refuse(f"it would need {node.kind}: {reason}")
-            is_newer = self._uses_versions() and needed_release(node) > self._release
+            is_newer = self._uses_versions and needed_release(node) > self._release
             if is_newer and is_held and not is_gain and needed_release(node) > _OLDEST_IN_USE:
                 refuse(f"{node.kind} would need TFLite {release_name(needed_release(node))}")
             if reason or is_newer:
                 self._makers[node.kind] = owner.name
 
-    def _uses_versions(self) -> bool:
-        """Circle's runtimes and TFLite Micro ignore operator versions."""
-        target = self._session.target
-        return self._session.model.format == "tflite" and (not target or target.name == "gpu")
-
     def notes(self) -> Iterator[str]:
         """After the run."""
         model = self._session.model
         release, kind = _newest_need(model)
-        if self._uses_versions() and release > self._release and kind in self._makers:
+        if self._uses_versions and release > self._release and kind in self._makers:
             yield (
                 f"the result needs TFLite {release_name(release)} for {kind}, and the input needed "
                 f"{release_name(self._release)}: for an older runtime, give --runtime VERSION or "
                 f"--disable {self._makers[kind]}"
             )
+        if model.format != "tflite":
+            return
         lost = {n.kind for n in model.nodes() if n.kind in self._makers and self._lacks(n)}
-        for kind in sorted(lost - self._lacked) if model.format == "tflite" else ():
+        for kind in sorted(lost - self._lacked):
             yield (
                 f"the result no longer runs on TFLite Micro, which lacks this {kind}: for that "
                 f"runtime, give --target tflm or --disable {self._makers[kind]}"

@@ -48,7 +48,7 @@ class PassStage(Stage):
         forecast = Forecast(model, platform.memory) if platform.memory else None
         pricing = Pricing(cost_for(model, platform.target), named, forecast, setting)
         session = Session(model, platform.target, stop, options=options, pricing=pricing)
-        compatibility = Compatibility(session, named)
+        compatibility = Compatibility(session, platform.target, named)
         with collector_paused():
             run_passes(session, self.passes)
         if session.rewrites and (problem := next(problems(model), None)):
