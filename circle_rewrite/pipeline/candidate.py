@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from circle_rewrite.ir import Model
 from circle_rewrite.pipeline.budget import Budget, Limit
-from circle_rewrite.pipeline.metrics import Metrics
+from circle_rewrite.pipeline.metrics import Metrics, Platform
 from circle_rewrite.rewrite.trace import Miss, Rewrite
 
 if TYPE_CHECKING:
@@ -80,6 +80,9 @@ class Stage(ABC):
     @abstractmethod
     def run(self, model: Model, parent: Candidate, setting: Any) -> Trace:
         """Change `model`, which starts as the parent's. The same setting gives the same result."""
+
+    def metrics(self, model: Model, platform: Platform, trace: Trace) -> Metrics:
+        return Metrics(model, platform)
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,7 +66,7 @@ class Search:
             cloner = Cloner({})
             model = parent.model if self._in_place else cloner.model(parent.model)
             trace = stage.run(model, parent, setting)
-            metrics = Metrics(model, self._plan.platform)
+            metrics = stage.metrics(model, self._plan.platform, trace)
             made = Candidate(metrics, parent, stage, setting, trace, cloner.twins)
             # Settings that give the same file share one candidate, and all that follows it.
             same = (each for each in children.values() if each.metrics.digest == metrics.digest)
