@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from circle_rewrite import GraphBuilder
-from tests.support.checks import check_example, check_refused, check_rule
+from tests.support.checks import check_example, check_refused, check_rule, optimized
 from tests.support.graphs import signed
 from tests.support.int8 import int8_input, layer, random_int8
 
@@ -49,3 +49,16 @@ def test_a_constant_that_differs_from_the_padding_stays():
 
 def test_an_output_keeps_its_channels():
     check_refused(RULE, floats(unread=True, is_output=True))
+
+
+@pytest.mark.parametrize(("ends_in_log", "bins"), [(True, 33), (False, 28)])
+def test_a_spectrum_keeps_its_dead_bins_before_a_logarithm(ends_in_log, bins):
+    """Of a steady input, most bins are rounding noise, which depends on a bin's position."""
+    g = GraphBuilder()
+    x, phases = g.input([4, 64]), np.outer(np.arange(33), np.arange(64)) * np.pi / 32
+    real, imaginary = (g.FullyConnected(x, wave(phases)) for wave in (np.cos, np.sin))
+    power = g.Add(g.Mul(real, real), g.Mul(imaginary, imaginary))
+    bands = np.abs(signed(8, 33)) * (np.arange(33) >= 5)
+    y = g.FullyConnected(g.Sqrt(power) if ends_in_log else power, bands, np.full(8, 1e-3))
+    model, _ = optimized(g.model(g.Log(y) if ends_in_log else y), passes=["remove_dead_channels"])
+    assert next(iter(model.main)).output.shape == (4, bins)

@@ -2,15 +2,19 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from circle_rewrite import save
 from circle_rewrite.analysis.memory.arena import PLAN_METADATA
-from circle_rewrite.ir import DType, Value
+from circle_rewrite.formats import to_bytes
+from circle_rewrite.ir import DType, Quantization, Value
 from circle_rewrite.ops import builtin_op
+from circle_rewrite.runtime.vela import VelaRefusal, compile_with_vela
 from circle_rewrite.targets import blockers, load_target
 from tests.passes.lowering.accelerated import EXAMPLES, Q, int8_model
-from tests.support import GraphBuilder, copy, optimized
+from tests.support import GraphBuilder, assert_same_results, copy, optimized
+from tests.support.int8 import random_int8
 
 
 @pytest.mark.parametrize(("rule", "example"), EXAMPLES, ids=[rule for rule, _ in EXAMPLES])
@@ -58,3 +62,39 @@ def test_a_malformed_node_is_a_blocker_and_no_crash(target):
     x = g.input([1, 4], DType.INT8, Q)
     node = g.opaque(builtin_op("PRELU"), x, results=[Value("", x.dtype, x.shape, Q)])
     assert "do not fit" in str(*blockers(copy(g.model(node.output)), load_target(target)))
+
+
+def int4_convolution():
+    def build(g, x):
+        weights = g.constant(random_int8(8, 3, 3, 8) // 19, DType.INT4, Quantization.of([0.1] * 8))
+        bias = g.constant(np.zeros(8), DType.INT32, Quantization.of([0.1 * Q.scale] * 8))
+        return g.Conv2D(x, weights, bias, quantization=Quantization.of(0.3))
+
+    return copy(int8_model(build, (1, 8, 8, 8)))
+
+
+def test_int4_weights_are_expanded_for_vela():
+    pytest.importorskip("ethosu.vela")
+    model, _ = optimized(int4_convolution(), target="ethos-u")
+    assert [node.filter.dtype for node in model.main] == [DType.INT8]
+    assert compile_with_vela(to_bytes(model), 60).cpu_operators == 0
+    assert_same_results(int4_convolution(), model, 0)
+
+
+def test_a_refusal_has_velas_own_words():
+    pytest.importorskip("ethosu.vela")
+    with pytest.raises(VelaRefusal, match="Compilation failed") as refusal:
+        compile_with_vela(b"no model", 60)
+    assert "Traceback" not in str(refusal.value)
+
+
+def test_without_vela_there_are_no_figures(monkeypatch):
+    monkeypatch.setattr("circle_rewrite.runtime.vela.is_installed", lambda: False)
+    assert compile_with_vela(b"", 60) is None
+
+
+@pytest.mark.parametrize("axes", [[1, 3], [2]])
+def test_a_mean_that_keeps_a_later_axis_is_not_put_on_one_row(axes):
+    example = int8_model(lambda g, x: g.Mean(x, axes, quantization=Q), (2, 6, 5, 4))
+    _, result = optimized(example, target="ethos-u")
+    assert "mean_along_one_row" not in {rewrite.rule for rewrite in result.rewrites}

@@ -24,7 +24,7 @@ def decode_before_each_reader(rewriter: Rewriter) -> None:
             decode, twins = _decode_again(reader.operands)
             edit.insert([decode], reader, decode.origin)
             for position, value in enumerate(reader.inputs):
-                if value in twins:
+                if value and value in twins:
                     edit.set_operand(reader, position, twins[value])
     if any(value.is_output for value in results):
         with rewriter.transaction(graph.name, forced=True) as edit:
@@ -38,7 +38,7 @@ def decode_before_each_reader(rewriter: Rewriter) -> None:
                 edit.remove(node)
 
 
-def _decode_again(values: Iterable[Value]) -> tuple[Node, dict[Value | None, Value]]:
+def _decode_again(values: Iterable[Value]) -> tuple[Node, dict[Value, Value]]:
     """One new node for all of these values that are decoded, and its result for each."""
     decoded = {v: v.producer for v in values if v.producer and is_decode(v.producer)}
     pairs = []

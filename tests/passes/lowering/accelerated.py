@@ -34,6 +34,11 @@ def transpose_conv(strides, window, padding, extra=0):
     return int8_model(build)
 
 
+def mean(axes, **options):
+    scale = Quantization.of(0.03, 4)
+    return int8_model(lambda g, x: g.Mean(x, axes, quantization=scale, **options), (1, 6, 5, 20))
+
+
 def pack_of_indices():
     g = GraphBuilder()
     rows, columns = (g.input([7], DType.INT32) for _ in range(2))
@@ -76,6 +81,8 @@ def streaming(zero_points=(-128, -128, -128), reads_again=False):
 
 
 EXAMPLES = [
+    ("mean_along_one_row", mean([3], keep_dims=True)),
+    ("mean_along_one_row", mean([-1, 2], keep_dims=False)),
     ("gather_as_slices", int8_model(lambda g, x: g.Gather(x, 1, axis=2))),
     ("gather_as_slices", int8_model(lambda g, x: g.Gather(x, [[5, 0], [2, 4]], axis=1))),
     ("gather_as_slices", int8_model(lambda g, x: g.GatherNd(x, [[0, n, n] for n in range(5)]))),

@@ -5,9 +5,10 @@ from circle_rewrite import DType, GraphBuilder
 from circle_rewrite.ir import Value, is_static
 from circle_rewrite.ir.dims import symbol
 from circle_rewrite.ops import builtin_op, custom_op
+from circle_rewrite.passes.lowering.repairs import with_repaired_loops
 from tests.support.checks import assert_same_results, optimized
 from tests.support.graphs import kinds, signed
-from tests.targets.micro import check_lowered
+from tests.targets.micro import check_lowered, on_litert, on_micro
 
 I32, STEPS, WEIGHTS = DType.INT32, 5, signed(16, 16) / 4
 
@@ -78,6 +79,43 @@ def test_other_loops_stay_with_the_reason(no_loops, limit, reason):
 
 def test_a_target_with_loops_keeps_them():
     assert "WHILE" in kinds(optimized(recurrent(), target="tflm")[0])
+
+
+def handing_on(step):
+    """The model, its inputs, and what its graph computes."""
+    g, feeds = GraphBuilder(), [signed(4, seed=seed) for seed in range(3)]
+    values = [g.constant(0), *(g.input([4]) for _ in feeds)]
+    results, graphs = loop(g, values, lambda b, i, *others: step(b.Add, *others))
+    expected = feeds
+    for _ in range(STEPS):
+        expected = step(np.add, *expected)
+    return g.model(*results[1:], subgraphs=graphs), feeds, expected
+
+
+HANDED_ON = [
+    lambda add, a, b, c: [add(a, b), a, c],
+    lambda add, a, b, c: [b, a, add(c, a)],
+    lambda add, a, b, c: [add(a, c), a, b],
+    lambda add, a, b, c: [b, c, add(a, c)],
+]
+
+
+@pytest.mark.parametrize("step", HANDED_ON)
+def test_a_loop_that_hands_a_variable_on_computes_what_its_graph_says(no_loops, step):
+    example, feeds, expected = handing_on(step)
+    np.testing.assert_allclose(on_litert([(with_repaired_loops(example), feeds)])[0], expected)
+    for options in ({"target": "tflm"}, {"target": no_loops}, {"enable": ["repair_model"]}):
+        model, result = optimized(example, **options)
+        assert not result.failures
+        for outputs in (*on_litert([(model, feeds)]), *on_micro([(model, feeds)])):
+            np.testing.assert_allclose(outputs, expected, 1e-5)
+
+
+def test_such_a_loop_keeps_its_results_on_litert_unless_it_is_repaired(no_loops):
+    example, *_ = handing_on(HANDED_ON[0])
+    assert_same_results(example, optimized(example)[0])
+    model, result = optimized(example, target=no_loops, disable=["repair_model"])
+    assert "WHILE" in kinds(model) and any("hands a variable on" in n for n in result.notes)
 
 
 @pytest.mark.parametrize(("flag", "kind"), [(True, "TANH"), (False, "ABS")])
