@@ -2,7 +2,7 @@
 
 from circle_rewrite.ir.buffer import Buffer
 from circle_rewrite.ir.check import problems
-from circle_rewrite.ir.dims import Dim, Shape, Symbolic, hint, is_static, marked, product, symbol
+from circle_rewrite.ir.dims import Dim, Shape, Symbolic, hint, is_static, marked, product, symbol, unresized, unresized_shape
 from circle_rewrite.ir.dtypes import Array, DType
 from circle_rewrite.ir.graph import Graph
 from circle_rewrite.ir.model import Archive, Metadata, Model, Signature
@@ -28,5 +28,5 @@ __all__ = [
     "Inferred", "Metadata", "Model", "Node", "Op", "Origin", "Padding", "Perm", "Quantization",
     "Read", "Reads", "Scheme", "Shape", "Signature", "Sources", "Symbolic", "Value", "graph_text",
     "hint", "is_static", "marked", "model_text", "problems", "product", "same_quantization",
-    "symbol",
+    "symbol", "unresized", "unresized_shape",
 ]  # fmt: skip

@@ -2,6 +2,9 @@
 
 Polynomials are kept in one canonical form, so `a == b` means "provably equal", and `a != b` only
 means "not provably equal".
+
+An unknown is *dynamic* where the file marks it -1, and *resizable* where the file states a number
+that an app could still change. Both are equally unknown to a proof.
 """
 
 from __future__ import annotations
@@ -9,6 +12,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property, lru_cache
 from typing import TypeAlias, TypeGuard
 
 # Past these an expression becomes a new unknown, which keeps every operation O(1).
@@ -19,16 +23,18 @@ _MAX_DEPTH = 24
 class _Atom:
     """An unknown. Only its key tells it from others."""
 
-    def __init__(self, key: Hashable, hint: int, depth: int) -> None:
+    def __init__(self, key: Hashable, hint: int, depth: int, is_resizable: bool) -> None:
         self.key = key
         self.hint = hint
         self.depth = depth
+        self.is_resizable = is_resizable
+        self._hash = hash(key)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Atom) and self.key == other.key
 
     def __hash__(self) -> int:
-        return hash(self.key)
+        return self._hash
 
 
 _Monomial: TypeAlias = frozenset[tuple[_Atom, int]]
@@ -48,7 +54,19 @@ class Symbolic:
         return hash(self.terms)
 
     def __repr__(self) -> str:
-        return "?"
+        return f"~{self.unresized}" if isinstance(self.unresized, int) else "?"
+
+    @cached_property
+    def hint(self) -> int:
+        return _evaluate(dict(self.terms))
+
+    @cached_property
+    def unresized(self) -> Dim:
+        total: Counter[_Monomial] = Counter()
+        for monomial, coefficient in self.terms:
+            stored = {(atom, power) for atom, power in monomial if atom.is_resizable}
+            total[monomial - stored] += coefficient * math.prod(a.hint**n for a, n in stored)
+        return _polynomial(total)
 
     def __add__(self, other: Dim) -> Dim:
         total = _terms(self)
@@ -57,14 +75,7 @@ class Symbolic:
         return _polynomial(total)
 
     def __mul__(self, other: Dim) -> Dim:
-        if isinstance(other, int):
-            return self if other == 1 else _polynomial({m: c * other for m, c in self.terms})
-        total: dict[_Monomial, int] = {}
-        for left, a in self.terms:
-            for right, b in _terms(other).items():
-                monomial = frozenset((Counter(dict(left)) + Counter(dict(right))).items())
-                total[monomial] = total.get(monomial, 0) + a * b
-        return _polynomial(total)
+        return self if isinstance(other, int) and other == 1 else _multiplied(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -97,20 +108,40 @@ Shape: TypeAlias = tuple[Dim, ...]
 
 def symbol(hint: int = 1) -> Symbolic:
     """A new unknown, equal to nothing else. `hint` is its size in the file; it is not a fact."""
-    return _from_atom(_Atom(object(), hint, 0))
+    return _from_atom(_Atom(object(), hint, 0, False))
+
+
+def resizable(size: int) -> Symbolic:
+    """A new unknown that is `size` unless the app resizes an input."""
+    return _from_atom(_Atom(object(), size, 0, True))
+
+
+def unrelated(dim: Dim) -> Symbolic:
+    """A new unknown that is expected to be like `dim`, and is not known to be."""
+    return resizable(size) if isinstance(size := unresized(dim), int) else symbol(hint(dim))
+
+
+def unresized(dim: Dim) -> Dim:
+    """The size in an app that leaves static inputs as they are. It proves nothing of others."""
+    return dim.unresized if isinstance(dim, Symbolic) else dim
+
+
+def unresized_shape(shape: Shape) -> Shape:
+    return tuple(map(unresized, shape))
 
 
 def derived(key: Hashable, operands: Iterable[Dim], hint: int) -> Symbolic:
     """An unknown that is a function of `operands`. Equal keys must mean equal sizes."""
-    depth = 1 + max((atom.depth for dim in operands for atom in _atoms(dim)), default=0)
-    return symbol(hint) if depth > _MAX_DEPTH else _from_atom(_Atom(key, hint, depth))
+    atoms = [atom for dim in operands for atom in _atoms(dim)]
+    depth = 1 + max((atom.depth for atom in atoms), default=0)
+    if depth > _MAX_DEPTH:
+        key, depth = object(), 0
+    return _from_atom(_Atom(key, hint, depth, all(atom.is_resizable for atom in atoms)))
 
 
 def hint(dim: Dim) -> int:
     """The size when every input has its stored size."""
-    if isinstance(dim, int):
-        return dim
-    return _evaluate(dict(dim.terms))
+    return dim if isinstance(dim, int) else dim.hint
 
 
 def is_static(shape: Shape | None) -> TypeGuard[tuple[int, ...]]:
@@ -152,7 +183,7 @@ def broadcast_dim(a: Dim, b: Dim) -> Dim | None:
     # A flat set makes the result independent of the order and grouping of the operands.
     sources = _broadcast_sources(a) | _broadcast_sources(b)
     size = max(hint(a), hint(b))
-    return symbol(size) if len(sources) > _MAX_TERMS else derived(sources, sources, size)
+    return derived(object() if len(sources) > _MAX_TERMS else sources, sources, size)
 
 
 def _broadcast_sources(dim: Symbolic) -> frozenset[Dim]:
@@ -162,6 +193,20 @@ def _broadcast_sources(dim: Symbolic) -> frozenset[Dim]:
     return frozenset([dim])
 
 
+@lru_cache(maxsize=4096)
+def _multiplied(a: Symbolic, b: Dim) -> Dim:
+    total: dict[_Monomial, int] = {}
+    for left, c in a.terms:
+        for right, d in _terms(b).items():
+            powers = dict(left)
+            for atom, power in right:
+                powers[atom] = powers.get(atom, 0) + power
+            monomial = frozenset(powers.items())
+            total[monomial] = total.get(monomial, 0) + c * d
+    return _polynomial(total)
+
+
+@lru_cache(maxsize=4096)
 def _exact_quotient(a: Dim, b: Symbolic) -> Dim | None:
     dividend = _terms(a)
     lead, lead_coefficient = max(b.terms, key=lambda term: _degree(term[0]))
@@ -203,5 +248,7 @@ def _polynomial(terms: Mapping[_Monomial, int]) -> Dim:
         return nonzero.get(_ONE, 0)
     too_long = len(nonzero) > _MAX_TERMS or max(map(_degree, nonzero)) > _MAX_TERMS
     if too_long or max(map(abs, nonzero.values())) >> 63:
-        return symbol()
+        is_resizable = all(atom.is_resizable for monomial in nonzero for atom, _ in monomial)
+        size = _evaluate(nonzero)
+        return resizable(size) if is_resizable and not abs(size) >> 63 else symbol()
     return Symbolic(frozenset(nonzero.items()))

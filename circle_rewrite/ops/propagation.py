@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import (
     Dim,
+    DType,
     Graph,
     Inferred,
     Model,
@@ -16,7 +18,10 @@ from circle_rewrite.ir import (
     hint,
     is_static,
     symbol,
+    unresized,
+    unresized_shape,
 )
+from circle_rewrite.ir.dims import resizable, unrelated
 from circle_rewrite.ops.declared import declare, stored_shape
 from circle_rewrite.ops.inference import completed, infer_node
 from circle_rewrite.ops.shapes import ShapeError, expect
@@ -32,15 +37,12 @@ def infer_model(model: Model, *, strict: bool = False, specialize: bool = False)
     runtime may take it. With `strict` it raises ModelError instead. With `specialize` a called
     subgraph starts from what its callers pass, and not from the shapes that it declares.
     """
-    inference = _Inference(strict, specialize)
-    called = {callee for node in model.nodes() for callee in node.subgraphs}
-    entry_points = set(model.entry_graphs())
-    for graph in model.graphs:
-        if graph in entry_points or graph not in called:
-            inference.infer(graph)
-    for graph in model.graphs:
-        if graph not in inference.visited:
-            inference.infer(graph)
+    inputs = (value for graph in model.entry_graphs() for value in graph.inputs)
+    may_resize = any(v.shape and v.shape != unresized_shape(v.shape) for v in inputs)
+    _Inference(strict, specialize, may_resize).infer_all(model)
+    writes = (node for node in model.nodes() if node.kind == "ASSIGN_VARIABLE")
+    if may_resize and any(map(_has_unknown_sizes, writes)):
+        _Inference(strict, specialize, may_resize, resizes_variables=True).infer_all(model)
 
 
 def fix_sizes(model: Model, runs: Callable[[Node], bool]) -> None:
@@ -63,17 +65,37 @@ def fix_sizes(model: Model, runs: Callable[[Node], bool]) -> None:
     infer_model(model, specialize=True)
 
 
+@dataclass
 class _Inference:
-    def __init__(self, strict: bool, specialize: bool) -> None:
-        self.strict = strict
-        self.specialize = specialize
-        self.visited: set[Graph] = set()
+    strict: bool
+    specialize: bool
+    may_resize: bool
+    """Whether inputs have resizable sizes, of which the file's stored shapes know nothing."""
+    resizes_variables: bool = False
+    has_read_sizes: bool = False
+    """Whether numbers computed from such sizes may be about, and may set any later shape."""
+    visited: set[Graph] = field(default_factory=set)
+
+    def infer_all(self, model: Model) -> None:
+        called = {callee for node in model.nodes() for callee in node.subgraphs}
+        entry_points = set(model.entry_graphs())
+        for graph in model.graphs:
+            if graph in entry_points or graph not in called:
+                self.infer(graph)
+        for graph in model.graphs:
+            if graph not in self.visited:
+                self.infer(graph)
 
     def infer(self, graph: Graph) -> None:
         self.visited.add(graph)
         for node in graph:
+            is_resized = self.may_resize and self._follows_resizing(node)
             for value in node.outputs:
                 value.elements = None
+                if is_resized:
+                    stored = None if node.op.pure else stored_shape(value)
+                    value.shape = stored and tuple(map(unrelated, stored))
+                    continue
                 # Without a signature, an old converter wrote 1 for what it did not know.
                 trusted = not node.op.pure or (value.declared and value.declared.signature)
                 value.shape = stored_shape(value) if trusted else None
@@ -87,6 +109,13 @@ class _Inference:
                 node.pinned = True
                 for value in node.outputs:
                     value.shape = None
+
+    def _follows_resizing(self, node: Node) -> bool:
+        if node.kind in ("READ_VARIABLE", "VAR_HANDLE"):
+            return self.resizes_variables and node.kind == "READ_VARIABLE"
+        is_open = _has_unknown_sizes(node)
+        self.has_read_sizes |= is_open and node.kind == "SHAPE"
+        return is_open or self.has_read_sizes
 
     def _infer_node(self, node: Node) -> None:
         infer_node(node)
@@ -146,12 +175,16 @@ def _doubt_unmarked_sizes(node: Node, result: Value) -> None:
         result.shape = tuple(symbol(size) if size in guesses else size for size in result.shape)
 
 
+def _has_unknown_sizes(node: Node) -> bool:
+    return not all(is_static(v.shape) or v.dtype is DType.RESOURCE for v in node.operands)
+
+
 def _unrelated(dim: Dim) -> Dim:
-    return dim if isinstance(dim, int) else symbol(hint(dim))
+    return dim if isinstance(dim, int) else unrelated(dim)
 
 
 def _static_part(shape: Shape) -> Inferred:
-    return tuple(dim if isinstance(dim, int) else None for dim in shape)
+    return tuple(_unrelated(dim) if isinstance(unresized(dim), int) else None for dim in shape)
 
 
 def _meet_all(first: Sequence[Shape | None], second: Sequence[Shape | None]) -> list[Shape | None]:
@@ -163,9 +196,16 @@ def _meet(a: Shape | None, b: Shape | None) -> Shape | None:
     """A shape that covers both. It is `a` itself if that already does."""
     if a is None or b is None or len(a) != len(b):
         return None
-    return tuple(
-        symbol(x) if isinstance(x, int) and x != y else x for x, y in zip(a, b, strict=True)
-    )
+    return tuple(map(_meet_sizes, a, b))
+
+
+def _meet_sizes(a: Dim, b: Dim) -> Dim:
+    size = unresized(a)
+    if a == b or not isinstance(size, int):
+        return a
+    if size != unresized(b):
+        return symbol(size)
+    return resizable(a) if isinstance(a, int) else a
 
 
 def pass_arguments(model: Model, graph: Graph, infer: Callable[[Node], None] = infer_node) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Array, Inferred, Node
+from circle_rewrite.ir import Array, Inferred, Node, Symbolic, hint
 from circle_rewrite.ir.dims import derived
 from circle_rewrite.ops.axes import broadcast_reads
 from circle_rewrite.ops.registry import ANY_DATA, TYPE_CODES, describe
@@ -89,7 +89,9 @@ def _range_shape(node: Node) -> Inferred:
         return (_range_length(start, limit, node.delta.dtype.numpy.type(delta)),)
     if start == 0 and delta == 1:
         return (limit,)
-    return (derived(("range", start, limit, delta), [start, limit, delta], 1),)
+    bounds = [bound if isinstance(bound, Symbolic) else int(bound) for bound in (start, limit, delta)]
+    first, stop, step = map(hint, bounds)
+    return (derived(("range", *bounds), bounds, len(range(first, stop, step or 1))),)
 
 
 def _range(node: Node, start: Array, limit: Array, delta: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Padding, Read, Reads
+from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Padding, Read, Reads, hint, unresized
 from circle_rewrite.ops.axes import parallel, parallel_except
 from circle_rewrite.ops.bounds import hull
 from circle_rewrite.ops.matmul import bias_reads, is_hybrid, weights_of
@@ -57,12 +57,13 @@ def _window_reads(node: Node) -> Reads:
         start = window_start(node.padding, size, span, stride)
         reads[0][axis] = Read(axis) if start is None else Read(axis, span, stride, -start)
     if node.kind == "CONV_2D":
-        reads[0][3] = Read(3) if _is_grouped(node) else Read()
+        reads[0][3] = Read() if shape_of(node.x)[3] == shape_of(node.filter)[3] else Read(3)
         reads[1] = [parallel(3), Read(), Read(), Read()]
     elif node.kind == "DEPTHWISE_CONV_2D":
         reads[1] = [Read(), Read(), Read(), parallel(3)]
-        if (multiplier := _depth_multiplier(node).get("depth_multiplier")) != 1:
-            reads[0][3] = Read(3, 1, repeat=multiplier) if multiplier else Read(3)
+        if (multiplier := shape_of(node.filter)[3] // shape_of(node.x)[3]) != 1:
+            is_known = isinstance(multiplier, int) and multiplier
+            reads[0][3] = Read(3, 1, repeat=hint(multiplier)) if is_known else Read(3)
     return reads | bias_reads(node)
 
 
@@ -127,11 +128,12 @@ def _has_bias_type(node: Node) -> bool:
 
 
 def _is_grouped(node: Node) -> bool:
-    return bool(node.x.shape and node.filter.shape and node.x.shape[3] != node.filter.shape[3])
+    data, weights = node.x.shape, node.filter.shape
+    return bool(data and weights and unresized(data[3]) != unresized(weights[3]))
 
 
 def _depth_multiplier(node: Node) -> dict[str, Any]:
-    multiplier = shape_of(node.filter)[3] // shape_of(node.x)[3]
+    multiplier = unresized(shape_of(node.filter)[3] // shape_of(node.x)[3])
     return {"depth_multiplier": multiplier} if isinstance(multiplier, int) else {}
 
 

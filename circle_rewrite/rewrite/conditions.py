@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from circle_rewrite.ir import Array, Node, Perm, Shape, Value, is_static
+from circle_rewrite.ir import Array, Node, Perm, Shape, Value, is_static, unresized_shape
 from circle_rewrite.rewrite.refusal import refuse
 
 
@@ -18,15 +18,23 @@ def known_shape(value: Value) -> Shape:
 def static_shape(value: Value) -> tuple[int, ...]:
     """The shape. Refuses the rewrite if a size is only known at run time."""
     if not is_static(shape := value.shape):
+        if shape and is_static(unresized_shape(shape)):
+            refuse(f"an app may resize {value.name!r}, unless --fixed-shapes says otherwise")
         refuse(f"the shape of {value.name!r} is not known before run time")
     return shape
 
 
-def broadcasts_to(operand: Array | Value, target: Value) -> bool:
-    """Whether `operand` provably broadcasts against `target` without enlarging it."""
+def broadcasts_to(operand: Array | Value, target: Value, *, unless_resized: bool = False) -> bool:
+    """Whether `operand` provably broadcasts against `target` without enlarging it.
+
+    `unless_resized` is for a rule whose replacement fails, or is right all the same, where an app
+    has resized an axis of `target` to 1.
+    """
     small, large = operand.shape, target.shape
     if small is None or large is None or len(small) > len(large):
         return False
+    if unless_resized:
+        small, large = unresized_shape(small), unresized_shape(large)
     return all(a in (1, b) for a, b in zip(small[::-1], large[::-1], strict=False))
 
 

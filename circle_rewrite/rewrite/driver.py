@@ -20,19 +20,29 @@ UNTUNED = "untuned"
 
 
 def run_passes(session: Session, passes: Sequence[Pass]) -> None:
-    litert_workarounds.pin_copies(session)
-    with suppress(LimitReached), _blaming(session):
-        if session.limit != 0:
-            _run_phases(session, passes)
-    if session.limit is not None:  # A run that was cut short has to be sound too.
-        session.limit = None
-        litert_workarounds.add_copies(session)
+    litert_workarounds.note_faults(session)
+    try:
+        session.input_sizes.open()
+        litert_workarounds.pin_copies(session)
+        with suppress(LimitReached), _blaming(session):
+            if session.limit != 0:
+                _run_phases(session, passes)
+        if session.limit is not None:  # A run that was cut short has to be sound too.
+            session.limit = None
+            litert_workarounds.add_copies(session)
+    finally:
+        session.input_sizes.close()
 
 
 def _run_phases(session: Session, passes: Sequence[Pass]) -> None:
-    ordered = sorted(passes, key=lambda each: each.phase)
-    # A tuning pass waits for those before it in the manifest, or it would cut up their chains.
-    groups = groupby(ordered, lambda each: each.name if each.phase is Phase.TUNE else each.phase)
+    def company(each: Pass) -> object:
+        # A tuning pass waits for those before it in the manifest, or it would cut up their chains.
+        if each.phase is Phase.TUNE:
+            return each.name
+        return each.phase, each.allows_resizing or session.input_sizes.are_fixed
+
+    busy = (each for each in passes if each.rules or each.graph_steps or each.model_steps)
+    groups = groupby(sorted(busy, key=lambda each: each.phase), company)
     phases = [_Phase(list(group)) for _, group in groups]
     _settle(session, [phase for phase in phases if phase.number < Phase.TILE])
     for phase in phases:
@@ -51,6 +61,7 @@ def _settle(session: Session, phases: Sequence["_Phase"]) -> None:
         if len(rewrites) > count:
             continue
         # What rewrites kept of symbols and amplifiers is safe, but a second run could prove more.
+        session.input_sizes.open()
         is_dynamic = _is_dynamic(session.model)
         if count > inferred_at and (session.forget_amplifiers() or is_dynamic):
             if is_dynamic:
@@ -130,6 +141,12 @@ class _Phase:
 
     def run(self, session: Session) -> None:
         model = session.model
+        if self.settled.get(model) == model.revision:
+            return
+        if self._passes[0].allows_resizing:
+            session.input_sizes.open()
+        else:
+            session.input_sizes.close()
         if self.number is Phase.TUNE and UNTUNED not in session.checkpoints:
             session.checkpoints[UNTUNED] = model.clone()
         for rewriter in session.rewriters():

@@ -17,6 +17,7 @@ from circle_rewrite.rewrite.match import Match
 from circle_rewrite.rewrite.options import PassOptions
 from circle_rewrite.rewrite.pricing import Pricing
 from circle_rewrite.rewrite.refusal import REFUSALS, require
+from circle_rewrite.rewrite.resizing import InputSizes
 from circle_rewrite.rewrite.rules import Keeps, Pass, Quantized
 from circle_rewrite.rewrite.trace import Miss, NodeSnapshot, Rewrite
 from circle_rewrite.rewrite.transaction import Transaction
@@ -66,6 +67,7 @@ class Session:
         """Each says why a node would not run. No rewrite creates a node that fails one."""
         self.edit_checks: list[Callable[[list[Node], list[Node]], None]] = []
         """Each gets the nodes that an edit removes and those that it adds, and may refuse."""
+        self.input_sizes = InputSizes(self.model, are_fixed=self.options.fixed_shapes)
         self._amplifiers: Amplifiers | None = None
         self._fuel = _BASE_FUEL + _FUEL_PER_NODE * sum(map(len, self.model.graphs))
         self._refusals: dict[Node, dict[tuple[Pass, str], str]] = {}

@@ -177,6 +177,9 @@ class Pass:
     """Whether it only changes what a target cannot run."""
     keeps: Keeps = Keeps.NUMBERS
     """What its rules keep, unless one says otherwise through `b.keeps(...)`."""
+    allows_resizing: bool = False
+    """Whether it is written for an app that resizes static inputs, and so gets their sizes as
+    unknowns unless shapes are fixed. Any other pass gets the numbers that the file stores."""
 
     def __repr__(self) -> str:
         return f"<Pass {self.name}>"

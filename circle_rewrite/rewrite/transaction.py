@@ -15,6 +15,7 @@ from circle_rewrite.rewrite.builder import Builder
 from circle_rewrite.rewrite.match import Match
 from circle_rewrite.rewrite.pricing import Change
 from circle_rewrite.rewrite.refusal import REFUSALS, refuse, require
+from circle_rewrite.rewrite.resizing import at_stored_sizes
 from circle_rewrite.rewrite.rules import Quantized
 from circle_rewrite.rewrite.trace import NodeSnapshot
 
@@ -189,16 +190,20 @@ class Transaction:
                 require(value in self._replacements or not is_used, f"{value.name!r} is still used")
         change = self.change()
         new, old = change.added, [*self._matched, *self._removals, *self._operands]
-        safety.check_kernels(new, old, self.session.kernel_checks)
+        if self.session.input_sizes.are_open and not any(node.op.is_opaque for node in old):
+            safety.check_kernels(new, old, safety.LITERT_CHECKS)
+        with at_stored_sizes([*new, *old]):
+            safety.check_kernels(new, old, self.session.kernel_checks)
         self._check_readers()
         self.keeps = exactness.resolved(self.keeps, old, new)
         results = [*self._replacements, *(v for node in self._operands for v in node.outputs)]
         exactness.check(self.session, self.keeps, old, results)
         if not self.session.step[0].grows_file:
             safety.check_growth(change.removed, new, list(self._replacements.values()))
-        for check in self.session.edit_checks:
-            check(change.removed, new)
-        self.session.pricing.check(self.session.step[0], change, self.graph)
+        with at_stored_sizes([*new, *change.removed]):
+            for check in self.session.edit_checks:
+                check(change.removed, new)
+            self.session.pricing.check(self.session.step[0], change, self.graph)
 
     def _check_readers(self) -> None:
         """Some kernels do not take one tensor as both of their operands."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import DType, Node, Op, Value
+from circle_rewrite.ir import DType, Node, Op, Value, unresized_shape
 from circle_rewrite.ops.registry import INTEGERS
 from circle_rewrite.passes.custom.attributes import (
     attributes,
@@ -70,7 +70,9 @@ def real_div(b: Builder, x: Value, y: Value) -> Value:
     """RealDiv(x, y) → x / y, if the shapes are equal or provably broadcast"""
     require_known_attributes(b)
     require(x.dtype is y.dtype is DType.FLOAT32, f"it divides {x.dtype} by {y.dtype}, not float32")
-    for left, right in zip(known_shape(x)[::-1], known_shape(y)[::-1], strict=False):
+    # Resized, the two operators broadcast alike or fail alike.
+    shapes = (unresized_shape(known_shape(value))[::-1] for value in (x, y))
+    for left, right in zip(*shapes, strict=False):
         require(left == right or 1 in (left, right), "its shapes do not provably broadcast")
     return b.Div(x, y)
 

@@ -54,7 +54,7 @@ def prelu_slope(combine: Node, times: int, c: Array, factor: Array | None) -> Ar
 
 def portable_slope(x: Value, slope: Array) -> Array:
     """The slope in the shape that delegates take."""
-    require(broadcasts_to(slope, x), "the slope would enlarge the input")
+    require(broadcasts_to(slope, x, unless_resized=True), "the slope would enlarge the input")
     require(known_shape(x), "the input is a scalar")
     slope, channels = without_leading_ones(slope), known_shape(x)[-1]
     if slope.size == 1 and isinstance(channels, int) and 4 * channels <= 3 * SMALL_CONSTANT_BYTES:

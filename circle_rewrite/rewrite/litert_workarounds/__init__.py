@@ -4,6 +4,10 @@ from circle_rewrite.rewrite.litert_workarounds import overwrites, ranks, results
 from circle_rewrite.rewrite.rewriter import Session
 
 
+def note_faults(session: Session) -> None:
+    overwrites.note_faults(session)
+
+
 def pin_copies(session: Session) -> None:
     """Keep rules from removing the copies of an earlier run, which look needless."""
     overwrites.pin_copies(session)
@@ -11,6 +15,7 @@ def pin_copies(session: Session) -> None:
 
 
 def add_copies(session: Session) -> None:
+    session.input_sizes.open()
     ranks.raise_operand_ranks(session)
     overwrites.copy_before_overwriting(session)
     results.copy_constant_results(session)

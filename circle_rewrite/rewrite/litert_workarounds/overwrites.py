@@ -27,12 +27,16 @@ _GUARD = Pass("guard_shared_memory", "No operator overwrites a tensor in use.", 
 
 
 def pin_copies(session: Session) -> None:
-    """Also tell the user of an input that has the fault already."""
     for graph in session.model.graphs:
         for node in graph:
             if is_copy(node) and not node.pinned and node.x.producer:
                 is_overwritten = any(_may_overwrite(*use) for use in node.output.uses)
                 node.pinned = is_overwritten and node.x.producer.kind in _SHARING
+
+
+def note_faults(session: Session) -> None:
+    """Tell the user of an input that has the fault already."""
+    for graph in session.model.graphs:
         for node, _ in () if graph.revision else overwrites(graph):
             session.note(
                 f"in the input, LiteRT's builtin {node} may overwrite a tensor that is still "

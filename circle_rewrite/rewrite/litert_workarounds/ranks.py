@@ -4,7 +4,7 @@ It runs a chain of 8-bit operators with single numbers as one function of the te
 of those numbers is lost. A RESHAPE further on hides that, and looks needless to the rules.
 """
 
-from circle_rewrite.ir import Node
+from circle_rewrite.ir import Node, Shape, Value, marked
 from circle_rewrite.ops import Emitter
 from circle_rewrite.rewrite.rewriter import Session
 from circle_rewrite.rewrite.rules import Pass, Phase
@@ -20,9 +20,17 @@ def raise_operand_ranks(session: Session) -> None:
         for node in filter(_loses_rank, rewriter.graph) if rewriter.graph.revision else ():
             position, b = int(node.x.is_constant), Emitter()
             with rewriter.transaction(node, forced=True) as edit:
-                raised = b.reshape(node.operands[position], node.output.shape or ())
+                raised = _at_rank_of(b, node.operands[position], node.output.shape or ())
                 edit.insert(b.nodes, node)
                 edit.set_operand(node, position, raised)
+
+
+def _at_rank_of(b: Emitter, x: Value, shape: Shape) -> Value:
+    if marked(shape).count(-1) <= 1:
+        return b.reshape(x, shape)
+    while x.rank != len(shape):
+        x = b.ExpandDims(x, 0)
+    return x
 
 
 def _loses_rank(node: Node) -> bool:

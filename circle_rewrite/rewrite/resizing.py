@@ -1,0 +1,58 @@
+"""Keeps rewrites right for an app that resizes an input which the file declares static.
+
+LiteRT lets an app give any input any sizes, and tolerates more of them than a model's author
+meant: a RESHAPE takes every shape of the same area, a size of 1 broadcasts, and a convolution
+takes more channels as groups. So no size is singled out. While passes run, each static size of
+each input is an unknown of its own, and a rewrite has to be proved for all of them. Sizes that
+the graph sets itself, as after a RESHAPE to constants, are numbers as before.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from circle_rewrite.ir import Model, Node, is_static, unresized_shape
+from circle_rewrite.ir.dims import resizable
+from circle_rewrite.ops import infer_model
+
+
+class InputSizes:
+    """Switches a model between the sizes that it stores and those that an app may give it."""
+
+    def __init__(self, model: Model, *, are_fixed: bool) -> None:
+        self._model = model
+        self.are_fixed = are_fixed
+        self.are_open = False
+
+    def open(self) -> None:
+        if self.are_open or self.are_fixed:
+            return
+        inputs = [v for graph in self._model.entry_graphs() for v in graph.inputs if v.shape]
+        if not any(isinstance(n, int) for v in inputs for n in v.shape or ()):
+            return
+        for value in inputs:
+            value.shape = tuple(resizable(n) if isinstance(n, int) else n for n in value.shape or ())
+        self.are_open = True
+        infer_model(self._model)
+
+    def close(self) -> None:
+        if not self.are_open:
+            return
+        for graph in self._model.graphs:
+            for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
+                value.shape = value.shape and unresized_shape(value.shape)
+        self.are_open = False
+        infer_model(self._model)
+
+
+@contextmanager
+def at_stored_sizes(nodes: Iterable[Node]) -> Iterator[None]:
+    """For questions about the file as it is written: what it costs, and where it runs."""
+    values = (value for node in nodes for value in (*node.operands, *node.outputs))
+    shapes = {value: value.shape for value in values if value.shape and not is_static(value.shape)}
+    for value, shape in shapes.items():
+        value.shape = unresized_shape(shape)
+    try:
+        yield
+    finally:
+        for value, shape in shapes.items():
+            value.shape = shape

@@ -1,0 +1,149 @@
+"""Holds a rewritten model to what LiteRT makes of the original after an app resizes its inputs.
+
+Nothing here asks the product which sizes are valid: the interpreter says so.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+TOLERANCE = 1e-3
+"""Of an output's range, or of 1 if that is smaller. Another meaning is far beyond it."""
+
+
+class Kernels(NamedTuple):
+    name: str
+    resolver: OpResolverType
+    allocates_first: bool = False
+    """XNNPACK then holds the graph already, and follows the new sizes by its own rules."""
+
+
+BUILTIN = Kernels("builtin", OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
+XNNPACK = Kernels("XNNPACK", OpResolverType.AUTO)
+XNNPACK_LATE = Kernels("XNNPACK, resized late", OpResolverType.AUTO, allocates_first=True)
+ALL_KERNELS = (BUILTIN, XNNPACK, XNNPACK_LATE)
+
+
+def run_resized(content, arrays, kernels=BUILTIN):
+    """The outputs after each input was resized to its array, or None if LiteRT gives an error."""
+    try:
+        interpreter = Interpreter(
+            model_content=content, experimental_op_resolver_type=kernels.resolver, num_threads=1
+        )
+        if kernels.allocates_first:
+            interpreter.allocate_tensors()
+        indices = [detail["index"] for detail in interpreter.get_input_details()]
+        for index, array in zip(indices, arrays, strict=True):
+            interpreter.resize_tensor_input(index, array.shape)
+        interpreter.allocate_tensors()
+        for index, array in zip(indices, arrays, strict=True):
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+        return [interpreter.get_tensor(d["index"]) for d in interpreter.get_output_details()]
+    except (RuntimeError, ValueError):
+        return None
+
+
+def stored_inputs(content):
+    """The shape and the type of each input."""
+    details = Interpreter(model_content=content).get_input_details()
+    return [(tuple(detail["shape"].tolist()), detail["dtype"]) for detail in details]
+
+
+def draw(inputs, shapes, seed=0):
+    random = np.random.default_rng(seed)
+
+    def one(shape, dtype):
+        if np.issubdtype(dtype, np.floating):
+            return random.standard_normal(shape).astype(dtype)
+        is_data = np.dtype(dtype).itemsize < 4 and dtype is not np.bool_
+        low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if is_data else (0, 2)
+        return random.integers(low, high, shape).astype(dtype)
+
+    return [one(shape, dtype) for shape, (_, dtype) in zip(shapes, inputs, strict=True)]
+
+
+def other_sizes(stored):
+    """The shapes of all inputs, for each way to resize them. Odd ways are among them."""
+    first, found = stored[0], []
+
+    def add(changes):
+        def changed(shape):
+            return tuple(
+                changes[axis] if axis in changes and size == first[axis] else size
+                for axis, size in enumerate(shape)
+            )
+
+        found.append(tuple(map(changed, stored)))  # Inputs that share a size move together,
+        found.append((changed(first), *stored[1:]))  # or do not.
+
+    for axis, size in enumerate(first):
+        for new in (2 * size, size + 1, size - 1, 1):
+            add({axis: max(new, 1)})
+        for other, length in enumerate(first):
+            if other != axis and length % 2 == 0:
+                add({axis: 2 * size, other: length // 2})
+            if other == axis + 1:
+                add({axis: length, other: size})
+                add({axis: 2 * size, other: 2 * length})
+                add({axis: size + 1, other: length + 1})
+    return [shapes for shapes in dict.fromkeys(found) if shapes != tuple(stored)]
+
+
+def are_same(wanted, got, steps=0):
+    return all(_is_same(a, b, steps) for a, b in zip(wanted, got, strict=True))
+
+
+def _is_same(wanted, got, steps):
+    if wanted.shape != got.shape or not wanted.size:
+        return wanted.shape == got.shape
+    if wanted.dtype.kind != "f":
+        return np.abs(wanted.astype(np.int64) - got).max() <= steps
+    finite = wanted[np.isfinite(wanted)]
+    limit = TOLERANCE * max(np.abs(finite).max(initial=0), 1)
+    return np.allclose(wanted, got, rtol=0, atol=limit, equal_nan=True)
+
+
+def keeps_examples_apart(content, inputs):
+    """Whether two batches in one call give the results of two calls."""
+    stored = [shape for shape, _ in inputs]
+    if not all(stored) or len({shape[0] for shape in stored}) > 1:
+        return False
+    first, second = (draw(inputs, stored, seed) for seed in (1, 2))
+    both = [np.concatenate(pair) for pair in zip(first, second, strict=True)]
+    *apart, together = (run_resized(content, arrays) for arrays in (first, second, both))
+    if None in (*apart, together) or not all(output.ndim for output in together):
+        return False
+    return are_same([np.concatenate(pair) for pair in zip(*apart, strict=True)], together)
+
+
+def compare_resized(original, rewritten, sizes=None, all_kernels=ALL_KERNELS):
+    """Counts the runs by outcome, and lists those that gave "other numbers" or "an error"."""
+    inputs, counts, notable = stored_inputs(original), Counter(), []
+    for shapes in sizes or other_sizes([shape for shape, _ in inputs]):
+        arrays = draw(inputs, shapes)
+        reference = run_resized(original, arrays)
+        if reference is None or not all(output.size for output in reference):
+            continue
+        for kernels in all_kernels:
+            outcome = _outcome(original, rewritten, arrays, kernels, reference)
+            counts[outcome] += 1
+            if outcome in ("other numbers", "an error"):
+                notable.append((outcome, shapes, kernels))
+    return counts, notable
+
+
+def _outcome(original, rewritten, arrays, kernels, reference):
+    wanted = reference if kernels is BUILTIN else run_resized(original, arrays, kernels)
+    if wanted is None:
+        return "no reference"
+    got = run_resized(rewritten, arrays, kernels)
+    if got is None:
+        return "an error"
+    # XNNPACK rounds 8-bit results in its own way, and takes other parts of a rewritten graph.
+    steps = 0 if kernels is BUILTIN else 3
+    if are_same(wanted, got, steps) or are_same(reference, got, steps):
+        return "the same"
+    return "other numbers" if are_same(reference, wanted, steps) else "no reference"
