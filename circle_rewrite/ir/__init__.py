@@ -2,7 +2,18 @@
 
 from circle_rewrite.ir.buffer import Buffer
 from circle_rewrite.ir.check import problems
-from circle_rewrite.ir.dims import Dim, Shape, Symbolic, hint, is_static, marked, product, symbol, unresized, unresized_shape
+from circle_rewrite.ir.dims import (
+    Dim,
+    Shape,
+    Symbolic,
+    hint,
+    is_static,
+    marked,
+    product,
+    symbol,
+    unresized,
+    unresized_shape,
+)
 from circle_rewrite.ir.dtypes import Array, DType
 from circle_rewrite.ir.graph import Graph
 from circle_rewrite.ir.model import Archive, Metadata, Model, Signature

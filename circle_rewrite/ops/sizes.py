@@ -89,7 +89,9 @@ def _range_shape(node: Node) -> Inferred:
         return (_range_length(start, limit, node.delta.dtype.numpy.type(delta)),)
     if start == 0 and delta == 1:
         return (limit,)
-    bounds = [bound if isinstance(bound, Symbolic) else int(bound) for bound in (start, limit, delta)]
+    bounds = [
+        bound if isinstance(bound, Symbolic) else int(bound) for bound in (start, limit, delta)
+    ]
     first, stop, step = map(hint, bounds)
     return (derived(("range", *bounds), bounds, len(range(first, stop, step or 1))),)
 

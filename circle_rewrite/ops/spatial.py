@@ -6,7 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Padding, Read, Reads, hint, unresized
+from circle_rewrite.ir import (
+    Array,
+    Dim,
+    DType,
+    Inferred,
+    Node,
+    Padding,
+    Read,
+    Reads,
+    hint,
+    unresized,
+)
 from circle_rewrite.ops.axes import parallel, parallel_except
 from circle_rewrite.ops.bounds import hull
 from circle_rewrite.ops.matmul import bias_reads, is_hybrid, weights_of

@@ -30,7 +30,9 @@ class InputSizes:
         if not any(isinstance(n, int) for v in inputs for n in v.shape or ()):
             return
         for value in inputs:
-            value.shape = tuple(resizable(n) if isinstance(n, int) else n for n in value.shape or ())
+            value.shape = tuple(
+                resizable(n) if isinstance(n, int) else n for n in value.shape or ()
+            )
         self.are_open = True
         infer_model(self._model)
 

@@ -15,6 +15,7 @@ from circle_rewrite.pipeline.footprint import cost_for
 from circle_rewrite.rewrite import Session
 from circle_rewrite.rewrite.driver import run_passes
 from circle_rewrite.rewrite.explain import near_misses
+from circle_rewrite.rewrite.options import PassOptions
 from circle_rewrite.rewrite.pricing import Pricing
 from circle_rewrite.targets import load_target
 from tests.support.graphs import copy, kinds
@@ -27,10 +28,13 @@ def run_command(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
-def optimized(model, **options):
-    """An optimized copy, as read back from its bytes, and the Result."""
+def optimized(model, *, fixed_shapes=True, **options):
+    """An optimized copy, as read back from its bytes, and the Result.
+
+    Examples are small and static for ease, so by default their sizes are meant as fixed.
+    """
     model = copy(model)
-    result = optimize(model, **options)
+    result = optimize(model, fixed_shapes=fixed_shapes, **options)
     return copy(model), result
 
 
@@ -114,7 +118,8 @@ def check_default(example):
 def check_refused(rule, example, because="", *, passes=None, target=None):
     """The rule does not fire, and `explain` gives a reason that contains `because`."""
     model, target = copy(example), target and load_target(target)
-    session = Session(model, target, pricing=Pricing(cost_for(model, target)))
+    options, pricing = PassOptions(fixed_shapes=True), Pricing(cost_for(model, target))
+    session = Session(model, target, options=options, pricing=pricing)
     passes = passes or passes_with(rule)
     selected = [each for name, each in all_passes().items() if name in passes]
     run_passes(session, selected)
