@@ -14,7 +14,8 @@ from circle_rewrite.codegen.schedule.runs import NEVER, Lifetimes, Price, Run, S
 DEFAULT_SLOWDOWN = 0.03
 ALIGNMENT = 16
 _WORD = 4
-_MOST_FUSED = 96
+_MOST_FUSED = 128
+_ALWAYS_TRIED = 4
 _FUSED_STEP = 22
 """Instructions that choosing the layer and wrapping around its rings add to a step."""
 _LOOSER = (1, 1.02, 1.05, 1.1, 1.2, 1.4)
@@ -108,17 +109,22 @@ class _Search:
         each overwrite their operand from a little below it, and those distances add up.
         """
         penalty = crowding * _FUSED_STEP * sum(layer.steps for layer in self._layers)
+        crossing = self.lifetimes.crossing
         best: dict[int, tuple[float, _Cut]] = {0: (0, _Cut(0, ()))}
         for stop in range(1, len(self._layers) + 1):
-            if self.lifetimes.crossing[stop] > cap:
+            if crossing[stop] > cap:
                 continue
-            for start, layers, instructions in self._runs_up_to(stop):
+            narrowest = math.inf
+            for start, instructions, alone in self._runs_up_to(stop):
                 if start not in best:
                     continue
+                if start < stop - _ALWAYS_TRIED and crossing[start] >= narrowest:
+                    continue  # More rings, for no smaller an operand.
+                narrowest = min(narrowest, crossing[start])
                 before, cut = best[start]
                 if stop in best and before + instructions >= best[stop][0]:
                     continue
-                run = self._run(start, layers)
+                run = self._run(start, [alone] if alone else self._layers[start:stop])
                 if run.inner_bytes > 2 * cap:
                     break
                 cost = before + instructions + penalty * (run.peak / max(cap, 1)) ** 8
@@ -126,18 +132,18 @@ class _Search:
                     best[stop] = cost, _Cut(cut.instructions + instructions, (*cut.runs, run))
         return best[len(self._layers)][1] if len(self._layers) in best else None
 
-    def _runs_up_to(self, stop: int) -> Iterator[tuple[int, Sequence[Layer], float]]:
-        """Shortest first, each with its start and its instructions."""
+    def _runs_up_to(self, stop: int) -> Iterator[tuple[int, float, Layer | None]]:
+        """Shortest first, each with its start, its instructions, and its layer if that is alone."""
         last = self._layers[stop - 1]
         for alone in filter(None, (last, last.at_once)):
-            yield stop - 1, [alone], self._prices[alone].instructions
+            yield stop - 1, self._prices[alone].instructions, alone
         instructions = 0.0
         for start in reversed(range(max(stop - _MOST_FUSED, 0), stop)):
-            if (layer := self._layers[start]).has_effects:
+            if (layer := self._layers[start]).has_effects or last.steps == 1:
                 return
             instructions += self._prices[layer].instructions + _FUSED_STEP * layer.steps
-            if start < stop - 1 and (layer.steps > 1 or start == stop - 2):
-                yield start, self._layers[start:stop], instructions
+            if start < stop - 1 and layer.steps > 1:
+                yield start, instructions, None
 
     def _run(self, start: int, layers: Sequence[Layer]) -> Run:
         if (key := (start, layers[-1])) not in self._runs:

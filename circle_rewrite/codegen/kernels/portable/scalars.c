@@ -42,7 +42,9 @@ static int32_t divide_steps(int32_t x, int32_t y, int32_t multiplier, int32_t sh
     if (y < 0) x = -x, y = -y;
     const int32_t spare = leading_zeros((uint32_t)(x < 0 ? ~x : x)) - 1;
     const int32_t quotient = rescale(x, normalized_reciprocal(y), spare);
-    return rescale(quotient, multiplier, clamp(shift - spare - 31 + leading_zeros((uint32_t)y), -32, 31));
+    shift += leading_zeros((uint32_t)y) - 31 - spare;
+    if (shift < -31) return quotient < 0 ? -1 : 1; /* The interpreter's rounding mask overflows. */
+    return rescale(quotient, multiplier, shift < 31 ? shift : 31);
 }
 
 static int32_t inverse_root_steps(int32_t x, int32_t multiplier, int32_t shift) {
