@@ -44,6 +44,18 @@ _OPTIONS = (
         help="Set an input's shape; -1 leaves a size to run time. Repeatable.",
     ),
     click.option(
+        "--follow-size",
+        multiple=True,
+        metavar="NAME",
+        help="This operator's constants depend on the input's size. Repeatable.",
+    ),
+    click.option(
+        "--keep-size",
+        multiple=True,
+        metavar="NAME",
+        help="This operator's constants stay at any input size. Repeatable.",
+    ),
+    click.option(
         "--inputs",
         multiple=True,
         metavar="NAME",

@@ -7,7 +7,7 @@ it did before, and only the sizes along that axis have to change.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,11 +16,12 @@ import numpy as np
 from circle_rewrite.edits.batch_axes import MIXES, Batch
 from circle_rewrite.edits.ports import change_arguments, ending_in, stand_in
 from circle_rewrite.errors import ModelError
-from circle_rewrite.ir import Graph, Model, Node, Value, hint, is_static, marked, product
+from circle_rewrite.ir import Dim, Graph, Model, Node, Value, hint, is_static, marked, product
 from circle_rewrite.ir.rollback import restored_on_error
 from circle_rewrite.ops import RESHAPES, Emitter, NotInferable, ShapeError, builtin_op, declare
 from circle_rewrite.ops.axes import named_axes, reads_of, result_axis
 from circle_rewrite.ops.shapes import expect, numbers, shape_of
+from circle_rewrite.ops.slicing import subscript
 from circle_rewrite.rewrite import Rewriter, Session
 
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
@@ -28,24 +29,56 @@ _UNKNOWN = "it is not known to keep the examples of a batch apart"
 _AT_RUN_TIME = "a shape or an operand is only known at run time"
 
 
-def spread_batch(
-    model: Model, graph: Graph, inputs: Sequence[Value], old: int, new: int
-) -> dict[Value, int]:
-    """Make the operators fit the new batch, and return each tensor's batch axis.
+def spread_batch(model: Model, graph: Graph, inputs: Sequence[Value], old: int, new: Dim) -> None:
+    """Make the operators fit the new batch.
 
     Shapes are those of the old batch, and are left so. Raises ModelError.
     """
     calls = Counter(callee for node in model.nodes() for callee in node.subgraphs)
 
-    def attempt(follows_unit_axes: bool) -> dict[Value, int]:
+    def attempt(follows_unit_axes: bool) -> None:
         rewriter, axes = Rewriter(Session(model), graph, 0), dict.fromkeys(inputs, 0)
         with restored_on_error(model):
             _follow(Batch(rewriter, old, new, axes, calls, follows_unit_axes))
-        return axes
 
     with suppress(ModelError):
         return attempt(follows_unit_axes=True)
     return attempt(follows_unit_axes=False)
+
+
+def states_stored_batch(
+    graph: Graph, stored: Mapping[Value, int], follows: Callable[[Node], bool | None]
+) -> bool:
+    """Whether a constant has the stored size of a dynamic batch, and yet takes another batch.
+
+    A RESHAPE to [1, -1] would join all examples, and a slice of one row would drop the others.
+    """
+    sizes = {value.shape[0]: size for value, size in stored.items() if value.shape}
+    for node in graph:
+        if node.kind not in ("RESHAPE", "SLICE", "STRIDED_SLICE") or node.pinned:
+            continue
+        old, new = node.x.shape, node.output.shape
+        if not (old and new) or follows(node) is False:
+            continue
+        for batch in sizes.keys() & old:
+            if node.kind == "RESHAPE":
+                is_lost = new[0] == sizes[batch] and old[0] == batch and batch not in new
+            else:
+                now = new[old.index(batch)] if len(new) == len(old) else batch
+                is_lost = now != batch and hint(now) == sizes[batch] and _has_fixed_end(node, batch)
+            if is_lost:
+                return True
+    return False
+
+
+def _has_fixed_end(node: Node, batch: Dim) -> bool:
+    if node.kind == "SLICE":
+        return True
+    with suppress(NotInferable):
+        items = [item for item in subscript(node) if item is not None]
+        item = items[shape_of(node.x).index(batch)]
+        return isinstance(item, slice) and isinstance(item.stop, int) and item.stop > 0
+    return False
 
 
 def _follow(batch: Batch) -> None:
@@ -56,8 +89,9 @@ def _follow(batch: Batch) -> None:
                     batch.axes.update(dict.fromkeys(node.outputs, axis))
             except (ShapeError, NotInferable) as error:
                 reason = str(error) if error.args else _AT_RUN_TIME
+                way_out = "End the model before it with --outputs, or convert it at that batch"
                 raise ModelError(
-                    f"the model cannot take a batch of {batch.new}: {node}: {reason}"
+                    f"the model cannot take a batch of {batch.new}: {node}: {reason}. {way_out}"
                 ) from error
 
 
@@ -223,6 +257,7 @@ def _lstm(batch: Batch, node: Node) -> int:
     expect(axis == node.time_major, MIXES)
     for state in (value for value in node.operands if value.is_variable):
         expect(len(state.uses) == 1 and state.rank == 2, "its state is fixed to the old batch")
+        expect(isinstance(batch.new, int), "its state needs a fixed batch")
         state.shape, state.buffer = tuple(batch.scaled(shape_of(state), 0)), None
         state.declared = declare(state)
     return axis

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.edits.ports import change_arguments
-from circle_rewrite.ir import Dim, Graph, Node, Shape, Value, hint, is_static, product
+from circle_rewrite.ir import Dim, Graph, Node, Shape, Value, hint, is_static, marked, product
 from circle_rewrite.ops import Emitter
 from circle_rewrite.ops.shapes import expect, shape_of
 from circle_rewrite.rewrite import Rewriter
@@ -21,7 +21,7 @@ _FIXED = "an operand is fixed to the old batch"
 class Batch:
     rewriter: Rewriter
     old: int
-    new: int
+    new: Dim
     axes: dict[Value, int]
     calls: Counter[Graph]
     """How many operators call each subgraph."""
@@ -38,6 +38,8 @@ class Batch:
         return self.axes[data]
 
     def set_operand(self, node: Node, name: str, sizes: Any) -> None:
+        expect(name != "shape" or node.kind == "RESHAPE" or is_static(tuple(sizes)), _FIXED)
+        sizes = marked(sizes)
         change_arguments(self.rewriter, node, {name: sizes})
 
     def _feed(self, node: Node, position: int, b: Emitter) -> None:
@@ -50,6 +52,7 @@ class Batch:
         """Give each example its own copy of an operand that does not depend on the batch."""
         value = node.inputs[position]
         assert value
+        expect(isinstance(self.new, int), _FIXED)
         if self.old != 1:
             value = self._common_block(value, axis)
         b = Emitter()
@@ -85,8 +88,8 @@ class Batch:
         x, reshapes = node.x, []
         for outer, is_to_front in ((source, True), (target, False)):
             if outer > 1:
-                sizes = [outer, 1] if is_to_front else [1, outer]
-                x = b.Transpose(b.Reshape(x, [*sizes, count // outer]), [1, 0, 2])
+                sizes: list[Dim] = [outer, 1] if is_to_front else [1, outer]
+                x = b.Transpose(b.Reshape(x, marked([*sizes, count // outer])), [1, 0, 2])
                 sizes[is_to_front] = self.new
                 reshapes.append((b.nodes[-2], [*sizes, count // outer]))
         self._feed(node, 0, b)

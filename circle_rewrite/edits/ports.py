@@ -24,10 +24,8 @@ class Applied:
     """Inputs and outputs that are NHWC where their source is NCHW."""
     fed: dict[Graph, tuple[Value, ...]] = field(default_factory=dict)
     """Each graph's inputs once it was cut and resized."""
-    former_batch: dict[Graph, int] = field(default_factory=dict)
-    """For graphs whose operators were changed for a new batch."""
-    batch_axes: dict[Value, int] = field(default_factory=dict)
-    """In those graphs, the axis along which a tensor holds one example after the other."""
+    followed: list[Node] = field(default_factory=list)
+    """The operators whose constants were changed for a new size, other than the batch."""
 
     def source(self, port: Value) -> Value:
         return self.sources.get(port, port)

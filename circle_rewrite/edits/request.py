@@ -23,6 +23,10 @@ class Edits:
     add_outputs: Sequence[str] = ()
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """-1 is a size that is chosen at run time."""
+    follow_size: Sequence[str] = ()
+    """Operators whose constants depend on the input's size, where the graph leaves that open."""
+    keep_size: Sequence[str] = ()
+    """Operators whose constants stay as they are at any size."""
     batch: int | None = None
     io_type: str | None = None
     channels_last: bool = False
@@ -31,7 +35,7 @@ class Edits:
 
     def __post_init__(self) -> None:
         """The values may come from a configuration file, so their types are checked too."""
-        for option in ("inputs", "outputs", "add_outputs"):
+        for option in ("inputs", "outputs", "add_outputs", "follow_size", "keep_size"):
             names = getattr(self, option)
             _expect(
                 isinstance(names, list | tuple) and _are_names(names), option, "a list of names"
@@ -49,6 +53,8 @@ class Edits:
             "rename",
             "old names with new ones, none of them empty",
         )
+        if (self.follow_size or self.keep_size) and not (self.input_shapes or self.batch):
+            raise UsageError("follow_size and keep_size need an input shape or a batch")
         if self.io_type not in (None, *IO_TYPES):
             raise UsageError(unknown("io_type", str(self.io_type), IO_TYPES))
 

@@ -1,20 +1,24 @@
 """Giving inputs other sizes, and inferring every shape again."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
-from circle_rewrite.edits.batch import LSTM, spread_batch
-from circle_rewrite.edits.image_size import ImageSize
+from circle_rewrite.edits.batch import LSTM, spread_batch, states_stored_batch
 from circle_rewrite.edits.naming import Names
 from circle_rewrite.edits.ports import Applied
 from circle_rewrite.edits.request import Edits
+from circle_rewrite.edits.resizing.follow import Follower
+from circle_rewrite.edits.resizing.tracker import Choices, Tracker
 from circle_rewrite.errors import ModelError, UsageError
-from circle_rewrite.ir import Graph, Model, Node, Shape, Value, hint, is_static, symbol
+from circle_rewrite.ir import Dim, Graph, Model, Node, Shape, Value, hint, is_static, symbol
 from circle_rewrite.ir.rollback import restored_on_error
 from circle_rewrite.ir.walks import reachable
-from circle_rewrite.ops import declare, infer_model, infer_node
+from circle_rewrite.ops import declare, infer_model
 from circle_rewrite.ops.propagation import CALLS, pass_arguments
-from circle_rewrite.rewrite import Rewriter, Session
+
+Shapes = Mapping[Value, Shape]
 
 
 def resize(model: Model, edits: Edits, applied: Applied) -> None:
@@ -29,26 +33,48 @@ def resize(model: Model, edits: Edits, applied: Applied) -> None:
     if batch and not any(batched.values()):
         cause = "the input shapes give another first size" if shapes else "no input has a size"
         raise UsageError(f"the batch cannot be {batch}: {cause}")
+    choices = Choices(_operators(model, edits.follow_size), _operators(model, edits.keep_size))
+    if choices.follow & choices.keep:
+        raise UsageError("an operator cannot both follow the size and keep it")
     for graph, inputs in batched.items():
         wanted = {
             v: shapes.get(v, v.shape or ()) for v in graph.inputs if v in shapes or v in inputs
         }
+        resizer = _Resizer(model, graph, choices)
         if batch and inputs:
-            _set_batch(model, graph, wanted, inputs, batch, applied)
+            applied.followed += resizer.with_batch(wanted, inputs, batch)
             applied.notes += [
                 f"input {value.name!r} is not taken to have a batch, and stays {list(value.shape)}"
                 for value in graph.inputs
                 if value.shape and value not in wanted and value.shape[0] != batch
             ]
         elif wanted:
-            set_shapes(model, graph, wanted)
+            applied.followed += resizer.with_shapes(wanted)
+    if counts := Counter(node.kind for node in dict.fromkeys(applied.followed)):
+        listed = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
+        applied.notes.append(f"the new size went into the constants of {listed}")
+
+
+def _operators(model: Model, names: Sequence[str]) -> frozenset[Value | str]:
+    """Each name is a kind of operator, or an operator's result."""
+    if not names:
+        return frozenset()
+    kinds, tensors = model.operator_counts(), Names(model)
+    results = [v for name in names if name not in kinds for v in tensors.find(name).values()]
+    for value in results:
+        if not value.producer:
+            raise UsageError(f"{value.name!r} is not the result of an operator")
+    return frozenset([*results, *(name for name in names if name in kinds)])
 
 
 def _requested(value: Value, sizes: Sequence[int]) -> Shape:
     if value.shape is not None and len(sizes) != value.rank:
         raise UsageError(f"the input {value.name!r} has {value.rank} dimensions, not {len(sizes)}")
     former = value.shape or (1,) * len(sizes)
-    return tuple(symbol(hint(d)) if n == -1 else int(n) for n, d in zip(sizes, former, strict=True))
+    return tuple(
+        int(size) if size != -1 else symbol(old) if isinstance(old, int) else old
+        for size, old in zip(sizes, former, strict=True)
+    )
 
 
 def _batched(graph: Graph, shapes: Mapping[Value, Shape], batch: int | None) -> dict[Value, int]:
@@ -61,68 +87,103 @@ def _batched(graph: Graph, shapes: Mapping[Value, Shape], batch: int | None) -> 
     return {v: hint(size) for v, size in first.items() if leading and size == first[leading]}
 
 
-def _set_batch(
-    model: Model,
-    graph: Graph,
-    shapes: Mapping[Value, Shape],
-    stored: Mapping[Value, int],
-    batch: int,
-    applied: Applied,
-) -> None:
-    def with_batch(size: int) -> dict[Value, Shape]:
-        return {v: (size, *shape[1:]) if v in stored else shape for v, shape in shapes.items()}
+@dataclass
+class _Resizer:
+    """Each method returns the operators whose constants have followed a size other than the batch.
 
-    former = next(iter(stored.values()))
-    if former == batch:
-        return set_shapes(model, graph, with_batch(batch))
-    if any(value.shape and value.shape[0] != former for value in stored):
+    If an operator cannot take the sizes, it raises ModelError and leaves all as it was.
+    """
+
+    model: Model
+    graph: Graph
+    choices: Choices
+
+    def with_shapes(self, shapes: Shapes) -> list[Node]:
+        """Another first size is another batch, if the model keeps its examples apart."""
+        first = {
+            value: (value.shape[0], shape[0])
+            for value, shape in shapes.items()
+            if value.shape and len(shape) > 1 and shape[0] != value.shape[0]
+        }
+        stored = {value: max(hint(old), 1) for value, (old, _) in first.items()}
+        sizes = [new for _, new in first.values()]
+        is_one_size = len({size if isinstance(size, int) else -1 for size in sizes}) == 1
+        if is_one_size and len(set(stored.values())) == 1:
+            try:
+                return self.with_batch(shapes, stored, sizes[0])
+            except ModelError:
+                # The first axis may be no batch, but the steps of a sequence or an image's rows.
+                if all(isinstance(old, int) for old, _ in first.values()):
+                    if 1 not in stored.values():
+                        return self._set(shapes)
+                    with suppress(ModelError):
+                        return self._set(shapes)
+                raise
+        return self._set(shapes)
+
+    def with_batch(self, shapes: Shapes, stored: Mapping[Value, int], batch: Dim) -> list[Node]:
+        def at(size: Dim, base: Shapes) -> dict[Value, Shape]:
+            return {v: (size, *shape[1:]) if v in stored else shape for v, shape in base.items()}
+
+        former = next(iter(stored.values()))
+        if former == batch:
+            return self._set(at(batch, shapes))
+        is_dynamic = any(value.shape and value.shape[0] != former for value in stored)
         # A model that calls its batch dynamic may still have the stored one in its constants.
-        with suppress(ModelError):
-            return set_shapes(model, graph, with_batch(batch))
-    set_shapes(model, graph, with_batch(former))
-    applied.batch_axes |= spread_batch(model, graph, list(stored), former, batch)
-    applied.former_batch[graph] = former
-    return set_shapes(model, graph, with_batch(batch))
+        if is_dynamic and not states_stored_batch(self.graph, stored, self.choices.of):
+            with suppress(ModelError):
+                return self._set(at(batch, shapes))
+        # The batch is followed at fixed sizes, so those that become dynamic come after it.
+        fixed = {
+            value: shape if is_static(shape[1:]) else value.shape or shape
+            for value, shape in shapes.items()
+        }
+        with restored_on_error(self.model):
+            followed = self._set(at(former, fixed))
+            spread_batch(self.model, self.graph, list(stored), former, batch)
+            self._set(at(batch, fixed), follows=False)
+            return followed + (self._set(at(batch, shapes)) if fixed != shapes else [])
 
-
-def set_shapes(model: Model, graph: Graph, shapes: Mapping[Value, Shape]) -> None:
-    """If an operator cannot take the sizes, raise ModelError and leave all as it was."""
-    affected = reachable([graph])
-    graphs = [each for each in model.graphs if each in affected]
-    nodes = [node for each in graphs for node in each]
-    before = {v: v.shape for each in graphs for v in each.values() if not v.is_constant}
-    is_inferred = [
-        value
-        for value in before
-        if (value.producer and _follows_operands(value.producer))
-        or (value.is_input and value not in graph.inputs)
-    ]
-    try:
-        with restored_on_error(model):
-            # What the file says of dynamic shapes stays true as long as only those become fixed.
-            if any(_contradicts(value.shape, shape) for value, shape in shapes.items()):
-                for value in is_inferred:
-                    value.declared = None
-            for value, shape in shapes.items():
-                value.shape = shape
-                value.declared = declare(value)
-            is_other_image = any(
-                is_static(s[1:]) and _contradicts((before[v] or s)[1:], s[1:])
-                for v, s in shapes.items()
+    def _set(self, shapes: Shapes, follows: bool = True) -> list[Node]:
+        model, graph = self.model, self.graph
+        affected = reachable([graph])
+        graphs = [each for each in model.graphs if each in affected]
+        before = {v: v.shape for each in graphs for v in each.values() if not v.is_constant}
+        is_inferred = [
+            value
+            for value in before
+            if (value.producer and _follows_operands(value.producer))
+            or (value.is_input and value not in graph.inputs)
+        ]
+        # What a file says of dynamic shapes stays true as long as only those become fixed.
+        is_changed = any(_contradicts(value.shape, shape) for value, shape in shapes.items())
+        follower = follows and is_changed and Follower(model, Tracker(model, shapes, self.choices))
+        try:
+            with restored_on_error(model):
+                if is_changed:
+                    for value in is_inferred:
+                        value.declared = None
+                for value, shape in shapes.items():
+                    value.shape = shape
+                    value.declared = declare(value)
+                if follower:
+                    follower.run(graph)
+                else:
+                    pass_arguments(model, graph)
+                infer_model(model, strict=True)
+                for node in (node for each in graphs for node in each):
+                    _check(node, before)
+        except ModelError as error:
+            wanted = ", ".join(
+                f"{value.name!r} as {list(sizes)}" for value, sizes in shapes.items()
             )
-            image = ImageSize(Rewriter(Session(model), graph, 0), before)
-            pass_arguments(model, graph, image.infer if is_other_image else infer_node)
-            infer_model(model, strict=True)
-            for node in nodes:
-                _check(node, before)
-    except ModelError as error:
-        wanted = ", ".join(f"{value.name!r} as {list(shape)}" for value, shape in shapes.items())
-        raise ModelError(f"the model cannot take {wanted}: {error}") from error
-    for value in is_inferred:
-        if value.shape is not None:
-            value.declared = None
-    for each in graphs:
-        each.touch()
+            raise ModelError(f"the model cannot take {wanted}: {error}") from error
+        for value in is_inferred:
+            if value.shape is not None:
+                value.declared = None
+        for each in graphs:
+            each.touch()
+        return follower.followed if follower else []
 
 
 def _follows_operands(node: Node) -> bool:

@@ -3,10 +3,12 @@
 The original's own operators give the answers. It runs on its own inputs, and exposes the tensors
 that the edited model starts and ends at. The edited model is fed the former, converted with NumPy
 as an app would, and has to reproduce the latter.
+
+At other sizes the original is resized by the interpreter, or runs on each part of a batch. None of
+its constants is ever changed, so where the edit had to change some there may be no reference.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,19 +17,18 @@ import numpy as np
 
 from circle_rewrite.edits.apply import apply_edits
 from circle_rewrite.edits.cutting import set_ends
+from circle_rewrite.edits.in_parts import InParts
 from circle_rewrite.edits.liveness import prune
 from circle_rewrite.edits.ports import Applied
 from circle_rewrite.edits.request import Edits
-from circle_rewrite.edits.sizes import set_shapes
-from circle_rewrite.errors import ModelError, UsageError
+from circle_rewrite.errors import UsageError
 from circle_rewrite.formats import StrPath, load
-from circle_rewrite.ir import Array, Graph, Model, Shape, Value, is_static
+from circle_rewrite.ir import Array, Graph, Model, Value, hint, is_static
 from circle_rewrite.ir.walks import upstream
 from circle_rewrite.ops import declare
 from circle_rewrite.passes.layout.nchw import TO_NCHW, TO_NHWC
 from circle_rewrite.runtime import LiteRT, Outcome, Runtime, Series, Tensors
 from circle_rewrite.runtime.base import PLAIN, How
-from circle_rewrite.verification.in_parts import InParts
 from circle_rewrite.verification.inputs import Entry, entries
 from circle_rewrite.verification.interface import interface_differences
 from circle_rewrite.verification.subject import Subject
@@ -70,7 +71,26 @@ def verify_edited(
             bridge.narrow(next(e for e in entries(actual) if e.signature == entry.signature))
         verdicts.append(bridge.verify(Subject.of(candidate, runtime), verifier, samples))
     worst = max(verdicts, key=lambda v: (v.failed, not v.passed, v.error or 0))
-    return replace(worst, message=f"{worst.message}; compared across the edit")
+    if worst.passed or not applied.followed:
+        return replace(worst, message=f"{worst.message}; compared across the edit")
+    takes_samples = not (edits.cuts or edits.io_type or edits.channels_last or edits.rename)
+    subjects = Subject.of(expected, runtime), Subject.of(candidate, runtime)
+    own = samples if takes_samples else ()
+    return _without_reference(worst, verifier(*subjects, samples=own, sizes_fixed=sizes_fixed))
+
+
+def _without_reference(attempt: Verification, passes: Verifier) -> Verification:
+    """The original still states its former size, so only the passes can be checked."""
+    if not (verdict := passes.verify()).passed:
+        return replace(verdict, message=f"compared with the edit alone: {verdict.message}")
+    is_run = attempt.failed and "the original" not in attempt.message
+    cause = "gives other results" if is_run else "does not run, or shows nothing"
+    return Verification(
+        "unverified",
+        f"nothing confirms the constants that followed the new size, since the original {cause} "
+        "when LiteRT resizes it with its former ones. The edited model runs, and the passes keep "
+        f"its results: {verdict.message.removeprefix('results are ')}",
+    )
 
 
 @dataclass
@@ -98,19 +118,63 @@ class _Bridge:
     def verify(
         self, candidate: Subject, verifier: Callable[..., Verifier], samples: Sequence[Series]
     ) -> Verification:
-        original = self._original(list(self.entry.outputs.values()))
-        feeder = self._original(list(self.entry.inputs.values()))
-        disguise = _Disguise(
+        """The verdict of the first reference that agrees, or else the worst."""
+        verdicts = []
+        for runtime, remark in self._references():
+            verdict = self._compare(runtime, candidate, verifier, samples)
+            verdicts.append(replace(verdict, message=verdict.message + remark))
+            if verdict.passed:
+                return verdicts[-1]
+        return max(verdicts, key=lambda verdict: verdict.failed)
+
+    def _references(self) -> Iterator[tuple[Runtime, str]]:
+        """The ways to run the original on the edited model's inputs."""
+        if not (self.edits.batch or self.edits.input_shapes):
+            yield self.runtime, ""
+            return
+        twins = {value.position: value for value in load(self.source).graphs[self.number].values()}
+        fed, stored, is_fixed = self.applied.fed[self.graph], {}, False
+        for number, value in enumerate(fed):
+            old, new = twins[value.position].shape, value.shape
+            if old and new and (size := max(hint(old[0]), 1)) != new[0] != old[0]:
+                is_dynamic = not isinstance(old[0], int)
+                if not is_dynamic or isinstance(new[0], int):
+                    stored[number] = size
+                    is_fixed |= not is_dynamic
+        if len(set(stored.values())) == 1:
+            sources = map(self.applied.source, self.entry.outputs.values())
+            in_parts = InParts(
+                runtime=self.runtime,
+                size=min(stored.values()),
+                batched=list(stored),
+                results=[value.shape for value in sources],
+            )
+            yield in_parts, "; the original ran on each part of the batch"
+        if not (is_fixed and self.edits.batch):
+            yield self.runtime, "; LiteRT resized the original"
+
+    def _compare(
+        self,
+        runtime: Runtime,
+        candidate: Subject,
+        verifier: Callable[..., Verifier],
+        samples: Sequence[Series],
+    ) -> Verification:
+        original = Subject.of(self._exposing(list(self.entry.outputs.values())), runtime)
+        feeder = Subject.of(self._exposing(list(self.entry.inputs.values())), self.runtime)
+        adapter = _InterfaceAdapter(
             runtime=self.runtime,
             to_inputs=partial(self._feed, feeder),
             from_outputs=partial(self._back, original),
         )
         # Seen through that runtime, the candidate has the interface of the original.
-        disguised, shown = candidate.model, original.model.main
-        disguised.main.inputs, disguised.main.outputs = shown.inputs, shown.outputs
-        disguised.signatures = []
+        adapted, shown = candidate.model.clone(), original.model.main
+        adapted.main.inputs, adapted.main.outputs = shown.inputs, shown.outputs
+        adapted.signatures = []
         own = self._by_position(samples) if samples else []
-        return verifier(original, replace(candidate, runtime=disguise), samples=own).verify()
+        return verifier(
+            original, replace(candidate, model=adapted, runtime=adapter), samples=own
+        ).verify()
 
     def _exposing(self, ports: list[Value]) -> Model:
         """The original, with the sources of these ports as its outputs."""
@@ -126,34 +190,9 @@ class _Bridge:
         set_ends(model, inputs, [twins[self.applied.source(port).position] for port in ports])
         model.signatures = []
         prune(model, graph, keep_state=inputs is not starts)
-        if self.edits.input_shapes:  # The original's constants have to follow the image too.
-            pairs = zip(starts, fed, strict=True)
-            with suppress(ModelError):
-                set_shapes(
-                    model, graph, {start: self._unbatched(v) for start, v in pairs if v.shape}
-                )
         for start, value in zip(starts, fed, strict=True) if is_resized else ():
             start.shape, start.declared = value.shape, value.declared or declare(value)
         return model
-
-    def _unbatched(self, value: Value) -> Shape:
-        shape, former = value.shape or (), self.applied.former_batch.get(self.graph)
-        return (former, *shape[1:]) if former and value in self.applied.batch_axes else shape
-
-    def _original(self, ports: list[Value]) -> Subject:
-        subject = Subject.of(self._exposing(ports), self.runtime)
-        if self.graph not in self.applied.former_batch:
-            return subject
-        fed, sources = self.applied.fed[self.graph], map(self.applied.source, ports)
-        former = self.applied.former_batch[self.graph]
-        in_parts = InParts(
-            runtime=self.runtime,
-            old=former,
-            new=self.edits.batch or former,
-            input_axes=list(map(self.applied.batch_axes.get, fed)),
-            output_axes=list(map(self.applied.batch_axes.get, sources)),
-        )
-        return replace(subject, runtime=in_parts)
 
     def _feed(
         self, feeder: Subject, series: Sequence[Series], delegate: bool
@@ -212,7 +251,7 @@ class _Bridge:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Disguise(Runtime):
+class _InterfaceAdapter(Runtime):
     """Runs the edited model on the original's inputs, and gives the original's outputs."""
 
     runtime: Runtime

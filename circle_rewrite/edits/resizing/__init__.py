@@ -1,0 +1,1 @@
+"""Following an input's new size into the constants and options that state the former one."""

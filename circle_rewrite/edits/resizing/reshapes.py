@@ -1,0 +1,121 @@
+"""Operators that state the shape of their result: RESHAPE, BROADCAST_TO, FILL and TILE."""
+
+from functools import partial
+
+from circle_rewrite.edits.resizing.factors import (
+    Axis,
+    Factor,
+    is_stale,
+    new_size,
+    old_size,
+    regroup,
+)
+from circle_rewrite.edits.resizing.tracker import Changes, Tracker, shown
+from circle_rewrite.ir import Dim, Node, hint, is_static, marked
+from circle_rewrite.ops import ShapeError, stored_constant
+from circle_rewrite.ops.axes import named_axes
+from circle_rewrite.ops.shapes import entries, expect, shape_of
+
+
+def stated_shape(node: Node) -> list[Dim | None]:
+    if node.kind != "RESHAPE":
+        return list(shape_of(node.output))
+    is_operand = node.shape and node.shape.rank == 1
+    return entries(node.shape) if is_operand else list(node.new_shape or ())
+
+
+def regrouped(tracker: Tracker, node: Node) -> list[Axis]:
+    """The axes of a reshape's result, from the sizes that it used to merge and split."""
+    former, axes = tracker.former[node], tracker.axes(node.x)
+    shape, stated = shape_of(former.output), stated_shape(former)
+    if shape == former.x.shape:
+        return axes
+    if is_static(shape):  # It only runs at the stored sizes, whatever the input declares.
+        axes = [tuple(map(_as_stored, axis)) for axis in axes]
+    free = stated.index(-1) if -1 in stated else None
+    return regroup(axes, shape, free, partial(_place_of_one, former, free))
+
+
+def _as_stored(factor: Factor) -> Factor:
+    if isinstance(factor.old, int):
+        return factor
+    size = hint(factor.old)
+    return Factor(size, size, False)
+
+
+def _place_of_one(former: Node, free: int | None, source: int, places: list[int]) -> int:
+    """Which of these axes of the result holds an axis of the operand that had a size of 1."""
+    shape, users = shape_of(former.output), former.output.users
+    if len(users) == 1 and users[0].kind == "CONCATENATION":
+        # The boxes of a detector's 1x1 map join those of the larger maps.
+        (joined,) = named_axes(users[0])
+        if joined in places and joined > 0 and free in (None, 0, joined) and former.x.rank == 4:
+            return joined
+    rivals = [axis for axis in places if shape[axis] == 1 and axis != free and (axis or not source)]
+    expect(free in places and not rivals, "it does not show which axis holds a former size of 1")
+    assert free is not None
+    return free
+
+
+def reshape(tracker: Tracker, node: Node) -> Changes:
+    if not tracker.stale_axes(node.x):
+        return {}
+    was, now = stated_shape(tracker.former[node]), stated_shape(node)
+    what = shown(node, "shape") if node.shape else f"its shape {now}"
+    try:
+        axes = regrouped(tracker, node)
+    except ShapeError as error:
+        pairs = zip(was, now, strict=True)
+        if None in now or any(isinstance(old, int) and old != new for old, new in pairs):
+            return {}  # The model computes the shape itself.
+        if tracker.runs_unchanged:
+            tracker.require_follows(node, f"{what} may be stale: {error}", can_follow=False)
+        raise ShapeError(f"{what} cannot follow: {error}{_table_beside(node)}") from error
+    wanted = list(map(new_size, axes))
+    stale = [
+        number
+        for number, axis in enumerate(axes)
+        if is_stale(axis) and was[number] == now[number] not in (-1, None, wanted[number])
+    ]
+    if not stale:
+        return {}
+    is_batch_free = now[0] == -1 and not is_stale(axes[0])
+    if -1 in now and not is_batch_free and tracker.runs_unchanged:
+        size = old_size(axes[stale[0]])
+        tracker.require_follows(node, f"in {what}, {size} may be fixed or the former size")
+    sizes = [-1 if given == -1 else size for given, size in zip(now, marked(wanted), strict=True)]
+    sizes = sizes if sizes.count(-1) < 2 else marked(wanted)
+    expect(sizes.count(-1) < 2, f"{what} cannot state two sizes that are chosen at run time")
+    return {"shape": sizes}
+
+
+def _table_beside(reshape: Node) -> str:
+    """Anchors that have a row for each row of the result are the real obstacle."""
+    others = (value for user in reshape.output.users for value in user.data)
+    for table in filter(None, map(stored_constant, others)):
+        if table.rank and (shape := list(table.shape or ()))[0] in stated_shape(reshape)[1:-1]:
+            return f", and the constant {table.name!r} of shape {shape} is made for the former size"
+    return ""
+
+
+def repetition(tracker: Tracker, node: Node) -> Changes:
+    """BROADCAST_TO, FILL and TILE. An axis that is made from one element fits what it meets."""
+    name, former = "multiples" if node.kind == "TILE" else "shape", tracker.former[node]
+    was, now = entries(getattr(former, name)), entries(getattr(node, name))
+    own = [] if node.kind == "FILL" else tracker.axes(node.x)
+    axes: list[Axis] = [()] * (len(now) - len(own)) + own
+    sizes = list(now)
+    for number, (axis, size) in enumerate(zip(axes, now, strict=True)):
+        if not isinstance(size, int) or size != was[number]:
+            continue
+        if name == "shape" and is_stale(axis) and size == old_size(axis):
+            sizes[number] = new_size(axis)
+        elif old_size(axis) == 1 == new_size(axis) and size > 1:
+            if (growth := tracker.required_growth(node.output, number)) is not None:
+                sizes[number] = size + growth
+                continue
+            tracker.wait()
+            if size in tracker.lengths:
+                doubt = f"in {shown(node, name)}, {size} may be fixed or the former size"
+                tracker.require_follows(node, doubt, can_follow=False)
+    return {name: sizes} if sizes != now else {}
