@@ -23,16 +23,17 @@ def build(here):
     Path("models").mkdir()
     shutil.copy(TESTDATA / "gated_int8.tflite", "models")
 
-    def run(tool, *arguments):
+    def run(tool, *arguments, succeeds=True):
         if not shutil.which(tool):
             pytest.skip(f"{tool} is not installed")
-        shutil.copytree(ROOT / "examples" / tool, here, dirs_exist_ok=True)
+        if not Path("circle-rewrite.toml").exists():
+            shutil.copytree(ROOT / "examples" / tool, here, dirs_exist_ok=True)
         path = f"{launcher.parent}{os.pathsep}{os.environ['PATH']}"
         done = subprocess.run(
             [tool, *arguments], env={**os.environ, "PATH": path}, capture_output=True, text=True
         )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+        assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
+        return done.stdout + done.stderr
 
     return run
 
@@ -47,3 +48,5 @@ def test_cmake(build):
     build("cmake", "-B", "build")
     assert "verification: passed" in build("cmake", "--build", "build")
     assert b"TFL3" in Path("build/libmodels.a").read_bytes()
+    Path("circle-rewrite.toml").write_text('target = "tflm"\nmax_bytes = 100\n')
+    assert "100" in build("cmake", "--build", "build", succeeds=False)
