@@ -9,6 +9,7 @@ import numpy as np
 from circle_rewrite.ir import Dim, DType, Node, Op, Quantization, Value, marked
 from circle_rewrite.ir.walks import upstream
 from circle_rewrite.ops.inference import result_dtypes, result_shapes, set_results
+from circle_rewrite.ops.options import RESULT_TYPE_OPTIONS, as_stored, stated_result_type
 from circle_rewrite.ops.registry import op_by_spelling
 from circle_rewrite.ops.shapes import ShapeError, expect
 
@@ -58,7 +59,8 @@ class Emitter(OperatorMethods):
 
         Operands are values, None, or numbers and arrays, which become constants. `named` holds
         further operands and the options; an option that is not given is neutral. The result of
-        an operator that only moves data is quantized like that data.
+        an operator that only moves data is quantized like that data. An option that names the
+        result's type, as `out_data_type` does, is another way to give `dtype`.
         """
         given = [*operands, *(named.pop(name, None) for name in op.operands[len(operands) :])]
         # TRANSPOSE_CONV counts its operands to find the bias; the others expect a -1 there.
@@ -66,6 +68,10 @@ class Emitter(OperatorMethods):
             given.pop()
         if unknown := named.keys() - op.defaults.keys():
             raise TypeError(f"{op.name} has no option {', '.join(sorted(unknown))}")
+        named = as_stored(op, named)
+        if stated := stated_result_type(named):
+            expect(dtype in (None, stated), f"the options ask for {stated}, and dtype for {dtype}")
+            dtype = stated
         node = Node(op, self._operands(op, given), {**op.defaults, **op.neutral, **named})
         shapes = result_shapes(node)
         data = node.data
@@ -102,9 +108,12 @@ class Emitter(OperatorMethods):
             inputs[1] = node.new_shape or ()  # Old files state it as an option.
         for name in changes.keys() & op.positions.keys():
             inputs[op.positions[name]] = changes.pop(name)
-        options = {name: node.options[name] for name in op.defaults if name != "new_shape"}
+        implied = ("new_shape", *RESULT_TYPE_OPTIONS)
+        options = {name: node.options[name] for name in op.defaults if name not in implied}
         if not op.moves_data and node.outputs:
             options.update(dtype=node.output.dtype, quantization=node.output.quantization)
+        if not changes.keys().isdisjoint(RESULT_TYPE_OPTIONS):
+            options["dtype"] = None
         results = self.emit(op, *inputs, **{**options, **changes})
         self.nodes[-1].version = node.version
         return results

@@ -1,22 +1,54 @@
 """Building a graph or a model from nothing."""
 
 from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
 
 from circle_rewrite.ir import (
     DType,
     Graph,
     Model,
+    Node,
+    Op,
     Origin,
     Quantization,
     Signature,
     Value,
+    hint,
     symbol,
 )
 from circle_rewrite.ops.declared import declare
 from circle_rewrite.ops.emit import Emitter
+from circle_rewrite.ops.shapes import shape_of
 
 
-class GraphBuilder(Emitter):
+class UserEmitter(Emitter):
+    """An emitter for people, who need not know what a kernel insists on."""
+
+    def emit(self, op: Op, *operands: Any, **named: Any) -> Any:
+        """As `Emitter.emit`. LiteRT loads no convolution without a bias, so one that is left out
+        is zero. `bias=None` really gives none."""
+        result = super().emit(op, *operands, **named)
+        if (
+            op.name in ("CONV_2D", "DEPTHWISE_CONV_2D")
+            and len(operands) < 3
+            and "bias" not in named
+        ):
+            self.nodes[-1].inputs.append(_zero_bias(self.nodes[-1]))
+        return result
+
+
+def _zero_bias(layer: Node) -> Value:
+    count = hint(shape_of(layer.filter)[3 if layer.kind == "DEPTHWISE_CONV_2D" else 0])
+    data, weights = layer.x.quantization, layer.filter.quantization
+    if not (data and weights):
+        return Value.constant(np.zeros(count, np.float32))
+    zeros = np.zeros(count, np.int64 if layer.x.dtype is DType.INT16 else np.int32)
+    return Value.constant(zeros, Quantization.of(data.scale * np.array(weights.scales)))
+
+
+class GraphBuilder(UserEmitter):
     """An emitter that also has inputs, and that ends by putting its nodes into a graph."""
 
     def __init__(self, name: str = "main") -> None:

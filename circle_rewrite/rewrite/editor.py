@@ -7,23 +7,41 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.errors import ModelError, UsageError
-from circle_rewrite.ir import Graph, Model, Origin, Value
+from circle_rewrite.ir import (
+    Array,
+    Graph,
+    Model,
+    Node,
+    Origin,
+    Quantization,
+    Value,
+    is_static,
+    same_quantization,
+)
 from circle_rewrite.ir.rollback import restored_on_error
 from circle_rewrite.ir.walks import execution_order
-from circle_rewrite.ops import Emitter
-from circle_rewrite.ops.validation import first_problem
+from circle_rewrite.ops.graph_builder import UserEmitter
+from circle_rewrite.ops.validation import first_problem, type_problem
 from circle_rewrite.rewrite import safety
 from circle_rewrite.rewrite.refusal import REFUSALS, require
+from circle_rewrite.rewrite.rescaling import (
+    accumulator_scales,
+    are_alike,
+    bias_in_step,
+    check_readers,
+)
 from circle_rewrite.rewrite.rewriter import Rewriter, Session
 
 
-class Editor(Emitter):
+class Editor(UserEmitter):
     """The builder that rules use, plus `replace`."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self._own_values = set(graph.values())
         self._replacements: dict[Value, Value] = {}
+        self._without_scale: set[Value] = set()
+        """The constants whose new numbers came with no quantization."""
 
     def replace(self, old: Value, new: Any) -> None:
         """When the block ends, all that read `old` get `new`: a value, or a constant's numbers.
@@ -51,6 +69,7 @@ class Editor(Emitter):
         typed = self.constant(numbers, old.dtype, old.quantization)
         fits = old.dtype.is_float or np.array_equal(typed.array, numbers)  # type: ignore[arg-type]
         require(fits, f"{old.dtype} cannot hold the new numbers")
+        self._without_scale.add(old)
         return typed
 
     def _commit(self, rewriter: Rewriter) -> None:
@@ -63,6 +82,10 @@ class Editor(Emitter):
             rewriter.graph,
             [v.producer.origin for v in self._replacements if v.producer],
         )
+        check_readers(rescaled := self._rescaled())
+        layers = {node for value in self._replacements for node in value.users}.union(self.nodes)
+        biases = {node: self._bias_scales(node) for node in (*graph, *self.nodes) if node in layers}
+        retyped = [node for value in rescaled for node in value.users]
         change = rewriter.transaction(graph.name)
         change.insert(self.nodes, graph, Origin(*origins))
         for old in self._replacements:
@@ -70,10 +93,50 @@ class Editor(Emitter):
             change.update(old, **_changes(old, new))
             change.replace(old, new)
         change.commit()
+        for node, meant in biases.items():
+            if node.graph and meant is not None and (bias := bias_in_step(node, meant)):
+                change = rewriter.transaction(node, forced=True)
+                change.set_operand(node, node.op.positions["bias"], bias, "bias")
+                change.commit()
+        for node in retyped:  # A scale for each channel can need a later kernel.
+            node.version = max(node.version, node.op.version(node))
+        for node in self.nodes:
+            problem = node.graph and type_problem(node)
+            require(not problem, str(problem))
         if (order := execution_order(graph)) != list(graph):
             with rewriter.transaction(graph.name) as change:
                 for node in order:
                     change.move(node)
+
+    def _rescaled(self) -> dict[Value, Quantization]:
+        """The constants that get another quantization."""
+        found = {
+            old: _changes(old, self._final(old)).get("quantization") for old in self._replacements
+        }
+        rescaled = {
+            old: new
+            for old, new in found.items()
+            if new and not same_quantization(old.quantization, new)
+        }
+        for old, new in rescaled.items():
+            fits = new.scheme or new.per_tensor or (is_static(old.shape) and new.fits(old.shape))
+            require(fits, f"the new scales of {old.name!r} do not fit its axis {new.axis}")
+        return rescaled
+
+    def _bias_scales(self, layer: Node) -> Array | None:
+        """What one step of an integer layer's bias stands for, once the replacements are made."""
+        if (scales := accumulator_scales(layer)) is None:
+            return None
+        bias = layer.bias
+        if layer in self.nodes or (bias in self._replacements and bias not in self._without_scale):
+            stated = (bias if layer in self.nodes else self._final(bias)).quantization
+            return np.array(stated.scales) if stated else None
+        if bias in self._without_scale:
+            later = layer.copy(value and self._final(value) for value in layer.inputs)
+            new = accumulator_scales(later)
+            is_clear = new is None or are_alike(new, scales)
+            require(is_clear, f"{layer} gets other scales, so its new bias has to state its own")
+        return scales
 
     def _final(self, value: Value) -> Value:
         """A replacement may be replaced in turn."""

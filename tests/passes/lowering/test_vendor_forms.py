@@ -45,7 +45,7 @@ def column_maximum(g):
 FORMS = [
     ("unfuse_layer_activation", lambda g: transposed(g, 2, activation=Activation.RELU)),
     ("crop_full_transpose_conv", lambda g: transposed(g, 4)),
-    ("add_zero_bias", lambda g: g.DepthwiseConv2D(g.input([1, 4, 4, 3]), signed(1, 3, 3, 3))),
+    ("add_zero_bias", lambda g: g.DepthwiseConv2D(g.input([1, 4, 4, 3]), signed(1, 3, 3, 3), None)),
     ("widen_bias", lambda g: int16_dense(g, 0.01, DType.INT32)),
     ("fully_connected_as_convolution", lambda g: int16_dense(g, [0.01, 0.02] * 2, DType.INT64)),
     (
