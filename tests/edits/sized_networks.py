@@ -155,7 +155,7 @@ class _Network:
         axis = self.pick(1, 2)
         n = x.shape[axis]
         spans = [(1, n - 1), (2, n), (0, n - 2), (0, n // 2), (n - 3, n), (n // 2 - 2, n // 2 + 2)]
-        return self.cut(x, axis, *self.pick(*spans, (0, 5)))
+        return self.cut(x, axis, *self.pick(*spans, (0, 5), (1, 9)))
 
     def resize(self, x):
         _, height, width, _ = x.shape

@@ -171,6 +171,7 @@ def test_a_size_that_is_chosen_at_run_time_follows_where_a_constant_can_say_so()
 
 
 DOUBTFUL = {
+    "a border": (lambda g, x: g.Slice(x, [0, 1], [1, x.shape[1] - 2]), [1, 16], [1, 20]),
     "the last step": (last_step, [1, 10, 3], [1, 20, 3]),
     "a resize that meets nothing": (doubled, [1, 4, 4, 3], [1, 6, 5, 3]),
     "a sum over the size": (summed, [1, 7, 7, 3], [1, 5, 6, 3]),
@@ -192,6 +193,26 @@ def test_a_doubt_is_refused_until_the_user_settles_it(name):
     assert_same(built(network, new), resized(network, old, new, follow_size=["output_0"]), new)
     kind = built(network, old).main.outputs[0].producer.kind
     assert_same(built(network, old), resized(network, old, new, keep_size=[kind]), new)
+
+
+def test_pyramid_pooling_may_keep_its_bins():
+    def network(g, x):
+        half = x.shape[1] // 2
+        return g.Add(x, g.ResizeBilinear(conv(g, pool(g, x, half, half, half), 3), x.shape[1:3]))
+
+    old, new = [1, 8, 8, 3], [1, 12, 12, 3]
+    with pytest.raises(ModelError, match="may be fixed or make 2 bins"):
+        resized(network, old, new)
+    model = resized(network, old, new, follow_size=["AVERAGE_POOL_2D"])
+    assert_same(built(network, new), model, new)
+
+
+def test_the_boxes_of_a_dynamic_batch_are_not_joined():
+    def network(g, x):
+        return g.Concatenation(g.Reshape(x, [1, -1, 3]), g.Reshape(g.Tanh(x), [1, -1, 3]), axis=1)
+
+    with pytest.raises(ModelError, match="two sizes that are chosen at run time"):
+        resized(network, [1, 4, 4, 3], [-1, -1, 4, 3])
 
 
 def with_table(g, x):

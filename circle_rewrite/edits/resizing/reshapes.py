@@ -46,7 +46,7 @@ def _as_stored(factor: Factor) -> Factor:
 def _place_of_one(former: Node, free: int | None, source: int, places: list[int]) -> int:
     """Which of these axes of the result holds an axis of the operand that had a size of 1."""
     shape, users = shape_of(former.output), former.output.users
-    if len(users) == 1 and users[0].kind == "CONCATENATION":
+    if source and len(users) == 1 and users[0].kind == "CONCATENATION":
         # The boxes of a detector's 1x1 map join those of the larger maps.
         (joined,) = named_axes(users[0])
         if joined in places and joined > 0 and free in (None, 0, joined) and former.x.rank == 4:

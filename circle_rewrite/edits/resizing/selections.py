@@ -15,8 +15,8 @@ from circle_rewrite.ops.axes import named_axes
 from circle_rewrite.ops.shapes import entries, expect, known_elements, shape_of
 from circle_rewrite.ops.slicing import UNKNOWN, known_subscript, strided_slice_arguments, subscript
 
-_THIN_BORDER = 1
-_SHORTEST_WITH_BORDER = 8
+_SHORTEST_SEQUENCE = 8
+"""From this length on, [1:] is all but the first element. Below it, it may be the last few."""
 
 
 def slice_(tracker: Tracker, node: Node) -> Changes:
@@ -96,7 +96,7 @@ def _keeps_margins(tracker: Tracker, node: Node, part: slice, sizes: Axis, axis:
         return True
     if 2 * max(start, margin) >= length or part.step > 1:
         return False
-    if start == _THIN_BORDER and margin in (0, start) and length >= _SHORTEST_WITH_BORDER:
+    if (start, margin) == (1, 0) and length >= _SHORTEST_SEQUENCE:
         return True
     producer = node.x.producer
     if producer and producer.kind == "TRANSPOSE_CONV" and axis in (1, 2):

@@ -49,6 +49,7 @@ class Use(NamedTuple):
 
     node: Node
     position: int
+    shape: Shape
     axis: int
     read: Read | None
 
@@ -132,7 +133,9 @@ class Tracker:
             former, axis = pending.popleft()
             for user, position in former.uses:
                 reads = self.reads(user).get(position)
-                yield (use := Use(user, position, axis, reads[axis] if reads else None))
+                yield (
+                    use := Use(user, position, former.shape, axis, reads[axis] if reads else None)
+                )
                 if use.read and use.read.axis is not None and goes_on(use):
                     found = [(result, use.read.axis) for result in user.outputs]
                     pending += [each for each in found if each not in seen]
@@ -141,7 +144,7 @@ class Tracker:
     def required_growth(self, value: Value, axis: int) -> Dim | None:
         """By how much an axis has to grow to fit a tensor that it meets later, as in a skip
         connection. None if it meets none whose new size is known."""
-        for node, position, _, read in self.uses(value, axis, _keeps_growth):
+        for node, position, _, _, read in self.uses(value, axis, _keeps_growth):
             if not (read and read.is_parallel and read.stride):
                 continue
             for other, reads in self.reads(node).items():

@@ -23,27 +23,36 @@ def _images(tracker: Tracker, node: Node) -> tuple[Shape, Shape, Shape]:
 def pool(tracker: Tracker, node: Node) -> Changes:
     """A window that covers an axis is global if what comes after it needs a single value."""
     old, new, result = _images(tracker, node)
-    if node.filter_height == node.filter_width > 1 and result != (1, 1):
-        return {}
+    is_square = node.filter_height == node.filter_width > 1
     changes: Changes = {}
     for axis in (axis for axis in tracker.stale_axes(node.x) if axis in _POOL_OPTIONS):
         name, stride = _POOL_OPTIONS[axis]
-        window, size = node.options[name], hint(old[axis - 1])
-        if result[axis - 1] != 1 or window < size:
-            continue
-        uses = tracker.uses(node.output, axis, _stays_one)
-        if not any(_needs_one(tracker, node, use) for use in uses):
-            if window > size or window == 1:
+        window, size, bins = node.options[name], hint(old[axis - 1]), hint(result[axis - 1])
+        uses = tracker.uses(node.output, axis, _keeps_size)
+        if bins == 1 and window >= size and (result == (1, 1) or not is_square):
+            if not any(_needs_one(tracker, node, use) for use in uses):
+                if window > size or window == 1:
+                    continue
+                tracker.require_follows(
+                    node, f"its {name} of {window} may be fixed or the whole axis"
+                )
+        elif _LARGEST_USUAL_WINDOW < window == node.options[stride] == size // bins:
+            if not any(use.node.kind in RESIZES for use in uses):
                 continue
-            tracker.require_follows(node, f"its {name} of {window} may be fixed or the whole axis")
-        changes |= dict.fromkeys((name, stride), new[axis - 1])
+            # Pyramid pooling has a fixed number of bins.
+            tracker.require_follows(
+                node, f"its {name} of {window} may be fixed or make {bins} bins"
+            )
+        else:
+            continue
+        changes |= dict.fromkeys((name, stride), new[axis - 1] // bins)
     return changes
 
 
-def _stays_one(use: Use) -> bool:
+def _keeps_size(use: Use) -> bool:
     assert use.read and use.read.axis is not None
-    shape = use.node.output.shape
-    return bool(shape and shape[use.read.axis] == 1 and use.node.kind not in RESHAPES)
+    old, new = use.shape, use.node.output.shape
+    return bool(new and new[use.read.axis] == old[use.axis] and use.node.kind not in RESHAPES)
 
 
 def _needs_one(tracker: Tracker, pool: Node, use: Use) -> bool:
