@@ -12,6 +12,7 @@ from circle_rewrite.ir import Node, Op
 from circle_rewrite.ir.node import SUBGRAPH_OPTIONS
 from circle_rewrite.ops import DESCRIBED
 from circle_rewrite.ops.emit import LIST_RESULTS
+from circle_rewrite.ops.options import TYPE_OPTIONS
 from circle_rewrite.pipeline.options import FILE_OPTIONS, Options
 
 PACKAGE = Path(circle_rewrite.__file__).parent
@@ -57,6 +58,7 @@ def methods() -> Iterator[str]:
         operands = [f"{n}: Any" + " = ..." * (i >= op.required) for i, n in enumerate(op.operands)]
         operands = [*operands[:-1], f"*{op.operands[-1]}: Any"] if op.variadic else [*operands, "*"]
         options = {name: option_type(name, default) for name, default in op.defaults.items()}
+        options |= dict.fromkeys(options.keys() & TYPE_OPTIONS, "DType | int")
         options |= {"dtype": "DType | None", "quantization": "Quantization | None"}
         named = [
             f"{name}: {hint} = ..." for name, hint in options.items() if name not in op.operands

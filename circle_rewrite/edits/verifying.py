@@ -85,9 +85,10 @@ def _without_reference(attempt: Verification, passes: Verifier) -> Verification:
         return replace(verdict, message=f"compared with the edit alone: {verdict.message}")
     is_run = attempt.failed and "the original" not in attempt.message
     cause = "gives other results" if is_run else "does not run, or shows nothing"
-    return Verification(
-        "unverified",
-        f"nothing confirms the constants that followed the new size, since the original {cause} "
+    return replace(
+        verdict,
+        status="unverified",
+        message=f"nothing confirms the constants that followed the new size, since the original {cause} "
         "when LiteRT resizes it with its former ones. The edited model runs, and the passes keep "
         f"its results: {verdict.message.removeprefix('results are ')}",
     )

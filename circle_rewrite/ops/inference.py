@@ -6,6 +6,7 @@ import numpy as np
 
 from circle_rewrite.ir import Array, DType, Inferred, Node, Shape, Value, is_static, product, symbol
 from circle_rewrite.ops.evaluation import evaluate
+from circle_rewrite.ops.options import check_options
 from circle_rewrite.ops.shapes import NotInferable, ShapeError, expect, known_elements
 from circle_rewrite.support.limits import MAX_RANK
 
@@ -21,7 +22,7 @@ def result_shapes(node: Node) -> list[Inferred] | None:
     present = inputs if op.variadic and op.pure else inputs[: op.required]
     fits = len(inputs) >= op.required and (op.variadic or len(inputs) <= len(op.operands))
     expect(fits and None not in present, "the number of operands is wrong")
-    expect(node.options.get("activation", 0) >= 0, "there is no such activation")
+    check_options(node)
     for position in op.index_positions:
         index = inputs[position] if position < len(inputs) else None
         if index and (index.dtype not in _INDEX_TYPES or index.sparsity):

@@ -12,7 +12,7 @@ from circle_rewrite.schema import schema_of
 
 RESULT_TYPE_OPTIONS = ("out_data_type", "out_type", "output_type")
 """Each repeats the type of its operator's result."""
-_TYPE_OPTIONS = (*RESULT_TYPE_OPTIONS, "idx_out_type", "in_data_type", "quantized_bias_type")
+TYPE_OPTIONS = (*RESULT_TYPE_OPTIONS, "idx_out_type", "in_data_type", "quantized_bias_type")
 _TYPES = {code: DType[name] for name, code in TYPE_CODES.items() if name in DType.__members__}
 
 _POSITIVE = range(1, 2**31), "at least 1"
@@ -21,7 +21,7 @@ _ALLOWED: dict[str, tuple[Container[int], str]] = {
     **dict.fromkeys((*_WINDOW, "filter_height", "filter_width", "block_size", "rank"), _POSITIVE),
     **dict.fromkeys(("depth_multiplier", "radius"), (range(2**31), "at least 0")),
     **dict.fromkeys(("mode", "weights_format"), (range(2), "0 or 1")),
-    **dict.fromkeys(_TYPE_OPTIONS, (_TYPES, "a tensor type")),
+    **dict.fromkeys(TYPE_OPTIONS, (_TYPES, "a tensor type")),
     "activation": (frozenset(Activation), "an Activation"),
     "padding": (frozenset(Padding), "a Padding"),
     "num_bits": (range(2, 17), "from 2 to 16"),
@@ -47,7 +47,7 @@ def as_stored(op: Op, options: Mapping[str, Any]) -> dict[str, Any]:
     for name, code in _scalar_fields(op).items():
         if name not in stored:
             continue
-        if name in _TYPE_OPTIONS and isinstance(stored[name], DType):
+        if name in TYPE_OPTIONS and isinstance(stored[name], DType):
             stored[name] = TYPE_CODES.get(stored[name].name)
         try:
             struct.pack(f"<{code}", stored[name])

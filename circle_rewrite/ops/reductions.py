@@ -32,7 +32,6 @@ from circle_rewrite.ops.shapes import (
     reduced_shape,
     same_as_input,
     shape_of,
-    stored_dtypes,
 )
 from circle_rewrite.ops.versions import ALWAYS, BOOL, F16, I8, I16, I32, I64, INT8_THEN_INT16, U8
 
@@ -104,7 +103,7 @@ describe(
     "x k",
     shape=lambda node: [(*shape_of(node.x)[:-1], *entries(node.k))] * 2,
     reads=along_last_axis,
-    dtype=stored_dtypes,
+    dtype=lambda node: [node.x.dtype, I16 if node.outputs[1].dtype is I16 else I32],
     version={I16: 3, I8: 2},
 )
 describe(
@@ -114,7 +113,12 @@ describe(
     dtype=lambda node: I64,
     version={BOOL: 1, ALWAYS: 2},
 )
-describe("UNIQUE", "x", shape=lambda node: [(None,), node.x.shape], dtype=stored_dtypes)
+describe(
+    "UNIQUE",
+    "x",
+    shape=lambda node: [(None,), node.x.shape],
+    dtype=lambda node: [node.x.dtype, I64 if node.idx_out_type == TYPE_CODES["INT64"] else I32],
+)
 
 
 def _log_softmax(x: Array) -> Any:

@@ -28,7 +28,6 @@ from circle_rewrite.ops.versions import I8, I16, INT8_THEN_INT16
 
 def window_count(size: Dim, span: Dim, stride: int, padding: int) -> Dim:
     """How many positions a window of `span` input elements takes along one axis."""
-    expect(stride > 0, "a stride is not positive")
     expect(not isinstance(span, int) or span > 0, "the window is empty")
     return (size + stride - (1 if padding == Padding.SAME else span)) // stride
 
@@ -189,7 +188,6 @@ describe(
 def _transpose_conv_shape(node: Node) -> Inferred:
     # The kernel takes the batch from `shape`, and then requires the input to have it.
     count, (batch, height, width, _) = shape_of(node.filter, 4)[0], entries(node.shape)
-    expect(min(node.stride_h, node.stride_w) > 0, "a stride is not positive")
     if isinstance(batch, int) and isinstance(given := shape_of(node.x, 4)[0], int):
         expect(batch == given, f"the result is fixed to a batch of {batch}")
     return batch, height, width, count

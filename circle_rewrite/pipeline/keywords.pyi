@@ -23,6 +23,8 @@ class _Common(TypedDict, total=False):
     outputs: Sequence[str]
     add_outputs: Sequence[str]
     input_shapes: Mapping[str, Sequence[int]]
+    follow_size: Sequence[str]
+    keep_size: Sequence[str]
     batch: int | None
     io_type: str | None
     channels_last: bool

@@ -52,6 +52,10 @@ def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
     """The destination is only replaced once the new file is whole and has passed every check."""
     for path in options.files_for(destination)[1:]:
         refuse_to_replace([source, destination], path)
+    if c_array := options.c_array_for(destination):
+        from circle_rewrite.targets import c_source
+
+        c_source.refuse_foreign_files(c_array)
     model, wanted = formats.load(source), format_named_by(destination)
     format_name = None if wanted == format_named_by(source) else wanted
     try:
@@ -70,10 +74,8 @@ def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
         if result.failures:
             staged.unlink()
             return result
-        if c_array := options.c_array_for(destination):
-            from circle_rewrite.targets.c_source import write_c_source
-
-            result.notes += write_c_source(staged, c_array, options.loaded_target())
+        if c_array:
+            result.notes += c_source.write_c_source(staged, c_array, options.loaded_target())
     result.destination = destination
     return result
 

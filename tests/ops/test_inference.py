@@ -58,7 +58,8 @@ def test_a_node_that_does_not_fit_is_pinned_or_named():
 def test_weights_of_the_wrong_rank_show_behind_an_operand_of_unknown_rank(kind):
     g = GraphBuilder()
     unknown, result = (Value("", DType.FLOAT32, None) for _ in range(2))
-    g.opaque(builtin_op(kind), unknown, g.constant(signed(3)), results=[result])
+    op = builtin_op(kind)
+    g.opaque(op, unknown, g.constant(signed(3)), results=[result], **op.neutral)
     assert "an operand has rank 1" in defect_of(g.nodes[-1])
 
 
@@ -73,7 +74,7 @@ def test_a_negative_activation_is_a_defect():
     g = GraphBuilder()
     node = g.Add(g.input([3]), signed(3)).producer
     node.options = {**node.options, "activation": -1}
-    assert defect_of(node) == "there is no such activation"
+    assert defect_of(node) == "activation is -1, and has to be an Activation"
 
 
 def loop(step):
