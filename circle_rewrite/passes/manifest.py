@@ -201,6 +201,7 @@ MANIFEST = {
         on("remove_duplicate_const", BITS, "cleanup.duplicate_constants"),
         on("substitute_padv2_to_pad", NUMBERS, "cleanup.pads"),
         on("fuse_slices_to_split", BITS, "cleanup.splits"),
+        off("share_intermediates", BITS, "memory.intermediates"),
         on("decode_in_time", BITS, "memory.decoding"),
         off("replace_mirror_pad_with_gather", BITS, "kernels.mirror_pad"),
     ],

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -122,19 +122,17 @@ def _operators(own: Table, base: Table, custom: list[str]) -> Table:
 
 
 def _target(table: Table) -> Target:
-    checks = all_checks().of_models
     further = [_kernel({}, each).unsupported_reason for each in table["further_limits"] if each]
     libraries = [known("library", name, LIBRARIES) for name in table.get("libraries", LIBRARIES)]
     kernels = {}
     for kind, entry in table["operators"].items():
         _check_names(kind, entry)
         kernels[kind] = _kernel(entry, table["every_operator"], further)
-    return Target(
+    target = Target(
         name=table["name"],
         summary=table.get("summary", ""),
         kernels=kernels,
         custom=frozenset(table["custom"]),
-        model_checks=[checks[known("check", n, checks)] for n in table.get("model_checks", ())],
         passes=table["passes"],
         runtime=known("runtime", table["runtime"], _RUNTIMES) if "runtime" in table else None,
         cost=_cost(table, libraries),
@@ -142,6 +140,12 @@ def _target(table: Table) -> Target:
         compiler=known("compiler", table["compiler"], ["vela"]) if "compiler" in table else None,
         falls_back=table.get("falls_back", False),
     )
+    checks = all_checks().of_models | {
+        name: partial(check, target.unsupported_reason)
+        for name, check in all_checks().with_targets.items()
+    }
+    names = table.get("model_checks", ())
+    return replace(target, model_checks=[checks[known("check", name, checks)] for name in names])
 
 
 def _cost(table: Table, libraries: Sequence[str]) -> CostModel:

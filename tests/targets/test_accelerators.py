@@ -98,3 +98,10 @@ def test_a_mean_that_keeps_a_later_axis_is_not_put_on_one_row(axes):
     example = int8_model(lambda g, x: g.Mean(x, axes, quantization=Q), (2, 6, 5, 4))
     _, result = optimized(example, target="ethos-u")
     assert "mean_along_one_row" not in {rewrite.rule for rewrite in result.rewrites}
+
+
+def test_a_file_that_extends_ethos_u_is_asked_what_it_leaves_to_the_cpu(tmp_path):
+    (board := tmp_path / "board.toml").write_text('extends = "ethos-u"\nwithout = ["EXP"]')
+    example = int8_model(lambda g, x: g.Exp(x, quantization=Q))
+    assert not blockers(example, load_target("ethos-u"))
+    assert "on TFLite Micro either" in str(blockers(example, load_target(board))[0])

@@ -94,6 +94,10 @@ def copy_handed_on_variables(session: Session) -> None:
                     results[position] = b.identity(results[position])
                 edit.insert(b.nodes, body)
                 edit.set_interface(body, body.inputs, results)
+            session.note(
+                f"the loop body {body.name!r} hands a variable on, which LiteRT computes wrongly "
+                "in the original; the result computes what the graph says on every runtime"
+            )
 
 
 def overwritten_too_early(body: Graph) -> list[int]:

@@ -13,14 +13,17 @@ NodeCheck = Callable[[Node], str | None]
 Findings = Iterator[tuple[Node | None, str]]
 """Each reason that a model cannot run, with the node to blame if there is one."""
 ModelCheck = Callable[[Model], Findings]
+TargetCheck = Callable[[NodeCheck, Model], Findings]
+"""A check of the model that also gets the target's own verdict on a node."""
 
 
 class Checks(NamedTuple):
     of_nodes: dict[str, NodeCheck]
     of_models: dict[str, ModelCheck]
+    with_targets: dict[str, TargetCheck]
 
 
-_CHECKS = Checks({}, {})
+_CHECKS = Checks({}, {}, {})
 
 
 def node_check(function: NodeCheck) -> NodeCheck:
@@ -30,6 +33,11 @@ def node_check(function: NodeCheck) -> NodeCheck:
 
 def model_check(function: ModelCheck) -> ModelCheck:
     _CHECKS.of_models[function.__name__] = function
+    return function
+
+
+def target_check(function: TargetCheck) -> TargetCheck:
+    _CHECKS.with_targets[function.__name__] = function
     return function
 
 

@@ -7,7 +7,7 @@ from circle_rewrite.ir import DType, Model, Node, Padding, Value, hint, same_qua
 from circle_rewrite.ops import NotInferable
 from circle_rewrite.ops.shapes import axes_of
 from circle_rewrite.ops.slicing import known_subscript
-from circle_rewrite.targets.checks import Findings, model_check, node_check
+from circle_rewrite.targets.checks import Findings, NodeCheck, model_check, node_check, target_check
 from circle_rewrite.targets.loading import load_target
 
 _NEED_NO_SCALES = ("ARG_MAX", "EXPAND_DIMS", "MIRROR_PAD", "PAD", "PADV2", "QUANTIZE", "TRANSPOSE")
@@ -148,16 +148,13 @@ def npu_lstm(node: Node) -> str | None:
     return None
 
 
-@model_check
-def runs_beside_the_npu(model: Model) -> Findings:
+@target_check
+def runs_beside_the_npu(left_to_the_cpu: NodeCheck, model: Model) -> Findings:
     """What the NPU leaves goes to TFLite Micro, which does not have everything either."""
-    npu, cpu = load_target("ethos-u"), load_target("tflm")
+    cpu = load_target("tflm")
     for node in model.nodes():
-        if (
-            node.kind != "ethos-u"
-            and npu.unsupported_reason(node)
-            and (reason := cpu.unsupported_reason(node))
-        ):
+        is_compiled = node.kind == "ethos-u"  # Vela's own operator.
+        if not is_compiled and left_to_the_cpu(node) and (reason := cpu.unsupported_reason(node)):
             yield None, f"{node} does not run on TFLite Micro either: {reason}"
 
 
