@@ -60,7 +60,7 @@ def _rewrite(model: Model, job: Job) -> Result:
     if wanted and wanted != format_named_by(job.source):
         notes += convert(model, wanted)
     passes = _passes(job, model.format, notes)
-    result = rewrite_model(model, Options(passes=passes))
+    result = rewrite_model(model, Options(passes=passes, fixed_shapes=True))
     if "generate_profile_data" in job.switches:
         add_profile_data(model)
     result.operators_before, result.notes = before, [*notes, *result.notes]

@@ -27,9 +27,7 @@ def load(path: StrPath | bytes | bytearray | memoryview) -> Model:
     Bytes are the content of a file, and not its name.
     """
     if isinstance(path, bytes | bytearray | memoryview):
-        # The first release took a name as bytes too. A model has a zero byte, which no name has.
-        is_name = isinstance(path, bytes) and b"\0" not in path and os.path.exists(path)
-        return load(os.fsdecode(bytes(path))) if is_name else from_bytes(bytes(path))
+        return from_bytes(bytes(path))
     with naming(path), open(path, "rb") as file:
         if os.fstat(file.fileno()).st_size > _MAP_ABOVE_BYTES:
             return from_bytes(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))

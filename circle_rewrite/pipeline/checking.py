@@ -16,6 +16,8 @@ from circle_rewrite.pipeline.bisection import Check, first_fault
 from circle_rewrite.pipeline.candidate import Candidate, Contract
 from circle_rewrite.pipeline.options import Options
 from circle_rewrite.pipeline.stages.edit import Edit
+from circle_rewrite.pipeline.stages.rewrite import PassStage
+from circle_rewrite.rewrite import Pass
 from circle_rewrite.runtime import LiteRT, Series
 from circle_rewrite.verification.on_target import Device, device_for, reference_kernels
 from circle_rewrite.verification.subject import Subject
@@ -50,6 +52,12 @@ class _Span:
     def edits(self) -> Edits:
         stage = self.links[0].stage
         return stage.edits if isinstance(stage, Edit) else Edits()
+
+    def fired_passes(self) -> Iterator[Pass]:
+        for link in self.links:
+            if isinstance(link.stage, PassStage):
+                names = {rewrite.pass_name for rewrite in link.trace.rewrites}
+                yield from (each for each in link.stage.passes if each.name in names)
 
 
 def _spans(result: Candidate) -> list[_Span]:
@@ -114,6 +122,8 @@ class _Checker:
             "samples": samples,
             "sizes_fixed": any(link.trace.changes_interface for link in span.links),
             "tolerance_is_firm": options.tolerance is not None or options.exact,
+            "may_be_resized": not (options.fixed_shapes or span.edits.changes_interface)
+            and all(each.allows_resizing for each in span.fired_passes()),
         }
 
         def check(path: Path) -> Verification:

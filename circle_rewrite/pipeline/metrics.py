@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
+from typing import TYPE_CHECKING
 
 from circle_rewrite.analysis.memory.arena import arena_bytes
 from circle_rewrite.analysis.memory.model import REFERENCE, MemoryModel
@@ -12,9 +13,10 @@ from circle_rewrite.analysis.memory.ram import declared_bytes
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Model
 from circle_rewrite.pipeline.footprint import Footprint, footprint
-from circle_rewrite.runtime.base import RunError
-from circle_rewrite.runtime.vela import Compiled, compile_with_vela
 from circle_rewrite.targets import Blocker, Target, blockers
+
+if TYPE_CHECKING:
+    from circle_rewrite.pipeline.vela_figures import Outcome
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Metrics:
     @cached_property
     def ram(self) -> int:
         """What the firmware has to set aside: the arena that the model loads in, or Vela's SRAM."""
-        return self.compiled.sram_bytes if isinstance(self.compiled, Compiled) else self.whole_arena
+        return self.compiled.sram_bytes if isinstance(self.compiled, tuple) else self.whole_arena
 
     @cached_property
     def whole_arena(self) -> int:
@@ -80,11 +82,10 @@ class Metrics:
         return blockers(self.model, self.platform.target) if self.platform.target else []
 
     @cached_property
-    def compiled(self) -> Compiled | RunError | None:
-        """What the target's own compiler makes of it, or why it makes nothing. None without one."""
+    def compiled(self) -> "Outcome":
+        """What the target's own compiler makes of it. None without one."""
         if not (self.platform.target and self.platform.target.compiler):
             return None
-        try:
-            return compile_with_vela(to_bytes(self.model), self.platform.timeout)
-        except RunError as error:
-            return error
+        from circle_rewrite.pipeline.vela_figures import compiled
+
+        return compiled(self.model, self.platform.timeout)

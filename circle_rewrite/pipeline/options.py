@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,6 @@ from circle_rewrite.pipeline.user_rules import RuleSource, user_passes
 from circle_rewrite.quantization.request import Quantizing
 from circle_rewrite.rewrite import Pass
 from circle_rewrite.rewrite.options import PassOptions
-from circle_rewrite.runtime import vela
 from circle_rewrite.schema import schema_of
 from circle_rewrite.support.limits import check_verification
 from circle_rewrite.support.sizes import parse_count, parse_frequency, parse_size
@@ -145,7 +145,7 @@ class Options(Edits, PassOptions, Quantizing):
         if target and budget.ram < math.inf and not target.cost.memory:
             if not target.compiler:
                 raise UsageError(f"max_ram is for an arena, and {target.name} has none")
-            if not vela.is_installed():
+            if not find_spec("ethosu"):
                 raise UsageError(f"max_ram for {target.name} needs Vela: install ethos-u-vela")
         if self.clock is not None:
             parse_frequency(self.clock)

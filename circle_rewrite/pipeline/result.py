@@ -17,7 +17,6 @@ from circle_rewrite.pipeline.metrics import Metrics
 from circle_rewrite.pipeline.options import Options
 from circle_rewrite.pipeline.plan import Plan
 from circle_rewrite.rewrite.trace import Miss, Rewrite
-from circle_rewrite.runtime.vela import ACCELERATOR, Compiled, VelaRefusal
 from circle_rewrite.targets import Blocker
 
 if TYPE_CHECKING:
@@ -169,23 +168,11 @@ def _hold_to_target(result: Result, metrics: Metrics, options: Options) -> None:
             messages.append(f"{target.name} cannot run {blocker}" if blocker.kind else str(blocker))
 
 
-def add_compiled_figures(result: Result, before: Metrics, after: Metrics, options: Options) -> None:
-    """Vela plans and schedules anew, so only its own figures say what the NPU gained."""
-    if isinstance(new := after.compiled, VelaRefusal):
-        messages = result.notes if options.allow_partial else result.failures
-        messages.append(f"Vela refuses the result: {new}")
-    elif new and not isinstance(new, Compiled):
-        result.notes.append(f"warning: {new}")
-    if not isinstance(new, Compiled):
-        return
-    titles = "bytes of SRAM", "NPU cycles", "operators on the CPU"
-    if not isinstance(old := before.compiled, Compiled):
-        listed = ", ".join(f"{now:,} {what}" for now, what in zip(new, titles, strict=True))
-        result.notes.append(f"Vela for {ACCELERATOR}: {listed}; it refuses the original: {old}")
-        return
-    figures = list(zip(old, new, titles, strict=True))
-    listed = ", ".join(f"{was:,} -> {now:,} {what}" for was, now, what in figures)
-    result.notes.append(f"Vela for {ACCELERATOR}: {listed}")
-    if risen := [what for was, now, what in figures if now > was]:
-        cause = ", as the NPU takes over work" if new.cpu_operators < old.cpu_operators else ""
-        result.notes.append(f"warning: with Vela, the {' and the '.join(risen)} rise{cause}")
+def add_vela_figures(result: Result, best: Candidate, options: Options) -> None:
+    if new := best.metrics.compiled:
+        from circle_rewrite.pipeline import vela_figures
+
+        result.notes += vela_figures.notes(best.lineage[0].metrics.compiled, new)
+        (result.notes if options.allow_partial else result.failures).extend(
+            vela_figures.refusals(new)
+        )

@@ -15,7 +15,7 @@ from circle_rewrite.ops.validation import first_problem
 from circle_rewrite.pipeline.candidate import Candidate
 from circle_rewrite.pipeline.options import FILE_OPTIONS, Options
 from circle_rewrite.pipeline.plan import plan_for
-from circle_rewrite.pipeline.result import Figures, Result, add_compiled_figures, result_of
+from circle_rewrite.pipeline.result import Figures, Result, add_vela_figures, result_of
 from circle_rewrite.pipeline.search import Search
 from circle_rewrite.rewrite.editor import require_model
 from circle_rewrite.support.atomic import refuse_to_replace, staging
@@ -65,7 +65,7 @@ def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
     except Error as error:
         raise type(error)(f"{source}: {error}") from error
     result.source, result.bytes_before = source, model.source.size if model.source else None
-    add_compiled_figures(result, best.lineage[0].metrics, best.metrics, options)
+    add_vela_figures(result, best, options)
     with naming(destination), staging(destination) as staged:
         write_new(best.model, staged)
         result.bytes_after = staged.stat().st_size

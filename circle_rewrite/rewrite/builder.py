@@ -47,8 +47,6 @@ class Builder(Emitter):
         """Why the target cannot run this node. None if it can, or if there is no target."""
         return self.session.unsupported_reason(node)
 
-    objection = unsupported_reason  # Its name in the first release.
-
     def emit(self, op: Op, *operands: Any, **named: Any) -> Any:
         """As `Emitter.emit`. Options that choose a quantized kernel carry over from the match."""
         for option in _KERNEL_OPTIONS.intersection(op.defaults).difference(named):

@@ -16,7 +16,6 @@ from circle_rewrite.rewrite.rules import Pass, Phase, Rule
 from circle_rewrite.rewrite.transaction import Transaction
 
 _INDEXED_OPERANDS = 4
-UNTUNED = "untuned"
 
 
 def run_passes(session: Session, passes: Sequence[Pass]) -> None:
@@ -147,8 +146,6 @@ class _Phase:
             session.input_sizes.open()
         else:
             session.input_sizes.close()
-        if self.number is Phase.TUNE and UNTUNED not in session.checkpoints:
-            session.checkpoints[UNTUNED] = model.clone()
         for rewriter in session.rewriters():
             graph = rewriter.graph
             while self.settled.get(graph) != graph.revision:

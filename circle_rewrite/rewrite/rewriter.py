@@ -21,7 +21,6 @@ from circle_rewrite.rewrite.resizing import InputSizes
 from circle_rewrite.rewrite.rules import Keeps, Pass, Quantized
 from circle_rewrite.rewrite.trace import Miss, NodeSnapshot, Rewrite
 from circle_rewrite.rewrite.transaction import Transaction
-from circle_rewrite.runtime import LiteRT
 
 _FUEL_PER_NODE = 50
 _BASE_FUEL = 1000
@@ -56,8 +55,6 @@ class Session:
     step: tuple[Pass, str] = (_EDIT, _EDIT.name)
     """The pass and the rule or step that is running."""
     pricing: Pricing = field(default_factory=Pricing)
-    checkpoints: dict[str, Model] = field(default_factory=dict)
-    """Copies of the model from where the standard of "the same result" changes."""
 
     def __post_init__(self) -> None:
         self.kernel_checks: list[Callable[[Node], str | None]] = [
@@ -92,6 +89,8 @@ class Session:
 
     def run(self, *inputs: Array, model: Model | None = None) -> list[Array]:
         """The outputs of the model as it is now, or of another, on LiteRT's builtin kernels."""
+        from circle_rewrite.runtime import LiteRT  # Few runs need an interpreter.
+
         return LiteRT(self.options.timeout).outputs(model or self.model, [inputs])[0]
 
     def trial(self) -> Session:

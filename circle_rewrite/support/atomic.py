@@ -71,17 +71,14 @@ def refuse_to_replace(models: Iterable[str | Path], path: Path) -> None:
 
 def remove_partials(path: Path) -> None:
     """Delete what a killed run left while it was writing `path`. Another run may be at work."""
-    for partial in path.parent.glob(f"{_stem(path)}.*{_PARTIAL_SUFFIX}"):
-        with suppress(OSError):
+    for partial in path.parent.glob(f"{_stem(path)}.*.*.*{_PARTIAL_SUFFIX}"):
+        with suppress(OSError, ValueError):
             is_old = time.time() - partial.stat().st_mtime > _ABANDONED_AFTER_SECONDS
             if is_old or _has_ended(*partial.name.split(".")[2:-2]):
                 partial.unlink()
 
 
-def _has_ended(host: str = "", process: str = "", *_: str) -> bool:
-    """A name without a writer is from the first release."""
-    if not process.isdigit():
-        return True
+def _has_ended(host: str, process: str, *_: str) -> bool:
     try:
         if host == _host() and os.name == "posix":  # Elsewhere, signal 0 is no mere question.
             os.kill(int(process), 0)

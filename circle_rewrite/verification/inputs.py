@@ -1,6 +1,7 @@
 """Seeded inputs for each way into a model."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,6 +76,18 @@ def draw(
         for _ in range(count)
     ]
     return Series(entry.signature, calls)
+
+
+def resized(entry: Entry, seed: int) -> Iterator[Series]:
+    """Calls by an app that resizes static inputs: to a larger batch, and to a larger image."""
+    random = np.random.default_rng(seed)
+    stored = {key: _sizes(value, ()) for key, value in entry.inputs.items()}
+    batches = {key: (sizes[0] + 1, *sizes[1:]) for key, sizes in stored.items() if len(sizes) > 1}
+    images = {k: (s[0], s[1] + 1, s[2] + 3, s[3]) for k, s in stored.items() if len(s) == 4}
+    for shapes in (stored | larger for larger in (batches, images) if larger):
+        inputs = entry.inputs.items()
+        call = {key: _tensor(value, shapes[key], SIGNED_STYLES[0], random) for key, value in inputs}
+        yield Series(entry.signature, [call])
 
 
 def with_rows(series: Series, rows: dict[Any, Array]) -> Series:

@@ -22,6 +22,7 @@ from circle_rewrite.verification.inputs import (
     SIGNED_STYLES,
     Style,
     draw,
+    resized,
     stored_size,
     with_rows,
 )
@@ -52,6 +53,8 @@ class Reference:
     has_second_size: bool = False
     extreme: set[int] = field(default_factory=set)
     """Which series have numbers that the model may not have been made for."""
+    resized: set[int] = field(default_factory=set)
+    """Which have other sizes than static inputs state. A rewritten model may refuse those."""
 
     def silent_outputs(self) -> list[object]:
         """Those that prove nothing, being NaN or the same for every input."""
@@ -108,6 +111,16 @@ def find_reference(
         if reference.series:
             return reference
     return attempts[0]
+
+
+def add_resized(reference: Reference, original: Subject, seed: int) -> None:
+    """At sizes that it was not made for, state or a loop may overrun its buffers or never end."""
+    if not any(node.has_effects or node.subgraphs for node in original.model.nodes()):
+        first, before = len(reference.series), (reference.problem, reference.crashed)
+        reference.attempt(original, list(resized(reference.entry, seed)))
+        reference.resized = set(range(first, len(reference.series)))
+        reference.extreme |= reference.resized
+        reference.problem, reference.crashed = before
 
 
 def why_not_fed(entry: Entry) -> str | None:

@@ -23,7 +23,7 @@ from circle_rewrite.verification.comparison import (
 from circle_rewrite.verification.inner import differences, telling_tensor
 from circle_rewrite.verification.inputs import in_turn
 from circle_rewrite.verification.interface import interface_differences
-from circle_rewrite.verification.reference import Reference, find_reference
+from circle_rewrite.verification.reference import Reference, add_resized, find_reference
 from circle_rewrite.verification.sensitivity import sensitivity_reason
 from circle_rewrite.verification.spread import KernelSpread
 from circle_rewrite.verification.subject import Subject
@@ -48,6 +48,8 @@ class Verifier:
     """Whether the candidate was asked to take only some of the sizes and signatures."""
     tolerance_is_firm: bool = False
     """Whether the user gave it, so that nothing measured on the original may widen it."""
+    may_be_resized: bool = False
+    """Whether the candidate has to suit an app that resizes static inputs."""
     _remarks: list[str] = field(default_factory=list)
     _error: float = 0.0
     _calls: int = 0
@@ -111,6 +113,8 @@ class Verifier:
             return (
                 f"the result is compiled for an accelerator ({min(compiled)}), which LiteRT lacks"
             )
+        if self.may_be_resized and not reference.silent_outputs():
+            add_resized(reference, self.original, self.seed)
         actual = self._run_candidate(reference)
         self._calls += sum(map(len, actual))
         spread = KernelSpread(self.original, reference)
@@ -133,6 +137,11 @@ class Verifier:
     def _run_candidate(self, reference: Reference) -> list[list[Tensors]]:
         runs = []
         for number, outcome in enumerate(self.candidate.run(reference.series, reference.delegate)):
+            if isinstance(outcome, str) and number in reference.resized:
+                self._remarks.append(
+                    "the result refuses a size that the original can be resized to"
+                )
+                outcome = reference.outputs[number]
             if isinstance(outcome, str):
                 raise _Mismatch(f"the original runs and the result does not: {outcome}")
             is_extreme = number in reference.extreme
