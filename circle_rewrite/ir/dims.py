@@ -148,6 +148,11 @@ def is_static(shape: Shape | None) -> TypeGuard[tuple[int, ...]]:
     return shape is not None and Symbolic not in map(type, shape)
 
 
+def only_resizable(shape: Shape | None) -> bool:
+    """Whether an app may resize it, although the file marks none of its sizes -1."""
+    return shape is not None and not is_static(shape) and is_static(unresized_shape(shape))
+
+
 def marked(shape: Iterable[Dim]) -> list[int]:
     """The sizes as a file or an operand states them: -1 for one that is chosen at run time."""
     return [dim if isinstance(dim, int) else -1 for dim in shape]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from circle_rewrite.ir import Array, Node, Perm, Shape, Value, is_static, unresized_shape
+from circle_rewrite.ir.dims import only_resizable
 from circle_rewrite.rewrite.refusal import refuse
 
 
@@ -18,7 +19,7 @@ def known_shape(value: Value) -> Shape:
 def static_shape(value: Value) -> tuple[int, ...]:
     """The shape. Refuses the rewrite if a size is only known at run time."""
     if not is_static(shape := value.shape):
-        if shape and is_static(unresized_shape(shape)):
+        if only_resizable(shape):
             refuse(f"an app may resize {value.name!r}, unless --fixed-shapes says otherwise")
         refuse(f"the shape of {value.name!r} is not known before run time")
     return shape

@@ -10,9 +10,11 @@ the graph sets itself, as after a RESHAPE to constants, are numbers as before.
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from circle_rewrite.ir import Model, Node, is_static, unresized_shape
+from circle_rewrite.ir import Model, Node, Shape, Value, is_static, unresized, unresized_shape
 from circle_rewrite.ir.dims import resizable
 from circle_rewrite.ops import infer_model
+
+_LONGEST_WAY_TO_A_LAYER = 8
 
 
 class InputSizes:
@@ -58,3 +60,32 @@ def at_stored_sizes(nodes: Iterable[Node]) -> Iterator[None]:
     finally:
         for value, shape in shapes.items():
             value.shape = shape
+
+
+def may_skip_broadcast(value: Value, shape: Shape | None) -> bool:
+    """Whether a tensor of this shape can stand for `value`, whose channels it was broadcast to.
+
+    The two differ only if an app resizes the channels to 1, so a later layer has to refuse that.
+    """
+    if not (value.shape and shape and value.shape[:-1] == shape[:-1]):
+        return False
+    if not isinstance(channels := value.shape[-1], int) or unresized(shape[-1]) != channels:
+        return False
+    is_broadcast = value.producer and value.producer.op.elementwise
+    return bool(is_broadcast and channels > 1 and _refuses_one_channel(value))
+
+
+def _refuses_one_channel(value: Value) -> bool:
+    for _ in range(_LONGEST_WAY_TO_A_LAYER):
+        if len(value.uses) != 1:
+            break
+        (user,) = value.users
+        if user.pinned:
+            break
+        if user.kind == "CONV_2D":
+            return user.x is value and (user.filter.shape or (1,))[-1] != 1
+        others = (operand.shape for operand in user.operands if operand is not value)
+        if not user.op.elementwise or any(s is None or s[-1:] not in ((), (1,)) for s in others):
+            break
+        value = user.output
+    return False

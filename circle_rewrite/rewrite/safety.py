@@ -12,12 +12,15 @@ from circle_rewrite.ir import (
     Value,
     is_static,
     same_quantization,
+    unresized_shape,
 )
+from circle_rewrite.ir.dims import only_resizable
 from circle_rewrite.ops.inference import result_shapes
 from circle_rewrite.ops.registry import BYTES
 from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES
 from circle_rewrite.rewrite.match import Match
 from circle_rewrite.rewrite.refusal import refuse, require
+from circle_rewrite.rewrite.resizing import may_skip_broadcast
 from circle_rewrite.rewrite.rules import Quantized
 
 MAX_BROADCAST_RANK = 4
@@ -58,7 +61,10 @@ def check_result(old: Value, new: Value, updates: Mapping[str, Any]) -> None:
     if new.dtype is not updates.get("dtype", old.dtype):
         refuse(f"the replacement would be {new.dtype}, not {old.dtype}")
     if not _same_shape(old, new.shape):
-        refuse(f"the replacement's shape is {_shown(new.shape)}, not provably {_shown(old.shape)}")
+        reason = f"the replacement's shape is {_shown(new.shape)}, not provably {_shown(old.shape)}"
+        if new.shape and old.shape and unresized_shape(new.shape) == unresized_shape(old.shape):
+            reason += ", for an app that resizes; --fixed-shapes rules that out"
+        refuse(reason)
     require(
         same_quantization(updates.get("quantization", old.quantization), new.quantization),
         "the replacement would be quantized differently",
@@ -66,7 +72,7 @@ def check_result(old: Value, new: Value, updates: Mapping[str, Any]) -> None:
 
 
 def _same_shape(old: Value, shape: Shape | None) -> bool:
-    if old.shape == shape:
+    if old.shape == shape or may_skip_broadcast(old, shape):
         return True
     if not (old.producer and old.producer.op.is_opaque):
         return False
@@ -124,6 +130,8 @@ def litert_unsupported_reason(node: Node) -> str | None:
             return f"it is not relied on {'' if op.max_rank else 'to broadcast '}above rank {limit}"
     if node.kind in _NO_BROADCAST and any(value.shape != data[0].shape for value in data):
         return "its kernel does not broadcast"
+    if node.kind == "SLICE" and only_resizable(node.output.shape):
+        return "its kernel keeps a static result's size when an app resizes its operand"
     activation = node.options.get("activation", 0)
     if (activation > Activation.RELU6 and node.op.pure) or (
         activation and node.kind in ("CONCATENATION", "L2_NORMALIZATION")

@@ -1,10 +1,11 @@
 """Replaces many calls of one kernel on tiny tensors by a single call."""
 
+from circle_rewrite.analysis.memory.sizes import stored_bytes
 from circle_rewrite.ir import DType, Node, Value
 from circle_rewrite.passes.shared.parts import join_axis
 from circle_rewrite.passes.shared.patterns import Arithmetic
-from circle_rewrite.passes.shared.values import at_rank, byte_count, is_tiny, reshaped, sole_user
-from circle_rewrite.rewrite import ANY, Builder, Pass, Var, require, static_shape
+from circle_rewrite.passes.shared.values import at_rank, is_tiny, reshaped, sole_user
+from circle_rewrite.rewrite import ANY, Builder, Pass, Var, known_shape, require
 from circle_rewrite.rewrite.conditions import producer_of
 from circle_rewrite.rewrite.operators import Add, AddN, OneHot, Pack, Reshape
 
@@ -40,7 +41,7 @@ def operator_after_pack(b: Builder) -> Value:
         is_shared = all(len(set(column)) == 1 for column in columns[1:])
         require(first.axis == -1 and is_shared, "they do not fill the last axis alike")
         return b.like(first, b.Pack(*columns[0]))
-    rank = len(static_shape(first.output))
+    rank = len(known_shape(first.output))
     return b.like(first, *(_aligned(b, column, rank) for column in columns))
 
 
@@ -56,7 +57,7 @@ def _aligned(b: Builder, column: tuple[Value, ...], rank: int) -> Value:
     """One operand of all the calls, in a shape that broadcasts as each of them did."""
     if len(set(column)) == 1:
         return column[0]
-    return reshaped(b, b.Pack(*column), (len(column), *at_rank(static_shape(column[0]), rank)))
+    return reshaped(b, b.Pack(*column), (len(column), *at_rank(known_shape(column[0]), rank)))
 
 
 @fuse_long_sums.rule(Add(_Sum(...), Var("y")))
@@ -65,7 +66,7 @@ def long_sum(b: Builder) -> Value:
     result = b.result
     require(result.dtype is DType.FLOAT32 and is_tiny(result), "it is not a small float tensor")
     require(_adds_like_shapes(b.root), "it broadcasts")
-    limit = min(_MAX_TERMS, _MAX_LIVE_BYTES // max(byte_count(result), 1))
+    limit = min(_MAX_TERMS, _MAX_LIVE_BYTES // max(stored_bytes(result), 1))
     terms = _in_order(b.root)
     # Only the running total is expanded, so the terms are still added in the same order.
     while (inner := _inner_sum(terms[0])) and len(terms) - 1 + len(inner.inputs) <= limit:

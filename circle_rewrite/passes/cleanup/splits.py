@@ -3,7 +3,7 @@
 from collections import defaultdict
 from contextlib import suppress
 
-from circle_rewrite.ir import DType, Node, Value
+from circle_rewrite.ir import DType, Node, Value, unresized
 from circle_rewrite.ops import ShapeError
 from circle_rewrite.ops.shapes import only_axis
 from circle_rewrite.ops.splitting import split_sizes
@@ -12,6 +12,7 @@ from circle_rewrite.passes.shared.patterns import nodes_of
 from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Rewriter, Var, known_shape, require
 from circle_rewrite.rewrite.operators import SplitV
 from circle_rewrite.rewrite.refusal import Refusal
+from circle_rewrite.rewrite.resizing import at_stored_sizes
 from circle_rewrite.rewrite.transaction import Transaction
 
 substitute_splitv_to_split = Pass(
@@ -39,30 +40,31 @@ def slices_to_split(rewriter: Rewriter) -> None:
     groups: dict[tuple[Value, int, bool], dict[Node, Part]] = defaultdict(dict)
     for node in nodes_of(AnySlice, rewriter.graph):
         if len(node.x.uses) > 1 and not node.x.is_constant:
-            with suppress(Refusal, ShapeError):
+            with suppress(Refusal, ShapeError), at_stored_sizes([node]):
                 part = part_of(node.output)
                 if len(part.cut_axes) == 1:
                     keeps_axis = part.shape == node.output.shape
                     groups[node.x, part.cut_axes[0], keeps_axis][node] = part
-    for (_, axis, _), parts in groups.items():
+    for (_, axis, keeps_axis), parts in groups.items():
         if 1 < len(parts) <= _MOST_PARTS_IN_A_FILE:
             with rewriter.transaction(next(iter(parts))) as edit:
-                _split(edit, parts, axis)
+                _split(edit, parts, axis, keeps_axis)
 
 
-def _split(edit: Transaction, parts: dict[Node, Part], axis: int) -> None:
+def _split(edit: Transaction, parts: dict[Node, Part], axis: int, keeps_axis: bool) -> None:
     b = edit.builder(*parts, quantized=ANY_SCALE)
     x = b.root.x
+    # At any other size along the axis, UNPACK fails, but SPLIT would cut elsewhere.
+    length = known_shape(x)[axis] if keeps_axis else unresized(known_shape(x)[axis])
     spans = sorted((part.along(axis) for part in parts.values()), key=lambda span: span.start)
     sizes = [len(span) for span in spans]
-    covers = are_neighbours(spans) and sum(sizes) == known_shape(x)[axis]
+    covers = are_neighbours(spans) and sum(sizes) == length
     require(covers, "the slices do not cover the tensor exactly once")
     require(x.dtype is not DType.INT64, "older kernels do not split int64")
-    keeps_axis = parts[b.root].shape == b.result.shape
     is_even = len(set(sizes)) == 1
     if not keeps_axis:
         require(set(sizes) == {1}, "the slices drop other axes")
-        results = b.Unpack(x, axis=axis)
+        results = b.Unpack(x, axis=axis, num=len(sizes))
     else:
         results = b.Split(axis, x, num_splits=len(sizes)) if is_even else b.SplitV(x, sizes, axis)
     by_start = {span.start: result for span, result in zip(spans, results, strict=True)}

@@ -113,8 +113,11 @@ def is_step(node: Node | None, kinds: Operator = AnyStep) -> bool:
     return node.kind == "NEG" or any(map(stored_constant, node.operands))
 
 
-def affine_of(node: Node) -> tuple[Value, Affine]:
-    """The operand and the map of a NEG, or of a MUL, DIV, ADD or SUB with a constant."""
+def affine_of(node: Node, *, unless_resized: bool = False) -> tuple[Value, Affine]:
+    """The operand and the map of a NEG, or of a MUL, DIV, ADD or SUB with a constant.
+
+    The constant does not enlarge the operand. For `unless_resized`, see `broadcasts_to`.
+    """
     require_float(node.output)
     if node.kind == "NEG":
         return node.x, Affine.of(-1)
@@ -123,7 +126,8 @@ def affine_of(node: Node) -> tuple[Value, Affine]:
     require(is_second or node.kind != "DIV", "the divisor is not a constant")
     c = numbers_of(given)
     require(c.size and c.dtype == np.float32, f"{given.name!r} is empty or not float32")
-    require(not c.ndim or broadcasts_to(c, x), "the constant would enlarge the result")
+    fits = not c.ndim or broadcasts_to(c, x, unless_resized=unless_resized)
+    require(fits, "the constant would enlarge the result")
     if node.kind == "SUB":
         return x, Affine.of(shift=-c) if is_second else Affine.of(-1, c)
     if node.kind == "DIV":

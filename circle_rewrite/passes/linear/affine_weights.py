@@ -56,7 +56,22 @@ def absorbed_in_front(b: Builder, layer: Node, x: Value, affine: Affine) -> Valu
     bias = layer.bias
     if affine.shifts:
         bias = new_bias(b, layer, bias_of(layer) + _response(layer, shift))
-    return b.like(layer, x=x, filter=scaled_filter(b, layer, scale), bias=bias)
+    options = {} if x.shape == layer.x.shape else _refusing_one_channel(layer, x)
+    return b.like(layer, x=x, filter=scaled_filter(b, layer, scale), bias=bias, **options)
+
+
+def _refusing_one_channel(layer: Node, x: Value) -> dict[str, bool]:
+    """The options for a layer whose input was broadcast, had an app resized its channels to 1.
+
+    A convolution then fails, or reads that one channel for each. A dense layer would make its rows
+    of several examples, unless it keeps its input's axes.
+    """
+    reason = f"an app may resize {x.name!r}, unless --fixed-shapes says otherwise"
+    require(known_shape(x)[:-1] == known_shape(layer.x)[:-1], reason)
+    if layer.kind != "FULLY_CONNECTED":
+        return {}
+    require(known_shape(layer.x)[:-1] == known_shape(layer.output)[:-1], reason)
+    return {"keep_num_dims": True}
 
 
 def _by_weight(layer: Node, table: Array) -> Array:

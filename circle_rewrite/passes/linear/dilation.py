@@ -1,6 +1,6 @@
 """TensorFlow's spelling of a dilated convolution: an ordinary one on interleaved parts."""
 
-from circle_rewrite.ir import Dim, Node, Padding, Value, same_quantization
+from circle_rewrite.ir import Dim, Node, Padding, Value, same_quantization, unresized_shape
 from circle_rewrite.ops.matmul import is_hybrid
 from circle_rewrite.ops.shapes import entries, numbers
 from circle_rewrite.ops.spatial import spans, window_count
@@ -77,7 +77,11 @@ def dilated_convolution(b: Builder, x: Value, spread: Node, conv: Node, join: No
         dilation_h_factor=conv.dilation_h_factor * factors[0],
         dilation_w_factor=conv.dilation_w_factor * factors[1],
     )
-    return b.Squeeze(result, squeeze_dims=(added,)) if added else result
+    result = b.Squeeze(result, squeeze_dims=(added,)) if added else result
+    # SPACE_TO_BATCH_ND fails unless the blocks divide the sizes, which symbols cannot say.
+    if unresized_shape(known_shape(result)) == unresized_shape(known_shape(b.result)):
+        result.shape = b.result.shape
+    return result
 
 
 def _net_margins(spread: Node, join: Node) -> list[tuple[int, int]]:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from circle_rewrite.ir import Activation, Node, Value
+from circle_rewrite.ir import Activation, Node, Value, is_static
+from circle_rewrite.ops.axes import result_axis
 from circle_rewrite.passes.linear.affine import (
     CROSSED_BY_SCALE,
     Affine,
@@ -15,9 +16,9 @@ from circle_rewrite.passes.linear.affine import (
 from circle_rewrite.passes.linear.affine_weights import absorbed_in_front
 from circle_rewrite.passes.linear.upstream import LONGEST_PATH
 from circle_rewrite.passes.linear.weights import finite
-from circle_rewrite.passes.shared.patterns import AnyConvolution, AnyLayer, nodes_of
+from circle_rewrite.passes.shared.patterns import AnyConvolution, AnyLayer, AnyReshape, nodes_of
 from circle_rewrite.passes.shared.values import sole_user, with_operand
-from circle_rewrite.rewrite import Operator, Pass, Rewriter, require
+from circle_rewrite.rewrite import Operator, Pass, Rewriter, known_shape, require
 from circle_rewrite.rewrite.operators import Add, Mul
 from circle_rewrite.rewrite.transaction import Transaction
 
@@ -106,7 +107,7 @@ def _feeds_layer(node: Node) -> bool:
 
 def _fold(edit: Transaction, step: Node, convolutions: bool) -> None:
     require(not step.options.get("activation"), f"{step} has a fused activation")
-    x, affine = affine_of(step)
+    x, affine = affine_of(step, unless_resized=True)
     tree = _readers(step.output, affine)
     is_convolved = any(AnyConvolution.matches(node) for node, _ in tree)
     if convolutions:
@@ -117,12 +118,12 @@ def _fold(edit: Transaction, step: Node, convolutions: bool) -> None:
 
 
 def _fold_gamma(edit: Transaction, shift: Node, smallest: float) -> None:
-    product, beta = affine_of(shift)
+    product, beta = affine_of(shift, unless_resized=True)
     scale = product.producer
     assert scale
     require(sole_user(product), f"{product.name!r} has other users")
     require(not scale.activation, f"{scale} has a fused activation")
-    x, gamma = affine_of(scale)
+    x, gamma = affine_of(scale, unless_resized=True)
     require(shift.activation in (Activation.NONE, Activation.RELU), f"{shift} clamps from above")
     require(not shift.activation or gamma.scale.min() >= 0, "a negative scale cannot cross RELU")
     require((np.abs(gamma.scale) >= smallest * np.abs(beta.shift)).all(), "a scale is too small")
@@ -162,4 +163,15 @@ def _rebuild(edit: Transaction, step: Node, tree: _Tree, x: Value, affine: Affin
             edit.replace(node.output, absorbed_in_front(b, node, source, pending))
         else:
             behind = pending.across(node, operand, upstream=False)
-            sources[node.output] = b.like(node, *with_operand(node, operand, source)), behind
+            result = b.like(node, *with_operand(node, operand, source))
+            _require_broadcast_can_wait(node, operand, source, result)
+            sources[node.output] = result, behind
+
+
+def _require_broadcast_can_wait(node: Node, old: Value, new: Value, result: Value) -> None:
+    """`old` was broadcast where an app resized an axis to 1, and `new` is not."""
+    if old.shape == new.shape or (AnyReshape.matches(node) and is_static(result.shape)):
+        return  # That RESHAPE fails on fewer elements.
+    for axis, (was, now) in enumerate(zip(known_shape(old), known_shape(new), strict=True)):
+        is_kept = was == now or result_axis(node, node.inputs.index(old), axis) is not None
+        require(is_kept, f"{node} works along an axis that an app may resize; see --fixed-shapes")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Array, DType, Node, Quantization, Value, is_static
+from circle_rewrite.ir import Array, DType, Node, Quantization, Value, is_static, unresized_shape
 from circle_rewrite.ops import constant, stored_constant
 from circle_rewrite.passes.shared.rounding import scales_exactly
 from circle_rewrite.passes.shared.values import byte_count, numbers_of
@@ -40,8 +40,10 @@ def require_plain_float(layer: Node) -> None:
 
 def require_ungrouped(layer: Node) -> None:
     """Each row of the filter has to span the last axis of the input, no less and no more."""
-    is_whole = known_shape(layer.x)[-1:] == static_shape(layer.filter)[-1:]
-    require(is_whole, f"{layer} reads the channels in groups")
+    depth, channels = static_shape(layer.filter)[-1:], known_shape(layer.x)[-1:]
+    require(unresized_shape(channels) == depth, f"{layer} reads the channels in groups")
+    is_checked = channels == depth or layer.options.get("keep_num_dims")
+    require(is_checked, f"{layer} would read more channels in groups; see --fixed-shapes")
 
 
 def is_pointwise(layer: Node) -> bool:

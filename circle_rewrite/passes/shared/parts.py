@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from circle_rewrite.ir import Dim, Node, Shape, Value, marked
+from circle_rewrite.ir.dims import only_resizable
 from circle_rewrite.ops import NotInferable
 from circle_rewrite.ops.shapes import normalize_axis, numbers, only_axis
 from circle_rewrite.ops.slicing import known_subscript, strided_slice_arguments
@@ -160,7 +161,7 @@ def take(b: Builder, part: Part, shape: Shape) -> Value:
     source, spans = part
     if not part.cut_axes:
         return reshaped(b, source, shape)
-    if part.shape == shape and part.is_unstrided:
+    if part.shape == shape and part.is_unstrided and not only_resizable(shape):
         begin = [span.start if span else 0 for span in spans]
         return b.Slice(source, begin, marked(shape))
     dropped = dropped_axes(part.shape, shape)

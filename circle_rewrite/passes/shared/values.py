@@ -12,6 +12,7 @@ from circle_rewrite.ir import (
     Shape,
     Value,
     is_static,
+    unresized_shape,
 )
 from circle_rewrite.ops import constant, real_constant, stored_constant
 from circle_rewrite.ops.registry import QUANTIZED
@@ -34,7 +35,8 @@ def sole_user(value: Value) -> Node | None:
 
 def is_tiny(value: Value) -> bool:
     """Whether calling a kernel costs about as much as going through these elements."""
-    return is_static(value.shape) and math.prod(value.shape) <= _TINY_ELEMENTS
+    shape = value.shape and unresized_shape(value.shape)
+    return is_static(shape) and math.prod(shape) <= _TINY_ELEMENTS
 
 
 def byte_count(value: Value) -> int:
