@@ -86,6 +86,7 @@ def test_esp32_s3_lowers_what_its_kernels_get_wrong(rule, example):
     assert_same_bits(example, model)
     assert to_bytes(optimized(model, target="esp32-s3")[0]) == to_bytes(model)
     assert kinds(optimized(example, target="cortex-m4", passes=[])[0]) == kinds(example)
+    assert any("--target esp32-s3" in note for note in optimized(example, target="tflm")[1].notes)
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,11 @@ from circle_rewrite.ops.spatial import same_padding, spans
 from circle_rewrite.passes.lowering import lowering, require_supported
 from circle_rewrite.passes.lowering.layers import simplify_layers
 from circle_rewrite.passes.shared.channels import concatenated
-from circle_rewrite.rewrite import ANY_SCALE, Builder, require, static_shape
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Session, require, static_shape
 from circle_rewrite.rewrite.operators import Conv2D, DepthwiseConv2D
+from circle_rewrite.targets.checks.esp_nn import esp_nn
 from circle_rewrite.targets.checks.vendor_kernels import LONGEST_AXIS
+from circle_rewrite.targets.target import ESP_NN, Target
 
 _rule = lowering((Conv2D | DepthwiseConv2D).any("layer"), into=simplify_layers, quantized=ANY_SCALE)
 
@@ -57,6 +59,19 @@ def convolve_in_stretches(b: Builder, layer: Node) -> Value:
         begin[axis], sizes[axis] = first * stride, (last - first) * stride + span
         parts.append(b.like(layer, b.Slice(x, begin, sizes), padding=Padding.VALID))
     return concatenated(b, parts, axis)
+
+
+@simplify_layers.model_step
+def point_to_esp32_s3(session: Session) -> None:
+    """The PAD that ESP-NN needs costs other firmware RAM, so only its own target adds one."""
+    target = session.target
+    if not (isinstance(target, Target) and ESP_NN in target.libraries):
+        return
+    if any(esp_nn(node) and not target.unsupported_reason(node) for node in session.model.nodes()):
+        session.note(
+            "the original has a layer that ESP-NN gets wrong on the ESP32-S3; for that chip, "
+            "--target esp32-s3 replaces it"
+        )
 
 
 def _margins(layer: Node) -> list[tuple[int, int]]:
