@@ -17,7 +17,7 @@ import click
 import numpy as np
 
 from circle_rewrite import load, optimize
-from circle_rewrite.quantization.quality import OutputQuality, compare
+from circle_rewrite.evaluation.noise import OutputQuality, compare
 from circle_rewrite.runtime import LiteRT
 
 

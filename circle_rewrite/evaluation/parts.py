@@ -10,6 +10,7 @@ from circle_rewrite.ir import Array
 
 _GAP, _SPREAD = 4, 8
 """A part's peak is so far below the next larger one, and so far below the largest of that part."""
+_WIDE_GAP, _FEWEST_NUMBERS = 100, 4
 _MOST_RUNS, _FEW_COLUMNS = 4, 16
 """Parts are a few runs of neighbours, or else columns of a short row."""
 
@@ -37,23 +38,26 @@ def unlike_parts(samples: Sequence[Array]) -> list[Part]:
     numbers = np.nan_to_num(np.stack(samples), posinf=0, neginf=0)
     if not numbers.size or 0 <= numbers.min() <= numbers.max() <= 1:
         return []
-    sizes = np.abs(numbers)
-    candidates = (_along(sizes, axis) for axis in range(samples[0].ndim))
+    candidates = (_along(numbers, axis) for axis in range(samples[0].ndim))
     return max(candidates, key=lambda each: each[0], default=(0, []))[1]
 
 
-def _along(sizes: Array, axis: int) -> tuple[float, list[Part]]:
+def _along(numbers: Array, axis: int) -> tuple[float, list[Part]]:
     """The widest gap between the parts along this axis, and those parts."""
-    columns = np.moveaxis(sizes, axis + 1, 0).reshape(sizes.shape[axis + 1], -1)
-    peaks = columns.max(1)
+    columns = np.moveaxis(numbers, axis + 1, 0).reshape(numbers.shape[axis + 1], -1)
+    peaks, deviations = np.abs(columns).max(1), columns.std(1)
     # A channel that a RELU nearly always silences is no quantity of its own.
-    live = np.flatnonzero((columns > 0).mean(1) > 0.5)
-    if len(live) < 2:
+    live = np.flatnonzero((columns != 0).mean(1) > 0.5)
+    if len(live) < 2 or columns.shape[1] < _FEWEST_NUMBERS:
         return 0, []
     levels = np.sort(peaks[live])[::-1]
     top, bounds, widest = levels[0], [], 0.0
     for above, level in pairwise(levels):
-        if above >= _GAP * level and top >= _SPREAD * level:
+        if above < _GAP * level or top < _SPREAD * level:
+            continue
+        # A logit that lies near zero in these samples varies as much as the others.
+        large, small = (np.median(deviations[side]) for side in (peaks > level, peaks <= level))
+        if large >= _GAP * small or above >= _WIDE_GAP * level:
             top, widest = level, max(widest, above / level)
             bounds.append(level)
     groups = (peaks[:, None] <= bounds).sum(1)

@@ -9,12 +9,13 @@ from typing import NamedTuple, TypeVar
 from circle_rewrite.errors import UsageError
 from circle_rewrite.evaluation.fitting import real_numbers
 from circle_rewrite.evaluation.samples import Samples
+from circle_rewrite.evaluation.state import keeps_state
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Array, Graph, Model, Value, hint
 from circle_rewrite.ir.cloning import Cloner
 from circle_rewrite.ops import mac_count
 from circle_rewrite.passes.circle.conversion import convert
-from circle_rewrite.runtime import Gpu, LiteRT, Micro, RunError, Runner, Runtime, Series
+from circle_rewrite.runtime import Gpu, LiteRT, Micro, RunError, Runner, Runtime, Series, Tensors
 from circle_rewrite.targets.target import GPU_RUNTIME, MICRO_RUNTIME, Target
 
 Item = TypeVar("Item")
@@ -43,14 +44,6 @@ def device_for(target: Target | None, timeout: float, runner: str | None = None)
     return Device(LiteRT(timeout), "LiteRT")
 
 
-def has_state(model: Model) -> bool:
-    return any(
-        node.kind == "ASSIGN_VARIABLE" or any(value.is_variable for value in node.operands)
-        or (node.op.is_custom and node.has_effects and not node.kind.startswith("TFLite_"))
-        for node in model.nodes()
-    )  # fmt: skip
-
-
 def probe(model: Model, graph: Graph, tensors: Sequence[Value]) -> bytes:
     """A .tflite model whose main graph is this one, and returns these tensors."""
     cloner = Cloner({})
@@ -70,11 +63,18 @@ def batches(
     macs = sum(map(mac_count, model.nodes()))
     elements = sum(math.prod(map(hint, v.shape or ())) for v in (*graph.inputs, *graph.outputs))
     size = int(min(_BATCH_MACS / (macs + 1), _BATCH_ELEMENTS / (elements + 1), _LARGEST_BATCH)) or 1
-    is_stateful, remaining = has_state(model), iter(calls)
+    is_stateful, remaining = any(map(keeps_state, model.nodes())), iter(calls)
     if is_stateful and not starts_afresh:
         size = _STREAM_BATCH
     while batch := list(islice(remaining, size)):
         yield [[call] for call in batch] if is_stateful and starts_afresh else [batch]
+
+
+def results_of(runtime: Runtime, model: bytes, runs: list[list[Tensors]]) -> Iterator[Tensors]:
+    for outcome in runtime.run(model, [Series(None, run) for run in runs]):
+        if isinstance(outcome, str):
+            raise RunError(outcome)
+        yield from outcome
 
 
 def outputs_of(
@@ -87,11 +87,8 @@ def outputs_of(
     positions = list(map(graph.inputs.index, inputs))
     calls = (dict(sorted(zip(positions, call, strict=True))) for call in samples.for_inputs(inputs))
     for runs in batches(calls, model, graph, samples.are_independent):
-        for outcome in runtime.run(content, [Series(None, run) for run in runs]):
-            if isinstance(outcome, str):
-                raise RunError(outcome)
-            for results in outcome:
-                yield [real_numbers(results[graph.outputs.index(v)], v) for v in outputs]
+        for results in results_of(runtime, content, runs):
+            yield [real_numbers(results[graph.outputs.index(v)], v) for v in outputs]
         if advance:
             advance(sum(map(len, runs)))
 

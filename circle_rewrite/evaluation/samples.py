@@ -16,6 +16,7 @@ from circle_rewrite.evaluation.fitting import has_scale, real_numbers, shaped_fo
 from circle_rewrite.evaluation.names import Purpose
 from circle_rewrite.evaluation.scaling import PixelScaling
 from circle_rewrite.evaluation.sources import Source, Stack
+from circle_rewrite.evaluation.state import is_streaming
 from circle_rewrite.ir import Array, Graph, Model, Value
 from circle_rewrite.runtime import Series, Tensors
 
@@ -33,7 +34,7 @@ class Samples:
     numbers: Sequence[int]
     """Which of the stacks' samples these are, in rising order."""
     are_independent: bool
-    """A model with state starts each labelled sample afresh, and takes others as one stream."""
+    """Whether a model with state starts each of them afresh. Otherwise they are one stream."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -69,6 +70,9 @@ class Samples:
 
     def subset(self, positions: Iterable[int]) -> Samples:
         return replace(self, numbers=sorted(self.numbers[position] for position in positions))
+
+    def without_labels(self) -> Samples:
+        return replace(self, stacks=[stack._replace(labels=None) for stack in self.stacks])
 
     @cached_property
     def all_labels(self) -> Array | None:
@@ -118,8 +122,9 @@ def find_samples(
         else:
             numbers = range(sum(stack.length for stack in stacks))
             is_labelled = all(stack.labels is not None for stack in stacks)
+            are_independent = is_labelled or not is_streaming(model)
             graph = entry.graph_in(model)
-            found.append(Samples(opened.path, entry, graph, stacks, numbers, is_labelled))
+            found.append(Samples(opened.path, entry, graph, stacks, numbers, are_independent))
     if not found:
         raise problems[0]
     return found

@@ -16,6 +16,7 @@ from circle_rewrite.passes.linear.weights import along, output_axis
 from circle_rewrite.passes.shared.values import pad_amounts, real_numbers_of
 from circle_rewrite.quantization.precision import has_constant_weights
 from circle_rewrite.quantization.statistics import Channels
+from circle_rewrite.quantization.weights import sharing_weights
 from circle_rewrite.rewrite.transaction import Transaction
 
 _PINNED = 0
@@ -31,7 +32,9 @@ class Ties:
     def __init__(self, graph: Graph) -> None:
         self._parents = [_PINNED]
         self._labels: dict[Value, Array] = {}
-        self.layers = [node for node in graph if _is_scalable(node)]
+        # Factors would give each step of an unrolled loop weights of its own.
+        groups = sharing_weights(filter(_is_scalable, graph))
+        self.layers = [group[0] for group in groups if len(group) == 1]
         layers = set(self.layers)
         for node in graph:
             if node in layers:

@@ -1,171 +1,167 @@
-"""Quantizes one graph to integers: calibrates it, tries the choices that are left, and converts."""
+"""Calibrates a model once, and then converts it to integers with any choice of precisions."""
 
-from bisect import bisect_left
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from circle_rewrite.analysis.channel_ranges import channel_count
-from circle_rewrite.ir import DType, Node, Value
+from circle_rewrite.evaluation.noise import decibels
+from circle_rewrite.ir import DType, Graph, Node, Quantization, Value
 from circle_rewrite.ir.rollback import Snapshot
 from circle_rewrite.ops import stored_constant
 from circle_rewrite.quantization.calibration import Feed
-from circle_rewrite.quantization.conversion import Conversion
+from circle_rewrite.quantization.conversion import Conversion, Recipe
 from circle_rewrite.quantization.equalization import Ties, equalize
+from circle_rewrite.quantization.features import normalize_features
+from circle_rewrite.quantization.loops import accumulating_nodes, carried_integers
+from circle_rewrite.quantization.lstm import FUSED_LSTM, lstm_windows, output_scale, rounded_gates
+from circle_rewrite.quantization.poles import around_poles
 from circle_rewrite.quantization.precision import (
     FLOAT,
     IntegerKernels,
+    Need,
     Precisions,
     has_constant_weights,
 )
-from circle_rewrite.quantization.quality import (
-    OutputQuality,
-    Quality,
-    compare,
-    decibels,
-    lowest_snr,
-)
 from circle_rewrite.quantization.ranges import own_noise
-from circle_rewrite.quantization.scales import Scales
-from circle_rewrite.quantization.statistics import Channels, Histogram, Observer, Windows
-from circle_rewrite.quantization.weights import rounded
+from circle_rewrite.quantization.scales import Scales, Stored
+from circle_rewrite.quantization.statistics import Channels, Histogram, Observer, RowPeaks, Windows
+from circle_rewrite.quantization.weights import Rounded, Weights, sharing_weights
 from circle_rewrite.rewrite import Rewriter, Session
 
-_CAUTIONS = (0.1, 0.5, 2.0, 8.0, 64.0, 4096.0)
 _WORST_LAYERS = 5
-
-
-class Feeds(NamedTuple):
-    calibration: Feed
-    tuning: Feed
-    """A few of the calibration's samples."""
-    held_out: Feed
+_FLAT_SOFTMAX = 1 / 64
+"""A row with no larger probability has few of the 256 steps. Below 1/512, int8 kernels overflow."""
 
 
 class Request(NamedTuple):
     dtype: DType
     kernels: IntegerKernels
     port_type: DType | None
-    min_snr: float | None
+    pinned: Mapping[Stored, Quantization]
+    """The scales that inputs have to take."""
+    misread: Callable[[Node], str | None]
+    is_kept_float: Callable[[Node], bool]
 
 
-class IntegerQuantizer:
-    def __init__(self, rewriter: Rewriter, feeds: Feeds, request: Request) -> None:
-        self._rewriter, self._feeds, self._request = rewriter, feeds, request
-        self._model, self._graph = rewriter.session.model, rewriter.graph
-        self._wanted = list(feeds.tuning.outputs(self._model, self._graph))
-        self._float = self._model.clone()
-        self._equalize()
-        self._calibrate()
+class Plan(NamedTuple):
+    """What is left to choose after calibration."""
 
-    def _equalize(self) -> None:
-        ties = Ties(self._graph)
-        watched = {value: (value, Channels(channel_count(value))) for value in ties.labels}
-        seen = self._feeds.calibration.observe(self._model, watched)
-        with self._rewriter.transaction("equalized channels", forced=True) as edit:
-            equalize(edit, ties, seen)
+    clipping_weight: float
+    needs: Mapping[Node, Need]
+    only: Sequence[Node] | None = None
+    """For a trial: all other operators stay float, and so does the interface."""
 
-    def _calibrate(self) -> None:
-        graph = self._graph
-        tensors = [*graph.inputs, *(value for node in graph for value in node.outputs)]
-        layers = [node for node in graph if has_constant_weights(node)]
-        watched: dict[Value | Node, tuple[Value, Observer]] = {
-            v: (v, Histogram()) for v in tensors if v.dtype is FLOAT and not stored_constant(v)
-        }
-        watched |= {
-            n: (n.x, Windows(n)) for n in layers if n.kind != "TRANSPOSE_CONV" and n.x in watched
-        }
-        seen: dict[Any, Any] = self._feeds.calibration.observe(self._model, watched)
-        self._weights = {layer: rounded(layer, seen.pop(layer, None)) for layer in layers}
-        self._seen: dict[Value, Histogram] = seen
 
-    def quantize(self) -> Quality:
-        wide = list(self._graph) * (self._request.dtype is DType.INT16)
-        caution = max(_CAUTIONS, key=lambda each: self._score(each, wide))
-        if (least := self._request.min_snr) is not None and not wide:
-            wide = self._widened(caution, least)
-        precisions = self._precisions(wide)
-        losses = self._losses(precisions, caution)
-        self._note(precisions, len(wide))
-        self._convert(self._rewriter, caution, wide)
-        worst = [(node.name, decibels(losses[node])) for node in list(losses)[:_WORST_LAYERS]]
-        return Quality(sum(1 for _ in self._feeds.held_out.samples()), self._held_out(), worst)
+class CalibratedModel:
+    """The session's float model, with what its samples showed. Equalization changes it in place."""
 
-    def _precisions(self, wide: Collection[Node]) -> Precisions:
-        request = self._request
-        return Precisions(
-            self._graph, self._seen, request.kernels, set(wide), not request.port_type
-        )
-
-    def _convert(self, rewriter: Rewriter, caution: float, wide: Collection[Node]) -> None:
-        types = self._precisions(wide).types
-        scales = Scales(types, self._seen, caution)
-        edit = rewriter.transaction("integer operators", forced=True)
-        Conversion(edit, types, scales, self._weights, self._request.port_type).stage()
-        edit.commit()
-
-    @contextmanager
-    def _trial(self, caution: float, wide: Collection[Node]) -> Iterator[None]:
-        snapshot = Snapshot(self._model)
-        self._convert(Rewriter(Session(self._model), self._graph, 0), caution, wide)
-        yield
-        snapshot.restore()
-
-    def _score(self, caution: float, wide: Collection[Node]) -> float:
-        with self._trial(caution, wide):
-            got = self._feeds.tuning.outputs(self._model, self._graph)
-            outputs = compare(self._graph.outputs, self._wanted, got)
-        return sum(each.snr_db or 0 for each in outputs)
-
-    def _held_out(self) -> list[OutputQuality]:
-        feed, twin = self._feeds.held_out, self._float.graphs[self._rewriter.number]
-        wanted, got = feed.outputs(self._float, twin), feed.outputs(self._model, self._graph)
-        return compare(self._graph.outputs, wanted, got)
-
-    def _losses(self, precisions: Precisions, caution: float) -> dict[Node, float]:
-        """The nodes that round, the noisiest first."""
-        scales, losses = Scales(precisions.types, self._seen, caution), {}
-        for node, dtype in precisions.types.items():
-            if node.output in self._seen and not node.op.moves_data:
-                scale = scales.of(node.output, dtype).quantization
-                assert scale
-                losses[node] = own_noise(self._seen[node.output], scale, dtype)
-        return dict(sorted(losses.items(), key=lambda item: -item[1]))
-
-    def _widened(self, caution: float, least: float) -> list[Node]:
-        """The fewest of the noisiest layers, with those that read them, that meet the budget."""
-        ranked = list(self._losses(self._precisions(()), caution))
-
-        def first(count: int) -> list[Node]:
-            return list(
-                dict.fromkeys(n for node in ranked[:count] for n in (node, *_readers(node)))
+    def __init__(self, session: Session, feeds: Sequence[Feed], request: Request) -> None:
+        self._model, self._request = session.model, request
+        self._entries = [feed.graph for feed in feeds]
+        self._seen: dict[Value, Histogram] = {}
+        self._weights: dict[Node, Weights] = {}
+        self._gates: dict[Node, dict[int, Rounded]] = {}
+        self._given = dict(request.pinned)
+        self._needs: dict[Node, Need] = {}
+        self.graphs: list[Graph] = []
+        rewriters = {rewriter.graph: rewriter for rewriter in session.rewriters()}
+        for outer in feeds:
+            if not request.port_type or request.port_type is DType.INT16:
+                self._keep_float(normalize_features(rewriters[outer.graph], outer))
+            for feed in list(outer.with_callees()):
+                if feed.graph in rewriters and feed.graph not in self.graphs:
+                    self.graphs.append(feed.graph)
+                    _equalize(rewriters[feed.graph], feed)
+                    self._calibrate(feed)
+        for node in accumulating_nodes(self._model):
+            self._needs.setdefault(node, Need(DType.INT16))
+        for graph in self.graphs:
+            self._keep_float(around_poles(graph, self._seen, request.dtype))
+            self._keep_float(
+                dict.fromkeys(filter(request.is_kept_float, graph), "keep_float names it")
             )
 
-        def holds(count: int) -> bool:
-            with self._trial(caution, first(count)):
-                return lowest_snr(self._held_out()) >= least
+    def _keep_float(self, reasons: Mapping[Node, str]) -> None:
+        self._needs |= {node: Need(FLOAT, reason) for node, reason in reasons.items()}
 
-        return [] if holds(0) else first(bisect_left(range(len(ranked)), True, 1, key=holds))
+    def _calibrate(self, feed: Feed) -> None:
+        graph, kernels = feed.graph, self._request.kernels
+        tensors = [*graph.inputs, *(value for node in graph for value in node.outputs)]
+        tensors = [v for v in tensors if v.dtype is FLOAT and not stored_constant(v)]
+        watched: dict[Any, tuple[Value, Observer]] = {v: (v, Histogram()) for v in tensors}
+        groups = sharing_weights(filter(has_constant_weights, graph))
+        for group in (group for group in groups if group[0].kind != "TRANSPOSE_CONV"):
+            windows = Windows(group[0])
+            watched |= {layer: (layer.x, windows) for layer in group if layer.x in watched}
+        lstms = [n for n in graph if n.kind == FUSED_LSTM and not kernels.obstacle(n, DType.INT8)]
+        watched |= {(n, side): each for n in lstms for side, each in enumerate(lstm_windows(n))}
+        softmaxes = [node for node in graph if node.kind == "SOFTMAX" and node.output in watched]
+        watched |= {node: (node.output, RowPeaks()) for node in softmaxes}
 
-    def _note(self, precisions: Precisions, asked: int) -> None:
-        session, types = self._rewriter.session, precisions.types
-        for node, reason in precisions.reasons.items():
-            session.note(f"{node} stays float: {reason}")
-        if self._request.dtype is DType.INT16:
-            for node in (node for node, dtype in types.items() if dtype is DType.INT8):
-                session.note(
-                    f"{node} has 8 bits: {self._request.kernels.obstacle(node, DType.INT16)}"
-                )
-        elif asked:
-            count = sum(dtype is DType.INT16 for dtype in types.values())
-            session.note(f"{count} of {len(types)} operators have 16 bits, to meet min_snr")
+        seen: dict[Any, Any] = feed.observe(watched)
+        self._seen |= {value: seen[value] for value in tensors}
+        for group in groups:
+            met = next((seen[layer] for layer in group if layer in seen), None)
+            self._weights |= dict.fromkeys(group, Weights(group[0], met))
+        for lstm in lstms:
+            self._gates[lstm] = rounded_gates(lstm, seen[lstm, 0], seen[lstm, 1])
+            self._given[lstm.output, DType.INT8] = output_scale(seen[lstm.output])
+        for softmax in (node for node in softmaxes if seen[node].lowest < _FLAT_SOFTMAX):
+            dtype = FLOAT if kernels.obstacle(softmax, DType.INT16) else DType.INT16
+            self._needs[softmax] = Need(dtype, "its rows are too long and flat for 8 bits")
+
+    def precisions(self, plan: Plan) -> Precisions:
+        request, needs = self._request, {**self._needs, **plan.needs}
+        nodes = (
+            (node for graph in self.graphs for node in graph) if plan.only is None else plan.only
+        )
+        found = Precisions(nodes, self._seen, request.kernels, request.dtype, needs)
+        if plan.only is None:
+            for graph in [] if request.port_type else self._entries:
+                found.join_in_float(graph)
+            found.drop_idle_islands(self._entries)
+        return found
+
+    def _recipe(self, plan: Plan) -> Recipe:
+        types = self.precisions(plan).types
+        carried = list(carried_integers(self._model, types))
+        scales = Scales(types, carried, self._seen, self._given, plan.clipping_weight)
+        return Recipe(types, scales, carried, self._weights, self._gates, self._request.misread)
+
+    @contextmanager
+    def converted(self, plan: Plan, session: Session | None = None) -> Iterator[None]:
+        """Within the block the model has integers, and the session has the trace."""
+        snapshot, recipe = Snapshot(self._model), self._recipe(plan)
+        conditions = [variable.loop.cond_subgraph for variable in recipe.carried]
+        edits = []
+        for rewriter in (session or Session(self._model)).rewriters():
+            if rewriter.graph in (*self.graphs, *conditions):
+                has_ports = rewriter.graph in self._entries and plan.only is None
+                edits.append(rewriter.transaction("integer operators", forced=True))
+                Conversion(
+                    edits[-1], recipe, self._request.port_type if has_ports else None
+                ).stage()
+        try:
+            for edit in edits:  # Only now, as a loop's scales depend on several graphs.
+                edit.commit()
+            yield
+        finally:
+            snapshot.restore()
+
+    def worst_layers(self, plan: Plan) -> list[tuple[str, float]]:
+        """By name, with the ratio in dB that storing their own results leaves."""
+        recipe, losses = self._recipe(plan), {}
+        for node, dtype in recipe.types.items():
+            if node.output in self._seen and not node.op.moves_data:
+                scale = recipe.scales.of(node.output, dtype).quantization
+                assert scale
+                losses[node.name] = decibels(own_noise(self._seen[node.output], scale, dtype))
+        return sorted(losses.items(), key=lambda item: item[1])[:_WORST_LAYERS]
 
 
-def _readers(node: Node) -> Iterator[Node]:
-    """Through the operators that only pass its numbers on."""
-    pending, met = [node], {node}
-    for current in pending:
-        for user in (u for value in current.outputs for u in value.users if u not in met):
-            met.add(user)
-            pending += [user] * user.op.shares_scale
-            yield user
+def _equalize(rewriter: Rewriter, feed: Feed) -> None:
+    ties = Ties(rewriter.graph)
+    seen = feed.observe({value: (value, Channels(channel_count(value))) for value in ties.labels})
+    with rewriter.transaction("equalized channels", forced=True) as edit:
+        equalize(edit, ties, seen)

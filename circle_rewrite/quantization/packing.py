@@ -1,5 +1,8 @@
 """Stores weights in fewer bits behind DEQUANTIZE. The arithmetic stays float."""
 
+from collections.abc import Callable
+from itertools import filterfalse
+
 import numpy as np
 
 from circle_rewrite.ir import DType, Node, Quantization, Value
@@ -17,10 +20,10 @@ _TABLES = {"GATHER": 0, "BATCH_MATMUL": 1, "EMBEDDING_LOOKUP": 1}
 """Where these have their weights."""
 
 
-def pack_weights(rewriter: Rewriter, dtype: DType) -> None:
+def pack_weights(rewriter: Rewriter, dtype: DType, is_kept_float: Callable[[Node], bool]) -> None:
     with rewriter.transaction(f"{dtype} weights", forced=True) as edit:
         unpacked: dict[Value, Value] = {}
-        for node in rewriter.graph:
+        for node in filterfalse(is_kept_float, rewriter.graph):
             for position, value in enumerate(node.inputs):
                 if not (value and _can_be_packed(node, position, dtype)):
                     continue

@@ -1,13 +1,15 @@
 """Which type each operator computes in, and why some stay float."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from circle_rewrite.ir import Activation, DType, Graph, Node, Value
 from circle_rewrite.ops import RESHAPES, real_constant, stored_constant
 from circle_rewrite.passes.shared.patterns import AnyLayer
+from circle_rewrite.quantization.lstm import FUSED_LSTM, lstm_obstacle
 from circle_rewrite.quantization.statistics import Histogram
 from circle_rewrite.targets import Target
 
@@ -15,7 +17,6 @@ FLOAT = DType.FLOAT32
 _WIDEST_RANGE = 1e7
 """Beyond this, the numbers are masks that stand for infinity."""
 _MASK = -1000
-_POLES = ("DIV", "LOG", "POW", "RSQRT", "SQRT")
 _UNLIKE_RANGES = 1.5
 
 
@@ -53,25 +54,48 @@ class IntegerKernels:
 
     def obstacle(self, node: Node, dtype: DType) -> str | None:
         """Why this float node cannot compute in that type."""
-        op = node.op
+        if dtype is FLOAT:
+            is_served = not self.target or self.target.falls_back or self._has_kernel(node, FLOAT)
+            return None if is_served else "the target has no float kernel for it"
+        if reason := self._litert_obstacle(node, dtype):
+            return reason
+        # Lowering finds another way for a move, and a table for a function of one byte.
+        is_table = dtype is DType.INT8 and node.op.operands == ("x",) and node.op.elementwise
+        if self.target and not (node.op.moves_data or is_table or self._has_kernel(node, dtype)):
+            return f"{self.target.name} has no {dtype} kernel for it"
+        return None
+
+    def _litert_obstacle(self, node: Node, dtype: DType) -> str | None:
+        op, lacking = node.op, f"LiteRT has no {dtype} kernel for it"
+        if node.kind == FUSED_LSTM:
+            is_compiled = bool(self.target and self.target.compiler)
+            return lstm_obstacle(node, is_compiled) if dtype is DType.INT8 else lacking
         if AnyLayer.matches(node) and not has_constant_weights(node):
             return "its weights are not plain constants"
-        if node.has_effects or node.subgraphs or node.pinned:
+        if (node.has_effects and not op.shares_scale) or node.subgraphs or node.pinned:
             return "it has state, calls a subgraph or is not described"
         if node.options.get("activation", 0) > Activation.RELU6:
             return "its fused activation is no clamp"
-        takes_any = node.kind in RESHAPES or node.kind == "SHAPE"
+        if node.kind in RESHAPES or node.kind == "SHAPE" or (op.shares_scale and not op.types):
+            return None
         changes_type = op.elementwise and len(reals(node)) < len(node.operands) + 1
-        if not takes_any and (changes_type or dtype not in (op.types or ())):
-            return f"LiteRT has no {dtype} kernel for it"
+        return lacking if changes_type or dtype not in (op.types or ()) else None
+
+    def _has_kernel(self, node: Node, dtype: DType) -> bool:
         kernel = self.target.kernels.get(node.kind) if self.target else None
-        if self.target and kernel and kernel.types and not op.moves_data:
-            has_kernel = any(dtype in rule.operands[0] for rule in kernel.types)
-            if not has_kernel and not (
-                dtype is DType.INT8 and op.operands == ("x",) and op.elementwise
-            ):
-                return f"{self.target.name} has no {dtype} kernel for it"
-        return None
+        if not (kernel and kernel.types):
+            return True
+        # A rule lists the types of the data, in which `x` need not come first.
+        position = node.op.positions.get("x", 0)
+        position -= sum(index < position for index in node.op.index_positions)
+        return any(dtype in rule.operands[: position + 1][-1] for rule in kernel.types)
+
+
+class Need(NamedTuple):
+    """A type that an operator is to have in the place of the mode's."""
+
+    dtype: DType
+    reason: str = ""
 
 
 class Precisions:
@@ -79,30 +103,31 @@ class Precisions:
 
     def __init__(
         self,
-        graph: Graph,
+        nodes: Iterable[Node],
         seen: Mapping[Value, Histogram],
         kernels: IntegerKernels,
-        wide: Collection[Node],
-        joins_in_float: bool,
+        dtype: DType,
+        needs: Mapping[Node, Need],
     ) -> None:
         self._seen = seen
         self.types: dict[Node, DType] = {}
         self.reasons: dict[Node, str] = {}
-        for node in graph:
-            if reals(node) and node.kind not in ("QUANTIZE", "DEQUANTIZE", "DENSIFY"):
-                self._choose(node, kernels, node in wide)
+        for node in nodes:
+            if reals(node) and node.kind not in (
+                "QUANTIZE",
+                "DEQUANTIZE",
+                "DENSIFY",
+                "WHILE",
+                "IF",
+            ):
+                self._choose(node, kernels, needs.get(node, Need(dtype)))
         for node in list(self.types):
             if reason := self._special_numbers(node):
                 self.reasons[node] = reason
                 del self.types[node]
-        if joins_in_float:
-            for node in list(self._final_joins(graph)):
-                self.types.pop(node, None)
-        for node in reversed(list(self.types)):
-            if self._is_idle_island(node):
-                del self.types[node]
 
-    def _choose(self, node: Node, kernels: IntegerKernels, is_wide: bool) -> None:
+    def _choose(self, node: Node, kernels: IntegerKernels, need: Need) -> None:
+        is_wide = need.dtype is DType.INT16
         if node.op.shares_scale:  # It rounds nothing, so it takes what it is given.
             is_wide |= any(
                 self.types.get(v.producer) is DType.INT16 for v in node.data if v.producer
@@ -110,6 +135,8 @@ class Precisions:
         dtype = DType.INT16 if is_wide and not kernels.obstacle(node, DType.INT16) else DType.INT8
         if reason := kernels.obstacle(node, dtype) or self._range_obstacle(node):
             self.reasons[node] = reason
+        elif need.dtype is FLOAT:
+            self.reasons[node] = need.reason
         else:
             self.types[node] = dtype
 
@@ -117,42 +144,53 @@ class Precisions:
         values = node.outputs if node.op.shares_scale else reals(node)
         if node.kind == "PADV2" and all(user.kind == "MAX_POOL_2D" for user in node.output.users):
             values = [node.x]  # It pads with minus infinity, and the lowest integer does as well.
-        extent = np.max([self._extent(value) for value in values], initial=0)
+        extent = np.max([self.extent(value) for value in values], initial=0)
         return None if extent < _WIDEST_RANGE else f"it meets numbers as large as {extent:.3g}"
 
     def _special_numbers(self, node: Node) -> str | None:
         """Numbers that are there for being tiny or huge, which no range has steps for."""
         is_guard = node.kind in ("ADD", "MAXIMUM") and any(map(stored_constant, node.operands))
-        if is_guard and any(u.kind in _POLES and u in self.reasons for u in node.output.users):
+        if is_guard and any(u.op.pole is not None and u in self.reasons for u in node.output.users):
             return "it keeps a float operator away from zero"
         logits = (v for v in reals(node) if any(u.kind == "SOFTMAX" for u in v.users))
         if any(value in self._seen and self._seen[value].low < _MASK for value in logits):
             return "a mask meets the softmax"
         return None
 
-    def _extent(self, value: Value) -> float:
+    def extent(self, value: Value) -> float:
         seen = self._seen.get(value)
         numbers = [seen.low, seen.high] if seen else real_constant(value)
         return 0 if numbers is None else float(np.abs(numbers).max(initial=0))
 
-    def _final_joins(self, graph: Graph) -> Iterator[Node]:
-        """Concatenations of unlike ranges that only moves follow, and those moves."""
-        final: set[Node] = set()
-        for node in reversed(list(graph)):
-            if node.op.moves_data and all(final.issuperset(v.users) for v in node.outputs):
-                final.add(node)
+    def join_in_float(self, graph: Graph) -> None:
+        """Concatenations of unlike ranges that only moves follow stay float, as do those moves."""
         joined: set[Node | None] = set()
-        for node in filter(final.__contains__, graph):
-            extents = [self._extent(value) for value in node.data]
+        for node in final_moves(graph):
+            extents = [self.extent(value) for value in node.data]
             is_unlike = node.op.variadic and max(extents) > _UNLIKE_RANGES * min(extents)
             if is_unlike or any(value.producer in joined for value in node.data):
                 joined.add(node)
-                yield node
+                self.types.pop(node, None)
 
-    def _is_idle_island(self, node: Node) -> bool:
+    def drop_idle_islands(self, entry_graphs: Iterable[Graph]) -> None:
         """Between float operators, only a layer is worth two conversions."""
-        writers = [value.producer for value in node.data if not stored_constant(value)]
-        users = [user for value in node.outputs for user in value.users]
-        is_fed_floats = all(writer in self.reasons for writer in writers)
-        feeds_floats = all(u not in self.types and u.kind != "QUANTIZE" for u in users)
-        return is_fed_floats and feeds_floats and not node.op.macs
+        outer = set(entry_graphs)
+        for node in reversed(list(self.types)):
+            writers = [value.producer for value in node.data if not stored_constant(value)]
+            users = [user for value in node.outputs for user in value.users]
+            is_fed_floats = all(writer in self.reasons for writer in writers)
+            is_carried = node.graph not in outer and any(v.is_output for v in node.outputs)
+            feeds_floats = all(
+                u not in self.types and u.kind not in ("QUANTIZE", "WHILE") for u in users
+            )
+            if is_fed_floats and feeds_floats and not (node.op.macs or is_carried):
+                del self.types[node]
+
+
+def final_moves(graph: Graph) -> Iterator[Node]:
+    """The operators that only move numbers on their way to the outputs, in order."""
+    final: set[Node] = set()
+    for node in reversed(list(graph)):
+        if node.op.moves_data and all(final.issuperset(v.users) for v in node.outputs):
+            final.add(node)
+    return filter(final.__contains__, graph)

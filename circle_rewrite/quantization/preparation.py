@@ -53,9 +53,10 @@ def average_by_filter(b: Builder, pool: Node) -> Value:
     )
 
 
-def preparing_passes(chosen: Sequence[Pass], model: Model) -> list[Pass]:
+def preparing_passes(chosen: Sequence[Pass], model: Model, has_target: bool) -> list[Pass]:
     """The float stage's passes run again, on what the unpacking and lowering uncover."""
-    is_fixed = all(is_static(v.shape) for graph in model.entry_graphs() for v in graph.inputs)
+    inputs = (value for graph in model.entry_graphs() for value in graph.inputs)
+    is_fixed = has_target or all(is_static(value.shape) for value in inputs)
     # TFLite Micro goes by the shapes that the file states, also where converters left a -1.
     names = (*UNPACKING, *_LOWERING, *["fix_dynamic_shapes"] * is_fixed)
     added = [each for each in select_passes(names) if each not in chosen]

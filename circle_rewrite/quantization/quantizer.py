@@ -1,37 +1,169 @@
-"""Quantizes a model in place."""
+"""Makes quantized copies of a model: the cheapest that holds first, then more precise ones."""
 
 import math
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
-from circle_rewrite.errors import UsageError
-from circle_rewrite.evaluation.names import Purpose
-from circle_rewrite.evaluation.samples import Samples, find_samples
-from circle_rewrite.ir import DType
+from circle_rewrite.errors import RewriteError
+from circle_rewrite.evaluation.samples import Samples
+from circle_rewrite.ir import DType, Model, Node
 from circle_rewrite.ops import mac_count
 from circle_rewrite.passes import select_passes
 from circle_rewrite.quantization.calibration import Feed
-from circle_rewrite.quantization.integers import Feeds, IntegerQuantizer, Request
+from circle_rewrite.quantization.fake_quantization import adopt_fake_quantization
+from circle_rewrite.quantization.integers import CalibratedModel, Plan, Request
+from circle_rewrite.quantization.judge import Judge
+from circle_rewrite.quantization.keeping_float import named_by
+from circle_rewrite.quantization.notes import cost_of_repair, notes_on
 from circle_rewrite.quantization.packing import pack_weights
+from circle_rewrite.quantization.ports import pixel_scales, port_type_for, unlike_joins
 from circle_rewrite.quantization.precision import IntegerKernels, reals
 from circle_rewrite.quantization.preparation import preparing_passes
-from circle_rewrite.quantization.quality import Quality, compare
+from circle_rewrite.quantization.quality import Quality
 from circle_rewrite.quantization.request import Quantizing
+from circle_rewrite.quantization.search import Plans
 from circle_rewrite.rewrite import Pass, Session
 from circle_rewrite.rewrite.driver import run_passes
-from circle_rewrite.runtime import LiteRT, Tensors
+from circle_rewrite.rewrite.options import PassOptions
+from circle_rewrite.rewrite.trace import Rewrite
+from circle_rewrite.runtime import LiteRT
 from circle_rewrite.support.progress import progress_bar
 from circle_rewrite.targets import Target
-from circle_rewrite.targets.checks.vendor_kernels import vendor_kernels
+from circle_rewrite.targets.firmware import firmware_check
 
 _QUANTIZE = Pass("quantize", "Float numbers become integers, or take fewer bits.", grows_file=True)
-_FEWEST_SAMPLES = 4
-_ONE_IN = 6
-"""Of so many samples, one is held out."""
-_TUNING_SAMPLES, _TUNING_MACS = (8, 128), 4e9
-"""Each choice is tried on as many samples as take about so much arithmetic."""
+_TRIAL_SAMPLES, _TRIAL_MACS = (8, 128), 4e9
+"""Each trial runs on as many of the choosing samples as take about so much arithmetic."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A quantized model, before the target's own passes."""
+
+    model: Model
+    rewrites: list[Rewrite]
+    notes: list[str]
+    worst_layers: list[tuple[str, float]] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    """What no choice can mend, such as wrong samples. No further choice follows."""
+
+
+class Quantizer:
+    def __init__(
+        self,
+        model: Model,
+        judge: Judge,
+        asked: Quantizing,
+        target: Target | None,
+        passes: Sequence[Pass],
+        options: PassOptions,
+        io_type: str | None,
+    ) -> None:
+        """`passes` are those that ran on the float `model`, which is left as it is."""
+        self._judge, self._asked, self._target = judge, asked, target
+        self._passes, self._io_type = passes, io_type
+        self._model, self._kernels = model.clone(), IntegerKernels(target)
+        self._misread = firmware_check(model, target)
+        self._session = Session(self._model, self._kernels, options=options)
+        self._session.kernel_checks.append(self._misread)
+
+    def choices(self) -> Iterator[Choice]:
+        """Those that hold on the choosing samples, on LiteRT. If none does, the nearest one."""
+        is_kept_float = named_by(self._asked.keep_float, self._model)
+        if self._asked.quantize in ("weights", "float16"):
+            yield self._packed(is_kept_float)
+        else:
+            yield from self._integers(is_kept_float)
+
+    def _packed(self, is_kept_float: Callable[[Node], bool]) -> Choice:
+        session = self._session
+        dtype = DType.INT8 if self._asked.quantize == "weights" else DType.FLOAT16
+        if dtype is DType.INT8:
+            run_passes(session, select_passes(["fold_dequantize"]))
+        session.step = _QUANTIZE, "pack_weights"
+        for rewriter in session.rewriters():
+            pack_weights(rewriter, dtype, is_kept_float)
+        return Choice(self._model, session.rewrites, session.notes, [], self._judge.sample_faults())
+
+    def _integers(self, is_kept_float: Callable[[Node], bool]) -> Iterator[Choice]:
+        session, splits = self._session, self._judge.splits
+        self._prepare()
+        if faults := self._judge.sample_faults():
+            yield Choice(self._model, session.rewrites, session.notes, failures=faults)
+            return
+        graphs = [split.calibration.entry.graph_in(self._model) for split in splits]
+        dtype = DType[str(self._asked.quantize).upper()]
+        port_type = port_type_for(self._io_type, dtype)
+        pinned = pixel_scales(graphs, self._asked.scaling, self._io_type)
+        request = Request(dtype, self._kernels, port_type, pinned, self._misread, is_kept_float)
+        with progress_bar("calibrating", 2 * sum(len(each.calibration) for each in splits)) as step:
+            feeds = [replace(self._feed(split.calibration), advance=step) for split in splits]
+            calibrated = CalibratedModel(session, feeds, request)
+        for number, graph in enumerate(self._model.graphs):
+            if graph not in calibrated.graphs and any(n.op.macs and reals(n) for n in graph):
+                session.note(f"subgraph {number} stays float: no samples reach it")
+        plain = calibrated.precisions(Plan(1, {}))
+        if port_type and (faults := [t for g in graphs for t in unlike_joins(g, plain, port_type)]):
+            yield Choice(self._model, session.rewrites, session.notes, failures=faults)
+            return
+        trials = [self._feed(_affordable(split.choice)) for split in splits]
+        yield from self._holding(calibrated, Plans(calibrated, trials, request), request)
+
+    def _prepare(self) -> None:
+        session = self._session
+        session.step = _QUANTIZE, "adopt_fake_quantization"
+        for rewriter in session.rewriters():
+            adopt_fake_quantization(rewriter)
+        run_passes(session, preparing_passes(self._passes, self._model, bool(self._target)))
+        self._judge.fall_back_on(self._model)
+        session.step = _QUANTIZE, "to_integers"
+
+    def _feed(self, samples: Samples) -> Feed:
+        graph, runtime = samples.entry.graph_in(self._model), LiteRT(self._session.options.timeout)
+        calls = partial(samples.for_inputs, graph.inputs)
+        return Feed(self._model, graph, calls, samples.are_independent, runtime)
+
+    def _holding(
+        self, calibrated: CalibratedModel, plans: Plans, request: Request
+    ) -> Iterator[Choice]:
+        judge, plain, nearest, is_offered, barely_holds = self._judge, None, None, False, False
+        fault = ""
+        for plan in plans:
+            choice = self._choice(calibrated, plan, request)
+            found = judge.measure(choice.model, "choice", on_target=False)
+            objections = judge.objections(found, with_margin=True)
+            if plain is None:
+                plain = choice.model
+                fault = next(
+                    iter(judge.objections(found) or ["it had no margin"] * bool(objections)), ""
+                )
+            else:
+                choice.notes.append(cost_of_repair(plan, plain, choice.model, self._target, fault))
+            if not objections:
+                is_offered = True
+                yield choice
+            elif not barely_holds:
+                nearest, barely_holds = choice, not judge.objections(found)
+        if nearest and not is_offered:
+            yield nearest
+
+    def _choice(self, calibrated: CalibratedModel, plan: Plan, request: Request) -> Choice:
+        prepared = self._session
+        session = Session(self._model, step=prepared.step)
+        with calibrated.converted(plan, session):
+            model = self._model.clone()
+        notes = [*prepared.notes, *notes_on(calibrated.precisions(plan), request)]
+        return Choice(
+            model, [*prepared.rewrites, *session.rewrites], notes, calibrated.worst_layers(plan)
+        )
+
+
+def _affordable(samples: Samples) -> Samples:
+    count = np.clip(_TRIAL_MACS / (sum(map(mac_count, samples.graph)) + 1), *_TRIAL_SAMPLES)
+    return samples.subset(range(0, len(samples), math.ceil(len(samples) / count)))
 
 
 def quantize(
@@ -41,73 +173,16 @@ def quantize(
     passes: Sequence[Pass],
     io_type: str | None,
 ) -> list[Quality]:
-    """One quality for each graph that there are samples for."""
+    """In place, with the first choice. One quality for each graph that there are samples for."""
     model = session.model
-    found = (
-        find_samples(asked.calibrate, model, Purpose.CALIBRATION, asked.scaling)
-        if asked.calibrate
-        else []
+    judge = Judge(model, asked, target, session.options.timeout)
+    choice = next(
+        Quantizer(model, judge, asked, target, passes, session.options, io_type).choices()
     )
-    for samples in found:
-        if len(samples) < _FEWEST_SAMPLES:
-            advice = f"give at least {_FEWEST_SAMPLES}, and better a hundred"
-            raise UsageError(f"{asked.calibrate}: {len(samples)} samples are too few: {advice}")
-    session.target = kernels = IntegerKernels(target)
-    session.kernel_checks.append(vendor_kernels)
-    if asked.quantize in ("weights", "float16"):
-        return _pack(session, DType.INT8 if asked.quantize == "weights" else DType.FLOAT16, found)
-    run_passes(session, preparing_passes(passes, model))
-    session.step = _QUANTIZE, "to_integers"
-    dtype = DType[str(asked.quantize).upper()]
-    port_type = {"int8": DType.INT8, "uint8": DType.INT8, "int16": dtype}.get(io_type or "")
-    request, qualities = Request(dtype, kernels, port_type, asked.min_snr), []
-    by_graph = {samples.graph: samples for samples in found}
-    for rewriter in session.rewriters():
-        if own := by_graph.get(rewriter.graph):
-            with progress_bar("calibrating", 2 * len(own)) as advance:
-                feeds = _feeds(own, LiteRT(session.options.timeout), advance)
-                qualities.append(IntegerQuantizer(rewriter, feeds, request).quantize())
-        elif any(map(reals, rewriter.graph)):
-            session.note(f"subgraph {rewriter.number} stays float: no samples are for its inputs")
-    return qualities
-
-
-def _feeds(samples: Samples, runtime: LiteRT, advance: Callable[[int], None]) -> Feeds:
-    """Held-out samples come from all over the set, as it is often sorted by class."""
-    count = len(samples)
-    held = set(np.random.default_rng(0).permutation(count)[: max(count // _ONE_IN, 1)].tolist())
-    used = [n for n in range(count) if n not in held]
-    affordable = np.clip(_TUNING_MACS / (sum(map(mac_count, samples.graph)) + 1), *_TUNING_SAMPLES)
-    few = used[:: math.ceil(len(used) / affordable)]
-    return Feeds(
-        Feed(samples.graph, partial(_chosen, samples, set(used)), runtime, advance),
-        Feed(samples.graph, partial(_chosen, samples, set(few)), runtime),
-        Feed(samples.graph, partial(_chosen, samples, held), runtime),
-    )
-
-
-def _chosen(samples: Samples, numbers: Container[int]) -> Iterator[Tensors]:
-    """By the position of each input."""
-    positions = [samples.graph.inputs.index(value) for value in samples.entry.inputs.values()]
-    for number, call in enumerate(samples):
-        if not all(a.dtype.kind != "f" or np.isfinite(a).all() for a in call.values()):
-            raise UsageError(f"{samples.path}: sample {number} holds NaN or infinity")
-        if number in numbers:
-            yield dict(sorted(zip(positions, call.values(), strict=True)))
-
-
-def _pack(session: Session, dtype: DType, found: list[Samples]) -> list[Quality]:
-    model, runtime = session.model, LiteRT(session.options.timeout)
-    original = model.clone()
-    if dtype is DType.INT8:
-        run_passes(session, select_passes(["fold_dequantize"]))
-    session.step = _QUANTIZE, "pack_weights"
-    for rewriter in session.rewriters():
-        pack_weights(rewriter, dtype)
-    qualities = []
-    for samples in found:
-        graph, twin = samples.graph, original.graphs[model.graphs.index(samples.graph)]
-        feed = Feed(graph, partial(_chosen, samples, range(len(samples))), runtime)
-        outputs = compare(graph.outputs, feed.outputs(original, twin), feed.outputs(model, graph))
-        qualities.append(Quality(len(samples), outputs, []))
-    return qualities
+    found = judge.measure(choice.model, "report", on_target=False)
+    if failures := choice.failures or (judge.objections(found) if asked.min_snr is None else []):
+        raise RewriteError("; ".join(failures))
+    vars(model).update(vars(choice.model))
+    session.rewrites += choice.rewrites
+    session.notes += choice.notes
+    return [Quality(each, choice.worst_layers) for each in found]

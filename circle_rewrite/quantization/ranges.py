@@ -12,6 +12,11 @@ Response = Callable[[Array], Array]
 
 _SHARES = np.geomspace(1, 1 / 200, 80)
 """Of the observed range, on each side of zero."""
+_TAIL = np.array([0.5, 1.5, 2.5, 3.5, 4.5, 5.5])
+"""Places beyond the observed range, in units of the mean excess of a sample that gets there."""
+_TAIL_WEIGHT = 16
+_FEW_ELEMENTS = 256
+"""A smaller tensor clips in few samples and then badly, so a trial on some would not show it."""
 _HEADROOM_OF_16_BITS = 1.5
 """Other samples reach further, and 16 bits have steps to spare."""
 _NARROWEST = 1e-5
@@ -29,27 +34,47 @@ def covering(low: float, high: float, dtype: DType) -> Quantization:
     return Quantization.of(scale, np.clip(round(-128 - low / scale), -128, 127))
 
 
-def best_range(
-    seen: Sequence[Histogram], response: Response, dtype: DType, caution: float
-) -> Quantization:
-    """The range with the least squared error behind `response`, from rounding and clipping.
+def _ends(seen: Sequence[Histogram]) -> list[tuple[float, float]]:
+    """For each side, the farthest number and the mean excess of one that lies beyond it."""
+    lowest, highest = min(seen, key=lambda each: each.low), max(seen, key=lambda each: each.high)
+    return [(lowest.low, -lowest.tails()[0]), (highest.high, highest.tails()[1])]
 
-    Clipping counts `caution` times, as it hits the largest numbers, and always the same way.
+
+def widest_range(seen: Sequence[Histogram], dtype: DType) -> Quantization:
+    headroom = _HEADROOM_OF_16_BITS if dtype is DType.INT16 else 1
+    low, high = (headroom * (end + tail * _TAIL[-1]) for end, tail in _ends(seen))
+    return covering(low, high, dtype)
+
+
+def best_range(
+    seen: Sequence[Histogram], response: Response, dtype: DType, clipping_weight: float
+) -> Quantization:
+    """The range with the least squared error after `response`, from rounding and clipping.
+
+    Clipping weighs more than rounding, as it hits the largest numbers, and always the same way.
     """
-    low, high = min(each.low for each in seen), max(each.high for each in seen)
     if dtype is DType.INT16:
-        return covering(low * _HEADROOM_OF_16_BITS, high * _HEADROOM_OF_16_BITS, dtype)
+        return widest_range(seen, dtype)
     numbers, shares = (np.concatenate(each) for each in zip(*(h.bins() for h in seen), strict=True))
-    lows, highs, wanted = low * _SHARES, high * _SHARES, response(numbers)
-    below, above = (
-        (clipped * (response(ends)[:, None] - wanted) ** 2) @ shares
-        for ends, clipped in ((lows, numbers < lows[:, None]), (highs, numbers > highs[:, None]))
-    )
+    counts = [max(int(each.counts.sum()), 1) for each in seen]
+    size = max(count / max(each.samples, 1) for count, each in zip(counts, seen, strict=True))
+    weights = shares * max(clipping_weight, _FEW_ELEMENTS / size)
+    # About one new number in as many as were seen lies beyond them.
+    unseen = _TAIL_WEIGHT * np.exp(-_TAIL) / min(counts)
+    sides = []
+    for sign, (end, tail) in zip((-1, 1), _ends(seen), strict=True):
+        beyond = end + tail * _TAIL
+        ends, places = np.r_[end * _SHARES, beyond], np.r_[numbers, beyond]
+        squares = (response(ends)[:, None] - response(places)) ** 2
+        sides.append(
+            (ends, (squares * (sign * places > sign * ends[:, None])) @ np.r_[weights, unseen])
+        )
+    (lows, below), (highs, above) = sides
     nudge = np.maximum(np.abs(numbers), _NARROWEST) / 64
     slopes = (response(numbers + nudge) - response(numbers - nudge)) / (2 * nudge)
-    # Zeros, as behind a RELU, are stored exactly.
+    # Zeros, as after a RELU, are stored exactly.
     gain = (np.abs(numbers) > 1e-30) * slopes**2 @ shares
-    errors = caution * (below[:, None] + above) + gain * ((highs - lows[:, None]) / 255) ** 2 / 12
+    errors = below[:, None] + above + gain * ((highs - lows[:, None]) / 255) ** 2 / 12
     row, column = np.unravel_index(np.argmin(np.nan_to_num(errors, nan=np.inf)), errors.shape)
     return covering(lows[row], highs[column], dtype)
 

@@ -1,18 +1,18 @@
 """One scale for each set of tensors that operators tie together."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from circle_rewrite.ir import DType, Node, Quantization, Value
 from circle_rewrite.ops import real_constant, stored_constant
-from circle_rewrite.quantization.ranges import best_range, covering, response_of
+from circle_rewrite.quantization.loops import Carried
+from circle_rewrite.quantization.ranges import best_range, covering, response_of, widest_range
 from circle_rewrite.quantization.statistics import Histogram
 
 _AVERAGING = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
-_FINEST_SUM = {DType.INT8: 200, DType.INT16: 4096}
-"""Kernels take a sum whose scale is at most about so much finer than its operands'."""
+_SAFELY = 1.05
 
 
 class Format(NamedTuple):
@@ -35,33 +35,50 @@ def integer_source(value: Value) -> Value | None:
 
 class Scales:
     def __init__(
-        self, types: Mapping[Node, DType], seen: Mapping[Value, Histogram], caution: float
+        self,
+        types: Mapping[Node, DType],
+        carried: Sequence[Carried],
+        seen: Mapping[Value, Histogram],
+        given: Mapping[Stored, Quantization],
+        clipping_weight: float,
     ) -> None:
-        self._types, self._seen, self._caution = types, seen, caution
+        """`given` has the scales that are not up to calibration."""
+        self._types, self._seen, self._given = types, seen, given
+        self._clipping_weight = clipping_weight
         self._sets: dict[Stored, list[Stored]] = {}
         self._chosen: dict[Stored, Quantization] = {}
         for node, dtype in types.items():
             if node.op.shares_scale:
-                self._tie(node, dtype)
+                self._tie_operands(node, dtype)
+        for variable in carried:
+            self._tie([(value, variable.dtype) for value in variable.tensors()], is_optional=True)
 
     def _set(self, key: Stored) -> list[Stored]:
         return self._sets.setdefault(key, [key])
 
-    def _tie(self, node: Node, dtype: DType) -> None:
+    def _tie_operands(self, node: Node, dtype: DType) -> None:
         """A prescribed scale only passes on alone. Beside other operands it is converted."""
         data = [(value, dtype) for value in node.data if value.dtype is DType.FLOAT32]
         given = [key for key in data if not stored_constant(key[0])]
         fixed = {self._prescribed(self._set(key)) for key in given}
         if len(fixed) > 1 or (len(given) < len(data) and node.kind != "PADV2"):
             given = [key for key in given if not self._prescribed(self._set(key))]
-        first, *others = (self._set(k) for k in (*given, *((v, dtype) for v in node.outputs)))
-        for other in others:
-            if other is not first and self._sets[other[0]] is not first:
+        self._tie([*given, *((value, dtype) for value in node.outputs)])
+
+    def _tie(self, keys: list[Stored], is_optional: bool = False) -> None:
+        """An optional tie leaves out the tensors whose scale is prescribed, unless all agree."""
+        if is_optional and len({self._prescribed(self._set(key)) for key in keys}) > 1:
+            keys = [key for key in keys if not self._prescribed(self._set(key))]
+        for key in keys[1:]:
+            first, other = self._set(keys[0]), self._set(key)
+            if other is not first:
                 first += other
                 self._sets.update(dict.fromkeys(other, first))
 
     def _prescribed(self, members: list[Stored]) -> Quantization | None:
         for value, dtype in members:
+            if (value, dtype) in self._given:
+                return self._given[value, dtype]
             if (source := integer_source(value)) and source.dtype is dtype:
                 return source.quantization
             writer = value.producer
@@ -72,7 +89,10 @@ class Scales:
     def of(self, value: Value, dtype: DType) -> Format:
         if (value, dtype) not in self._chosen:
             members = self._set((value, dtype))
-            found = self._prescribed(members) or _requested(members) or self._fitted(members)
+            found = self._prescribed(members)
+            found = found or self._coarse_enough(
+                members, _requested(members) or self._fitted(members)
+            )
             self._chosen.update(dict.fromkeys(members, found))
         return Format(dtype, self._chosen[value, dtype])
 
@@ -89,19 +109,28 @@ class Scales:
         seen = [self._seen[value] for value in read or values]
         # What a pool averages has to fit too.
         seen += [self._seen[v] for v in values if any(u.kind in _AVERAGING for u in v.users)]
-        found = best_range(seen, response, dtype, self._caution)
-        sums = (v.producer for v in values if v.producer and v.producer.kind in ("ADD", "SUB"))
-        coarsest = max((self._step(v, dtype) for node in sums for v in node.operands), default=0)
-        least = coarsest / _FINEST_SUM[dtype]
+        return best_range(seen, response, dtype, self._clipping_weight)
+
+    def _coarse_enough(self, members: list[Stored], found: Quantization) -> Quantization:
+        """Some kernels do not take a result that is far finer than their operands."""
+        least = 0.0
+        for value, dtype in members:
+            writer = value.producer
+            if writer and self._types.get(writer) is dtype and dtype in writer.op.finest_result:
+                coarsest = max(self._step(operand, dtype) for operand in writer.operands)
+                least = max(least, _SAFELY * coarsest * writer.op.finest_result[dtype])
         return found if found.scale >= least else Quantization.of(least, found.zero_point)
 
     def _step(self, value: Value, dtype: DType) -> float:
         """At most, without choosing its scale, which may depend on the result's."""
-        seen = self._seen.get(value)
-        numbers = np.array([seen.low, seen.high]) if seen else real_constant(value)
-        if numbers is None:
-            return 0
-        return 2 * covering(numbers.min(initial=0), numbers.max(initial=0), dtype).scale
+        if (numbers := real_constant(value)) is not None:
+            return covering(numbers.min(initial=0), numbers.max(initial=0), dtype).scale
+        members = self._set((value, dtype))
+        if fixed := self._prescribed(members):
+            return fixed.scale
+        seen = [self._seen[member] for member, _ in members]
+        widest = widest_range(seen, dtype)
+        return max(widest.scale, (_requested(members) or widest).scale)
 
 
 def _requested(members: list[Stored]) -> Quantization | None:

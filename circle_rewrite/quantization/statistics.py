@@ -12,6 +12,7 @@ from circle_rewrite.ops.spatial import same_padding, spans
 _DROPPED_BITS = 19
 """Bins go by a float's sign, exponent and next four bits, so they need no range beforehand."""
 _BINS = 1 << (32 - _DROPPED_BITS)
+_EXTREME_SAMPLES = 7
 _MOST_WINDOWS = 768
 """From each sample."""
 _LONGEST_WINDOW = 1300
@@ -26,12 +27,19 @@ class Histogram:
     def __init__(self) -> None:
         self.counts = np.zeros(_BINS, np.int64)
         self.low = self.high = 0.0
+        self.nearest_to_zero = math.inf
+        self.samples = 0
+        self._extremes = np.zeros((0, 2))
+        """How far the most extreme samples reach below and above zero, in rising order."""
 
     def add(self, numbers: Array) -> None:
         bits = np.ascontiguousarray(numbers, np.float32).ravel().view(np.uint32)
         self.counts += np.bincount(bits >> _DROPPED_BITS, minlength=_BINS)
-        self.low = float(np.minimum(self.low, numbers.min(initial=0)))
-        self.high = float(np.maximum(self.high, numbers.max(initial=0)))
+        low, high = numbers.min(initial=0), numbers.max(initial=0)
+        self.low, self.high = float(np.minimum(self.low, low)), float(np.maximum(self.high, high))
+        self._extremes = np.sort([*self._extremes, (-low, high)], axis=0)[-_EXTREME_SAMPLES:]
+        self.samples += 1
+        self.nearest_to_zero = min(self.nearest_to_zero, np.abs(numbers).min(initial=math.inf))
 
     def bins(self) -> tuple[Array, Array]:
         """The middle of each bin that is in use, and its share of the numbers."""
@@ -41,35 +49,66 @@ class Histogram:
             used
         ] / self.counts.sum()
 
+    def tails(self) -> Array:
+        """How far a new sample that passes `low`, or `high`, does so on average.
+
+        This takes the tails as exponential, and measures them on the most extreme samples.
+        """
+        excesses = self._extremes[1:] - self._extremes[:1]
+        return excesses.sum(0) / max(len(excesses), 1)
+
     def variance(self) -> float:
         middles, shares = self.bins()
         return float(shares @ (middles - shares @ middles) ** 2)
+
+
+class RowPeaks:
+    """The smallest of the largest numbers along the last axis."""
+
+    def __init__(self) -> None:
+        self.lowest = math.inf
+
+    def add(self, numbers: Array) -> None:
+        self.lowest = min(self.lowest, numbers.max(-1).min(initial=math.inf))
 
 
 class Channels:
     """Along the last axis."""
 
     def __init__(self, count: int) -> None:
-        self.peaks, self.squares = np.zeros(count), np.zeros(count)
-        self.samples = 0
+        self.lows, self.highs = np.full(count, np.inf), np.full(count, -np.inf)
+        self.squares, self.samples = np.zeros(count), 0
 
     def add(self, numbers: Array) -> None:
-        rows = numbers.reshape(-1, len(self.peaks))
-        self.peaks = np.maximum(self.peaks, np.abs(rows).max(0, initial=0))
+        rows = numbers.reshape(-1, len(self.squares))
+        self.lows = np.minimum(self.lows, rows.min(0, initial=np.inf))
+        self.highs = np.maximum(self.highs, rows.max(0, initial=-np.inf))
         self.squares += np.einsum("ij,ij->j", rows, rows) / max(len(rows), 1)
         self.samples += 1
+
+    @property
+    def peaks(self) -> Array:
+        return np.maximum(np.maximum(-self.lows, self.highs), 0)
+
+    def spans(self) -> Array:
+        return self.highs - self.lows
+
+    def span(self) -> float:
+        """What one scale for all channels has to cover."""
+        return float(self.highs.max(initial=0) - self.lows.min(initial=0))
 
 
 class Windows:
     """The mean and covariance of what a layer's filters meet, for each group of its channels."""
 
-    def __init__(self, layer: Node) -> None:
-        self._shape, self._is_depthwise = sizes(layer.filter), layer.kind == "DEPTHWISE_CONV_2D"
-        self._options, self._spans = (
-            dict(layer.options),
-            spans(layer) if len(self._shape) == 4 else (),
-        )
-        self._count, self._sums = 0, np.zeros(())
+    def __init__(self, layer: Node | int) -> None:
+        """A number stands for a dense layer of that depth."""
+        self._shape: tuple[int, ...] = (layer,) if isinstance(layer, int) else sizes(layer.filter)
+        self._spans: tuple[int, ...] = ()
+        if isinstance(layer, Node) and len(self._shape) == 4:
+            self._spans, self._options = tuple(spans(layer)), dict(layer.options)
+            self._is_depthwise = layer.kind == "DEPTHWISE_CONV_2D"
+        self._count, self._sums, self._squares = 0, np.zeros(()), np.zeros(())
         self._products: Array = np.zeros((), np.float32)
         self._origin: Array | None = None
 
@@ -80,6 +119,7 @@ class Windows:
         windows = windows - self._origin
         self._count += windows.shape[1]
         self._sums = self._sums + windows.sum(1, np.float64)
+        self._squares = self._squares + np.einsum("gwi,gwi->gi", windows, windows)
         if windows.shape[2] <= _LONGEST_WINDOW:
             self._products = self._products + windows.transpose(0, 2, 1) @ windows
 
@@ -104,6 +144,9 @@ class Windows:
     def mean(self) -> Array:
         assert self._origin is not None
         return self._origin[:, 0] + self._sums / self._count
+
+    def variances(self) -> Array:
+        return self._squares / self._count - (self._sums / self._count) ** 2
 
     def covariance(self) -> Array | None:
         """None if the windows are too long."""

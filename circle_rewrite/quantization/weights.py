@@ -1,10 +1,14 @@
 """Rounds a layer's weights so that its results, and not the weights themselves, stay close."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Quantization, Value
+from circle_rewrite.ops import stored_constant
 from circle_rewrite.passes.linear.weights import along, output_axis
 from circle_rewrite.passes.shared.channels import bias_for
 from circle_rewrite.passes.shared.values import one_scale, real_numbers_of
@@ -24,33 +28,78 @@ def symmetric_scales(weights: Array, axis: int) -> Array:
 class Rounded(NamedTuple):
     steps: Array
     scales: Array
+    """One for each filter along `axis`, or one for all."""
+    axis: int
     biases: Array
     """As real numbers, and corrected for the mean error of the weights."""
+    noise: float
+    """The mean squared error that the rounding leaves in a result."""
 
-    def operands(self, layer: Node, x: Value) -> tuple[Value, Value]:
-        """A filter so faint that its bias would overflow gets a coarser scale."""
-        axis, limit = output_axis(layer), 2.0 ** (30 if x.dtype is DType.INT8 else 38)
-        least = np.abs(self.biases) / (one_scale(x).scale * limit)
+    def kernel(self, least: Array | float = 0) -> Value:
         scales = np.maximum(self.scales, least).astype(np.float32)
-        steps = np.rint(self.steps * along(axis, self.steps.ndim, self.scales / scales))
-        kernel = Value.constant(steps.astype(np.int8), Quantization.of(scales, axis=axis))
-        biases = np.rint(self.biases / (scales.astype(float) * one_scale(x).scale))
+        steps = np.rint(self.steps * along(self.axis, self.steps.ndim, self.scales / scales))
+        return Value.constant(steps.astype(np.int8), Quantization.of(scales, axis=self.axis))
+
+    def operands(self, x: Value) -> tuple[Value, Value]:
+        """A filter so faint that its bias would overflow gets a coarser scale."""
+        step, limit = one_scale(x).scale, 2.0 ** (30 if x.dtype is DType.INT8 else 38)
+        least = np.abs(self.biases) / (step * limit)
+        kernel = self.kernel(least if len(self.scales) > 1 else least.max())
+        assert kernel.quantization
+        biases = np.rint(self.biases / (np.array(kernel.quantization.scales) * step))
         return kernel, bias_for(x, kernel, biases)
 
 
-def rounded(layer: Node, seen: Windows | None) -> Rounded:
-    axis, weights = output_axis(layer), real_numbers_of(layer.filter)
+class Weights:
+    """A layer's filter and bias, rounded in either way when that is first needed."""
+
+    def __init__(self, layer: Node, seen: Windows | None) -> None:
+        biases = real_numbers_of(layer.bias) if layer.bias else None
+        self._arguments = real_numbers_of(layer.filter), biases, seen, output_axis(layer)
+
+    @cached_property
+    def by_channel(self) -> Rounded:
+        return rounded_filters(*self._arguments)
+
+    @cached_property
+    def by_tensor(self) -> Rounded:
+        return rounded_filters(*self._arguments, per_tensor=True)
+
+
+def sharing_weights(layers: Iterable[Node]) -> list[list[Node]]:
+    """Layers that are the same but for their input, as the steps of an unrolled loop are."""
+    groups = defaultdict(list)
+    for layer in layers:
+        stored = (stored_constant(value) for value in (layer.filter, layer.bias))
+        places = (value and (value.buffer, value.shape, value.quantization) for value in stored)
+        groups[(layer.kind, *places, *layer.options.items())].append(layer)
+    return list(groups.values())
+
+
+def rounded_filters(
+    weights: Array,
+    biases: Array | None,
+    seen: Windows | None,
+    axis: int = 0,
+    per_tensor: bool = False,
+) -> Rounded:
     scales, filters = symmetric_scales(weights, axis), np.moveaxis(weights, axis, 0)
-    biases = np.zeros(len(scales)) + (real_numbers_of(layer.bias).ravel() if layer.bias else 0)
+    if per_tensor:
+        scales[:] = scales.max()
+    biases = np.zeros(len(scales)) + (0 if biases is None else biases.ravel())
     wanted = filters.reshape(len(scales), -1) / scales[:, None].astype(float)
-    steps = np.rint(wanted)
+    steps, noise = np.rint(wanted), 0.0
     if seen:
         means = seen.mean()
         wanted = wanted.reshape(len(means), -1, wanted.shape[1])
         covariance = seen.covariance()
         steps = np.rint(wanted) if covariance is None else _with_feedback(wanted, covariance)
-        biases -= np.einsum("goi,gi->go", steps - wanted, means).ravel() * scales
-    return Rounded(np.moveaxis(steps.reshape(filters.shape), 0, axis), scales, biases)
+        errors = (steps - wanted) * scales.reshape(len(means), -1, 1)
+        biases -= np.einsum("goi,gi->go", errors, means).ravel()
+        spread = errors * seen.variances()[:, None] if covariance is None else errors @ covariance
+        noise = float((spread * errors).sum()) / len(scales)
+    steps = np.moveaxis(steps.reshape(filters.shape), 0, axis)
+    return Rounded(steps, scales[:1] if per_tensor else scales, axis, biases, noise)
 
 
 def _with_feedback(wanted: Array, covariance: Array) -> Array:

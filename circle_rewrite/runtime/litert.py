@@ -7,6 +7,7 @@ from statistics import median
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
+from circle_rewrite.ir import Array
 from circle_rewrite.runtime.base import (
     PLAIN,
     How,
@@ -50,9 +51,18 @@ class LiteRT(Runtime):
             raise RunError(timing)
         return timing
 
-    def fold(self, model: bytes, calls: Sequence[Tensors], total: Total) -> Total:
-        """Give `total.add` the outputs of each call in the worker, so that they need not travel."""
-        return in_worker(LIBRARY, self.timeout, _fold, model, calls, total)
+    def fold(self, model: bytes, runs: Sequence[Sequence[Tensors]], total: Total) -> Total:
+        """Give `total.add` the outputs of each call in the worker, so that they need not travel.
+
+        Each run of calls gets a fresh interpreter.
+        """
+        return in_worker(LIBRARY, self.timeout, _fold, model, runs, total)
+
+    def rounds(
+        self, condition: bytes, body: bytes, starts: Sequence[list[Array]], most: int
+    ) -> list[list[Array]]:
+        """Step a loop from each start. Returns the body's inputs in up to `most` rounds of each."""
+        return in_worker(LIBRARY, self.timeout, _rounds, condition, body, starts, most)
 
     def run_here(
         self, model: str | bytes, series: Sequence[Series], delegate: bool, inner: Sequence[str]
@@ -81,16 +91,38 @@ class LiteRT(Runtime):
         return outcomes
 
 
-def _fold(model: bytes, calls: Sequence[Tensors], total: Any) -> Any:
+def _on_builtin_kernels(model: bytes) -> Any:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     builtin = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    interpreter = Interpreter(
-        model_content=model, experimental_op_resolver_type=builtin, num_threads=1
-    )
-    for inputs in calls:
-        total.add(_call_main(interpreter, inputs))
+    return Interpreter(model_content=model, experimental_op_resolver_type=builtin, num_threads=1)
+
+
+def _fold(model: bytes, runs: Sequence[Sequence[Tensors]], total: Any) -> Any:
+    for calls in runs:
+        interpreter = _on_builtin_kernels(model)
+        for inputs in calls:
+            total.add(_call_main(interpreter, inputs))
     return total
+
+
+def _rounds(
+    condition: bytes, body: bytes, starts: Sequence[list[Array]], most: int
+) -> list[list[Array]]:
+    tester, stepper, found = _on_builtin_kernels(condition), _on_builtin_kernels(body), []
+    for start in starts:
+        variables, count, stride = dict(enumerate(start)), 0, 1
+        kept: list[list[Array]] = []
+        while _call_main(tester, variables)[0].all():
+            last, count = list(variables.values()), count + 1
+            if (count - 1) % stride == 0:
+                kept.append(last)
+            if len(kept) > most:
+                kept, stride = kept[::2], 2 * stride
+            variables = _call_main(stepper, variables)
+        # What a loop accumulates is largest in its last round.
+        found += [*kept[:-1], last] if count else []
+    return found
 
 
 def _timing(model: str | bytes, inputs: Tensors, seconds: float) -> Timing | str:

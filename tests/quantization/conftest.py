@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from circle_rewrite.evaluation.noise import compare, lowest_snr
 from circle_rewrite.ir import hint
-from circle_rewrite.quantization.quality import compare, lowest_snr
 from circle_rewrite.runtime import LiteRT
 from tests.support.checks import optimized
 from tests.support.graphs import signed

@@ -74,7 +74,8 @@ def test_a_folder_of_images(tmp_path):
         ({"x": np.zeros((9, 5, 5, 3))}, "does not fit the input"),
         ({"x": np.full((9, *SHAPE), "a")}, "values do not fit"),
         ({"x": np.full((9, *SHAPE), np.nan)}, "sample 0 holds NaN"),
-        ({"x": np.ones((2, *SHAPE))}, "2 samples are too few"),
+        ({"x": signed(2, *SHAPE)}, "2 samples are too few"),
+        ({"x": np.ones((9, *SHAPE))}, "samples are all alike"),
     ],
 )
 def test_bad_samples_are_named(tmp_path, arrays, message):

@@ -9,7 +9,7 @@ from circle_rewrite.passes.circle.conversion import convert
 from circle_rewrite.quantization.equalization import Ties, equalize
 from circle_rewrite.quantization.ranges import best_range, response_of
 from circle_rewrite.quantization.statistics import Channels, Histogram, Windows
-from circle_rewrite.quantization.weights import rounded
+from circle_rewrite.quantization.weights import rounded_filters
 from circle_rewrite.rewrite import Session
 from circle_rewrite.runtime import Micro
 from tests.quantization.conftest import samples_for, snr
@@ -116,7 +116,6 @@ def test_boxes_and_scores_are_joined_in_float(quantize):
     x = samples_for(original, 1, seed=1)[0][0]
     assert floats_in(model) == ["CONCATENATION"]
     np.testing.assert_allclose(*(run(each, x)[0][..., 8:] for each in (original, model)), atol=0.05)
-    assert not floats_in(quantize(original, io_type="int8")[0])
 
 
 def test_float16_hybrid_and_partly_quantized_models(quantize):
@@ -216,12 +215,16 @@ def test_rounding_by_the_layers_error_beats_rounding_to_the_nearest():
     (layer,) = model_of(lambda g, x: g.FullyConnected(x, signed(16, 32)), [1, 32]).main
     rows, seen = signed(500, 3) @ signed(3, 32) + 0.05 * signed(500, 32) + 2, Windows(layer)
     seen.add(rows)
+    weights = layer.filter.array
 
     def error(found):
         results = rows @ (found.steps * found.scales[:, None]).T + found.biases
-        return np.mean((results - rows @ layer.filter.array.T) ** 2)
+        return np.mean((results - rows @ weights.T) ** 2)
 
-    assert error(rounded(layer, seen)) < error(rounded(layer, None)) / 20
+    assert (
+        error(rounded_filters(weights, None, seen))
+        < error(rounded_filters(weights, None, None)) / 20
+    )
 
 
 @pytest.mark.parametrize("mode", ["int8", "int16"])

@@ -1,0 +1,144 @@
+"""Measures any model against the one that a lossy step started from, on samples set aside."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal
+
+from circle_rewrite.errors import UsageError
+from circle_rewrite.evaluation.assessment import Outputs, assess
+from circle_rewrite.evaluation.figures import Evaluation
+from circle_rewrite.evaluation.names import Purpose, split_key
+from circle_rewrite.evaluation.running import Device, device_for, outputs_of
+from circle_rewrite.evaluation.samples import Samples, find_samples
+from circle_rewrite.evaluation.split import Split, split_samples
+from circle_rewrite.ir import Array, Model
+from circle_rewrite.quantization.calibration import needing_a_run
+from circle_rewrite.quantization.request import Quantizing
+from circle_rewrite.quantization.standards import Standard
+from circle_rewrite.runtime import RunError
+from circle_rewrite.support.limits import DEFAULT_TIMEOUT
+from circle_rewrite.support.progress import progress_bar
+from circle_rewrite.targets import Target, blockers
+
+Part = Literal["choice", "report"]
+
+
+class Judge:
+    """It reads and splits the samples once. Its lists have an item for each signature they fit."""
+
+    def __init__(
+        self,
+        reference: Model,
+        asked: Quantizing,
+        target: Target | None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> None:
+        """`reference` has the interface that the samples are for. The judge keeps a copy."""
+        self._reference = self._running = reference.clone()
+        self._stand_in: Model | None = None
+        self._asked, self._target, self._timeout = asked, target, timeout
+        self._litert = device_for(None, timeout)
+        self._wanted: dict[tuple[Part, int], list[list[Array]]] = {}
+        self.splits = self._split(self._reference)
+
+    def _split(self, model: Model) -> list[Split]:
+        asked = self._asked
+        calibration, data = (
+            {each.graph: each for each in find_samples(source, model, purpose, asked.scaling)}
+            if source
+            else {}
+            for source, purpose in (
+                (asked.calibrate, Purpose.CALIBRATION),
+                (asked.data, Purpose.EVALUATION),
+            )
+        )
+        unlabelled = [samples for samples in data.values() if samples.labels is None]
+        if unlabelled and asked.max_accuracy_loss is not None and not asked.metric:
+            raise UsageError(f"{unlabelled[0].path}: max_accuracy_loss needs labels")
+        if asked.quantize in ("int8", "int16"):
+            return [split_samples(calibration.get(g), data.get(g)) for g in calibration | data]
+        for samples in (calibration | data).values():
+            samples.fingerprints()
+        # Nothing is fitted or chosen, so all samples can go into the figures.
+        return [Split(samples, samples, samples) for samples in (calibration | data).values()]
+
+    def fall_back_on(self, model: Model) -> None:
+        """A float model with the reference's results, in case LiteRT cannot run the reference."""
+        self._stand_in = model.clone()
+
+    def sample_faults(self) -> list[str]:
+        """Signs that the samples are wrong for the model, whatever is done to it."""
+        faults = []
+        for number, split in enumerate(self.splits):
+            choice, report = (
+                self._assess(getattr(split, part), [self._reference_outputs(part, number)], "")
+                for part in ("choice", "report")
+            )
+            faults += report.failures if choice.is_at_chance and report.is_at_chance else []
+            if self._asked.max_accuracy_loss is not None and report.notes:
+                raise UsageError(f"{split.report.path}: {report.notes[0]}")
+        return faults
+
+    def measure(self, model: Model, on: Part, *, on_target: bool = True) -> list[Evaluation]:
+        """On the target's runtime, where that is installed and runs the model."""
+        total = sum(len(getattr(split, on)) for split in self.splits)
+        with progress_bar("measuring", total if on_target else 0) as advance:
+            return [
+                self._measure(model, on, number, self._device(model, split, on_target), advance)
+                for number, split in enumerate(self.splits)
+            ]
+
+    def objections(self, found: list[Evaluation], *, with_margin: bool = False) -> list[str]:
+        """Empty if the measured model is not ruined, and is within the user's budgets."""
+        standard = Standard(self._asked.min_snr, self._asked.max_accuracy_loss, with_margin)
+        pairs = zip(found, self.splits, strict=True)
+        return [
+            text for each, split in pairs for text in standard.objections(each, split.report.graph)
+        ]
+
+    def _device(self, model: Model, split: Split, on_target: bool) -> Device:
+        target, is_main = self._target, split.report.entry.graph_in(model) is model.main
+        if not (on_target and target and is_main):
+            return self._litert
+        faults = [each for each in blockers(model, target) if not (target.falls_back and each.kind)]
+        return self._litert if faults else device_for(target, self._timeout)
+
+    def _measure(
+        self, model: Model, on: Part, number: int, device: Device, advance: Callable[[int], None]
+    ) -> Evaluation:
+        samples: Samples = getattr(self.splits[number], on)
+        wanted, got = (
+            self._reference_outputs(on, number),
+            outputs_of(model, samples, device.runtime, advance),
+        )
+        try:
+            found = self._assess(samples, [wanted, got], device.name)
+        except RunError as error:
+            failure = f"{device.name} cannot run the result on the samples: {error}"
+            return Evaluation(len(samples), device.name, failures=[failure])
+        if found.is_at_chance:  # That is for `sample_faults` to say, which sees more samples.
+            found = replace(found, failures=found.failures[:-1])
+        budget = self._asked.max_accuracy_loss
+        if found.change and budget is not None and -100 * found.change.low > budget:
+            found.notes.append(
+                f"these samples are too few to prove a loss of at most {budget:g} points"
+            )
+        return found
+
+    def _assess(self, samples: Samples, runs: list[Outputs], device: str) -> Evaluation:
+        is_data = samples.path == split_key(self._asked.data or "")[0]
+        samples = samples if is_data else samples.without_labels()
+        return assess(
+            self._reference, samples, runs, device, self._asked.metric if is_data else None
+        )
+
+    def _reference_outputs(self, on: Part, number: int) -> list[list[Array]]:
+        if (on, number) not in self._wanted:
+            samples, runtime = getattr(self.splits[number], on), self._litert.runtime
+            try:
+                self._wanted[on, number] = list(outputs_of(self._running, samples, runtime))
+            except RunError:
+                self._running = self._stand_in or self._running
+                with needing_a_run():
+                    self._wanted[on, number] = list(outputs_of(self._running, samples, runtime))
+        return self._wanted[on, number]

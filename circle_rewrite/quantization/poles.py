@@ -1,0 +1,88 @@
+"""Finds what has to stay float because a logarithm or a division needs its small numbers."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from circle_rewrite.analysis.ranges import value_range
+from circle_rewrite.ir import DType, Graph, Node, Value
+from circle_rewrite.ir.walks import upstream
+from circle_rewrite.ops import evaluate, real_constant
+from circle_rewrite.quantization.ranges import covering
+from circle_rewrite.quantization.statistics import Histogram
+
+_FEWEST_STEPS = 4
+"""So far from zero the operand has to stay, since other samples come nearer."""
+_EXPONENTIALS = ("EXP", "LOGISTIC", "SOFTMAX")
+"""They make small numbers out of large ones, which integers hold well."""
+
+
+def around_poles(graph: Graph, seen: Mapping[Value, Histogram], dtype: DType) -> dict[Node, str]:
+    found: dict[Node, str] = {}
+    for node in graph:
+        # An operator with an integer kernel saturates, and stays finite.
+        if node.op.pole is None or node.pinned or DType.INT8 in (node.op.types or ()):
+            continue
+        operand = node.operands[node.op.pole]
+        numbers = seen.get(operand)
+        if not numbers or not np.isfinite([numbers.low, numbers.high]).all():
+            continue
+        step = covering(numbers.low, numbers.high, dtype).scale
+        changes_sign = numbers.low < 0 < numbers.high
+        if not _is_infinite_at_zero(node):
+            continue
+        if changes_sign:  # Then no error is small enough, and no range holds the result.
+            nodes = {*upstream(node.operands), *_until_bounded(node)}
+            found |= dict.fromkeys(nodes, f"the divisor of {node} passes through zero")
+        elif numbers.nearest_to_zero < _FEWEST_STEPS * step:
+            reason = f"{node} needs numbers that are too near zero for {dtype}"
+            found |= dict.fromkeys(_magnitudes(operand, seen), reason)
+    return found
+
+
+def _is_infinite_at_zero(node: Node) -> bool:
+    operands = [real_constant(value) for value in node.operands]
+    operands = [np.ones((), np.float32) if each is None else each for each in operands]
+    operands[node.op.pole or 0] = np.zeros((), np.float32)
+    return not all(np.isfinite(each).all() for each in evaluate(node, operands) or ())
+
+
+def _magnitudes(value: Value, seen: Mapping[Value, Histogram]) -> Iterator[Node]:
+    """The operators that this small number comes through, back to where terms cancel.
+
+    Sums and products of positive numbers keep relative errors. If the terms cancel in the model's
+    first layer, that is a spectrum: its faint bands lie below the rounding noise of its input.
+    """
+    pending, met = [value], set()
+    while pending:
+        node = pending.pop().producer
+        if not node or node in met:
+            continue
+        met.add(node)
+        yield node
+        if node.kind in _EXPONENTIALS:
+            continue
+        if not _may_cancel(node, seen):
+            pending += node.data
+        elif not any(each.op.macs for each in upstream(node.operands)):
+            yield from upstream(node.operands)
+
+
+def _may_cancel(node: Node, seen: Mapping[Value, Histogram]) -> bool:
+    def is_signed(value: Value) -> bool:
+        numbers = real_constant(value)
+        if numbers is not None:
+            return bool(numbers.min(initial=0) < 0)
+        return value not in seen or seen[value].low < 0
+
+    return any(map(is_signed, (*node.data, node.output) if node.op.macs else node.outputs))
+
+
+def _until_bounded(node: Node) -> Iterator[Node]:
+    pending, met = [node], {node}
+    for current in pending:
+        yield current
+        if not all(np.isfinite(value_range(value)).all() for value in current.outputs):
+            users = [u for value in current.outputs for u in value.users if u not in met]
+            met.update(users)
+            pending += users

@@ -1,0 +1,97 @@
+"""When a lossy result may not be written: it is ruined, or it is over one of the user's budgets."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from circle_rewrite.evaluation.classes import is_probability
+from circle_rewrite.evaluation.figures import Evaluation
+from circle_rewrite.evaluation.noise import OutputQuality
+from circle_rewrite.ir import Graph, Value
+from circle_rewrite.ir.walks import upstream
+
+FLOOR_DB = 10.0
+FLOOR_POINTS = 5.0
+FLOOR_EQUAL_SHARE = 0.5
+_MARGIN = 1.5
+"""Times the reach of a ratio's interval: the reporting samples have their own luck."""
+_PROBABILITY_STEP = 1 / 256
+_RANKING = (
+    "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "TFLite_Detection_PostProcess", "TOPK_V2",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Standard:
+    min_snr: float | None
+    max_accuracy_loss: float | None
+    with_margin: bool = False
+    """For choosing: a result has to hold by enough that it will on other samples too."""
+
+    def objections(self, found: Evaluation, graph: Graph) -> Iterator[str]:
+        if found.failures:
+            yield from found.failures
+            return
+        yield from self._noisy_outputs(found, graph)
+        yield from self._lost_accuracy(found)
+
+    def _noisy_outputs(self, found: Evaluation, graph: Graph) -> Iterator[str]:
+        ruined: dict[Value, list[str]] = {}
+        for port, output in zip(graph.outputs, found.outputs, strict=True):
+            ruined[port] = [
+                f"output {piece.name!r} is ruined: {reason}"
+                for piece in output.pieces()
+                if (reason := self._ruin(piece, port))
+            ]
+            for piece in output.pieces():
+                if self.min_snr is not None and self._falls_short(piece, self.min_snr):
+                    kept = f"output {piece.name!r} keeps {piece.snr_db:.1f} dB"
+                    yield f"{kept}, under the min_snr of {self.min_snr:g}"
+        # Near ties reorder the rows of a ranked list. Its sorted scores still show the damage.
+        ranked = [port for port in ruined if any(n.kind in _RANKING for n in upstream([port]))]
+        is_excused = not all(ruined[port] for port in ranked)
+        for port, reasons in ruined.items():
+            if not (is_excused and port in ranked):
+                yield from reasons
+
+    def _ruin(self, piece: OutputQuality, port: Value) -> str | None:
+        if piece.equal_share is not None:
+            is_ruined = piece.equal_share < FLOOR_EQUAL_SHARE
+            return f"only {piece.equal_share:.0%} of its elements stay" if is_ruined else None
+        # A score that the samples hardly move has no signal to speak of.
+        is_lone_score = is_probability(port) and piece.top1_agreement is None
+        if is_lone_score and piece.rms_error < _PROBABILITY_STEP / 2:
+            return None
+        floor = FLOOR_DB if self.min_snr is None else min(self.min_snr, FLOOR_DB)
+        if floor == self.min_snr or not self._falls_short(piece, floor):
+            return None
+        return f"it keeps {piece.snr_db:.1f} dB, under the floor of {floor:g} (see --min-snr)"
+
+    def _falls_short(self, piece: OutputQuality, least: float) -> bool:
+        if piece.snr_db is None or piece.snr_interval is None:
+            return False
+        reach = piece.snr_db - piece.snr_interval[0]
+        return piece.snr_db - self.with_margin * _MARGIN * reach < least
+
+    def _lost_accuracy(self, found: Evaluation) -> Iterator[str]:
+        """Labels are noisy, so a loss counts where it is certain, or the outputs bear it out."""
+        budget, expected = self.max_accuracy_loss, found.expected_loss
+        limit = (FLOOR_POINTS if budget is None else budget) / 100
+        likely = None if expected is None else expected.high if self.with_margin else expected.value
+        if not found.change:
+            if expected and (expected.value if self.with_margin else expected.low) > limit:
+                points = 100 * expected.value
+                yield f"the model is ruined: its changed answers cost about {points:.1f} points"
+            return
+        if budget is None and found.metric != "accuracy":
+            return
+        loss, is_certain = -found.change.value, -found.change.high > limit
+        if budget is None:
+            is_over = is_certain or (loss > limit and (expected is None or expected.value > limit))
+        elif self.with_margin:
+            is_over = max(loss, loss if likely is None else likely) > limit
+        else:
+            is_over = is_certain or (loss > limit and (likely is None or likely > limit))
+        if is_over:
+            bound = f"the floor of {FLOOR_POINTS:g} (see --max-accuracy-loss)"
+            bound = bound if budget is None else f"the max_accuracy_loss of {budget:g}"
+            yield f"it loses {100 * loss:.2f} points of {found.metric}, against {bound}"
