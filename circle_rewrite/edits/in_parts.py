@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import ne
-from typing import Any
 
 import numpy as np
 
@@ -22,21 +21,24 @@ class InParts(Runtime):
     """The inputs that hold examples. The others are the same for all parts."""
     results: list[Shape | None]
     """The shape of each output for the whole batch. The axis that has grown holds the examples."""
+    has_state: bool
+    """Whether each part needs an interpreter of its own."""
 
     def run(self, model: str | bytes, series: Sequence[Series], how: How = PLAIN) -> list[Outcome]:
-        counts = [len(each.calls[0][self.batched[0]]) for each in series]
+        return [self._run_series(model, each.calls, how) for each in series]
+
+    def _run_series(self, model: str | bytes, calls: list[Tensors], how: How) -> Outcome:
+        count = len(calls[0][self.batched[0]])
         parts = [
-            Series(None, [self._part(call, start) for call in each.calls])
-            for each, count in zip(series, counts, strict=True)
-            for start in range(0, count, self.size)
+            [self._part(call, start) for call in calls] for start in range(0, count, self.size)
         ]
-        outcomes = iter(self.runtime.run(model, parts, how))
-        joined: list[Outcome] = []
-        for count in counts:
-            own: list[Any] = [next(outcomes) for _ in range(0, count, self.size)]
-            failure = next((outcome for outcome in own if isinstance(outcome, str)), None)
-            joined.append(failure or [self._joined(each, count) for each in zip(*own, strict=True)])
-        return joined
+        groups = parts if self.has_state else [[call for part in parts for call in part]]
+        results: list[Tensors] = []
+        for outcome in self.runtime.run(model, [Series(None, each) for each in groups], how):
+            if isinstance(outcome, str):
+                return outcome
+            results += outcome
+        return [self._joined(results[n :: len(calls)], count) for n in range(len(calls))]
 
     def _part(self, call: Tensors, start: int) -> Tensors:
         """The last part is filled up with the first examples again."""

@@ -76,22 +76,19 @@ def verify_edited(
     takes_samples = not (edits.cuts or edits.io_type or edits.channels_last or edits.rename)
     subjects = Subject.of(expected, runtime), Subject.of(candidate, runtime)
     own = samples if takes_samples else ()
-    return _without_reference(worst, verifier(*subjects, samples=own, sizes_fixed=sizes_fixed))
+    return _without_reference(verifier(*subjects, samples=own, sizes_fixed=sizes_fixed).verify())
 
 
-def _without_reference(attempt: Verification, passes: Verifier) -> Verification:
-    """The original still states its former size, so only the passes can be checked."""
-    if not (verdict := passes.verify()).passed:
-        return replace(verdict, message=f"compared with the edit alone: {verdict.message}")
-    is_run = attempt.failed and "the original" not in attempt.message
-    cause = "gives other results" if is_run else "does not run, or shows nothing"
-    return replace(
-        verdict,
-        status="unverified",
-        message=f"nothing confirms the constants that followed the new size, since the original {cause} "
-        "when LiteRT resizes it with its former ones. The edited model runs, and the passes keep "
-        f"its results: {verdict.message.removeprefix('results are ')}",
+def _without_reference(passes: Verification) -> Verification:
+    """The verdict where only the passes could be checked, against the edit alone."""
+    if not passes.passed:
+        return replace(passes, message=f"compared with the edit alone: {passes.message}")
+    message = (
+        "nothing confirms the constants that followed the new size: the original states its "
+        "former size, and gives other results or none when LiteRT resizes it. The edited model "
+        f"runs, and compared with the edit alone, {passes.message}"
     )
+    return replace(passes, status="unverified", message=message)
 
 
 @dataclass
@@ -133,15 +130,17 @@ class _Bridge:
         if not (self.edits.batch or self.edits.input_shapes):
             yield self.runtime, ""
             return
-        twins = {value.position: value for value in load(self.source).graphs[self.number].values()}
-        fed, stored, is_fixed = self.applied.fed[self.graph], {}, False
-        for number, value in enumerate(fed):
+        original = load(self.source).graphs[self.number]
+        twins = {value.position: value for value in original.values()}
+        stored, is_fixed = {}, False
+        for number, value in enumerate(self.applied.fed[self.graph]):
             old, new = twins[value.position].shape, value.shape
-            if old and new and (size := max(hint(old[0]), 1)) != new[0] != old[0]:
-                is_dynamic = not isinstance(old[0], int)
-                if not is_dynamic or isinstance(new[0], int):
-                    stored[number] = size
-                    is_fixed |= not is_dynamic
+            if not (old and new) or (len(new) == 1 and not self.edits.batch):
+                continue
+            size, was_fixed = max(hint(old[0]), 1), isinstance(old[0], int)
+            if new[0] != size and (was_fixed or isinstance(new[0], int)):
+                stored[number] = size
+                is_fixed |= was_fixed
         if len(set(stored.values())) == 1:
             sources = map(self.applied.source, self.entry.outputs.values())
             in_parts = InParts(
@@ -149,6 +148,7 @@ class _Bridge:
                 size=min(stored.values()),
                 batched=list(stored),
                 results=[value.shape for value in sources],
+                has_state=any(node.has_effects for node in original),
             )
             yield in_parts, "; the original ran on each part of the batch"
         if not (is_fixed and self.edits.batch):

@@ -81,7 +81,7 @@ def classifier(g, x):
 def boxes(g, x):
     maps = [conv(g, x, 8), conv(g, x, 8, stride_h=4, stride_w=4)]
     rows = (g.Reshape(each, [1, each.shape[1] * each.shape[2] * 2, 4]) for each in maps)
-    return g.Concatenation(*rows, axis=1)
+    return g.Concatenation(*map(g.Logistic, rows), axis=1)
 
 
 def late_skip(g, x):
@@ -256,6 +256,14 @@ def test_a_loop_over_the_former_steps_is_refused():
     g = GraphBuilder()
     with pytest.raises(ModelError, match=r"WHILE .* = 10 may count the former steps"):
         optimized(stepping(g, g.input([1, 10, 3])), input_shapes={"input_0": [1, 20, 3]})
+
+
+def test_a_builtin_without_a_shape_rule_is_refused():
+    g, y = GraphBuilder(), Value("y", DType.FLOAT32, (1, 4, 4, 4, 2))
+    operands = g.input([1, 4, 4, 4, 1]), g.constant(signed(1, 1, 1, 1, 2))
+    g.opaque(builtin_op("CONV_3D"), *operands, results=[y], stride_h=1)
+    with pytest.raises(ModelError, match=r"CONV_3D .* not known to take another size"):
+        optimized(g.model(y), input_shapes={"input_0": [1, 4, 6, 4, 1]})
 
 
 def test_a_tiled_model_is_refused():

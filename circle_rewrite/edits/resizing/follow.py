@@ -8,7 +8,7 @@ import numpy as np
 
 from circle_rewrite.edits.ports import change_arguments
 from circle_rewrite.edits.resizing import reshapes, selections, values, windows
-from circle_rewrite.edits.resizing.factors import Factor, is_rearranged, new_size, old_size
+from circle_rewrite.edits.resizing.factors import is_rearranged, new_size, old_size
 from circle_rewrite.edits.resizing.tracker import CONVERT_AGAIN, Changes, Tracker, Undecided
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import Graph, Model, Node, Value, hint, symbol
@@ -135,27 +135,10 @@ class Follower:
     def _record(self, node: Node) -> None:
         tracker = self._tracker
         tracker.carry(node)
-        if node.pinned:
+        if node.pinned or node.op.is_opaque:
             return
-        is_flattening = node.kind == "FULLY_CONNECTED" and not node.keep_num_dims
-        if node.kind in RESHAPES or is_flattening:
-            axes = tracker.axes(node.output)
-            try:
-                if is_flattening:
-                    axes = [values.dense_rows(tracker, node)[0], *axes[1:]]
-                else:
-                    axes = reshapes.regrouped(tracker, node)
-                expect(tuple(map(new_size, axes)) == node.output.shape, "")
-            except (ShapeError, NotInferable):
-                axes = tracker.axes(node.output)
-                if any(map(is_rearranged, tracker.axes(node.x))):
-                    axes = [
-                        (Factor(old_size(a), new_size(a), old_size(a) != 1 != new_size(a)),)
-                        if isinstance(old_size(a), int) and old_size(a) == new_size(a)
-                        else a
-                        for a in axes
-                    ]
-            tracker.record(node.output, axes)
+        if node.kind in RESHAPES or (node.kind == "FULLY_CONNECTED" and not node.keep_num_dims):
+            tracker.record(node.output, reshapes.result_axes(tracker, node))
         elif "stride_h" in node.options:
             tracker.record_image(node.x)
             tracker.record_image(node.output)

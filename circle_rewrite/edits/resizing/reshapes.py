@@ -1,10 +1,12 @@
 """Operators that state the shape of their result: RESHAPE, BROADCAST_TO, FILL and TILE."""
 
+from contextlib import suppress
 from functools import partial
 
 from circle_rewrite.edits.resizing.factors import (
     Axis,
     Factor,
+    is_rearranged,
     is_stale,
     new_size,
     old_size,
@@ -12,7 +14,7 @@ from circle_rewrite.edits.resizing.factors import (
 )
 from circle_rewrite.edits.resizing.tracker import Changes, Tracker, shown
 from circle_rewrite.ir import Dim, Node, hint, is_static, marked
-from circle_rewrite.ops import ShapeError, stored_constant
+from circle_rewrite.ops import NotInferable, ShapeError, stored_constant
 from circle_rewrite.ops.axes import named_axes
 from circle_rewrite.ops.shapes import entries, expect, shape_of
 
@@ -36,6 +38,38 @@ def regrouped(tracker: Tracker, node: Node) -> list[Axis]:
     return regroup(axes, shape, free, partial(_place_of_one, former, free))
 
 
+def dense_rows(tracker: Tracker, node: Node) -> list[Axis]:
+    """The rows and the depth that a dense layer flattens its operand to. Raises ShapeError."""
+    former = tracker.former[node]
+    shape = shape_of(former.output, 2)[0], shape_of(former.filter, 2)[1]
+    axes = tracker.axes(node.x)
+    rows, depth = regroup(axes, shape, 0, lambda source, _: int(source == len(axes) - 1))
+    if any(map(is_stale, axes)) and old_size(axes[-1]) != shape[1]:
+        raise ShapeError("its rows are not the last axis")
+    return [rows, depth]
+
+
+def result_axes(tracker: Tracker, node: Node) -> list[Axis]:
+    """Those of a reshape, or of a dense layer that flattens, once it has its new shape."""
+    plain = tracker.axes(node.output)
+    with suppress(ShapeError, NotInferable):
+        if node.kind == "FULLY_CONNECTED":
+            axes = [dense_rows(tracker, node)[0], *plain[1:]]
+        else:
+            axes = regrouped(tracker, node)
+        if tuple(map(new_size, axes)) == node.output.shape:
+            return axes
+    if not any(map(is_rearranged, tracker.axes(node.x))):
+        return plain
+    # The elements have moved, and any axis may hold them.
+    return [
+        tuple(
+            f._replace(is_stale=f.is_stale or (isinstance(f.old, int) and f.old > 1)) for f in axis
+        )
+        for axis in plain
+    ]
+
+
 def _as_stored(factor: Factor) -> Factor:
     if isinstance(factor.old, int):
         return factor
@@ -46,6 +80,8 @@ def _as_stored(factor: Factor) -> Factor:
 def _place_of_one(former: Node, free: int | None, source: int, places: list[int]) -> int:
     """Which of these axes of the result holds an axis of the operand that had a size of 1."""
     shape, users = shape_of(former.output), former.output.users
+    while len(users) == 1 and users[0].op.elementwise and users[0].output.shape == shape:
+        users = users[0].output.users
     if source and len(users) == 1 and users[0].kind == "CONCATENATION":
         # The boxes of a detector's 1x1 map join those of the larger maps.
         (joined,) = named_axes(users[0])

@@ -122,8 +122,9 @@ def _from_nearer_end(item: Any, length: int) -> Any:
 
 def gather(tracker: Tracker, node: Node) -> Changes:
     indices, stale = known_elements(node.indices), tracker.stale_axes(node.x)
-    if indices is None or not np.array_equal(indices, known_elements(tracker.former[node].indices)):  # type: ignore[arg-type]
-        return {}
+    former = known_elements(tracker.former[node].indices)
+    if indices is None or former is None or not np.array_equal(indices, former):
+        return {}  # The model computes them itself.
     if node.kind == "GATHER":
         columns = {named_axes(node)[0]: indices}
     else:

@@ -5,27 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from circle_rewrite.edits.resizing.factors import Axis, is_stale, new_size, old_size, regroup
+from circle_rewrite.edits.resizing.factors import Axis, is_stale, new_size, old_size
+from circle_rewrite.edits.resizing.reshapes import dense_rows
 from circle_rewrite.edits.resizing.tracker import Tracker
 from circle_rewrite.ir import DType, Node, Value, hint, is_static
 from circle_rewrite.ir.walks import reachable, upstream
 from circle_rewrite.ops import ShapeError, stored_constant
 from circle_rewrite.ops.axes import named_axes
-from circle_rewrite.ops.shapes import shape_of
 
 _COUNTING = ("SUM", "CUMSUM", "ARG_MAX", "ARG_MIN")
 _SCALING = ("MUL", "DIV", "FLOOR_DIV", "FLOOR_MOD", "ONE_HOT")
-
-
-def dense_rows(tracker: Tracker, node: Node) -> list[Axis]:
-    """The rows and the depth that a dense layer flattens its operand to. Raises ShapeError."""
-    former = tracker.former[node]
-    shape = shape_of(former.output, 2)[0], shape_of(former.filter, 2)[1]
-    axes = tracker.axes(node.x)
-    rows, depth = regroup(axes, shape, 0, lambda source, _: int(source == len(axes) - 1))
-    if any(map(is_stale, axes)) and old_size(axes[-1]) != shape[1]:
-        raise ShapeError("its rows are not the last axis")
-    return [rows, depth]
 
 
 def stale_table(tracker: Tracker, node: Node) -> str | None:
@@ -47,7 +36,7 @@ def stale_table(tracker: Tracker, node: Node) -> str | None:
         for place, table in tables.items():
             if node.kind == "FULLY_CONNECTED":
                 is_bound = _has_stale_depth(tracker, node)
-            elif "stride_h" in node.options:
+            elif "stride_h" in node.options and not node.op.is_opaque:
                 is_bound = axis == 3
             elif read is None:
                 is_bound = node.op.is_custom
