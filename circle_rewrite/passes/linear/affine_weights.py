@@ -66,7 +66,7 @@ def _refusing_one_channel(layer: Node, x: Value) -> dict[str, bool]:
     A convolution then fails, or reads that one channel for each. A dense layer would make its rows
     of several examples, unless it keeps its input's axes.
     """
-    reason = f"an app may resize {x.name!r}, unless --fixed-shapes says otherwise"
+    reason = f"an app may resize the input of {layer}, unless --fixed-shapes says otherwise"
     require(known_shape(x)[:-1] == known_shape(layer.x)[:-1], reason)
     if layer.kind != "FULLY_CONNECTED":
         return {}

@@ -6,6 +6,7 @@ from circle_rewrite.ops.shapes import entries, numbers
 from circle_rewrite.ops.spatial import spans, window_count
 from circle_rewrite.passes.linear.windows import padding_before, padding_for
 from circle_rewrite.passes.shared.patterns import maybe_reshaped
+from circle_rewrite.passes.shared.values import with_unit_axis
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -52,7 +53,7 @@ def dilated_convolution(b: Builder, x: Value, spread: Node, conv: Node, join: No
         shape.insert(added, 1)
         blocks.insert(added - 1, 1)
         margins.insert(added - 1, (0, 0))
-        x = b.reshape(x, shape)
+        x = with_unit_axis(b, x, tuple(shape))
 
     extents = [(span - 1) * block + 1 for span, block in zip(spans(conv), blocks, strict=True)]
     padded: list[tuple[int, int]] = []

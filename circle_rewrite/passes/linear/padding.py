@@ -8,6 +8,7 @@ from circle_rewrite.ops.spatial import spans
 from circle_rewrite.passes.linear.windows import padding_before, padding_for
 from circle_rewrite.passes.shared.pads import pad_fill, require_zero_fill
 from circle_rewrite.passes.shared.patterns import AnyPad, maybe_reshaped
+from circle_rewrite.passes.shared.values import with_unit_axis
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -77,7 +78,7 @@ def _without_pad(b: Builder, window: Node, pad: Node, paddings: Array) -> Value:
     counts = known_shape(window.output)[1:3]
     padding = padding_for(window, shape[1:3], spans(window), befores, counts)
     require(padding is not None, "SAME would put the windows elsewhere")
-    x = pad.x if window.x is pad.output else b.reshape(pad.x, shape)
+    x = pad.x if window.x is pad.output else with_unit_axis(b, pad.x, tuple(shape))
     return b.like(window, x, padding=padding)
 
 

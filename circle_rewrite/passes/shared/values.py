@@ -12,6 +12,7 @@ from circle_rewrite.ir import (
     Shape,
     Value,
     is_static,
+    marked,
     unresized_shape,
 )
 from circle_rewrite.ops import constant, real_constant, stored_constant
@@ -120,3 +121,12 @@ def reshaped(b: Builder, x: Value, shape: Shape | None = None) -> Value:
     result = b.reshape(x, shape)
     result.shape = shape  # The counts are equal, so the -1 stands for this size.
     return result
+
+
+def with_unit_axis(b: Builder, x: Value, shape: Shape) -> Value:
+    """`x` in a shape that may have one more axis, of size 1, however many sizes are unknown."""
+    if marked(shape).count(-1) > 1:
+        for axis, size in enumerate(shape):
+            if size == 1 and (*shape[:axis], *shape[axis + 1 :]) == x.shape:
+                return b.ExpandDims(x, axis)
+    return b.reshape(x, shape)
