@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from circle_rewrite.ir import Dim, DType, Node, Op, Quantization, Value, marked
+from circle_rewrite.ir.dims import only_resizable
 from circle_rewrite.ir.walks import upstream
 from circle_rewrite.ops.inference import result_dtypes, result_shapes, set_results
 from circle_rewrite.ops.options import RESULT_TYPE_OPTIONS, as_stored, stated_result_type
 from circle_rewrite.ops.registry import op_by_spelling
 from circle_rewrite.ops.shapes import ShapeError, expect
+from circle_rewrite.ops.slicing import strided_slice_arguments
 
 if TYPE_CHECKING:
     from circle_rewrite.ops.methods import OperatorMethods
@@ -133,6 +135,9 @@ class Emitter(OperatorMethods):
         unknown = 0 if shape is None else sum(not isinstance(dim, int) for dim in shape)
         if shape is not None and unknown <= (0 not in shape):
             copy = self.reshape(x, shape)
+        elif shape is not None and len(shape) <= 5 and only_resizable(shape):
+            # SLICE would keep the size that the file stores for its result.
+            copy = self.StridedSlice(x, **strided_slice_arguments([slice(None)] * len(shape)))
         elif shape is not None and len(shape) <= 5:
             copy = self.Slice(x, [0] * len(shape), [-1] * len(shape))
         else:
