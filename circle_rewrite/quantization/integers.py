@@ -47,8 +47,8 @@ class Request(NamedTuple):
 class Plan(NamedTuple):
     """What is left to choose after calibration."""
 
-    clipping_weight: float
-    needs: Mapping[Node, Need]
+    clipping_weight: float = 8
+    needs: Mapping[Node, Need] = {}
     only: Sequence[Node] | None = None
     """For a trial: all other operators stay float, and so does the interface."""
 

@@ -45,19 +45,19 @@ def carried_integers(model: Model, types: Mapping[Node, DType]) -> Iterator[Carr
 
 
 def accumulating_nodes(model: Model) -> set[Node]:
-    """Those that take a variable to its next value past every layer, as an LSTM's cell state.
+    """Those that take a variable to its next value past every layer, as for an LSTM's cell state.
 
-    Their rounding errors add up over the rounds, where a layer would let them fade.
+    Their rounding errors add up over the rounds, where a layer would let them fade. The gates
+    that feed them and the function that reads them belong to them, as in the fused kernel.
     """
     found: set[Node] = set()
     for body in (node.body_subgraph for node in model.nodes() if node.kind == "WHILE"):
-        plain = {node for node in body if not node.op.macs and not node.op.fixed_scales}
+        arithmetic = {node for node in body if node.op.elementwise and not node.op.fixed_scales}
         for old, new in zip(body.inputs, body.outputs, strict=True):
-            before, path, reached = upstream([new], within=plain), set(), {old}
-            for node in body:
-                if node in before and not reached.isdisjoint(node.operands):
-                    path.add(node)
-                    reached.update(node.outputs)
-            if old.dtype is DType.FLOAT32 and not all(node.op.shares_scale for node in path):
-                found |= path
+            feeding = upstream([new], within=arithmetic)
+            path = [node for node in feeding if old in node.operands and not node.op.shares_scale]
+            if old.dtype is DType.FLOAT32 and path:
+                writers = {value.producer for node in feeding for value in node.operands}
+                readers = {user for node in feeding for user in node.output.users}
+                found |= feeding | {n for n in writers | readers if n and n.op.fixed_scales}
     return found

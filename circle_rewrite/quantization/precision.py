@@ -16,6 +16,8 @@ from circle_rewrite.targets import Target
 FLOAT = DType.FLOAT32
 _WIDEST_RANGE = 1e7
 """Beyond this, the numbers are masks that stand for infinity."""
+_WIDEST_COMPARED = 32
+"""Kernels that compare take no scale of 1 or more."""
 _MASK = -1000
 _UNLIKE_RANGES = 1.5
 
@@ -35,6 +37,13 @@ def has_constant_weights(node: Node) -> bool:
 
 def only_unpacks(node: Node) -> bool:
     return bool(node.outputs and stored_constant(node.output))
+
+
+def _compares_with_zero(node: Node) -> bool:
+    """As a mask does. Zero is the one number that every scale stores exactly."""
+    if node.output.dtype is not DType.BOOL or node.op.operands != ("x", "y"):
+        return False
+    return any(each is not None and not each.any() for each in map(real_constant, node.operands))
 
 
 @dataclass(frozen=True)
@@ -79,6 +88,7 @@ class IntegerKernels:
         if node.kind in RESHAPES or node.kind == "SHAPE" or (op.shares_scale and not op.types):
             return None
         changes_type = op.elementwise and len(reals(node)) < len(node.operands) + 1
+        changes_type &= not _compares_with_zero(node)
         return lacking if changes_type or dtype not in (op.types or ()) else None
 
     def _has_kernel(self, node: Node, dtype: DType) -> bool:
@@ -145,7 +155,8 @@ class Precisions:
         if node.kind == "PADV2" and all(user.kind == "MAX_POOL_2D" for user in node.output.users):
             values = [node.x]  # It pads with minus infinity, and the lowest integer does as well.
         extent = np.max([self.extent(value) for value in values], initial=0)
-        return None if extent < _WIDEST_RANGE else f"it meets numbers as large as {extent:.3g}"
+        widest = _WIDEST_COMPARED if _compares_with_zero(node) else _WIDEST_RANGE
+        return None if extent < widest else f"it meets numbers as large as {extent:.3g}"
 
     def _special_numbers(self, node: Node) -> str | None:
         """Numbers that are there for being tiny or huge, which no range has steps for."""

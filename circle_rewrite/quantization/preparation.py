@@ -8,8 +8,8 @@ import numpy as np
 from circle_rewrite.analysis.channel_ranges import channel_count
 from circle_rewrite.ir import Model, Node, Padding, Value, is_static
 from circle_rewrite.passes import select_passes
-from circle_rewrite.rewrite import Builder, Pass, known_shape, require
-from circle_rewrite.rewrite.operators import AveragePool2D
+from circle_rewrite.rewrite import Builder, Pass, known_shape, require, static_shape
+from circle_rewrite.rewrite.operators import AveragePool2D, ZerosLike
 
 HARMFUL = (
     "fuse_parallel_layers",
@@ -53,6 +53,15 @@ def average_by_filter(b: Builder, pool: Node) -> Value:
     )
 
 
+fold_zeros = Pass("fold_zeros", "ZEROS_LIKE, which has no 8-bit kernel, is folded.", grows_file=True)
+
+
+@fold_zeros.rule(ZerosLike.any("zeros"))
+def constant_zeros(b: Builder, zeros: Node) -> Value:
+    """zeros_like(x) → 0. Keras runs a masked layer's cell once, only to learn this shape."""
+    return b.constant(np.zeros(static_shape(zeros.x)), zeros.x.dtype)
+
+
 def preparing_passes(chosen: Sequence[Pass], model: Model, has_target: bool) -> list[Pass]:
     """The float stage's passes run again, on what the unpacking and lowering uncover."""
     inputs = (value for graph in model.entry_graphs() for value in graph.inputs)
@@ -60,4 +69,4 @@ def preparing_passes(chosen: Sequence[Pass], model: Model, has_target: bool) -> 
     # TFLite Micro goes by the shapes that the file states, also where converters left a -1.
     names = (*UNPACKING, *_LOWERING, *["fix_dynamic_shapes"] * is_fixed)
     added = [each for each in select_passes(names) if each not in chosen]
-    return [*chosen, *added, free_pool_scales]
+    return [*chosen, *added, free_pool_scales, fold_zeros]

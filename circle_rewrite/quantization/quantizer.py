@@ -91,9 +91,7 @@ class Quantizer:
     def _integers(self, is_kept_float: Callable[[Node], bool]) -> Iterator[Choice]:
         session, splits = self._session, self._judge.splits
         self._prepare()
-        if faults := self._judge.sample_faults():
-            yield Choice(self._model, session.rewrites, session.notes, failures=faults)
-            return
+        faults = self._judge.sample_faults()
         graphs = [split.calibration.entry.graph_in(self._model) for split in splits]
         dtype = DType[str(self._asked.quantize).upper()]
         port_type = port_type_for(self._io_type, dtype)
@@ -105,9 +103,11 @@ class Quantizer:
         for number, graph in enumerate(self._model.graphs):
             if graph not in calibrated.graphs and any(n.op.macs and reals(n) for n in graph):
                 session.note(f"subgraph {number} stays float: no samples reach it")
-        plain = calibrated.precisions(Plan(1, {}))
-        if port_type and (faults := [t for g in graphs for t in unlike_joins(g, plain, port_type)]):
-            yield Choice(self._model, session.rewrites, session.notes, failures=faults)
+        if port_type:
+            precisions = calibrated.precisions(Plan())
+            faults += [text for g in graphs for text in unlike_joins(g, precisions, port_type)]
+        if faults:
+            yield replace(self._choice(calibrated, Plan(), request), failures=faults)
             return
         trials = [self._feed(_affordable(split.choice)) for split in splits]
         yield from self._holding(calibrated, Plans(calibrated, trials, request), request)

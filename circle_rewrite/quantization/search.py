@@ -22,7 +22,7 @@ class Plans:
 
     def __iter__(self) -> Iterator[Plan]:
         """It ends before a plan that would leave no layer an integer one."""
-        plain = max((Plan(weight, {}) for weight in _CLIPPING_WEIGHTS), key=self._score)
+        plain = max((Plan(weight) for weight in _CLIPPING_WEIGHTS), key=self._score)
         yield plain
         nodes = list(self._model.precisions(plain).types)
         layers = [node for node in nodes if node.op.macs] or nodes
