@@ -1,0 +1,164 @@
+import re
+
+import numpy as np
+import pytest
+
+import circle_rewrite as cr
+from circle_rewrite.formats import to_bytes
+from circle_rewrite.runtime import Micro
+from circle_rewrite.support.sizes import parse_count, parse_frequency, parse_size
+from tests.support import GraphBuilder, optimized, run_command, signed
+from tests.support.int8 import Q, int8_input
+from tests.support.networks import convolution, mobile_network, random_network
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def optimize(model, *flags):
+    cr.save(model, "m.tflite")
+    return run_command("optimize", "m.tflite", "-o", "out.tflite", *flags)
+
+
+def named(model):
+    for value in model.main.values():
+        if not (value.is_input or value.is_output):
+            value.name = f"a/scope/as/long/as/converters/write/them/{value.name}" * 4
+    model.main.touch()
+    return cr.load(to_bytes(model))
+
+
+def sigmoid_at_the_peak():
+    """A lookup is far faster than LOGISTIC, and takes four times its RAM."""
+    g = GraphBuilder()
+    return g.model(g.Logistic(int8_input(g, (1, 60)), quantization=Q(1 / 256, -128)))
+
+
+@pytest.mark.parametrize(
+    ("parse", "text", "number"),
+    [
+        (parse_size, "400KB", 409_600),
+        (parse_size, "204,800 bytes", 204_800),
+        (parse_size, "1.1 MiB", 1_153_433),
+        (parse_count, "2.3M", 2_300_000),
+        (parse_count, "5e6", 5_000_000),
+        (parse_frequency, "80 MHz", 80_000_000),
+    ],
+)
+def test_amounts_are_read_as_people_write_them(parse, text, number):
+    assert parse(text) == number
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--max-flash 1,5KB", "no size"),
+        ("--max-flash 0", "no size"),
+        ("--max-instructions many", "no count"),
+        ("--clock 80", "lacks its unit"),
+        ("--target gpu --max-instructions 5M", "only counted for"),
+        ("--target gpu --max-ram 5MB", "has none"),
+        ("--exact --quantize float16", "one of the two"),
+    ],
+)
+def test_a_budget_that_makes_no_sense_is_refused(flags, words):
+    run = optimize(sigmoid_at_the_peak(), *flags.split())
+    assert run.exit_code == 2 and words in run.stderr
+
+
+def test_every_size_takes_a_unit_in_the_configuration(here):
+    (here / "circle-rewrite.toml").write_text('max_bytes = "0.1KB"\nmax_arena = "1KB"')
+    run = optimize(sigmoid_at_the_peak())
+    assert run.exit_code == 1 and "over the budget of 102" in run.stderr
+
+
+def test_stripped_names_count_towards_the_flash():
+    original = named(mobile_network(32))
+    ram = optimized(original, target="tflm")[1].after.ram_bytes * 3 // 4
+    free, _ = optimized(original, max_ram=ram, strip=True)
+    flash = len(to_bytes(free)) + 200
+    assert flash < len(to_bytes(original))
+    model, result = optimized(original, max_ram=ram, max_flash=flash, strip=True)
+    assert not result.failures and len(to_bytes(model)) <= flash
+    (failure,) = optimized(original, max_flash=flash)[1].failures
+    assert "What would help: --strip" in failure
+
+
+def test_instructions_may_take_the_ram_that_a_plain_run_keeps():
+    original = sigmoid_at_the_peak()
+    plain = optimized(original, target="cortex-m4")[1]
+    assert plain.after.ram_bytes <= plain.before.ram_bytes
+    most = plain.after.cost // 2
+    result = optimized(original, target="cortex-m4", max_instructions=most)[1]
+    assert not result.failures and result.after.cost <= most
+    assert any("more RAM than it came with" in note for note in result.notes)
+
+
+def test_a_miss_advises_a_limit_that_then_holds():
+    original = mobile_network(32, blocks=1)
+    least = optimized(original, max_ram="min", max_slowdown=60)[1].after.ram_bytes
+    (failure,) = optimized(original, max_ram=least, max_slowdown=0)[1].failures
+    percent = float(re.search(r"--max-slowdown (\d+)", failure)[1])
+    assert not optimized(original, max_ram=least, max_slowdown=percent)[1].failures
+
+
+def test_a_miss_advises_nothing_that_cannot_help():
+    (failure,) = optimized(sigmoid_at_the_peak(), max_ram=100, max_flash="1MB")[1].failures
+    assert "does not fit 100 bytes" in failure and "would help" not in failure
+
+
+def test_a_limit_that_is_within_reach_is_not_blamed():
+    original = mobile_network(32)
+    ram = optimized(original, target="tflm")[1].after.ram_bytes * 3 // 4
+    (failure,) = optimized(original, max_ram=ram, max_flash=100)[1].failures
+    assert "the file takes" in failure
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_whatever_one_run_reaches_is_met_as_a_budget(seed):
+    """The runtime measures the RAM, and the bits are those of the original there."""
+    micro = pytest.importorskip("tests.targets.micro")
+    original, target = random_network(seed, steps=1), ("tflm", "cortex-m55")[seed % 2]
+    rams = []
+    for wish in ({}, {"max_ram": "min"}):
+        reached, found = optimized(original, target=target, **wish)
+        rams.append(ram := cr.profile(reached, target)["loading_bytes"])
+        model, result = optimized(original, target=target, max_ram=ram)
+        assert not result.failures and result.after.cost <= 1.011 * found.after.cost
+        micro.assert_same_bits(original, model)
+        assert target != "tflm" or Micro().arena(to_bytes(model)) <= ram
+    assert rams[1] <= rams[0]
+
+
+def test_the_clock_gives_a_range_and_calls_it_an_estimate():
+    run = optimize(mobile_network(32), "--target", "cortex-m4", "--clock", "80MHz")
+    count = int(re.search(r"instructions +[\d,]+ +([\d,]+)", run.stdout)[1].replace(",", ""))
+    fast, slow = map(float, re.search(r"about (\S+) to (\S+) ms: an estimate", run.stdout).groups())
+    np.testing.assert_allclose([fast, slow], [1.5 * count / 8e4, 1.8 * count / 8e4], rtol=0.05)
+
+
+def test_ethos_u_is_held_to_the_figure_of_vela():
+    pytest.importorskip("ethosu")
+    run = optimize(mobile_network(16, 1), "--target", "ethos-u", "--max-ram", "100")
+    assert run.exit_code == 1
+    sram = re.search(r"-> ([\d,]+) bytes of SRAM", run.stdout)[1]
+    assert f"is {sram}, by Vela's count" in run.stderr
+
+
+def test_before_is_measured_at_the_new_size():
+    g = GraphBuilder()
+    x = g.Conv2D(g.input([1, -1, -1, 3], name="x"), signed(4, 5, 5, 3), signed(4), padding=1)
+    original = g.model(g.Conv2D(x, signed(4, 3, 1, 4), signed(4), padding=1))
+    result = optimized(original, target="tflm", input_shapes={"x": [1, 20, 20, 3]})[1]
+    assert result.before.cost == result.after.cost > 0
+    unsized = optimized(original)[1].before
+    assert min(unsized.macs, unsized.ram_bytes, *unsized.costs) >= 0
+
+
+def test_a_search_leaves_the_callers_references_good():
+    g = GraphBuilder()
+    kept = convolution(g, "Conv2D", int8_input(g, (1, 8, 8, 3)), 4, (3, 3))
+    model = g.model(result := g.Reshape(gone := g.Reshape(kept, [64, 4]), [256]))
+    graph, layer, removed = model.main, kept.producer, gone.producer
+    cr.optimize(model, target="cortex-m4", max_ram="min")
+    assert model.main is graph and graph.outputs == (result,) and len(graph) == 2
+    assert layer.graph is graph and result.producer.x is kept and removed.graph is None
