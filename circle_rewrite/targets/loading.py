@@ -9,6 +9,7 @@ from typing import Any
 
 from circle_rewrite.analysis.cost import CostModel
 from circle_rewrite.analysis.memory.kernels import EVERY_OVERLAP, XTENSA_KEEPS_APART
+from circle_rewrite.analysis.memory.model import REFERENCE
 from circle_rewrite.errors import UsageError
 from circle_rewrite.formats import StrPath
 from circle_rewrite.ir import DType
@@ -149,15 +150,13 @@ def _target(table: Table) -> Target:
 
 
 def _cost(table: Table, libraries: Sequence[str]) -> CostModel:
-    if "cost" not in table:
-        return CostModel()
-    cost = cost_model(known("cost", table["cost"], COST_NAMES))
+    cost = cost_model(known("cost", table["cost"], COST_NAMES)) if "cost" in table else CostModel()
     memory = cost.memory
     if "memory" in table:
         memory = _MEMORIES[known("memory", table["memory"], _MEMORIES)]()
     in_place = EVERY_OVERLAP - XTENSA_KEEPS_APART if XTENSA in libraries else EVERY_OVERLAP
     if not table.get("in_place", True):
-        in_place = frozenset()
+        memory, in_place = memory or REFERENCE, frozenset()
     return replace(cost, memory=memory and replace(memory, in_place=in_place))
 
 

@@ -75,7 +75,8 @@ def test_early_and_shared_ones_are_put_in_their_place(target):
     x = int8_input(g, [1, 6, 6, 4])
     first, second = decoded(g, (4, 3, 3, 4)), decoded(g, (4, 1, 1, 4))
     example = copy(g.model(convolved(g, convolved(g, convolved(g, x, first), second), first)))
-    model, _ = optimized(example, target=target)
+    model, result = optimized(example, target=target)
+    assert "decode_before_each_reader" in {rewrite.rule for rewrite in result.rewrites}
     assert kinds(model) == ["TFLM_DECODE", "CONV_2D"] * 3
     assert_in_time(model)
     assert_same_bits(example, model)

@@ -35,7 +35,7 @@ def test_alike_ones_become_one_and_other_scales_stay_apart():
     g = GraphBuilder()
     example = copy(g.model(lstm(g, lstm(g, int8_input(g, [1, 3, 8]), 0.008), 0.007)))
     model, result = optimized(example, target="tflm")
-    assert "share_intermediates" in result.rewrites_by_pass
+    assert "share_empty_intermediates" in {rewrite.rule for rewrite in result.rewrites}
     assert len({value for node in model.main for value in node.intermediates}) == 3
     assert Micro().arena(to_bytes(model)) < Micro().arena(to_bytes(example)) - 128
     assert_same_bits(example, model)

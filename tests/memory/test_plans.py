@@ -147,6 +147,13 @@ def test_a_plan_does_not_outlive_a_target_that_forbids_it(no_in_place):
     assert optimized(planned, target=no_in_place, disable=["plan_memory"])[1].failures
 
 
+def test_a_target_of_its_own_forbids_it_too(tmp_path):
+    (board := tmp_path / "board.toml").write_text('only = ["TANH"]\nin_place = false')
+    planned, _ = optimized(model_of(lambda g, x: g.Tanh(x), [64]), passes=["plan_memory"])
+    assert "works in place" in optimized(planned, target=board)[1].failures[0]
+    assert not in_place(optimized(planned, target=board, enable=["plan_memory"])[0])
+
+
 @pytest.mark.parametrize("options", [{}, {"target": "tflm"}, {"target": "cortex-m4"}])
 @pytest.mark.parametrize("passes", [None, ["plan_memory"]])
 def test_a_plan_never_becomes_bolder(options, passes):

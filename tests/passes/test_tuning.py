@@ -118,8 +118,10 @@ FORMS = [
 @pytest.mark.parametrize(("rule", "compute", "shape", "gone"), FORMS, ids=[f[0] for f in FORMS])
 def test_a_cheaper_form_gives_the_same_bits(rule, compute, shape, gone):
     original = example(compute, shape)
-    target = "cortex-m4" if rule == "one_window_as_dense" else "cortex-m55"
-    model, result = optimized(original, target=target)
+    options = {"target": "cortex-m55"}
+    if rule == "one_window_as_dense":
+        options = {"target": "cortex-m4", "runtime": "2.17"}
+    model, result = optimized(original, **options)
     reasons = [miss.reason for miss in result.refusals if miss.rule == rule]
     assert rule in {rewrite.rule for rewrite in result.rewrites}, (reasons, kinds(model))
     assert gone not in kinds(model) and result.after.ram_bytes <= result.before.ram_bytes

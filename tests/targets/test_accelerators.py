@@ -75,7 +75,8 @@ def int4_convolution():
 
 def test_int4_weights_are_expanded_for_vela():
     pytest.importorskip("ethosu.vela")
-    model, _ = optimized(int4_convolution(), target="ethos-u")
+    model, result = optimized(int4_convolution(), target="ethos-u")
+    assert "widen_operands" in {rewrite.rule for rewrite in result.rewrites}
     assert [node.filter.dtype for node in model.main] == [DType.INT8]
     assert compile_with_vela(to_bytes(model), 60).cpu_operators == 0
     assert_same_results(int4_convolution(), model, 0)

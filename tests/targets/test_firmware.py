@@ -8,11 +8,16 @@ from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import DType, Padding, Quantization
 from circle_rewrite.targets import blockers, load_target
 from tests.support import GraphBuilder, copy, kinds, model_of, optimized, signed
-from tests.support.int8 import int8_input, layer, random_int8
+from tests.support.checks import passes_with
+from tests.support.int8 import Q, int8_input, layer, random_int8
 from tests.support.networks import mobile_network
-from tests.targets.micro import assert_same_bits
+from tests.targets.micro import assert_same_bits, check_lowered, random_inputs
 
 ESP = load_target("esp32-s3")
+
+
+def rules(result):
+    return {rewrite.rule for rewrite in result.rewrites}
 
 
 def windowed(spelling, shape, taps, stride, channels=8, pads=None, padding=Padding.SAME):
@@ -81,12 +86,18 @@ def softmax(shape):
 def test_esp32_s3_lowers_what_its_kernels_get_wrong(rule, example):
     assert [finding.fixable for finding in check(example, "esp32-s3")] == [True]
     model, result = optimized(example, target="esp32-s3")
-    assert rule in {rewrite.rule for rewrite in result.rewrites}
+    assert rule in rules(result)
     assert not blockers(model, ESP)
     assert_same_bits(example, model)
     assert to_bytes(optimized(model, target="esp32-s3")[0]) == to_bytes(model)
     assert kinds(optimized(example, target="cortex-m4", passes=[])[0]) == kinds(example)
-    assert any("--target esp32-s3" in note for note in optimized(example, target="tflm")[1].notes)
+
+
+@pytest.mark.parametrize(("target", "is_told"), [("tflm", True), ("cortex-m4", False)])
+def test_tflm_points_to_esp32_s3(target, is_told):
+    assert passes_with("point_to_esp32_s3") == ["simplify_layers"]
+    _, result = optimized(windowed("Conv2D", (32, 32, 3), 7, 2), target=target)
+    assert any("--target esp32-s3" in note for note in result.notes) == is_told
 
 
 @pytest.mark.parametrize(
@@ -127,6 +138,7 @@ def test_an_axis_too_long_for_int16_is_convolved_in_stretches(shape, stride):
     assert "counts only 32,767" in str(*blockers(example, load_target("tflm")))
     model, result = optimized(example, target="tflm")
     assert not result.failures and kinds(model).count("DEPTHWISE_CONV_2D") > 1
+    assert "convolve_in_stretches" in rules(result)
     assert_same_bits(example, model)
 
 
@@ -164,6 +176,30 @@ def test_a_model_that_has_such_a_layer_needs_one_anyway():
     y = one_pixel(g)
     example = g.model(layer(g, "FullyConnected", y, random_int8(4, 64)))
     assert scales_of_dense_layers(optimized(example, target="cortex-m4")[0]) == [64, 4]
+
+
+@pytest.mark.parametrize(
+    ("spread", "runtime", "scales"), [(127, None, []), (127, "2.17", [5]), (50, None, [1])]
+)
+def test_a_uint8_dense_layer_gets_a_form_that_the_runtime_reads(spread, runtime, scales):
+    g = GraphBuilder()
+    numbers = random_int8(5, 36).astype(int) * spread // 127 + 128
+    weights = g.constant(numbers, DType.UINT8, Q(0.01, 100))
+    bias = g.constant([900, -700, 0, 50, 3], DType.INT32, Q(0.01 * 0.05))
+    x = g.input([3, 36], DType.UINT8, Q(0.05, 120))
+    example = g.model(g.FullyConnected(x, weights, bias, quantization=Q(0.5, 128)))
+    model, _ = check_lowered(example, random_inputs(example), steps=2, target="tflm")
+    if runtime:
+        model, _ = optimized(example, target="tflm", runtime=runtime)
+    assert scales_of_dense_layers(model) == scales
+
+
+def test_truth_values_are_gathered_without_floats():
+    g = GraphBuilder()
+    example = g.model(g.Gather(g.input([4, 3], DType.BOOL), [2, 0, 3], axis=0))
+    model, result = check_lowered(example, [signed(4, 3) > 0])
+    assert "move_as_int8" in rules(result)
+    assert not any(value.dtype.is_float for value in model.main.values())
 
 
 def test_firmware_of_2022_gets_no_activation_in_a_transposed_convolution():

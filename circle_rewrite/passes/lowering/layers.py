@@ -99,13 +99,18 @@ def fully_connected_as_convolution(b: Builder, layer: Node) -> Value:
     require(scales and len(scales.scales) > 1 and not scales.scheme, "its filter has one scale")
     is_matrix = layer.filter.array is not None and layer.filter.rank == 2
     require(is_matrix, "its filter is not a plain constant")
-    units, depth = static_shape(layer.filter)
+    return as_convolution(b, layer)
+
+
+def as_convolution(b: Builder, layer: Node) -> Value:
+    """A dense layer's result, from a 1x1 convolution on a pixel for each row."""
+    (units, depth), scales = static_shape(layer.filter), layer.filter.quantization
     kernel = Value("", layer.filter.dtype, (units, 1, 1, depth), scales, layer.filter.buffer)
     pixels = b.reshape(layer.x, (1, 1, product(known_shape(layer.x)) // depth, depth))
     bias = layer.bias or zero_bias(layer.x, kernel, units)
     options: dict[str, Any] = {
         "activation": layer.activation,
-        "quantization": b.result.quantization,
+        "quantization": layer.output.quantization,
     }
     return reshaped(b, b.Conv2D(pixels, kernel, bias, padding=Padding.VALID, **options))
 

@@ -9,6 +9,7 @@ import numpy as np
 from circle_rewrite.ir import Array, DType, Node, Quantization, Value, same_quantization
 from circle_rewrite.ops import constant
 from circle_rewrite.passes.lowering import ANY_PURE, with_data
+from circle_rewrite.passes.lowering.layers import as_convolution
 from circle_rewrite.passes.lowering.repairs import DETECTION
 from circle_rewrite.passes.lowering.weights import is_float_layer
 from circle_rewrite.passes.shared.values import numbers_of, one_scale
@@ -41,10 +42,13 @@ def shift_to_int8(b: Builder, node: Node) -> list[Value]:
     if node.kind == "CONCATENATION":  # The uint8 kernel rescales, and the int8 one does not.
         operands = [_rescaled(b, value, _shifted(node.output)) for value in operands if value]
     b.like(node, *operands, **(_symmetric_weights(node) if _has_filter(node) else {}))
-    results = list(b.nodes[-1].outputs)
+    twin = b.nodes[-1]
+    results = list(twin.outputs)
     for position, (old, new) in enumerate(zip(node.outputs, results, strict=True)):
         if old.dtype is DType.UINT8:
             new.dtype, new.quantization = DType.INT8, _shifted(old)
+            if _is_misread_dense_layer(b, twin):
+                new = as_convolution(b, twin)
             results[position] = b.Quantize(new, dtype=old.dtype, quantization=old.quantization)
     return results
 
@@ -60,6 +64,13 @@ def dequantize_detection_inputs(rewriter: Rewriter) -> None:
             for position, value in enumerate(node.inputs):
                 if value and value.quantization:
                     edit.set_operand(node, position, b.Dequantize(value))
+
+
+def _is_misread_dense_layer(b: Builder, node: Node) -> bool:
+    """Old firmware takes a scale for each channel only in a convolution."""
+    if node.kind != "FULLY_CONNECTED" or not (scales := node.filter.quantization):
+        return False
+    return not scales.per_tensor and any(check(node) for check in b.session.kernel_checks)
 
 
 def _has_filter(node: Node) -> bool:
@@ -105,6 +116,8 @@ def _symmetric_weights(conv: Node) -> dict[str, Value]:
     steps = np.moveaxis(stored.astype(np.float32) - (scheme.zero_point + _SHIFT), axis, 0)
     rounded, factors = _round_rows(steps.reshape(len(steps), -1))
     numbers = np.moveaxis(rounded.reshape(steps.shape), 0, axis).astype(np.int8)
+    if conv.kind == "FULLY_CONNECTED" and (factors == 1).all():
+        factors = factors[:1]
     scales = scheme.scale * factors
     weights = {"filter": Value.constant(numbers, Quantization.of(scales, 0, axis))}
     if conv.bias:

@@ -71,6 +71,14 @@ def order_as_int32(b: Builder, node: Node) -> Value:
     return b.like(node, *(b.Cast(value, dtype=DType.INT32) for value in node.operands))
 
 
+@lowering(ANY_PURE.any("node"), into=widen_types)
+def move_as_int8(b: Builder, node: Node) -> list[Value]:
+    """move(bool x) → cast(move(cast(x) as int8)), which needs no floats"""
+    require(node.op.moves_data and node.output.dtype is DType.BOOL, "it moves no truth values")
+    b.like(node, *with_data(node, lambda value: b.Cast(value, dtype=DType.INT8)))
+    return accepted(b, *(b.Cast(result, dtype=DType.BOOL) for result in b.nodes[-1].outputs))
+
+
 @lowering(ANY_PURE.any("node"), into=widen_types, quantized=SAME_SCALE)
 def move_as_float(b: Builder, node: Node) -> list[Value]:
     """move(x) → cast(move(cast(x))). An int32 is too long for that, and goes in two halves"""

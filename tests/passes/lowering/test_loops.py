@@ -111,6 +111,14 @@ def test_a_loop_that_hands_a_variable_on_computes_what_its_graph_says(no_loops, 
             np.testing.assert_allclose(outputs, expected, 1e-5)
 
 
+@pytest.mark.parametrize(("step", "is_copied"), [(HANDED_ON[0], True), (HANDED_ON[3], False)])
+def test_only_a_variable_that_moves_to_a_later_place_is_copied(step, is_copied):
+    _, result = optimized(handing_on(step)[0], passes=["repair_model"])
+    assert (
+        "copy_handed_on_variables" in {rewrite.rule for rewrite in result.rewrites}
+    ) == is_copied
+
+
 def test_such_a_loop_keeps_its_results_on_litert_unless_it_is_repaired(no_loops):
     example, *_ = handing_on(HANDED_ON[0])
     assert_same_results(example, optimized(example)[0])
