@@ -79,7 +79,7 @@ def _same_shape(old: Value, shape: Shape | None) -> bool:
     # An opaque operator's shape is only the file's word, which the replacement may sharpen.
     if old.shape is None or shape is None:
         return old.shape is None
-    pairs = zip(old.shape, shape, strict=False)
+    pairs = zip(unresized_shape(old.shape), unresized_shape(shape), strict=False)
     return len(old.shape) == len(shape) and all(a == b or not isinstance(a, int) for a, b in pairs)
 
 

@@ -20,6 +20,7 @@ from circle_rewrite.rewrite.pricing import Pricing
 from circle_rewrite.targets import load_target
 from tests.support.graphs import copy, kinds
 from tests.support.interpreter import compare, run
+from tests.support.resizing import BUILTIN, assert_resizes_alike
 from tests.support.variants import variants
 
 
@@ -72,11 +73,21 @@ def check_rule(rule, example, leaves=None, *, passes=None, twin=None, target=Non
     assert to_bytes(rewritten(model)[0]) == to_bytes(model), "a second run changed it"
     for description, variant in variants(copy(example)) if vary and not twin else ():
         _check_variant(description, variant, *rewritten(variant))
+    if vary and not (twin or target):
+        _check_resized(example, *rewritten(example, fixed_shapes=False))
     return model
 
 
 check_example = partial(check_rule, vary=False)
 """Without the variants, which take time: for the further examples of a rule."""
+
+
+def _check_resized(example, model, result):
+    """Where shapes are not fixed, the rule holds back or is right at every other size too."""
+    passes = all_passes()
+    is_promised = all(passes[name].default for name in result.rewrites_by_pass if name in passes)
+    if result.rewrites and is_promised and example.format == "tflite":
+        assert_resizes_alike(example, model, all_kernels=[BUILTIN])
 
 
 def _check_variant(description, variant, model, result):

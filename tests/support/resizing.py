@@ -1,6 +1,7 @@
 """Holds a rewritten model to what LiteRT makes of the original after an app resizes its inputs.
 
-Nothing here asks the product which sizes are valid: the interpreter says so.
+The interpreter says which sizes are valid, and what the results are. Only where it reads memory
+that nothing wrote, and so has no results to keep, do the shape rules have a say.
 """
 
 from collections import Counter
@@ -8,6 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from circle_rewrite.errors import ModelError
+from circle_rewrite.formats import from_bytes, to_bytes
+from circle_rewrite.ir import model_text
+from circle_rewrite.ops import infer_model
 
 TOLERANCE = 1e-3
 """Of an output's range, or of 1 if that is smaller. Another meaning is far beyond it."""
@@ -129,6 +135,8 @@ def compare_resized(original, rewritten, sizes=None, all_kernels=ALL_KERNELS):
             continue
         for kernels in all_kernels:
             outcome = _outcome(original, rewritten, arrays, kernels, reference)
+            if outcome in ("other numbers", "an error") and _is_undefined(original, shapes):
+                outcome = "no reference"
             counts[outcome] += 1
             if outcome in ("other numbers", "an error"):
                 notable.append((outcome, shapes, kernels))
@@ -147,3 +155,23 @@ def _outcome(original, rewritten, arrays, kernels, reference):
     if are_same(wanted, got, steps) or are_same(reference, got, steps):
         return "the same"
     return "other numbers" if are_same(reference, wanted, steps) else "no reference"
+
+
+def _is_undefined(original, shapes):
+    """Kernels do not notice an index past the end, or a reduction of no elements."""
+    model = from_bytes(original)
+    for value, shape in zip(model.main.inputs, shapes, strict=True):
+        value.shape = shape
+    try:
+        infer_model(model, strict=True)
+    except ModelError:
+        return True
+    return any(0 in (value.shape or ()) for node in model.main for value in node.outputs)
+
+
+def assert_resizes_alike(original, rewritten, sizes=None, all_kernels=ALL_KERNELS):
+    """No size gives other numbers, and each of `sizes`, if given, gives the original's."""
+    counts, notable = compare_resized(to_bytes(original), to_bytes(rewritten), sizes, all_kernels)
+    wrong = [each for each in notable if sizes or each[0] == "other numbers"]
+    assert not wrong, f"{wrong[0]}\n{model_text(original)}\n{model_text(rewritten)}"
+    assert not sizes or counts["the same"] >= len(sizes), "the original does not take these sizes"
