@@ -100,8 +100,8 @@ def test_a_target_implies_fixed_shapes():
 
 
 def test_explain_names_the_way_out():
-    original = model_of(zeros_that_broadcast, IMAGE)
-    assert any("--fixed-shapes" in m.reason for m in explain(original, "remove_unnecessary_add"))
+    for compute, name in ((sum_over_area, "fuse_mean"), (pad_before_stride, "fuse_pad_with_conv")):
+        assert any("--fixed-shapes" in m.reason for m in explain(model_of(compute, IMAGE), name))
 
 
 def test_sizes_that_the_graph_sets_are_still_numbers():

@@ -4,6 +4,7 @@ import numpy as np
 
 from circle_rewrite.analysis.ranges import known_bounds
 from circle_rewrite.ir import Array, Node, Shape, Value, same_quantization
+from circle_rewrite.ir.dims import only_resizable
 from circle_rewrite.ops.spatial import spans
 from circle_rewrite.passes.linear.windows import padding_before, padding_for
 from circle_rewrite.passes.shared.pads import pad_fill, require_zero_fill
@@ -77,7 +78,8 @@ def _without_pad(b: Builder, window: Node, pad: Node, paddings: Array) -> Value:
     ]
     counts = known_shape(window.output)[1:3]
     padding = padding_for(window, shape[1:3], spans(window), befores, counts)
-    require(padding is not None, "SAME would put the windows elsewhere")
+    when = ", at least in a resized image; see --fixed-shapes" if only_resizable(padded) else ""
+    require(padding is not None, f"SAME would put the windows elsewhere{when}")
     x = pad.x if window.x is pad.output else with_unit_axis(b, pad.x, tuple(shape))
     return b.like(window, x, padding=padding)
 

@@ -3,6 +3,7 @@
 import math
 
 from circle_rewrite.ir import Node, Value, product
+from circle_rewrite.ir.dims import only_resizable
 from circle_rewrite.ops.shapes import reduced_shape
 from circle_rewrite.passes.shared.values import at_rank, reduced_axes, scalar_of
 from circle_rewrite.rewrite import ANY, Operator, Pattern, known_shape, refuse, require
@@ -22,6 +23,7 @@ def long_axes(reduction: Node) -> list[int]:
 def require_mean(total: Node, constant: Value, divides: bool) -> int:
     """The SUM over or times the constant is a mean. Returns the number of its terms."""
     count = product(known_shape(total.x)[axis] for axis in long_axes(total))
+    require(not only_resizable((count,)), "an app may resize what it sums; see --fixed-shapes")
     if not (isinstance(count, int) and count):
         refuse("the number of elements is not known")
     is_count = math.isclose(scalar_of(constant), count if divides else 1 / count, rel_tol=1e-6)

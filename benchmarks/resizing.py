@@ -1,0 +1,56 @@
+"""What an app gets that resizes the inputs of each model in a folder, after a default run.
+
+    python -m benchmarks.resizing MODELS [--fixed-shapes]
+
+Each size that the original takes is run on the builtin kernels, and on XNNPACK both before and
+after its first allocation. A model runs in a worker, since some kernels crash on odd sizes.
+"""
+
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+
+import click
+
+from circle_rewrite import load, optimize
+from circle_rewrite.formats import to_bytes
+from tests.support.resizing import compare_resized, draw, run_resized, stored_inputs
+
+
+def check(path: Path, fixed_shapes: bool) -> tuple[Counter[str], list[str]]:
+    original, model = path.read_bytes(), load(path)
+    try:
+        inputs = stored_inputs(original)
+        runs = run_resized(original, draw(inputs, [shape for shape, _ in inputs]))
+    except ValueError:
+        runs = None
+    if not runs:
+        return Counter({"models that do not run": 1}), []
+    optimize(model, fixed_shapes=fixed_shapes)
+    counts, notable = compare_resized(original, to_bytes(model))
+    counts["models that resize" if counts else "models that take no other size"] += 1
+    return counts, [f"{what} at {shapes} on {kernels.name}" for what, shapes, kernels in notable]
+
+
+@click.command(help=__doc__)
+@click.argument("models", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--fixed-shapes", is_flag=True, help="Show what that flag would do to such an app.")
+@click.option("--match", default="*", help="Only the models whose name matches this pattern.")
+def main(models: Path, fixed_shapes: bool, match: str) -> None:
+    total: Counter[str] = Counter()
+    for path in sorted(models.glob(f"{match}.tflite")):
+        try:
+            with ProcessPoolExecutor(1) as pool:
+                counts, notable = pool.submit(check, path, fixed_shapes).result()
+        except BrokenProcessPool:
+            counts, notable = Counter({"models that crash": 1}), []
+        click.echo("\n    ".join([f"{path.stem}: {dict(counts)}", *notable]))
+        total += counts
+    click.echo(dict(total))
+    if total["other numbers"]:
+        raise SystemExit(1)
+
+
+if __name__ == "__main__":
+    main()
