@@ -8,7 +8,7 @@ from itertools import groupby
 
 from circle_rewrite.errors import Error, RewriteError
 from circle_rewrite.ir import Graph, Model, Node, Op, is_static
-from circle_rewrite.ops import ShapeError, infer_model, infer_node
+from circle_rewrite.ops import ShapeError, infer_node
 from circle_rewrite.rewrite import litert_workarounds
 from circle_rewrite.rewrite.patterns import NodePattern, Source, source_of
 from circle_rewrite.rewrite.rewriter import LimitReached, Rewriter, Session, stage_rule
@@ -64,7 +64,7 @@ def _settle(session: Session, phases: Sequence["_Phase"]) -> None:
         is_dynamic = _is_dynamic(session.model)
         if count > inferred_at and (session.forget_amplifiers() or is_dynamic):
             if is_dynamic:
-                infer_model(session.model)
+                session.input_sizes.infer()
             inferred_at = count
             for phase in phases:
                 phase.settled.clear()

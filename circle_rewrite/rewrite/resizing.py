@@ -10,11 +10,9 @@ the graph sets itself, as after a RESHAPE to constants, are numbers as before.
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from circle_rewrite.ir import Model, Node, Shape, Value, is_static, unresized, unresized_shape
+from circle_rewrite.ir import Model, Node, Value, is_static, unresized, unresized_shape
 from circle_rewrite.ir.dims import resizable
 from circle_rewrite.ops import infer_model
-
-_LONGEST_WAY_TO_A_LAYER = 8
 
 
 class InputSizes:
@@ -36,6 +34,14 @@ class InputSizes:
                 resizable(n) if isinstance(n, int) else n for n in value.shape or ()
             )
         self.are_open = True
+        self.infer()
+
+    def infer(self) -> None:
+        """Infer every shape afresh, from all that is known of the inputs by now."""
+        for graph in self._model.entry_graphs() if self.are_open else ():
+            for value in filter(_keeps_its_channels, graph.inputs):
+                *others, channels = value.shape or ()
+                value.shape = (*others, unresized(channels))
         infer_model(self._model)
 
     def close(self) -> None:
@@ -62,30 +68,21 @@ def at_stored_sizes(nodes: Iterable[Node]) -> Iterator[None]:
             value.shape = shape
 
 
-def may_skip_broadcast(value: Value, shape: Shape | None) -> bool:
-    """Whether a tensor of this shape can stand for `value`, whose channels it was broadcast to.
+def _keeps_its_channels(value: Value) -> bool:
+    """Whether an input is only read by arithmetic for each channel, and then by a convolution.
 
-    The two differ only if an app resizes the channels to 1, so a later layer has to refuse that.
+    That arithmetic takes its own number of channels, or broadcasts one. So long as it is there it
+    still does, and if a rule removes it, the convolution refuses the one.
     """
-    if not (value.shape and shape and value.shape[:-1] == shape[:-1]):
+    channels, is_broadcast = unresized_shape(value.shape or ())[-1:], False
+    if channels in ((), (1,)):
         return False
-    if not isinstance(channels := value.shape[-1], int) or unresized(shape[-1]) != channels:
-        return False
-    is_broadcast = value.producer and value.producer.op.elementwise
-    return bool(is_broadcast and channels > 1 and _refuses_one_channel(value))
-
-
-def _refuses_one_channel(value: Value) -> bool:
-    for _ in range(_LONGEST_WAY_TO_A_LAYER):
-        if len(value.uses) != 1:
-            break
-        (user,) = value.users
-        if user.pinned:
-            break
+    while len(value.uses) == 1 and not value.is_output and not (user := value.users[0]).pinned:
         if user.kind == "CONV_2D":
-            return user.x is value and (user.filter.shape or (1,))[-1] != 1
-        others = (operand.shape for operand in user.operands if operand is not value)
-        if not user.op.elementwise or any(s is None or s[-1:] not in ((), (1,)) for s in others):
+            return is_broadcast and user.x is value and (user.filter.shape or ())[-1:] == channels
+        others = [operand for operand in user.operands if operand is not value]
+        if not (user.op.elementwise and all(is_static(other.shape) for other in others)):
             break
+        is_broadcast |= any((other.shape or ())[-1:] == channels for other in others)
         value = user.output
     return False

@@ -20,7 +20,6 @@ from circle_rewrite.ops.registry import BYTES
 from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES
 from circle_rewrite.rewrite.match import Match
 from circle_rewrite.rewrite.refusal import refuse, require
-from circle_rewrite.rewrite.resizing import may_skip_broadcast
 from circle_rewrite.rewrite.rules import Quantized
 
 MAX_BROADCAST_RANK = 4
@@ -72,7 +71,7 @@ def check_result(old: Value, new: Value, updates: Mapping[str, Any]) -> None:
 
 
 def _same_shape(old: Value, shape: Shape | None) -> bool:
-    if old.shape == shape or may_skip_broadcast(old, shape):
+    if old.shape == shape:
         return True
     if not (old.producer and old.producer.op.is_opaque):
         return False

@@ -143,6 +143,7 @@ STILL_REWRITTEN = {
     "batch norm": (lambda g, x: g.Relu6(g.Add(g.Mul(conv(g, x), signed(4)), 1.0)), ["CONV_2D"]),
     "input scale": (lambda g, x: conv(g, g.Mul(x, signed(3))), ["CONV_2D"]),
     "zeros": (lambda g, x: conv(g, g.Tanh(g.Add(x, np.zeros(3)))), ["TANH", "CONV_2D"]),
+    "normalized": (lambda g, x: layers_that_take_groups(g, g.Mul(x, signed(3))), ["CONV_2D"]),
     "dilation": (dilated, ["CONV_2D"]),
 }
 

@@ -22,7 +22,6 @@ from circle_rewrite.rewrite import (
     require,
 )
 from circle_rewrite.rewrite import operators as op
-from circle_rewrite.rewrite.resizing import may_skip_broadcast
 
 remove_unnecessary_add = Pass("remove_unnecessary_add", "Adding or subtracting zero is removed.")
 remove_unnecessary_mul = Pass("remove_unnecessary_mul", "Multiplying by one is removed.")
@@ -70,8 +69,6 @@ def add_zeros_like(b: Builder, x: Value) -> Value:
 
 def _operand_as_result(b: Builder, x: Value) -> Value:
     result = known_shape(b.result)
-    if may_skip_broadcast(b.result, x.shape):
-        return x
     require(at_rank(known_shape(x), len(result)) == result, "the other operand enlarges it")
     return reshaped(b, x)
 
