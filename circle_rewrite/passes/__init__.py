@@ -28,7 +28,8 @@ def load_pass(name: str) -> Pass:
     members = [member for path in paths for member in vars(import_module(path)).values()]
     found = next(each for each in members if isinstance(each, Pass) and each.name == name)
     found.phase, found.default, found.keeps = phase, entry.default, entry.keeps
-    found.allows_resizing |= entry.default
+    # Circle's own operators are made as ONE makes them, for the stored sizes.
+    found.allows_resizing = entry.default and not found.only_format
     # Rules are added as their modules load, and another pass may have loaded one first.
     found.rules.sort(key=lambda rule: paths.index(rule.replacement.__module__))
     return found
