@@ -12,9 +12,9 @@ from circle_rewrite.version import __version__
 __all__ = [
     "Activation", "DType", "Editor", "Error", "Evaluation", "Graph", "GraphBuilder", "Model",
     "ModelError", "Node", "Padding", "Quantization", "Result", "RewriteError", "UsageError",
-    "Value", "Verification", "__version__", "check", "convert", "edit", "evaluate", "explain",
-    "inspect", "load", "optimize", "optimize_all", "optimize_file", "profile", "rule", "save",
-    "verify", "write_report",
+    "Value", "Verification", "__version__", "check", "compile", "convert", "edit", "evaluate",
+    "explain", "inspect", "load", "optimize", "optimize_all", "optimize_file", "profile", "rule",
+    "save", "verify", "write_report",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from circle_rewrite.ops import GraphBuilder
     from circle_rewrite.passes.circle.conversion import convert
     from circle_rewrite.pipeline.result import Result
-    from circle_rewrite.pipeline.run import optimize, optimize_file, save
+    from circle_rewrite.pipeline.run import compile, optimize, optimize_file, save
     from circle_rewrite.queries.explaining import explain
     from circle_rewrite.queries.overview import inspect
     from circle_rewrite.queries.profiling import profile
@@ -55,7 +55,7 @@ else:
         "evaluate": "evaluation.evaluate", "Evaluation": "evaluation.figures",
         **dict.fromkeys(("edit", "Editor"), "rewrite.editor"),
         **dict.fromkeys(("verify", "Verification"), "verification.verifier"),
-        **dict.fromkeys(("optimize", "optimize_file", "save"), "pipeline.run"),
+        **dict.fromkeys(("compile", "optimize", "optimize_file", "save"), "pipeline.run"),
     }  # fmt: skip
 
     def __getattr__(name: str) -> Any:

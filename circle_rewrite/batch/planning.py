@@ -7,6 +7,7 @@ from pathlib import Path
 from circle_rewrite.batch.jobs import Job
 from circle_rewrite.batch.stamps import Stamp, recipe_of
 from circle_rewrite.errors import UsageError
+from circle_rewrite.pipeline.compile_options import CompileOptions
 from circle_rewrite.pipeline.config import Config, Settings
 from circle_rewrite.pipeline.options import C_EXTENSIONS
 
@@ -26,8 +27,10 @@ def make_jobs(
             raise UsageError(f"{options.c_array}: for several models, give only the extension")
         if (key := repr(vars(options))) not in recipes:
             recipes[key] = recipe_of(options)
-        stamp = Stamp.of(output.absolute(), relative, recipe) if (recipe := recipes[key]) else None
-        jobs.append(Job(source, output / relative, options, stamp, force))
+        name = relative.with_suffix(".c") if isinstance(options, CompileOptions) else relative
+        destination = output / name
+        stamp = Stamp.of(output.absolute(), name, recipe) if (recipe := recipes[key]) else None
+        jobs.append(Job(source, destination, options, stamp, force))
     _refuse_shared_outputs(jobs)
     return jobs
 

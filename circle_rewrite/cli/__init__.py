@@ -21,7 +21,9 @@ class _Subcommands(UserDict[str, Any]):
         return command
 
 
-_NAMES = "check circle2circle convert evaluate explain inspect optimize passes profile verify"
+_NAMES = (
+    "check circle2circle compile convert evaluate explain inspect optimize passes profile verify"
+)
 
 
 class _Commands(click.Group):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from circle_rewrite.cli.options import (
 from circle_rewrite.cli.terminal import EXIT_FAILED, EXIT_UNUSABLE, warn
 from circle_rewrite.errors import OUT_OF_MEMORY, ModelError, RewriteError
 from circle_rewrite.pipeline.config import Config, Settings, config_at
+from circle_rewrite.pipeline.options import Options
 from circle_rewrite.pipeline.run import rewrite_file
 from circle_rewrite.report import Entry, check_report_name, entry_of, failed_entry, write_report
 
@@ -48,13 +50,14 @@ def run_models(
     output: str,
     force: bool = False,
     config: Path | None = None,
+    kind: type[Options] = Options,
     **flags: Any,
 ) -> None:
     if not output:
         raise click.BadParameter("it is empty", param_hint="-o")
     if flags.get("verify") is False:
         flags["verify_data"] = flags["runner"] = None
-    settings = config_at(config)
+    settings = replace(config_at(config), kind=kind)
     run = settings.run | {k: flags.pop(k) for k in ("jobs", "scheduler", "report") if k in flags}
     reports = run.get("report", ())
     for report in reports:

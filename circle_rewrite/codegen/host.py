@@ -1,6 +1,5 @@
 """Builds generated C with this machine's compiler, and runs it."""
 
-import importlib.util
 import math
 import os
 import shlex
@@ -9,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +31,7 @@ def compiler() -> list[str]:
         return shlex.split(named)
     if found := next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None):
         return [found]
-    if importlib.util.find_spec("ziglang"):
+    if find_spec("ziglang"):
         return [sys.executable, "-m", "ziglang", "cc"]
     raise RunError("there is no C compiler: set CC, or `pip install ziglang`")
 

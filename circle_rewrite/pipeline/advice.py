@@ -10,7 +10,7 @@ from circle_rewrite.analysis.memory.sizes import live_bytes, tensor_bytes
 from circle_rewrite.edits.naming import strip
 from circle_rewrite.ir import Graph, Value
 from circle_rewrite.pipeline.budget import LEAST, Budget, Limit
-from circle_rewrite.pipeline.candidate import Candidate
+from circle_rewrite.pipeline.candidate import Candidate, Contract
 from circle_rewrite.pipeline.search import Search
 
 _LARGE_SLOWDOWN = 2.0
@@ -37,7 +37,7 @@ def _miss(limit: Limit, budget: Budget, best: Candidate) -> str:
         return f"an output keeps {best.snr:.1f} dB at best, under the min_snr of {budget.snr:g}"
     if limit is not Limit.RAM:
         what = {
-            Limit.FLASH: "the file takes {:,} bytes",
+            Limit.FLASH: f"the {'code' if _is_c(best) else 'file'} takes {{:,}} bytes",
             Limit.ARENA: "the arena takes {:,} bytes",
             Limit.INSTRUCTIONS: "a call takes about {:,} instructions",
         }[limit].format(getattr(metrics, limit.value))
@@ -46,7 +46,7 @@ def _miss(limit: Limit, budget: Budget, best: Candidate) -> str:
         f"it does not fit {budget.ram:,} bytes of RAM: the least that was found is {metrics.ram:,}"
     )
     if not (memory := metrics.platform.memory):
-        return f"{line}, by Vela's count"
+        return f"{line}, by Vela's count" if metrics.compiled else line
     held: Counter[str] = Counter()
     for value in _at_peak(best.model.main):
         # Tiles go by the name of the operator that they are a part of.
@@ -56,6 +56,10 @@ def _miss(limit: Limit, budget: Budget, best: Candidate) -> str:
     largest = ", ".join(f"{name!r} ({size:,} bytes)" for name, size in held.most_common(3))
     state = persistent_bytes(best.model, memory)
     return f"{line}, of which {state:,} are the runtime's own state. The peak holds {largest}"
+
+
+def _is_c(best: Candidate) -> bool:
+    return bool(best.stage and best.stage.contract is Contract.GENERATED)
 
 
 def _at_peak(graph: Graph) -> list[Value]:
@@ -75,7 +79,7 @@ def _tried_remedies(search: Search, budget: Budget, best: Candidate) -> Iterator
             footprint = slower.metrics.footprint
             share = max(footprint.cost / max(base.cost, 1), footprint.macs / max(base.macs, 1)) - 1
             yield f"--max-slowdown {math.ceil(100 * share) + 1}"
-    if not platform.strip and budget.flash < math.inf:
+    if not platform.strip and budget.flash < math.inf and not _is_c(best):
         unlimited = search.best(replace(budget, flash=math.inf))
         for each in (best, unlimited):
             fits = replace(platform, strip=strip).file_bytes(each.model) <= budget.flash

@@ -15,6 +15,7 @@ from circle_rewrite.pipeline.metrics import Metrics, Platform
 from circle_rewrite.rewrite.trace import Miss, Rewrite
 
 if TYPE_CHECKING:
+    from circle_rewrite.codegen import Program
     from circle_rewrite.quantization.quality import Quality
 
 
@@ -27,6 +28,7 @@ class Contract(Enum):
     TARGET_BITS = "the same bits on the target's kernels"
     BITS = "the same bits on any kernels that round each element alike"
     GRAPH = "the same operators"
+    GENERATED = "C with the bits of TFLite Micro's reference kernels, and floats within 1e-5"
 
 
 class Choice(NamedTuple):
@@ -66,6 +68,7 @@ class Trace:
     baseline: Baseline | None = None
     quality: Sequence[Quality] = ()
     snr: float = math.inf
+    program: Program | None = None
 
 
 class Stage(ABC):

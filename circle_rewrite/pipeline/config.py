@@ -28,6 +28,7 @@ class Config:
     overrides: Sequence[tuple[Sequence[str], Settings]]
     run: Settings
     """What is said of the whole run and not of a model."""
+    kind: type[Options] = Options
     _matched: set[int] = field(default_factory=set)
 
     def unused_overrides(self) -> list[Sequence[str]]:
@@ -44,7 +45,7 @@ class Config:
         merged: Settings = {}
         for layer in (self.settings, *layers, flags):
             merged = _merge(merged, layer)
-        return Options(**merged)
+        return self.kind(**merged)
 
 
 NO_CONFIG = Config(Path(), {}, (), {})

@@ -23,13 +23,15 @@ class Plan(NamedTuple):
     passes: list[Pass]
 
 
-def plan_for(model: Model, options: Options, format_name: str | None = None) -> Plan:
-    """`format_name` is the format to convert it to, if any."""
+def plan_for(
+    model: Model, options: Options, format_name: str | None = None, c_stem: str | None = None
+) -> Plan:
+    """`format_name` is the format to convert it to, and `c_stem` the name of its C, if any."""
     if model.sealed and (options.asks_for_edits or options.quantize):
         verb = "quantized" if options.quantize else "edited"
         raise ModelError(f"the model cannot be {verb}, because {model.sealed}")
     target, is_planned = options.loaded_target(), bool(current_plan(model))
-    memory = memory_for(model, target.cost.memory if target else None)
+    memory = None if c_stem else memory_for(model, target.cost.memory if target else None)
     platform, written_format = (
         Platform(target, memory, options.timeout),
         format_name or model.format,
@@ -51,6 +53,10 @@ def plan_for(model: Model, options: Options, format_name: str | None = None) -> 
 
         stages.append(Strip())
         platform = replace(platform, strip=strip)
+    if c_stem:
+        from circle_rewrite.pipeline.stages.compile import Aim, Compile
+
+        stages.append(Compile(c_stem, Aim.of(options)))
     return Plan(stages, platform, passes)
 
 

@@ -20,6 +20,7 @@ from circle_rewrite.rewrite.trace import Miss, Rewrite
 from circle_rewrite.targets import Blocker
 
 if TYPE_CHECKING:
+    from circle_rewrite.codegen import Program
     from circle_rewrite.quantization.quality import Quality
     from circle_rewrite.verification.verdict import Verification
 
@@ -42,7 +43,7 @@ class Figures(NamedTuple):
 
 @dataclass(kw_only=True, eq=False)
 class Result:
-    """What `optimize` and `optimize_file` return."""
+    """What `optimize`, `optimize_file` and `compile` return."""
 
     figures: tuple[Figures, Figures] = field(repr=False)
     """Before and after."""
@@ -72,6 +73,8 @@ class Result:
     """The part of it that the target's own runtime gave, where that is installed."""
     quality: list[Quality] = field(default_factory=list)
     """What quantization cost, for each signature that had samples."""
+    program: Program | None = None
+    """What `compile` made: the text of both files, and their figures."""
 
     def __post_init__(self) -> None:
         self.operators_before, self.before, self.live_bytes_before, self.arena_before = (
@@ -97,6 +100,7 @@ def result_of(best: Candidate, before: Figures, plan: Plan, options: Options) ->
         tolerance=max((t.tolerance for t in traces if t.tolerance is not None), default=None),
         changes_interface=any(trace.changes_interface for trace in traces),
         blockers=metrics.blockers,
+        program=best.trace.program,
         quality=[quality for trace in traces for quality in trace.quality],
     )
     result.notes += [*_consequences(result, best, plan), *_idle_requests(result, plan, options)]

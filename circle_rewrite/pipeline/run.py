@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from circle_rewrite import formats
@@ -13,17 +14,19 @@ from circle_rewrite.ir import Model
 from circle_rewrite.ir.rollback import adopt, restored_on_error
 from circle_rewrite.ops.validation import first_problem
 from circle_rewrite.pipeline.candidate import Candidate
+from circle_rewrite.pipeline.compile_options import CompileOptions
 from circle_rewrite.pipeline.options import FILE_OPTIONS, Options
 from circle_rewrite.pipeline.plan import plan_for
 from circle_rewrite.pipeline.result import Figures, Result, add_vela_figures, result_of
 from circle_rewrite.pipeline.search import Search
 from circle_rewrite.rewrite.editor import require_model
-from circle_rewrite.support.atomic import refuse_to_replace, staging
+from circle_rewrite.support.atomic import creating, refuse_to_replace, staging, write_text
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from circle_rewrite.pipeline.keywords import FileKeywords, Keywords
+    from circle_rewrite.verification.verdict import Verification
 
 
 def optimize(model: Model, **options: Unpack[Keywords]) -> Result:
@@ -42,6 +45,20 @@ def optimize_file(source: StrPath, destination: StrPath, **options: Unpack[FileK
     return rewrite_file(Path(source), Path(destination), Options(**options).checked())
 
 
+def compile(
+    source: StrPath | Model, destination: StrPath, **options: Unpack[FileKeywords]
+) -> Result:
+    """Write a model as C, with a header beside it. With `failures`, nothing was written."""
+    given = CompileOptions(**options).checked()
+    if not isinstance(source, Model):
+        return rewrite_file(Path(source), Path(destination), given)
+    with TemporaryDirectory() as folder:
+        save(source, path := Path(folder, f"model.{source.format}"))
+        result = rewrite_file(path, Path(destination), given)
+    result.source = None
+    return result
+
+
 def rewrite_model(model: Model, options: Options) -> Result:
     best, result = _search(model, options)
     adopt(model, best.model, [each.twins for each in best.lineage[1:]])
@@ -52,38 +69,65 @@ def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
     """The destination is only replaced once the new file is whole and has passed every check."""
     for path in options.files_for(destination)[1:]:
         refuse_to_replace([source, destination], path)
-    if c_array := options.c_array_for(destination):
-        from circle_rewrite.targets import c_source
+    c_stem = destination.stem if isinstance(options, CompileOptions) else None
+    if c_file := destination if c_stem else options.c_array_for(destination):
+        from circle_rewrite.targets.c_source import refuse_foreign_files
 
-        c_source.refuse_foreign_files(c_array)
+        refuse_foreign_files(c_file)
     model, wanted = formats.load(source), format_named_by(destination)
     format_name = None if wanted == format_named_by(source) else wanted
+    if c_stem and model.format != "tflite":
+        format_name = "tflite"
     try:
         if options.c_array and (format_name or model.format) != "tflite":
             raise UsageError("a C array is for TFLite Micro, which reads only .tflite")
-        best, result = _search(model, options, format_name)
+        best, result = _search(model, options, format_name, c_stem)
     except Error as error:
         raise type(error)(f"{source}: {error}") from error
     result.source, result.bytes_before = source, model.source.size if model.source else None
     add_vela_figures(result, best, options)
+    (_write_c if c_stem else _write_model)(best, source, destination, options, result)
+    result.destination = None if result.failures else destination
+    return result
+
+
+def _write_model(
+    best: Candidate, source: Path, destination: Path, options: Options, result: Result
+) -> None:
     with naming(destination), staging(destination) as staged:
         write_new(best.model, staged)
         result.bytes_after = staged.stat().st_size
         if options.verifies and not result.failures:
-            _verify(best, source, staged, options, result)
+            from circle_rewrite.pipeline.checking import verify_result
+
+            _record(*verify_result(best, source, staged, options), options, result)
         if result.failures:
             staged.unlink()
-            return result
-        if c_array:
-            result.notes += c_source.write_c_source(staged, c_array, options.loaded_target())
-    result.destination = destination
-    return result
+        elif c_array := options.c_array_for(destination):
+            from circle_rewrite.targets.c_source import write_c_source
+
+            result.notes += write_c_source(staged, c_array, options.loaded_target())
+
+
+def _write_c(
+    best: Candidate, source: Path, destination: Path, options: Options, result: Result
+) -> None:
+    result.bytes_after = best.metrics.flash
+    if options.verifies and not result.failures:
+        from circle_rewrite.pipeline.checking_c import verify_compiled
+
+        _record(*verify_compiled(best, source, options), options, result)
+    if result.program and not result.failures:
+        with naming(destination), staging(destination) as staged:
+            with creating(staged) as file:
+                file.write(result.program.source.encode())
+            write_text(destination.with_suffix(".h"), result.program.header)
 
 
 def _search(
-    model: Model, options: Options, format_name: str | None = None
+    model: Model, options: Options, format_name: str | None = None, c_stem: str | None = None
 ) -> tuple[Candidate, Result]:
-    plan, budget = plan_for(model, options, format_name), options.budget
+    plan, budget = plan_for(model, options, format_name, c_stem), options.budget
     is_resized = bool(options.input_shapes or options.batch)
     looks_back = options.target or options.verifies or options.quantize or is_resized
     search = Search(
@@ -101,11 +145,10 @@ def _search(
     return best, result
 
 
-def _verify(best: Candidate, source: Path, written: Path, options: Options, result: Result) -> None:
-    from circle_rewrite.pipeline.checking import verify_result
-
-    verdict, result.target_verification = verify_result(best, source, written, options)
-    result.verification = verdict
+def _record(
+    verdict: Verification, on_target: Verification | None, options: Options, result: Result
+) -> None:
+    result.verification, result.target_verification = verdict, on_target
     if verdict.failed:
         result.failures.append(f"verification {verdict}")
     elif options.strict and verdict.status == "unverified":

@@ -30,7 +30,8 @@ _NUMBERS = (DType.FLOAT32, DType.INT8, DType.INT16)
 
 def pool(lowering: Lowering, node: Node) -> None:
     require_types([node.x, node.output], *_NUMBERS[: 1 if node.kind == "L2_POOL_2D" else None])
-    (batch, *_, channels), (down, across) = sizes(node.x), windows_of(node)
+    batch, *_, channels = sizes(node.x)
+    down, across = (window.trimmed()[0] for window in windows_of(node))
     source = lowering.tensor(node.x)
     fold: dict[str, Any] = {
         "operation": OPERATIONS[node.kind],

@@ -148,6 +148,8 @@ def _add_filter(
     arithmetic: dict[str, Any],
 ) -> None:
     batch, channels = sizes(node.x)[0], sizes(node.x)[3]
+    (down, rows), (across, columns) = down.trimmed(), across.trimmed()
+    weights = weights[:, rows, columns]
     if down.is_point:  # A signal along the width has the bytes of one along the height.
         down, across, weights = across, down, weights.swapaxes(1, 2)
     at_once, result.rows = None, batch * down.places

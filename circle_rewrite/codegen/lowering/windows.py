@@ -38,6 +38,16 @@ class Window(NamedTuple):
     def is_pointwise(self) -> bool:
         return self.taps == 1 and self.size == self.places and (self.stride == 1 or self.size == 1)
 
+    def trimmed(self) -> tuple["Window", slice]:
+        """Without the taps that only ever meet padding, and which taps those that stay were."""
+        places = self.rows(1)
+        used = np.flatnonzero((places != NO_ROW).any(axis=0))
+        first, last = (int(used[0]), int(used[-1])) if len(used) else (0, 0)
+        before = self.before - first * self.dilation
+        if before < 0:  # A window cannot start within the input.
+            first, before = self.before // self.dilation, self.before % self.dilation
+        return self._replace(taps=last + 1 - first, before=before), slice(first, last + 1)
+
     def rows(self, batch: int) -> Array:
         """For each row of the result, the rows under the window."""
         starts = np.arange(self.places)[:, None] * self.stride - self.before

@@ -1,0 +1,101 @@
+"""Every operator that the tflm target has, in every type, against TFLite Micro."""
+
+import numpy as np
+import pytest
+
+from circle_rewrite.codegen import NotCompilable, generate
+from circle_rewrite.ir import Quantization
+from circle_rewrite.targets import blockers, load_target
+from tests.codegen.networks import F32, I8, I16, I32, Network
+from tests.codegen.oracle import faults, needs_micro, trial
+from tests.support import model_of
+from tests.targets.cases import CASES, TYPES, build
+
+_NO_C = {
+    "BroadcastArgs": "it only serves shapes that are chosen at run time",
+    "Concatenation empty": "an input has no bytes",
+}
+
+
+def distinct_cases():
+    """The first case for each operator and its types."""
+    target, found = load_target("tflm"), {}
+    for name in CASES.keys() - _NO_C.keys():
+        for dtype in TYPES:
+            if (job := build(name, dtype)) and not blockers(job[0], target):
+                found[name, str(dtype)] = job
+    distinct = {}
+    for key, (model, feeds) in sorted(found.items()):
+        node = list(model.main)[-1]
+        is_scaled = all(value.quantization for value in node.operands if value.dtype is I32)
+        if node.kind != "QUANTIZE" or is_scaled:
+            types = () if node.op.moves_data else tuple(v.dtype for v in (*node.data, node.output))
+            distinct.setdefault((node.kind, types), (key, model, feeds))
+    return distinct.values()
+
+
+@needs_micro
+def test_what_the_target_accepts_gives_its_results():
+    cases = enumerate(distinct_cases())
+    trials = {key: trial(model, f"net{i}", [feeds]) for i, (key, model, feeds) in cases}
+    assert len(trials) > 150
+    assert faults(trials) == {}
+
+
+@needs_micro
+@pytest.mark.parametrize("dtype", [I8, I16], ids=str)
+def test_functions_agree_over_their_whole_range(dtype):
+    g, is_byte = Network(3, dtype), dtype is I8
+    unit = Quantization.of(1 / 256, -128) if is_byte else Quantization.of(2**-15)
+    signed_unit = Quantization.of(1 / 128) if is_byte else unit
+    numbers = np.arange(-128, 128) if is_byte else np.append(np.arange(-32768, 32768, 13), 32767)
+    numbers, results = numbers.astype(dtype.numpy).reshape(1, -1), []
+    for reach in (0.7, 8, 16, 23):
+        x = g.input(numbers.shape, dtype, g.scaled(reach))
+        results += [
+            g.Logistic(x, quantization=unit),
+            g.Tanh(x, quantization=signed_unit),
+            g.Softmax(g.Reshape(x, [-1, 2 if is_byte else 1681]), quantization=unit),
+            g.LeakyRelu(x, alpha=0.3, quantization=g.scaled(reach)),
+            g.SquaredDifference(x, g.ReverseV2(x, [1]), quantization=g.scaled(reach**2)),
+        ]
+        if is_byte:
+            rows = g.Reshape(x, [-1, 8])
+            results += [
+                g.Elu(x, quantization=g.scaled(reach)),
+                g.LogSoftmax(rows, quantization=Quantization.of(1 / 16, 127)),
+                g.L2Normalization(rows, quantization=signed_unit),
+                g.Rsqrt(g.Abs(x, quantization=x.quantization), quantization=g.scaled(4)),
+            ]
+    calls = [[numbers] * 4, [np.random.default_rng(0).permuted(numbers, axis=1)] * 4]
+    assert faults({"all": trial(g.model(*results), "net", calls)}) == {}
+
+
+@needs_micro
+def test_state_carries_from_call_to_call():
+    trials = {}
+    for seed, dtype in enumerate([F32, I8, I8, I16]):
+        g = Network(seed, dtype)
+        x = g.fed(2, 5, 1, 6)
+        steps = g.Reshape(x, [2, 5, 6])
+        results = [g.lstm(steps, 4), g.lstm(steps, 3, time_major=True), g.remembered(x, 7)]
+        results += [g.loop(x, g.same_shape(x), 3), g.branch(x)]
+        if dtype is not I16:
+            results.append(g.svdf(g.Reshape(x, [2, 30]), 3, 2, 4))
+        trials[seed] = trial(g.model(*results, subgraphs=g.subgraphs), f"net{seed}")
+        assert trials[seed].program.state
+    assert faults(trials) == {}
+
+
+@pytest.mark.parametrize(
+    ("compute", "inputs", "message"),
+    [
+        (lambda g, x: g.Gelu(x), [[4]], "GELU 'output_0': there is no kernel"),
+        (lambda g, x: g.Neg(x), [[None, 4]], "shape of 'input_0' is only known at run time"),
+        (lambda g, x, w: g.Conv2D(x, w, [0.0]), [[1, 4, 4, 1], [1, 3, 3, 1]], "filter has to be"),
+        (lambda g, x: g.Neg(x), [[1 << 15, 1 << 15]], "more than 1 GB"),
+    ],
+)
+def test_what_has_no_c_is_refused_by_name(compute, inputs, message):
+    with pytest.raises(NotCompilable, match=message):
+        generate(model_of(compute, *inputs))
