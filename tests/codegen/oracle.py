@@ -8,6 +8,7 @@ import pytest
 
 from circle_rewrite.codegen import generate
 from circle_rewrite.codegen.host import run_on_host
+from circle_rewrite.ir import Model
 from circle_rewrite.runtime import Micro, RunError
 
 needs_micro = pytest.mark.skipif(not find_spec("tflite_micro"), reason="no tflite-micro")
@@ -22,17 +23,19 @@ class Trial(NamedTuple):
 
 
 def random_calls(model, count=3, seed=0):
+    """For a model, or for the inputs of a program."""
+    inputs = model.main.inputs if isinstance(model, Model) else model
     rng = np.random.default_rng(seed)
 
     def draw(value):
         if value.dtype.is_float:
             return rng.standard_normal(value.shape).astype(np.float32)
-        if not value.quantization:
+        if value.dtype.bits > 16 or not value.dtype.is_integer:
             return rng.integers(0, 2, value.shape).astype(value.dtype.numpy)
         limits = np.iinfo(value.dtype.numpy)
         return rng.integers(limits.min, limits.max + 1, value.shape).astype(value.dtype.numpy)
 
-    return [[np.asarray(draw(value)) for value in model.main.inputs] for _ in range(count)]
+    return [[np.asarray(draw(value)) for value in inputs] for _ in range(count)]
 
 
 def trial(model, name, calls=None, reference=None, **options):

@@ -1,0 +1,38 @@
+"""Real models as C, against the original file on TFLite Micro: pytest -m corpus --models=FOLDER"""
+
+import pytest
+
+import circle_rewrite as cr
+from circle_rewrite.codegen.host import SANITIZERS, compiler
+from circle_rewrite.ops import mac_count
+from circle_rewrite.runtime import Micro
+from tests.codegen.oracle import Trial, faults, needs_micro, random_calls
+
+_MANY_MACS = 2e8
+
+
+def with_logits(model):
+    """A SOFTMAX would hide small differences, so its operand becomes an output as well."""
+    graph = model.main
+    last = [node.x for node in graph if node.kind == "SOFTMAX"][-1:]
+    graph.set_interface(graph.inputs, [*graph.outputs, *(v for v in last if not v.is_output)])
+    return model
+
+
+@needs_micro
+def test_the_c_gives_the_originals_results(model_path, here):
+    model = cr.load(model_path)
+    if any(node.op.is_custom for node in model.nodes()) or model.sealed:
+        pytest.skip("only the firmware has its custom operators")
+    cr.save(with_logits(model), "model.tflite")
+    try:
+        Micro(600).arena("model.tflite")
+    except cr.Error:
+        pytest.skip("TFLite Micro does not load the original")
+    result = cr.compile("model.tflite", "net.c")
+    is_large = sum(map(mac_count, model.nodes())) > _MANY_MACS
+    calls = random_calls(result.program.inputs, 2 if is_large else 4) if result.program else []
+    assert not result.failures
+    trial = Trial(result.program, calls, Micro(600).outputs("model.tflite", calls))
+    checks = SANITIZERS if "ziglang" not in compiler() else ()
+    assert faults({"model": trial}, ["-O1", *checks]) == {}
