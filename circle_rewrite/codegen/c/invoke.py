@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from circle_rewrite.codegen.c.indices import STEP
-from circle_rewrite.codegen.c.syntax import INDENT, block, indented
+from circle_rewrite.codegen.c.syntax import INDENT, block
 from circle_rewrite.codegen.c.unit import Unit
 from circle_rewrite.codegen.rows import Flow, Layer
 from circle_rewrite.codegen.schedule import Run
@@ -29,6 +29,8 @@ class Callee(NamedTuple):
 class Body:
     def __init__(self, unit: Unit, callees: Mapping[Layer, Callee]) -> None:
         self.lines: list[str] = []
+        self.counters = 0
+        """The size of `next`, which holds the next step of each layer of a run."""
         self._unit, self._callees, self._depth = unit, callees, 0
 
     def control(self, flow: Flow, condition: str, title: str) -> None:
@@ -70,12 +72,9 @@ class Body:
         switch = [f"switch ({order}[{entry}]) {{", *cases, "}"]
         lines = block(f"for (int32_t i = 0; i < {len(run.order)}; i++)", switch)
         if any(STEP in callee.parameters for callee in callees):
-            lines.insert(0, f"int32_t next[{len(callees)}] = {{0}};")
-        return [
-            "{ /* Fused: each layer computes a row when the next needs it. */",
-            *indented(lines),
-            "}",
-        ]
+            self.counters = max(self.counters, len(callees))
+            lines.insert(0, f"memset(next, 0, {len(callees)} * sizeof *next);")
+        return ["/* Fused: each layer computes a row when the next needs it. */", *lines]
 
     def _add(self, lines: list[str]) -> None:
         self.lines += [INDENT * self._depth + line for line in lines]

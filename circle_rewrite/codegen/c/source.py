@@ -52,7 +52,7 @@ class Source:
             self._reset(state),
             *self._accessors("input", "void *", network.inputs),
             *self._accessors("output", "const void *", network.outputs),
-            self._invoke(body.lines),
+            self._invoke(body),
         ]
         self._sections = [*functions.texts, *("\n".join(lines) for lines in entries)]
         calls = _CALL_BYTES * len(self._callees) + _RUN_BYTES * sum(
@@ -133,7 +133,8 @@ class Source:
             block(f"size_t {self._name}_{side}_bytes(int index)", size),
         ]
 
-    def _invoke(self, lines: list[str]) -> list[str]:
+    def _invoke(self, body: Body) -> list[str]:
+        lines = [f"int32_t next[{body.counters}];", *body.lines] if body.counters else body.lines
         words = set(re.findall(r"\w+", re.sub(r"/\*.*?\*/", "", "\n".join(lines))))
         starts = [
             f"uint8_t *{place} = (uint8_t *){place}_start;"

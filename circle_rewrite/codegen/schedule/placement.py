@@ -45,33 +45,34 @@ _Collisions = list[list[tuple[int, int, int]]]
 def place(buffers: Sequence[Buffer], floor: int) -> tuple[list[int], int]:
     """The offsets and their extent. The search ends early if it reaches `floor`.
 
-    Buffers take the lowest free offset, one after the other. From a few plain orders, the search
-    moves a buffer that sticks out, or one that it rests on, and keeps what is no worse.
+    Buffers take the lowest free offset, one after the other. From each of a few plain orders, the
+    search again and again lets what stuck out go before one of the buffers that it met.
     """
     collisions, chance = _collisions(buffers), random.Random(0)
-    sizes = [buffer.size for buffer in buffers]
-
-    def attempt(order: list[int]) -> tuple[int, list[int], list[int]]:
-        offsets = _first_fit(order, buffers, collisions)
-        return max(map(sum, zip(offsets, sizes, strict=True)), default=0), order, offsets
-
-    by_time = sorted(range(len(buffers)), key=lambda i: int(buffers[i].born.min()))
-    orders = [by_time, by_time[::-1]]
-    orders += [sorted(order, key=lambda i: -sizes[i]) for order in orders]
-    extent, order, offsets = min(map(attempt, orders))
+    sizes = np.array([buffer.size for buffer in buffers], int)
+    born = np.array([buffer.born.min() for buffer in buffers], int)
+    ages = np.array([buffer.dies.max() for buffer in buffers], int) - born + 1
+    keys = [-sizes, -born, -sizes * ages, -ages, born]
     work = len(buffers) + sum(map(len, collisions))
-    for _ in range(min(_MOST_ROUNDS, _EFFORT // (work + 1))):
-        if extent <= floor:
-            break
-        moved = chance.choice([i for i in order if offsets[i] + sizes[i] == extent])
-        while collisions[moved] and chance.random() < 0.5:
-            moved = chance.choice(collisions[moved])[0]
-        changed = [i for i in order if i != moved]
-        rivals = [changed.index(other) for other, _, _ in collisions[moved]]
-        changed.insert(chance.choice([*rivals, len(changed)]), moved)
-        if (found := attempt(changed))[0] <= extent:
-            extent, order, offsets = found
-    return offsets, extent
+    best: tuple[list[int], int] | None = None
+    for key in keys:
+        order = np.argsort(key, kind="stable").tolist()
+        for turn in range(1 + min(_MOST_ROUNDS, _EFFORT // (work + 1)) // len(keys)):
+            offsets = _first_fit(order, buffers, collisions)
+            tops = sizes + offsets
+            extent = int(tops.max(initial=0))
+            if not best or extent < best[1]:
+                best = offsets, extent
+            if extent <= floor:
+                return best
+            # Mostly only the highest, which disturbs the rest least.
+            ranks = {own: float(rank) for rank, own in enumerate(order)}
+            for own in np.flatnonzero(tops > (extent - 1 if turn % 4 else floor)).tolist():
+                if earlier := [ranks[i] for i, _, _ in collisions[own] if ranks[i] < ranks[own]]:
+                    ranks[own] = earlier[int(chance.random() * len(earlier))] - 0.5
+            order.sort(key=ranks.__getitem__)
+    assert best
+    return best
 
 
 def _first_fit(order: list[int], buffers: Sequence[Buffer], collisions: _Collisions) -> list[int]:

@@ -161,9 +161,17 @@ def _earliest_progress(layers: Sequence[Layer]) -> list[Array]:
     progress = []
     for layer in layers:
         inner = [access for access in layer.inputs if access.tensor in finished]
-        shares = np.zeros(layer.steps + 1) if inner else np.arange(1, layer.steps + 2) / layer.steps
+        shares = np.zeros(layer.steps + 1) if inner else np.append(_share_read(layer), 0)
         for access in inner:
             np.maximum.at(shares, access.usage.first, finished[access.tensor])
         progress.append(np.maximum.accumulate(shares[:-1]))
         finished[layer.output.tensor] = progress[-1][layer.output.usage.last]
     return progress
+
+
+def _share_read(layer: Layer) -> Array:
+    """Of its largest operand, after each step. Layers on separate parts of that then take turns."""
+    largest = max(layer.inputs, key=lambda access: access.tensor.size, default=None)
+    if not largest or largest.rows == 1:
+        return np.arange(1, layer.steps + 1) / layer.steps
+    return (largest.index.max(axis=1) + 1) / largest.rows
