@@ -101,13 +101,15 @@ class Access:
         own, present = self.tensor.rows, self.index != NO_ROW
         starts = np.where(present, self.index, self.rows).min(axis=1) * own // self.rows
         stops = -(-(self.index.max(axis=1) + 1) * own // self.rows)
-        spans = list(enumerate(zip(starts.tolist(), stops.tolist(), strict=True)))
-        first, last = np.full((2, own), -1)
-        for step, (start, stop) in spans:
-            last[start:stop] = step
-        for step, (start, stop) in reversed(spans):
-            first[start:stop] = step
-        return Usage(first, last)
+        # Steps in a row with one span count as two: the first and the last of them.
+        is_new = np.append(True, (starts[1:] != starts[:-1]) | (stops[1:] != stops[:-1]))
+        steps = np.flatnonzero(is_new | np.append(is_new[1:], True))
+        counts = np.maximum(stops - starts, 0)[steps]
+        rows = np.arange(counts.sum()) + np.repeat(stops[steps] - np.cumsum(counts), counts)
+        first, last = np.full(own, len(starts)), np.full(own, -1)
+        np.minimum.at(first, rows, np.repeat(steps, counts))
+        np.maximum.at(last, rows, np.repeat(steps, counts))
+        return Usage(np.where(last < 0, -1, first), last)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

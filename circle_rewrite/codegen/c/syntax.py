@@ -44,6 +44,8 @@ def initializer(items: list[str]) -> str:
 def elements(numbers: Array) -> str:
     if numbers.itemsize == 1:
         return initializer([_BYTES[byte] for byte in numbers.ravel().tolist()])
+    if numbers.dtype.kind == "f" and np.isfinite(numbers).all():
+        return initializer([f"{number!s}f," for number in numbers.ravel()])
     return initializer([f"{literal(number)}," for number in numbers.ravel().tolist()])
 
 
