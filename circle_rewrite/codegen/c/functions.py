@@ -77,7 +77,9 @@ class Functions:
     def pointer(self, access: Access, call: Call, kind: str) -> str:
         """To the one row of a step. Where the step has none, to some row."""
         rows = access.index[:, 0]
-        if (rows == NO_ROW).any():
+        if self._is_ring(access.tensor) and self._schedule.slots[access.tensor] == 1:
+            row = "0"
+        elif (rows == NO_ROW).any():
             row = call.of_step(rows, rows != NO_ROW)
             row = row if row.isdigit() else f"{call.when(rows != NO_ROW)} ? {row} : 0"
         else:
