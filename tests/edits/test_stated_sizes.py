@@ -195,6 +195,23 @@ def test_a_doubt_is_refused_until_the_user_settles_it(name):
     assert_same(built(network, old), resized(network, old, new, keep_size=[kind]), new)
 
 
+def test_half_a_size_is_not_taken_for_an_earlier_size_that_rounds_up():
+    def network(g, x):
+        half = [n // 2 for n in x.shape[1:3]]
+        return g.Mean(conv(g, x, stride_h=2, stride_w=2), [1]), g.ResizeBilinear(conv(g, x), half)
+
+    g = GraphBuilder()
+    with pytest.raises(ModelError, match="may be fixed or follow the image"):
+        optimized(
+            g.model(*network(g, g.input([1, 8, 8, 3]))), input_shapes={"input_0": [1, 9, 9, 3]}
+        )
+
+
+def test_one_of_three_rows_may_be_the_first_half():
+    with pytest.raises(ModelError, match="start or the end"):
+        resized(lambda g, x: g.Slice(x, [0, 0], [1, 1]), [1, 3], [1, 6])
+
+
 def test_pyramid_pooling_may_keep_its_bins():
     def network(g, x):
         half = x.shape[1] // 2

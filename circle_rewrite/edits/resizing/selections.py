@@ -79,7 +79,7 @@ def _holds_at_any_size(item: Any, length: int) -> bool:
         return item < 0 or (item == 0 and length > 1)
     start, stop = (item.start, item.stop) if item.step > 0 else (item.stop, item.start)
     if item.step > 0 and not start and stop == 1:
-        return length > 1
+        return length > 3  # Below that, one element is also the first half.
     return 2 * (start or 0) < length and (stop is None or stop < 0)
 
 

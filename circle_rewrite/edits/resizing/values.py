@@ -8,7 +8,7 @@ import numpy as np
 from circle_rewrite.edits.resizing.factors import Axis, is_stale, new_size, old_size
 from circle_rewrite.edits.resizing.reshapes import dense_rows
 from circle_rewrite.edits.resizing.tracker import Tracker
-from circle_rewrite.ir import DType, Node, Value, hint, is_static
+from circle_rewrite.ir import Node, Value, hint, is_static
 from circle_rewrite.ir.walks import reachable, upstream
 from circle_rewrite.ops import ShapeError, stored_constant
 from circle_rewrite.ops.axes import named_axes
@@ -59,47 +59,47 @@ def _has_stale_depth(tracker: Tracker, node: Node) -> bool:
     if not tracker.stale_axes(node.x):
         return False
     try:
-        return is_stale(
-            (tracker.axes(node.x) if node.keep_num_dims else dense_rows(tracker, node))[-1]
-        )
+        axes = tracker.axes(node.x) if node.keep_num_dims else dense_rows(tracker, node)
     except ShapeError:
         return True
+    return is_stale(axes[-1])
 
 
 def stale_numbers(tracker: Tracker, node: Node) -> Iterator[tuple[Node, int, float]]:
     """Sizes that hide in arithmetic around this node, as in a sum divided by 49 or an index
     divided by the width. Gives the operator, the operand's position and its number at the new size.
     """
-    if not (axes := _counted_axes(tracker, node)):
+    if not (numbers := _numbers_for(_counted_axes(tracker, node))):
         return
-    parts = [*((f,) for axis in axes for f in axis), *axes, tuple(f for a in axes for f in a)]
-    sizes = [(old_size(part), new_size(part)) for part in parts if is_stale(part)]
     for user in _arithmetic_around(node):
         if user.kind not in _SCALING or tracker.choices.of(user) is False:
             continue
         for position, value in enumerate(user.operands):
-            if value not in tracker.former or not (number := _only_number(value)):
+            if value not in tracker.former or not (given := _only_number(value)):
                 continue
-            matches = [
-                (old, new, offset, power)
-                for offset in (0, 1)  # A variance may divide by one less.
-                for old, new in sizes
-                for power in (1, -1)
-                if isinstance(old, int) and old != new and old - offset > 1
-                if math.isclose(abs(number), (old - offset) ** power, rel_tol=_precision(value))
-            ]
-            if matches:
-                old, new, offset, power = matches[0]
-                doubt = (
-                    f"its constant {value.name!r} = {number:g} may stand for the former size {old}"
-                )
-                is_plain = value.is_constant and value.dtype in (DType.FLOAT32, DType.INT32)
-                is_known = isinstance(new, int) and new > offset
-                can_follow = (
-                    is_plain and is_known and not value.quantization and user.op.elementwise
-                )
-                tracker.require_follows(user, doubt, can_follow)
-                yield user, position, math.copysign((hint(new) - offset) ** power, number)
+            for size, old, new in numbers:
+                if math.isclose(abs(given), old, rel_tol=_precision(value)):
+                    doubt = f"its constant {value.name!r} = {given:g} may be for a size of {size}"
+                    is_plain = value.is_constant and not value.quantization and user.op.elementwise
+                    tracker.require_follows(user, doubt, can_follow=bool(is_plain and new))
+                    yield user, position, math.copysign(new or 0, given)
+                    break
+
+
+def _numbers_for(axes: list[Axis]) -> list[tuple[int, float, float | None]]:
+    """Each former size of these axes, a number that may stand for it, and what that becomes."""
+    factors = [factor for axis in axes for factor in axis]
+    parts = [*((factor,) for factor in factors), *axes, tuple(factors)]
+    numbers: list[tuple[int, float, float | None]] = []
+    for offset in (0, 1):  # A variance may divide by one less.
+        for old, new in ((old_size(part), new_size(part)) for part in parts):
+            if isinstance(old, int) and old != new and old - offset > 1:
+                count = new - offset if isinstance(new, int) and new > offset else None
+                numbers += [
+                    (old, old - offset, count),
+                    (old, 1 / (old - offset), count and 1 / count),
+                ]
+    return numbers
 
 
 def _counted_axes(tracker: Tracker, node: Node) -> list[Axis]:

@@ -105,6 +105,9 @@ def _unjoined_size(tracker: Tracker, node: Node, is_joined: list[bool]) -> Shape
     )
     is_whole = is_static(old) and all(n % was == 0 for n, was in zip(result, old, strict=True))
     readings = earlier | ({scaled} if is_whole and old != (1, 1) else set())
+    if is_static(old) and all(was % n == 0 for n, was in zip(result, old, strict=True)):
+        sizes = zip(result, old, new, strict=True)
+        readings.add(tuple(now // (was // n) for n, was, now in sizes))
     if _is_raw_image(tracker.former[node]):
         if not is_whole:
             return result  # It fits any image to the network.
