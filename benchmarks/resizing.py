@@ -2,33 +2,44 @@
 
     python -m benchmarks.resizing MODELS [--fixed-shapes]
 
-Each size that the original takes is run on the builtin kernels, and on XNNPACK both before and
-after its first allocation. A model runs in a worker, since some kernels crash on odd sizes.
+The sizes are twice the batch, and for each two neighbouring axes one more of both, and the same area
+in another aspect. Each that the original takes is run on the builtin kernels and on XNNPACK.
+A model runs in a worker, since some kernels crash on odd sizes.
 """
 
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from itertools import pairwise
 from pathlib import Path
 
 import click
 
 from circle_rewrite import load, optimize
 from circle_rewrite.formats import to_bytes
-from tests.support.resizing import compare_resized, draw, run_resized, stored_inputs
+from tests.support.resizing import BUILTIN, XNNPACK_LATE, compare_resized, resized, stored_inputs
+
+
+def sizes_to_try(stored: list[tuple[int, ...]]) -> list[tuple[tuple[int, ...], ...]]:
+    first = stored[0]
+    changes = [{0: 2 * first[0]}] if first else []
+    for axis, (size, following) in enumerate(pairwise(first[1:]), 1):
+        changes.append({axis: size + 1, axis + 1: following + 1})
+        if following % 2 == 0:
+            changes.append({axis: 2 * size, axis + 1: following // 2})
+    return [resized(stored, each) for each in changes]
 
 
 def check(path: Path, fixed_shapes: bool) -> tuple[Counter[str], list[str]]:
     original, model = path.read_bytes(), load(path)
     try:
-        inputs = stored_inputs(original)
-        runs = run_resized(original, draw(inputs, [shape for shape, _ in inputs]))
+        sizes = sizes_to_try([shape for shape, _ in stored_inputs(original)])
     except ValueError:
-        runs = None
-    if not runs:
-        return Counter({"models that do not run": 1}), []
+        sizes = []
+    if not sizes:
+        return Counter({"models that take no other size": 1}), []
     optimize(model, fixed_shapes=fixed_shapes)
-    counts, notable = compare_resized(original, to_bytes(model))
+    counts, notable = compare_resized(original, to_bytes(model), sizes, [BUILTIN, XNNPACK_LATE])
     counts["models that resize" if counts else "models that take no other size"] += 1
     return counts, [f"{what} at {shapes} on {kernels.name}" for what, shapes, kernels in notable]
 

@@ -71,19 +71,19 @@ def draw(inputs, shapes, seed=0):
     return [one(shape, dtype) for shape, (_, dtype) in zip(shapes, inputs, strict=True)]
 
 
+def resized(stored, changes):
+    """New sizes by axis, for the first input and for those that share a size with it."""
+    moved = {(axis, stored[0][axis]): new for axis, new in changes.items()}
+    return tuple(tuple(moved.get(each, each[1]) for each in enumerate(shape)) for shape in stored)
+
+
 def other_sizes(stored):
     """The shapes of all inputs, for each way to resize them. Odd ways are among them."""
     first, found = stored[0], []
 
     def add(changes):
-        def changed(shape):
-            return tuple(
-                changes[axis] if axis in changes and size == first[axis] else size
-                for axis, size in enumerate(shape)
-            )
-
-        found.append(tuple(map(changed, stored)))  # Inputs that share a size move together,
-        found.append((changed(first), *stored[1:]))  # or do not.
+        together = resized(stored, changes)
+        found.extend([together, (together[0], *stored[1:])])
 
     for axis, size in enumerate(first):
         for new in (2 * size, size + 1, size - 1, 1):
