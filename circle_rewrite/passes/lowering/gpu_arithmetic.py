@@ -1,21 +1,27 @@
-"""Arithmetic in the forms that the GPU delegate's shaders have."""
+"""Operators in the forms that the GPU delegate's shaders have, and compute rightly."""
+
+import math
 
 import numpy as np
 
-from circle_rewrite.ir import Array, DType, Value
+from circle_rewrite.ir import Array, DType, Node, Quantization, Value
+from circle_rewrite.ops import DESCRIBED, stored_constant
+from circle_rewrite.ops.axes import named_axes
+from circle_rewrite.ops.shapes import numbers
 from circle_rewrite.passes.lowering import lowering
 from circle_rewrite.passes.lowering.arithmetic import (
     add_in_pairs,
     clamp_by_extremes,
     leak_by_extremes,
 )
-from circle_rewrite.passes.lowering.merge_axes import accepted
+from circle_rewrite.passes.lowering.merge_axes import accepted, outer_and_inner, reshaped
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
     SAME_SCALE,
     Builder,
     Const,
+    Operator,
     Pass,
     Var,
     broadcasts_to,
@@ -24,21 +30,30 @@ from circle_rewrite.rewrite import (
 )
 from circle_rewrite.rewrite.operators import (
     AddN,
+    ArgMax,
     BroadcastTo,
+    Cumsum,
+    FullyConnected,
+    LeakyRelu,
     Maximum,
+    MirrorPad,
+    Pad,
+    PadV2,
     PRelu,
     Relu0To1,
+    ReverseV2,
     Softmax,
     Sub,
 )
 
 lower_for_shaders = Pass(
     "lower_for_shaders",
-    "PRELU gets a slope of shape [C], and arithmetic that the GPU delegate lacks is decomposed.",
+    "What the GPU delegate lacks or computes wrongly becomes what it has, and computes rightly.",
     grows_file=True,
 )
 
 x = Var("x")
+_Elementwise = Operator(frozenset(op for op in DESCRIBED.values() if op.elementwise))
 
 
 @lower_for_shaders.rule(PRelu(x, Const("slope")), quantized=ANY_SCALE)
@@ -71,9 +86,9 @@ def softmax_without_beta(b: Builder, x: Value, beta: float) -> list[Value]:
 @lowering(BroadcastTo(Const("c"), ...), into=lower_for_shaders, quantized=SAME_SCALE)
 def store_broadcast_constant(b: Builder, c: Array) -> Array:
     """broadcast_to(constant) → the constant written out, up to a megabyte"""
-    numbers = np.broadcast_to(c, static_shape(b.result))
-    require(numbers.nbytes <= 1 << 20, "the result is too large to store")
-    return numbers
+    stored = np.broadcast_to(c, static_shape(b.result))
+    require(stored.nbytes <= 1 << 20, "the result is too large to store")
+    return stored
 
 
 @lowering(
@@ -82,3 +97,73 @@ def store_broadcast_constant(b: Builder, c: Array) -> Array:
 def tell_operands_apart(b: Builder, x: Value) -> list[Value]:
     """f(x, x) → f(x, a copy of x)"""
     return accepted(b, b.like(b.root, x, b.identity(x)))
+
+
+@lowering(_Elementwise.any("node"), into=lower_for_shaders, quantized=ANY_SCALE)
+def repeat_along_batch(b: Builder, node: Node) -> list[Value]:
+    """f(x, constant), where only the constant has a batch → f(tile(x), constant)"""
+    shape = static_shape(b.result)
+    require(any(map(stored_constant, node.data)), "it has no constant operand")
+
+    def repeated(value: Value) -> Value:
+        own = (1,) * (len(shape) - (value.rank or 0)) + static_shape(value)
+        if stored_constant(value) or own[:1] == shape[:1]:
+            return value
+        return b.Tile(reshaped(b, value, own), [shape[0], *[1] * (len(shape) - 1)])
+
+    return accepted(b, b.like(node, *map(repeated, node.data)))
+
+
+@lowering(FullyConnected.any("node"), into=lower_for_shaders, quantized=ANY_SCALE)
+def flatten_before_dense(b: Builder, node: Node) -> list[Value]:
+    """fully_connected(x) → fully_connected(x as a matrix)"""
+    count, depth = math.prod(static_shape(node.x)), static_shape(node.filter)[-1]
+    require(depth, "the filter is empty")
+    return accepted(b, b.like(node, reshaped(b, node.x, [count // depth, depth])))
+
+
+@lowering(LeakyRelu(x, alpha=Var("alpha")), into=lower_for_shaders, quantized=ANY_SCALE)
+def leak_by_prelu(b: Builder, x: Value, alpha: float) -> list[Value]:
+    """leaky_relu(x, alpha) → prelu(x, alpha for each channel)"""
+    slope, scale = np.full(static_shape(x)[-1:], alpha), None
+    require(not 0 <= alpha <= 1, "its slope is not the obstacle")
+    if x.quantization:  # The slope is one step of its scale, so both kernels round alike.
+        scale = Quantization.of(abs(alpha), int(x.dtype is DType.UINT8))
+        slope = scale.quantize(slope, x.dtype)
+    stored = b.constant(slope, x.dtype, scale)
+    return accepted(b, b.PRelu(x, stored, quantization=b.result.quantization))
+
+
+@lowering((Pad | PadV2 | MirrorPad).any("node"), into=lower_for_shaders, quantized=ANY_SCALE)
+def pad_batch_apart(b: Builder, node: Node) -> list[Value]:
+    """pad(x) → a pad of the first axis on a view, and one of the other axes"""
+    shape, amounts = static_shape(node.x), np.reshape(numbers(node.paddings), (-1, 2))
+    require(amounts[:1].any() and amounts[1:].any(), "it does not pad the batch and more")
+    rows = reshaped(b, node.x, [1, 1, shape[0], math.prod(shape[1:])])
+    rows = b.like(node, rows, [[0, 0], [0, 0], amounts[0].tolist(), [0, 0]])
+    batch = reshaped(b, rows, [static_shape(b.result)[0], *shape[1:]])
+    return accepted(b, b.like(node, batch, [[0, 0], *amounts[1:].tolist()]))
+
+
+@lowering((ArgMax | ReverseV2).any("node"), into=lower_for_shaders, quantized=ANY_SCALE)
+def channels_as_width(b: Builder, node: Node) -> list[Value]:
+    """arg_max(x, -1) or reverse(x, -1) → the same along the width of a view with one channel"""
+    shape, axes = static_shape(node.x), named_axes(node)
+    require(axes[-1:] == [len(shape) - 1], "it does not work along the channels")
+    rest = b.like(node, node.x, axes[:-1]) if axes[:-1] else node.x
+    view = reshaped(b, rest, [1, math.prod(shape[:-1]), shape[-1], 1])
+    return accepted(b, b.like(node, view, 2 if node.kind == "ARG_MAX" else [2]))
+
+
+@lowering(Cumsum.any("node"), into=lower_for_shaders)
+def plain_running_sum(b: Builder, node: Node) -> list[Value]:
+    """cumsum(x, exclusive, reverse) → a plain one of a shifted or reversed x"""
+    require(node.exclusive or node.reverse, "it is plain")
+    shape, (axis,) = static_shape(node.x), named_axes(node)
+    outer, inner = outer_and_inner(shape, axis)
+    terms = reshaped(b, node.x, view := [1, outer, shape[axis], inner])
+    terms = b.ReverseV2(terms, [2]) if node.reverse else terms
+    if node.exclusive:
+        terms = b.Slice(b.Pad(terms, [[0, 0], [0, 0], [1, 0], [0, 0]]), [0] * 4, view)
+    sums = b.Cumsum(terms, 2)
+    return accepted(b, b.ReverseV2(sums, [2]) if node.reverse else sums)

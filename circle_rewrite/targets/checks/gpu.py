@@ -3,20 +3,19 @@
 from circle_rewrite.ir import DType, Model, Node, is_static
 from circle_rewrite.ops import stored_constant
 from circle_rewrite.targets.checks import Findings, model_check, node_check
+from circle_rewrite.targets.checks.gpu_faults import MAX_RANK, REAL_TYPES
 
-_REAL = frozenset({DType.FLOAT32, DType.FLOAT16, DType.INT8, DType.UINT8})
 _WITH_BOOLEANS = frozenset({
     "CAST", "EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "LOGICAL_AND",
     "LOGICAL_NOT", "LOGICAL_OR", "NOT_EQUAL", "SELECT", "SELECT_V2",
 })  # fmt: skip
-_MAX_RANK = 4
 
 
 @node_check
 def gpu_types(node: Node) -> str | None:
     """Constants are converted when the delegate starts, so only computed tensors count."""
-    allowed = {*_REAL, *([DType.BOOL] if node.kind in _WITH_BOOLEANS else [])}
-    allowed.update([DType.INT32] if node.kind == "CAST" else [])
+    allowed = {*REAL_TYPES, *([DType.BOOL] if node.kind in _WITH_BOOLEANS else [])}
+    allowed.update([DType.INT32] if node.kind in ("ARG_MAX", "CAST") else [])
     for value in (*node.data, *node.outputs):
         if not value.is_constant and value.dtype not in allowed:
             return f"the delegate does not take {value.dtype} here"
@@ -29,7 +28,7 @@ def gpu_broadcast(node: Node) -> str | None:
     short, long = sorted((value.shape or () for value in node.operands), key=len)
     if len(short) <= 1 or len(short) == len(long):
         return None
-    if len(long) == _MAX_RANK and long[0] == 1 and (len(short) == 3 or short[0] == 1):
+    if len(long) == MAX_RANK and long[0] == 1 and (len(short) == 3 or short[0] == 1):
         return None
     return f"the delegate does not broadcast rank {len(short)} against rank {len(long)}"
 
@@ -41,7 +40,7 @@ def gpu_prelu(node: Node) -> str | None:
     if not stored_constant(slope):
         return "the slope is not a constant"
     is_per_channel = sizes[-1:] == shape[-1:] and set(sizes[:-1]) <= {1}
-    if is_per_channel or (len(shape) == _MAX_RANK and sizes == shape[1:]):
+    if is_per_channel or (len(shape) == MAX_RANK and sizes == shape[1:]):
         return None
     return "the slope has to be one number for each channel, or for each element"
 
@@ -96,7 +95,7 @@ def gpu_shapes(model: Model) -> Findings:
     """Not limits on nodes, since lowering has to create such nodes on its way to removing them."""
     for node in model.nodes():
         values = (*node.data, *node.outputs)
-        if (rank := max((value.rank or 0 for value in values), default=0)) > _MAX_RANK:
-            yield node, f"it has rank {rank}, and the delegate stops at {_MAX_RANK}"
+        if (rank := max((value.rank or 0 for value in values), default=0)) > MAX_RANK:
+            yield node, f"it has rank {rank}, and the delegate stops at {MAX_RANK}"
         elif not all(is_static(value.shape) for value in values):
             yield node, "the delegate needs sizes that are known before run time"

@@ -1,0 +1,137 @@
+"""Forms that LiteRT's GPU accelerator takes from the CPU, and then computes wrongly or fails on.
+
+It keeps every tensor as [batch, height, width, channels], with the channels in groups of four. A
+computed tensor of lower rank keeps its first axis as the batch, and a constant does not.
+`docs/accelerators.md` lists the forms, and the tests hold each to the accelerator.
+"""
+
+from collections.abc import Callable
+
+from circle_rewrite.ir import DType, Model, Node, Shape, product
+from circle_rewrite.ops import constant, stored_constant
+from circle_rewrite.targets.checks import NodeCheck, node_check
+
+MAX_RANK = 4
+REAL_TYPES = frozenset({DType.FLOAT32, DType.FLOAT16, DType.INT8, DType.UINT8})
+_LANES = 4
+
+
+@node_check
+def gpu_faults(node: Node) -> str | None:
+    is_arithmetic = node.kind not in _CHECKS and node.op.elementwise and len(node.data) == 2
+    check = _arithmetic if is_arithmetic else _CHECKS.get(node.kind)
+    if not check or node.pinned or all(map(stored_constant, node.data)):
+        return None
+    if any(v.rank is None or v.rank > MAX_RANK for v in (*node.operands, *node.outputs)):
+        return None
+    types = REAL_TYPES if is_arithmetic else REAL_TYPES | {DType.INT32}
+    if node.data[-1].dtype not in types or not (fault := check(node)):
+        return None
+    return f"the GPU accelerator takes it, and {fault}"
+
+
+def new_gpu_faults(model: Model) -> NodeCheck:
+    """Finds the faults that this model does not have yet. With one, it is not for the GPU."""
+    known = set(map(gpu_faults, model.nodes()))
+    return lambda node: None if (fault := gpu_faults(node)) in known else fault
+
+
+def _places(shape: Shape, rank: int) -> list[int]:
+    """Where the accelerator has each axis above size 1, if these are the last of `rank` axes."""
+    axes = [axis for axis, size in enumerate(shape, rank - len(shape)) if size != 1]
+    return [axis and axis + MAX_RANK - rank for axis in axes]
+
+
+def _arithmetic(node: Node) -> str | None:
+    stored, computed = sorted(node.data, key=lambda value: not stored_constant(value))
+    if not stored_constant(stored):
+        return None
+    result, own = node.output.shape or (), computed.shape or ()
+    places = _places(own, len(result))
+    if places != _places(own, len(own)) or (result[:1] not in ((), (1,)) and 0 not in places):
+        return "misplaces a tensor that is broadcast against a constant"
+    if stored.rank == len(result) < MAX_RANK and 0 in places:
+        numbers = constant(stored)
+        if numbers is None or (numbers != numbers[:1]).any():
+            return "reads only the first row of a constant below rank 4"
+    return None
+
+
+def _fully_connected(node: Node) -> str | None:
+    shape, depth = node.x.shape or (), (node.filter.shape or ())[-1:]
+    if shape[-1:] != depth or (len(shape) == 1 and depth != (1,)):
+        return "misreads an input that does not come in rows of the filter's length"
+    if node.filter.quantization and not node.keep_num_dims and product(shape[1:-1]) != 1:
+        return "misplaces the rows of a quantized layer that merges axes"
+    return None
+
+
+def _pad(node: Node) -> str | None:
+    shape, result = node.x.shape or (), node.output.shape or ()
+    is_wrong = len(shape) == 3 or (len(shape) == MAX_RANK and shape[0] == 1)
+    return "loses the batch of its result" if is_wrong and result[0] != 1 else None
+
+
+def _partial_channels(node: Node) -> int:
+    """How many channels there are, if the node works along them and their last group has room."""
+    shape = node.x.shape or ()
+    is_along = len(shape) > 1 and not {-1, len(shape) - 1}.isdisjoint(_axes(node))
+    return shape[-1] if is_along and isinstance(shape[-1], int) and shape[-1] % _LANES else 0
+
+
+def _axes(node: Node) -> list[int]:
+    axes = constant(node.operands[1])
+    return [] if axes is None else axes.ravel().tolist()
+
+
+def _reverse(node: Node) -> str | None:
+    is_wrong = _partial_channels(node) > _LANES
+    return "reverses the channels with their padding" if is_wrong else None
+
+
+def _arg_max(node: Node) -> str | None:
+    is_wrong = node.output.dtype is DType.INT32 and _partial_channels(node)
+    return "searches the channels with their padding" if is_wrong else None
+
+
+def _cumsum(node: Node) -> str | None:
+    if node.exclusive or node.reverse:
+        return "ignores `exclusive` and `reverse`"
+    is_wrong = node.x.rank != MAX_RANK or any(axis < 1 for axis in _axes(node))
+    return "sums only along the axes 1 to 3 of rank 4" if is_wrong else None
+
+
+def _softmax(node: Node) -> str | None:
+    return "takes a vector for a batch of single numbers" if node.x.rank == 1 else None
+
+
+def _leaky_relu(node: Node) -> str | None:
+    return None if 0 <= node.alpha <= 1 else "assumes a slope from 0 to 1"
+
+
+def _prelu(node: Node) -> str | None:
+    shape, slope = (value.shape or () for value in node.operands)
+    is_per_element = len(shape) == MAX_RANK and slope[-3:] == shape[1:] and shape[1:3] != (1, 1)
+    is_wrong = is_per_element and shape[0] != 1
+    return "fails on a batch with a slope for each element" if is_wrong else None
+
+
+def _select(node: Node) -> str | None:
+    condition = node.operands[0]
+    is_right = condition.rank == node.output.rank or product(condition.shape or ()) == 1
+    return None if is_right else "misplaces a condition of lower rank"
+
+
+_CHECKS: dict[str, Callable[[Node], str | None]] = {
+    "ARG_MAX": _arg_max,
+    "CUMSUM": _cumsum,
+    "FULLY_CONNECTED": _fully_connected,
+    "LEAKY_RELU": _leaky_relu,
+    "MIRROR_PAD": _pad,
+    "PAD": _pad,
+    "PADV2": _pad,
+    "PRELU": _prelu,
+    "REVERSE_V2": _reverse,
+    "SELECT_V2": _select,
+    "SOFTMAX": _softmax,
+}
