@@ -5,6 +5,7 @@
 
 import sys
 from collections import Counter
+from functools import cache
 
 import numpy as np
 
@@ -18,20 +19,22 @@ from tests.support import optimized
 def check_seed(seed):
     """What came of this seed's graph. Raises AssertionError if a result is wrong on the GPU."""
     original = random_model(seed)
+    if any(value.quantization for value in original.main.inputs):
+        return "quantized"  # The accelerator computes those in float, and rounds differently.
     try:
         inputs, outputs = expected(content := to_bytes(original), seed)
     except RuntimeError:
         return "LiteRT does not run it"
     if not all(np.isfinite(each).all() for each in outputs):
         return "LiteRT does not run it"
-    was_right = is_right(content, inputs, outputs)
-    for options in [{"target": "gpu"}, {}][: 1 + was_right]:
-        model, _ = optimized(original, **options)
-        is_known = was_right and to_bytes(model) == content
-        assert is_known or is_right(to_bytes(model), inputs, outputs), (
-            f"seed {seed}, {options}\n{model_text(original)}\n{model_text(model)}"
-        )
-    return "stays right" if was_right else "made right"
+    runs_rightly = cache(lambda model: is_right(model, inputs, outputs))
+    lowered, plain = (optimized(original, target=target)[0] for target in ("gpu", None))
+    story = f"seed {seed}\n{model_text(original)}\n"
+    assert runs_rightly(to_bytes(lowered)), f"for the target, {story}{model_text(lowered)}"
+    if runs_rightly(to_bytes(plain)):
+        return "right"
+    assert not runs_rightly(content), f"by default, {story}{model_text(plain)}"
+    return "came wrong, and right with the target"
 
 
 def main(first, count):
