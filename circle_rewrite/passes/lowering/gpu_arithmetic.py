@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Quantization, Value
-from circle_rewrite.ops import DESCRIBED, stored_constant
+from circle_rewrite.ops import DESCRIBED, Emitter, stored_constant
 from circle_rewrite.ops.axes import named_axes
 from circle_rewrite.ops.shapes import numbers
 from circle_rewrite.passes.lowering import lowering
@@ -23,6 +23,7 @@ from circle_rewrite.rewrite import (
     Const,
     Operator,
     Pass,
+    Rewriter,
     Var,
     broadcasts_to,
     require,
@@ -31,6 +32,7 @@ from circle_rewrite.rewrite import (
 from circle_rewrite.rewrite.operators import (
     AddN,
     ArgMax,
+    BatchMatMul,
     BroadcastTo,
     Cumsum,
     FullyConnected,
@@ -45,6 +47,7 @@ from circle_rewrite.rewrite.operators import (
     Softmax,
     Sub,
 )
+from circle_rewrite.targets.checks.gpu_fusions import wrong_fusion
 
 lower_for_shaders = Pass(
     "lower_for_shaders",
@@ -167,3 +170,29 @@ def plain_running_sum(b: Builder, node: Node) -> list[Value]:
         terms = b.Slice(b.Pad(terms, [[0, 0], [0, 0], [1, 0], [0, 0]]), [0] * 4, view)
     sums = b.Cumsum(terms, 2)
     return accepted(b, b.ReverseV2(sums, [2]) if node.reverse else sums)
+
+
+def _opaque_copy(b: Emitter, x: Value) -> Value:
+    """The accelerator drops a RESHAPE that does nothing. This it keeps, in the writer's shader."""
+    lowest = (np.finfo if x.dtype.is_float else np.iinfo)(x.dtype.numpy).min
+    return b.Maximum(x, b.constant(lowest, x.dtype, x.quantization), quantization=x.quantization)
+
+
+@lowering(BatchMatMul(x, x), into=lower_for_shaders, quantized=ANY_SCALE)
+def square_by_copy(b: Builder, x: Value) -> list[Value]:
+    """x @ x → x @ maximum(x, lowest)"""
+    return accepted(b, b.like(b.root, x, _opaque_copy(b, x)))
+
+
+@lower_for_shaders.graph_step
+def prevent_wrong_fusions(rewriter: Rewriter) -> None:
+    """g(f(x)), which the accelerator must not fuse → g(maximum(f(x), lowest))"""
+    for value in [value for node in rewriter.graph for value in node.outputs]:
+        if found := wrong_fusion(value, value.users, value.is_output):
+            reader, b = found[0], Emitter()
+            with rewriter.transaction(reader) as edit:
+                copy = _opaque_copy(b, value)
+                edit.insert(b.nodes, reader)
+                for position, operand in enumerate(reader.inputs):
+                    if operand is value:
+                        edit.set_operand(reader, position, copy)

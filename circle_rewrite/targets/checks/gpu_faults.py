@@ -7,9 +7,9 @@ computed tensor of lower rank keeps its first axis as the batch, and a constant 
 
 from collections.abc import Callable
 
-from circle_rewrite.ir import DType, Model, Node, Shape, product
+from circle_rewrite.ir import DType, Node, Shape, product
 from circle_rewrite.ops import constant, stored_constant
-from circle_rewrite.targets.checks import NodeCheck, node_check
+from circle_rewrite.targets.checks import node_check
 
 MAX_RANK = 4
 REAL_TYPES = frozenset({DType.FLOAT32, DType.FLOAT16, DType.INT8, DType.UINT8})
@@ -28,12 +28,6 @@ def gpu_faults(node: Node) -> str | None:
     if node.data[-1].dtype not in types or not (fault := check(node)):
         return None
     return f"the GPU accelerator takes it, and {fault}"
-
-
-def new_gpu_faults(model: Model) -> NodeCheck:
-    """Finds the faults that this model does not have yet. With one, it is not for the GPU."""
-    known = set(map(gpu_faults, model.nodes()))
-    return lambda node: None if (fault := gpu_faults(node)) in known else fault
 
 
 def _places(shape: Shape, rank: int) -> list[int]:
@@ -101,6 +95,11 @@ def _cumsum(node: Node) -> str | None:
     return "sums only along the axes 1 to 3 of rank 4" if is_wrong else None
 
 
+def _batch_matmul(node: Node) -> str | None:
+    is_wrong = node.x is node.y and not (node.adj_x or node.adj_y)
+    return "crashes on one tensor as both operands" if is_wrong else None
+
+
 def _softmax(node: Node) -> str | None:
     return "takes a vector for a batch of single numbers" if node.x.rank == 1 else None
 
@@ -124,6 +123,7 @@ def _select(node: Node) -> str | None:
 
 _CHECKS: dict[str, Callable[[Node], str | None]] = {
     "ARG_MAX": _arg_max,
+    "BATCH_MATMUL": _batch_matmul,
     "CUMSUM": _cumsum,
     "FULLY_CONNECTED": _fully_connected,
     "LEAKY_RELU": _leaky_relu,

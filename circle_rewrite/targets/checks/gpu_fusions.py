@@ -1,0 +1,106 @@
+"""Neighbours that LiteRT's GPU accelerator fuses although it must not.
+
+It fuses an operator with its only reader on the GPU. The tensor between them is then never
+written, even if it is an output or the CPU reads it. A fused PAD becomes the window's own padding,
+whatever number it added.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from circle_rewrite.analysis.ranges import known_bounds
+from circle_rewrite.ir import Model, Node, Value, product
+from circle_rewrite.ops import constant, stored_constant
+from circle_rewrite.targets.checks import Findings, model_check
+from circle_rewrite.targets.checks.gpu_faults import MAX_RANK, REAL_TYPES
+
+_LAYERS = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+_POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
+_LONGEST_CHAIN = 8
+
+
+@model_check
+def gpu_fusions(model: Model) -> Findings:
+    for node in model.nodes():
+        for value in node.outputs:
+            if found := wrong_fusion(value, value.users, value.is_output):
+                yield found
+
+
+def wrong_fusion(
+    value: Value, readers: Collection[Node], is_output: bool
+) -> tuple[Node, str] | None:
+    """The reader that the accelerator would fuse with the writer, and what is wrong with that."""
+    writer = value.producer
+    if not writer or writer.pinned or value.dtype not in REAL_TYPES or stored_constant(value):
+        return None
+    for reader in readers:
+        if reader.pinned or (value.rank or 0) > MAX_RANK or not _are_fused(writer, reader):
+            continue
+        if is_output or len(readers) > 1:
+            fault = "never writes the tensor between them"
+        elif _changes_padding(writer, reader):
+            fault = "pads in its own way"
+        else:
+            continue
+        if not any(_runs_on_gpu(other) for other in readers if other is not reader):
+            return reader, f"the GPU accelerator fuses it with the operator before, and {fault}"
+    return None
+
+
+def _runs_on_gpu(node: Node) -> bool:
+    from circle_rewrite.targets.loading import load_target  # That imports every check.
+
+    return not load_target("gpu").unsupported_reason(node)
+
+
+def _are_fused(writer: Node, reader: Node) -> bool:
+    if _is_pad(writer):
+        before, after = writer.data[0].shape or (), writer.output.shape or ()
+        if before[-1:] != after[-1:]:
+            return reader.kind == "ADD" and before[:-1] == after[:-1]
+        return before[:1] == after[:1] and reader.kind in (*_LAYERS, *_POOLS)
+    if writer.options.get("activation"):
+        return False
+    if reader.kind in _LAYERS:
+        return _is_affine(writer)
+    return _is_affine(reader) and _ends_layer(writer)
+
+
+def _is_pad(node: Node) -> bool:
+    if node.kind == "CONCATENATION" and len(node.inputs) == 2:
+        return any(c is not None and not c.any() for c in map(constant, node.operands))
+    return node.kind in ("PAD", "PADV2")
+
+
+def _is_affine(node: Node) -> bool:
+    """An ADD or MUL with one number for each channel. The accelerator takes x + x for 2 * x."""
+    if node.kind not in ("ADD", "MUL") or node.pinned:
+        return False
+    shapes = [value.shape or () for value in node.operands if stored_constant(value)]
+    return product(shapes[0][:-1]) == 1 if shapes else node.kind == "ADD" and node.x is node.y
+
+
+def _ends_layer(node: Node | None) -> bool:
+    """Whether it is a layer, or is fused into one."""
+    for _ in range(_LONGEST_CHAIN):
+        if not node or node.options.get("activation") or not _is_affine(node):
+            break
+        node = (node.y if stored_constant(node.x) else node.x).producer
+    return bool(node and node.kind in _LAYERS and not node.options.get("activation"))
+
+
+def _changes_padding(pad: Node, reader: Node) -> bool:
+    if not _is_pad(pad):
+        return False
+    scales = pad.output.quantization
+    fill = constant(pad.value) if pad.kind == "PADV2" else np.zeros(1)
+    if fill is None:
+        return False
+    if scales and pad.kind == "PADV2":
+        fill = scales.dequantize(fill)
+    if reader.kind == "MAX_POOL_2D":
+        least = max(known_bounds(pad.data[0])[0], np.finfo(np.float32).min)
+        return bool((fill > least).any())
+    return reader.kind == "AVERAGE_POOL_2D" or bool(fill.any())
