@@ -1,6 +1,9 @@
-"""LiteRT's GPU accelerator and its builtin CPU kernels, in this process and without the product."""
+"""LiteRT's GPU accelerator and its builtin CPU kernels, without the product."""
 
 import math
+import multiprocessing
+import os
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -37,6 +40,25 @@ def expected(content, seed=0):
 
 def is_right(content, inputs, outputs):
     """Whether the accelerator loads the model, and gives these outputs."""
+    try:
+        return _worker().submit(_is_right, content, inputs, outputs).result()
+    except BrokenExecutor:
+        _worker.cache_clear()
+        return False
+
+
+@cache
+def _worker():
+    """One process for all models until it crashes, since opening the device is slow."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start)
+
+
+def _start():
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    os.environ.update(LP_NUM_THREADS="0", GALLIVM_PERF="nopt")  # Mesa then compiles sooner.
+
+
+def _is_right(content, inputs, outputs):
     options = Options(HardwareAccelerator.GPU | HardwareAccelerator.CPU)
     options.gpu_options.enforce_f32 = True
     try:

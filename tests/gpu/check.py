@@ -12,15 +12,43 @@ import numpy as np
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import model_text
 from tests.gpu.accelerator import expected, is_right
-from tests.random_graphs.generator import random_model
-from tests.support import optimized
+from tests.random_graphs.generator import _Generator
+from tests.support import copy, optimized
+
+_MOST_NODES = 8
+
+
+class _Tiny(_Generator):
+    """Float only: the accelerator computes quantized models in float, and rounds differently."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.flavour, self.size = self.pick("float", "float", "float16"), self.pick(2, 3, 4, 5)
+
+    def step(self, make):
+        if sum(node.kind != "DEQUANTIZE" for node in self.g.nodes) < _MOST_NODES:
+            super().step(make)
+
+    def unary(self, x):
+        g, either = self.g, (False, False, True)
+        forms = [
+            lambda: g.LeakyRelu(x, alpha=self.pick(1.5, -0.5)),
+            lambda: g.Minimum(x, g.Mul(x, 1.5)),
+            lambda: g.SelectV2(g.Less(self.peer(x), 0.1), x, g.Tanh(x)),
+            lambda: g.Cumsum(
+                x, self.axis(x), exclusive=self.pick(*either), reverse=self.pick(*either)
+            ),
+        ]
+        return self.pick(*forms)() if self.chance(0.2) else super().unary(x)
+
+
+def random_model(seed):
+    return copy(_Tiny(seed).model())
 
 
 def check_seed(seed):
     """What came of this seed's graph. Raises AssertionError if a result is wrong on the GPU."""
     original = random_model(seed)
-    if any(value.quantization for value in original.main.inputs):
-        return "quantized"  # The accelerator computes those in float, and rounds differently.
     try:
         inputs, outputs = expected(content := to_bytes(original), seed)
     except RuntimeError:

@@ -178,7 +178,7 @@ def _opaque_copy(b: Emitter, x: Value) -> Value:
     return b.Maximum(x, b.constant(lowest, x.dtype, x.quantization), quantization=x.quantization)
 
 
-@lowering(BatchMatMul(x, x), into=lower_for_shaders, quantized=ANY_SCALE)
+@lowering(BatchMatMul(x, x, options=ANY), into=lower_for_shaders, quantized=ANY_SCALE)
 def square_by_copy(b: Builder, x: Value) -> list[Value]:
     """x @ x → x @ maximum(x, lowest)"""
     return accepted(b, b.like(b.root, x, _opaque_copy(b, x)))

@@ -96,7 +96,7 @@ def _cumsum(node: Node) -> str | None:
 
 
 def _batch_matmul(node: Node) -> str | None:
-    is_wrong = node.x is node.y and not (node.adj_x or node.adj_y)
+    is_wrong = node.x is node.y and (node.adj_x == node.adj_y or 1 in (node.x.shape or ())[-2:])
     return "crashes on one tensor as both operands" if is_wrong else None
 
 
