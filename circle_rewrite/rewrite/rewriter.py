@@ -15,7 +15,7 @@ from circle_rewrite.rewrite import safety
 from circle_rewrite.rewrite.builder import Builder
 from circle_rewrite.rewrite.match import Match
 from circle_rewrite.rewrite.options import PassOptions
-from circle_rewrite.rewrite.pricing import Pricing
+from circle_rewrite.rewrite.pricing import Change, Pricing
 from circle_rewrite.rewrite.refusal import REFUSALS, require
 from circle_rewrite.rewrite.resizing import InputSizes
 from circle_rewrite.rewrite.rules import Keeps, Pass, Quantized
@@ -62,8 +62,8 @@ class Session:
             self.unsupported_reason,
         ]
         """Each says why a node would not run. No rewrite creates a node that fails one."""
-        self.edit_checks: list[Callable[[list[Node], list[Node]], None]] = []
-        """Each gets the nodes that an edit removes and those that it adds, and may refuse."""
+        self.edit_checks: list[Callable[[Change], None]] = []
+        """Each gets what an edit would do, and may refuse."""
         self.input_sizes = InputSizes(self.model, are_fixed=self.options.fixed_shapes)
         self._amplifiers: Amplifiers | None = None
         self._fuel = _BASE_FUEL + _FUEL_PER_NODE * sum(map(len, self.model.graphs))

@@ -202,7 +202,7 @@ class Transaction:
             safety.check_growth(change.removed, new, list(self._replacements.values()))
         with at_stored_sizes([*new, *change.removed]):
             for check in self.session.edit_checks:
-                check(change.removed, new)
+                check(change)
             self.session.pricing.check(self.session.step[0], change, self.graph)
 
     def _check_readers(self) -> None:

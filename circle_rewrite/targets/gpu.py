@@ -6,18 +6,19 @@ from collections.abc import Iterator
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.rewrite import Session, refuse
 from circle_rewrite.rewrite.pricing import Change
+from circle_rewrite.rewrite.resizing import at_stored_sizes
 from circle_rewrite.targets.checks.gpu_faults import gpu_faults
 from circle_rewrite.targets.checks.gpu_fusions import gpu_fusions, wrong_fusion
-from circle_rewrite.targets.target import GPU_RUNTIME
+from circle_rewrite.targets.target import GPU_RUNTIME, Target
 
 
-def guard_for_gpu(session: Session) -> None:
+def guard_for_gpu(session: Session, target: Target | None) -> None:
     """Without a target, any app may turn the accelerator on, so no edit creates one of its faults.
 
     A model that came with a fault is not for the GPU, and may get more of that kind. The GPU's own
     target lowers them all, and only has to keep the MAXIMUM that `lower_for_shaders` put between.
     """
-    model, target = session.model, session.target
+    model = session.model
     is_for_gpu = bool(target and target.runtime == GPU_RUNTIME)
     if model.format != "tflite" or (target and not (is_for_gpu or target.has_every_kernel)):
         return
@@ -38,13 +39,16 @@ def guard_for_gpu(session: Session) -> None:
 def _faults_around(change: Change) -> Iterator[tuple[Node, str | None]]:
     """Of the nodes that get another operand, and of the tensors that get other readers."""
     removed, replacements = set(change.removed), change.replacements
+    twins = {}
     for reader in dict.fromkeys(user for old in replacements for user in old.users):
-        if reader not in removed and not gpu_faults(reader):
-            twin = reader.copy(
-                [value and replacements.get(value, value) for value in reader.inputs]
+        if reader not in removed and reader.op.pure:
+            twin = twins[reader] = reader.copy(
+                [v and replacements.get(v, v) for v in reader.inputs]
             )
             twin.outputs, twin.pinned = reader.outputs, reader.pinned
-            yield reader, gpu_faults(twin)
+            with at_stored_sizes([reader, twin]):
+                fault = None if gpu_faults(reader) else gpu_faults(twin)
+            yield reader, fault
     roles: dict[Value, list[Value]] = defaultdict(list)
     for old, new in replacements.items():
         roles[new].append(old)
@@ -52,11 +56,11 @@ def _faults_around(change: Change) -> Iterator[tuple[Node, str | None]]:
     for node in change.added:
         for value in node.operands:
             new_readers[value].append(node)
-    read_before = (value for node in change.removed for value in node.operands)
+    read_before = (value for node in (*change.removed, *twins) for value in node.operands)
     for value in dict.fromkeys([*roles, *new_readers, *read_before]):
         if value not in replacements and value.producer not in removed:
             names = [value, *roles[value]]
             readers = [node for v in names for node in (*v.users, *new_readers.get(v, ()))]
-            staying = dict.fromkeys(node for node in readers if node not in removed)
+            staying = dict.fromkeys(twins.get(n, n) for n in readers if n not in removed)
             if found := wrong_fusion(value, staying, any(v.is_output for v in names)):
                 yield found

@@ -5,9 +5,11 @@ from collections.abc import Collection, Iterator
 from circle_rewrite.formats.runtime_version import Release, needed_release, release_name
 from circle_rewrite.ir import Model, Node
 from circle_rewrite.rewrite import Session, refuse
+from circle_rewrite.rewrite.pricing import Change
 from circle_rewrite.targets import Target, blockers, load_target
 from circle_rewrite.targets.checks.vendor_kernels import vendor_kernels
 from circle_rewrite.targets.firmware import firmware_check
+from circle_rewrite.targets.gpu import guard_for_gpu
 
 _OLDEST_IN_USE: Release = (2, 7, 0)
 _WORTH_A_NEWER_RUNTIME = 2
@@ -25,6 +27,7 @@ class Compatibility:
         session.kernel_checks.append(firmware_check(model, target))
         # Circle's runtimes and TFLite Micro ignore operator versions.
         self._uses_versions = model.format == "tflite" and (not target or target.uses_versions)
+        guard_for_gpu(session, target)
         if not target:
             runtime = load_target("onert" if model.format == "circle" else "tflm")
             self._ran_on = runtime if _has_kernels(runtime, model) else None
@@ -35,7 +38,8 @@ class Compatibility:
     def _lacks(self, node: Node) -> str | None:
         return self._ran_on.unsupported_reason(node) if self._ran_on else None
 
-    def _check(self, old: list[Node], new: list[Node]) -> None:
+    def _check(self, change: Change) -> None:
+        old, new = change.removed, change.added
         owner, session = self._session.step[0], self._session
         is_held = owner.default and owner.name not in self._named
         is_gain = len(old) - len(new) >= _WORTH_A_NEWER_RUNTIME

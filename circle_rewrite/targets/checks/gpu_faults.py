@@ -7,7 +7,7 @@ computed tensor of lower rank keeps its first axis as the batch, and a constant 
 
 from collections.abc import Callable
 
-from circle_rewrite.ir import DType, Node, Shape, product
+from circle_rewrite.ir import DType, Node, Shape, Value, product
 from circle_rewrite.ops import constant, stored_constant
 from circle_rewrite.targets.checks import node_check
 
@@ -95,8 +95,13 @@ def _cumsum(node: Node) -> str | None:
     return "sums only along the axes 1 to 3 of rank 4" if is_wrong else None
 
 
+def _source(value: Value) -> Value:
+    """The accelerator drops a RESHAPE that leaves its own four axes as they are."""
+    return value.producer.x if value.producer and value.producer.kind == "RESHAPE" else value
+
+
 def _batch_matmul(node: Node) -> str | None:
-    is_wrong = node.x is node.y and (node.adj_x == node.adj_y or 1 in (node.x.shape or ())[-2:])
+    is_wrong = _source(node.x) is _source(node.y) and node.x.shape == node.y.shape
     return "crashes on one tensor as both operands" if is_wrong else None
 
 

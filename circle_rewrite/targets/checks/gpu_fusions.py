@@ -10,7 +10,7 @@ from collections.abc import Collection
 import numpy as np
 
 from circle_rewrite.analysis.ranges import known_bounds
-from circle_rewrite.ir import Model, Node, Value, product
+from circle_rewrite.ir import Model, Node, Value, product, unresized_shape
 from circle_rewrite.ops import constant, stored_constant
 from circle_rewrite.targets.checks import Findings, model_check
 from circle_rewrite.targets.checks.gpu_faults import MAX_RANK, REAL_TYPES
@@ -57,7 +57,7 @@ def _runs_on_gpu(node: Node) -> bool:
 
 def _are_fused(writer: Node, reader: Node) -> bool:
     if _is_pad(writer):
-        before, after = writer.data[0].shape or (), writer.output.shape or ()
+        before, after = (unresized_shape(v.shape or ()) for v in (writer.data[0], writer.output))
         if before[-1:] != after[-1:]:
             return reader.kind == "ADD" and before[:-1] == after[:-1]
         return before[:1] == after[:1] and reader.kind in (*_LAYERS, *_POOLS)
