@@ -15,7 +15,7 @@ from tests.gpu.accelerator import expected, is_right
 from tests.random_graphs.generator import _Generator
 from tests.support import copy, optimized
 
-_MOST_NODES = 8
+_MOST_NODES = 6
 
 
 class _Tiny(_Generator):

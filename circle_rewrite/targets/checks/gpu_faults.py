@@ -105,6 +105,10 @@ def _batch_matmul(node: Node) -> str | None:
     return "crashes on one tensor as both operands" if is_wrong else None
 
 
+def _pack(node: Node) -> str | None:
+    return "crashes on a repeated operand" if len(set(node.inputs)) < len(node.inputs) else None
+
+
 def _softmax(node: Node) -> str | None:
     return "takes a vector for a batch of single numbers" if node.x.rank == 1 else None
 
@@ -133,6 +137,7 @@ _CHECKS: dict[str, Callable[[Node], str | None]] = {
     "FULLY_CONNECTED": _fully_connected,
     "LEAKY_RELU": _leaky_relu,
     "MIRROR_PAD": _pad,
+    "PACK": _pack,
     "PAD": _pad,
     "PADV2": _pad,
     "PRELU": _prelu,

@@ -2,7 +2,7 @@
 
 It fuses an operator with its only reader on the GPU. The tensor between them is then never
 written, even if it is an output or the CPU reads it. A fused PAD becomes the window's own padding,
-whatever number it added.
+whatever number it added, and a join of all parts of a split goes, whatever their order.
 """
 
 from collections.abc import Collection
@@ -36,6 +36,8 @@ def wrong_fusion(
     if not writer or writer.pinned or value.dtype not in REAL_TYPES or stored_constant(value):
         return None
     for reader in readers:
+        if value is reader.inputs[0] and _rejoins(writer, reader):
+            return reader, "the GPU accelerator takes it for the inverse of the split before"
         if reader.pinned or (value.rank or 0) > MAX_RANK or not _are_fused(writer, reader):
             continue
         if is_output or len(readers) > 1:
@@ -47,6 +49,15 @@ def wrong_fusion(
         if not any(_runs_on_gpu(other) for other in readers if other is not reader):
             return reader, f"the GPU accelerator fuses it with the operator before, and {fault}"
     return None
+
+
+def _rejoins(split: Node, join: Node) -> bool:
+    """Whether it joins all parts of a split, but not into the tensor that they came from."""
+    if split.kind not in ("SPLIT", "SPLIT_V", "UNPACK") or join.kind != "CONCATENATION":
+        return False
+    whole, joined = (unresized_shape(value.shape or ()) for value in (split.x, join.output))
+    is_inverse = list(join.inputs) == list(split.outputs) and whole == joined
+    return set(join.inputs) == set(split.outputs) and len(whole) <= MAX_RANK and not is_inverse
 
 
 def _runs_on_gpu(node: Node) -> bool:
@@ -65,7 +76,7 @@ def _are_fused(writer: Node, reader: Node) -> bool:
         return False
     if reader.kind in _LAYERS:
         return _is_affine(writer)
-    return _is_affine(reader) and _ends_layer(writer)
+    return _is_affine(reader) and _ends_layer(writer, _is_offset(reader))
 
 
 def _is_pad(node: Node) -> bool:
@@ -82,11 +93,17 @@ def _is_affine(node: Node) -> bool:
     return product(shapes[0][:-1]) == 1 if shapes else node.kind == "ADD" and node.x is node.y
 
 
-def _ends_layer(node: Node | None) -> bool:
-    """Whether it is a layer, or is fused into one."""
+def _is_offset(affine: Node) -> bool:
+    return affine.kind == "ADD" and affine.x is not affine.y
+
+
+def _ends_layer(node: Node | None, with_offsets: bool) -> bool:
+    """Whether it is a layer, or is fused into one. All factors are fused before any offset."""
     for _ in range(_LONGEST_CHAIN):
         if not node or node.options.get("activation") or not _is_affine(node):
             break
+        if _is_offset(node) and not with_offsets:
+            return False
         node = (node.y if stored_constant(node.x) else node.x).producer
     return bool(node and node.kind in _LAYERS and not node.options.get("activation"))
 
