@@ -73,6 +73,8 @@ class Trace:
 
 class Stage(ABC):
     contract: ClassVar[Contract]
+    is_slow: ClassVar[bool] = False
+    """Whether its later choices take so long that all quicker ones are tried before them."""
 
     def choices(
         self, parent: Candidate, aim: Budget, siblings: Sequence[Candidate]

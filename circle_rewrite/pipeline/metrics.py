@@ -18,6 +18,8 @@ from circle_rewrite.targets import Blocker, Target, blockers
 if TYPE_CHECKING:
     from circle_rewrite.pipeline.vela_figures import Outcome
 
+_BYTES_PER_PLAN, _BYTES_PER_OFFSET = 128, 4
+
 
 @dataclass(frozen=True)
 class Platform:
@@ -34,6 +36,11 @@ class Platform:
         if self.strip:
             self.strip(model := model.clone())
         return len(to_bytes(model))
+
+    def planned_file_bytes(self, model: Model) -> int:
+        """Once it has a memory plan too."""
+        tensors = sum(len(graph.values()) for graph in model.graphs)
+        return self.file_bytes(model) + _BYTES_PER_PLAN + _BYTES_PER_OFFSET * tensors
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,34 +24,36 @@ class Search:
     def __init__(self, plan: Plan, model: Model, *, in_place: bool = False) -> None:
         """`in_place` saves the copies, for a run that has no choices and never looks back."""
         self.root = Candidate(Metrics(model, plan.platform))
-        self.results: list[Candidate] = []
+        self.results: dict[Candidate, None] = {}
         self._plan, self._in_place = plan, in_place
         self._children: dict[Candidate, dict[Hashable, Candidate]] = {}
 
     def best(self, budget: Budget) -> Candidate:
         """The cheapest result that fits, or else the nearest."""
         for aim in budget.aims():
-            self._explore(self.root, 0, aim)
+            # What the quick choices reach is a bound that spares most of the slow ones.
+            for is_patient in (False, True):
+                self._explore(self.root, 0, aim, is_patient)
             best = min(self.results, key=budget.rank)
             if Limit.RAM not in budget.excess(best):
                 break
         return best
 
-    def _explore(self, parent: Candidate, depth: int, aim: Budget) -> None:
+    def _explore(self, parent: Candidate, depth: int, aim: Budget, is_patient: bool) -> None:
         if depth == len(self._plan.stages):
-            self.results.append(parent)
+            self.results[parent] = None
             return
         stage = self._plan.stages[depth]
         siblings: list[Candidate] = []
         for choice in stage.choices(parent, aim, siblings):
             if not siblings:
                 siblings.append(self._child(parent, stage, choice.setting))
-                self._explore(siblings[0], depth + 1, aim)
-            elif self._may_be_better(choice, aim):
+                self._explore(siblings[0], depth + 1, aim, is_patient)
+            elif (is_patient or not stage.is_slow) and self._may_be_better(choice, aim):
                 child = self._child(parent, stage, choice.setting)
                 known = choice._replace(least_cost=child.metrics.instructions)
                 if child not in siblings and self._may_be_better(known, aim):
-                    self._explore(child, depth + 1, aim)
+                    self._explore(child, depth + 1, aim, is_patient)
                 siblings.append(child)
 
     def _may_be_better(self, choice: Choice, aim: Budget) -> bool:

@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from circle_rewrite.ir import Model
 from circle_rewrite.pipeline.budget import Budget, Limit
 from circle_rewrite.pipeline.candidate import Candidate, Choice, Contract
 from circle_rewrite.pipeline.stages.rewrite import PassStage
 from circle_rewrite.rewrite.pricing import RunLimits
-
-_BYTES_PER_TENSOR, _BYTES_PER_PLAN = 4, 128
 
 
 class PlanMemory(PassStage):
@@ -21,10 +18,3 @@ class PlanMemory(PassStage):
         # The plan itself takes flash. One that the file came with may have to go, though.
         if siblings[0].trace.rewrites and siblings[0].metrics.flash > aim.flash:
             yield Choice(None, {Limit.FLASH})
-
-
-def planned_file_bytes(candidate: Candidate, model: Model) -> int:
-    """The file that this model, a form of the candidate's, gives once it has a plan."""
-    tensors = sum(len(graph.values()) for graph in model.graphs)
-    plan = _BYTES_PER_PLAN + _BYTES_PER_TENSOR * tensors
-    return candidate.metrics.platform.file_bytes(model) + plan

@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 from circle_rewrite.pipeline.budget import Budget, Limit
 from circle_rewrite.pipeline.candidate import Candidate, Choice, Contract
-from circle_rewrite.pipeline.stages.memory_plan import planned_file_bytes
 from circle_rewrite.pipeline.stages.rewrite import PassStage
 from circle_rewrite.rewrite.pricing import RunLimits, TilingLimits
 
 
 class Tile(PassStage):
     contract = Contract.BITS
+    is_slow = True
 
     def choices(
         self, parent: Candidate, aim: Budget, siblings: Sequence[Candidate]
@@ -28,7 +27,7 @@ class Tile(PassStage):
             cost,
             macs if aim.ram < math.inf else math.inf,
             aim.flash,
-            partial(planned_file_bytes, parent),
+            parent.metrics.platform.planned_file_bytes,
         )
         helps = {Limit.RAM, Limit.GROWTH}
         yield Choice(RunLimits(tiling=limits), helps, parent.metrics.instructions)

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from circle_rewrite.analysis.memory.forecast import Forecast
 from circle_rewrite.pipeline.budget import LEAST, Budget, Limit
 from circle_rewrite.pipeline.candidate import Candidate, Choice, Contract
-from circle_rewrite.pipeline.stages.memory_plan import planned_file_bytes
 from circle_rewrite.pipeline.stages.rewrite import PassStage
 from circle_rewrite.rewrite.pricing import RunLimits
 
 _RAM_HEADROOM = (0.5, 0.2, 0.06)
 """The shares of RAM that tuning may take beyond the aim, for tiling to win back."""
+_MOST_NODES = 400
+"""A larger graph takes too long to tune and tile again for speed alone."""
 _LEANER_CHOICES = 3
 
 
@@ -30,7 +31,9 @@ class Tune(PassStage):
         most, floor = min(aim.ram, base.loaded_ram), Forecast(parent.model, memory).ram()
         limits = RunLimits(most)
         if aim.flash < math.inf:
-            limits = RunLimits(most, aim.flash - planned_file_bytes(parent, parent.model))
+            limits = RunLimits(
+                most, aim.flash - parent.metrics.platform.planned_file_bytes(parent.model)
+            )
         yield Choice(limits)
 
         first = siblings[0]
@@ -38,8 +41,9 @@ class Tune(PassStage):
             fastest = first.metrics.instructions - first.trace.missed_savings
             for share in _RAM_HEADROOM:
                 more = round(max(most, floor) * (1 + share))
-                if siblings[-1] is first or more < siblings[-1].trace.highest_ram:
-                    yield Choice(limits._replace(ram=more), {Limit.GROWTH}, fastest)
+                is_new = siblings[-1] is first or more < siblings[-1].trace.highest_ram
+                if is_new and len(parent.model.main) < _MOST_NODES:
+                    yield Choice(limits._replace(ram=more), (), fastest)
             yield Choice(limits._replace(ram=math.inf), {Limit.INSTRUCTIONS})
 
         # A placement can exceed the forecast, and a slower form may be the easier one to tile.
