@@ -155,7 +155,10 @@ class _Checker:
         expected = Subject.of(
             self._file(span.links[-1]) if is_edited else self._reference(span), self._litert
         )
-        check = partial(device.compare, self._target, expected, tolerance=self._tolerance(span))
+        called = "the edited model" if is_edited else "the original"
+        check = partial(
+            device.compare, self._target, expected, tolerance=self._tolerance(span), called=called
+        )
         lineage = self.result.lineage
         found = self._bisected(lineage[lineage.index(span.links[0]) :], check)
         if is_partial and not found.ran_on:

@@ -46,6 +46,8 @@ class TilingLimits(NamedTuple):
     file_bytes: float
     file_bytes_of: Callable[[Model], int]
     """What a model's file will take once the later stages are done."""
+    insists: bool = True
+    """Whether to go on to ever smaller tilings once the likely ones have failed. That is slow."""
 
 
 class RunLimits(NamedTuple):

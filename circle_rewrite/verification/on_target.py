@@ -62,6 +62,7 @@ class Device(NamedTuple):
         original: Subject,
         candidate_path: StrPath,
         tolerance: float | None = None,
+        called: str = "the original",
     ) -> Verification:
         """The candidate here, against the original wherever that runs."""
         candidate = Subject.of(candidate_path, self.runtime)
@@ -69,23 +70,23 @@ class Device(NamedTuple):
         if compiled and not isinstance(self.runtime, Runner):
             return Verification("unverified", f"{self.name} here has no NPU to run {min(compiled)}")
         allowed = max(tolerance or 0, RUNTIME_TOLERANCE)
-        return self._verdict(_sources(target, original, self), candidate, allowed)
+        return self._verdict(_sources(target, original, self), candidate, allowed, called)
 
     def same_bits(self, before: Path, after: Path) -> Verification:
         """Both models run here, and may not differ at all."""
         first, second = (Subject.of(path, self.runtime) for path in (before, after))
-        return self._verdict(iter([first]), second, 0, "the model before it was tuned or tiled")
+        return self._verdict(iter([first]), second, 0, "the model without tuning and tiles")
 
     def _verdict(
-        self, sources: Iterator[Subject], candidate: Subject, allowed: float, basis: str = ""
+        self, sources: Iterator[Subject], candidate: Subject, allowed: float, called: str
     ) -> Verification:
         try:
-            return self._best_verdict(sources, candidate, allowed, basis)
+            return self._best_verdict(sources, candidate, allowed, called)
         except InterpreterDied as death:
             return Verification("failed", f"on {self.name}, {death}", interpreter_died=True)
 
     def _best_verdict(
-        self, sources: Iterator[Subject], candidate: Subject, allowed: float, basis: str
+        self, sources: Iterator[Subject], candidate: Subject, allowed: float, called: str
     ) -> Verification:
         main = candidate.model.main
         entry = Entry(None, dict(enumerate(main.inputs)), dict(enumerate(main.outputs)))
@@ -103,7 +104,7 @@ class Device(NamedTuple):
             outcomes = run_once(pickle.dumps(reference.series))
             if (runs := completed(outcomes)) is None:
                 return self._does_not_run(next(each for each in outcomes if isinstance(each, str)))
-            verdicts.append(self._judged(source, reference, runs, allowed, basis))
+            verdicts.append(self._judged(source, reference, runs, allowed, called))
             if (verdicts[-1].error or 0) <= allowed:
                 break
         if verdicts:
@@ -118,10 +119,10 @@ class Device(NamedTuple):
         return Verification("failed", f"{self.name} does not run the result: {problem:.300}")
 
     def _judged(
-        self, source: Subject, reference: Reference, runs: Runs, allowed: float, basis: str
+        self, source: Subject, reference: Reference, runs: Runs, allowed: float, called: str
     ) -> Verification:
         is_there = source.runtime is self.runtime
-        basis = basis or f"the original {'there' if is_there else 'on LiteRT'}"
+        basis = f"{called} {'there' if is_there else 'on LiteRT'}"
         spread = KernelSpread(source, reference)
         error, remarks = 0.0, []
         for key, value in reference.entry.outputs.items():

@@ -57,6 +57,8 @@ class _Fitting:
                 if (ram := self._try(way)) <= most:
                     break
                 room = way.bytes - (ram - most) / 4 if ram < math.inf else room
+        if not self._budget.insists:
+            return self._nearest()
         # The lowest estimates are for intricate ways, which pack badly. So simpler ones follow.
         lowest = min((way.bytes for way in ways), default=math.inf)
         enough = self._tried_nodes + _MOST_TRIED_NODES
@@ -67,6 +69,10 @@ class _Fitting:
                 self._try(
                     min(near, key=lambda way: (len(way.regions) * (turn % 2), way.price.file_bytes))
                 )
+        return self._nearest()
+
+    def _nearest(self) -> Way:
+        rams, most = self._rams, self._budget.ram
         return min(rams, key=lambda way: (max(rams[way], most), way.price.cost))
 
     def _allowance(self, model: Model) -> Price:

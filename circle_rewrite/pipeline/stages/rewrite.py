@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from circle_rewrite.analysis.memory.arena import best_plan
 from circle_rewrite.analysis.memory.forecast import Forecast
-from circle_rewrite.analysis.memory.ram import ram_bytes
+from circle_rewrite.analysis.memory.ram import declared_bytes, ram_bytes
 from circle_rewrite.errors import RewriteError
 from circle_rewrite.formats.files import collector_paused
 from circle_rewrite.ir import Model, problems
@@ -74,13 +75,13 @@ class Rewrite(PassStage):
         self, parent: Candidate, aim: Budget, siblings: Sequence[Candidate]
     ) -> Iterator[Choice]:
         """An edit is priced by the bytes that live at once, and their placement can take more."""
-        memory = self.context.platform.memory
+        memory, target = self.context.platform.memory, self.context.platform.target
         yield Choice(RunLimits(min(aim.ram, ram_bytes(parent.model, memory)) if memory else 0))
-        if memory:
+        helps = {Limit.FLASH, Limit.RAM} if target and target.compiler else {Limit.FLASH}
+        if memory and not parent.metrics.blockers:
+            helps.add(Limit.GROWTH)
             yield Choice(RunLimits(), {Limit.GROWTH})
-        target = self.context.platform.target
-        unforeseen = {Limit.RAM} if target and target.compiler else {Limit.GROWTH}
-        yield Choice(RunLimits(is_frozen=True), {Limit.FLASH, *unforeseen})
+        yield Choice(RunLimits(is_frozen=True), helps)
 
     def run(
         self, model: Model, parent: Candidate, setting: RunLimits | None, stop: int | None = None
@@ -89,17 +90,16 @@ class Rewrite(PassStage):
         return replace(trace, baseline=self._baseline(parent.metrics, model))
 
     def _baseline(self, before: Metrics, model: Model) -> Baseline | None:
+        """A model that had to be lowered is held to what that made of it."""
         platform = self.context.platform
-        if not platform.memory:
+        if not (memory := platform.memory):
             return None
-        ram: float = before.ram
-        running = before
-        if before.blockers:
-            running = Metrics(model, platform)
-            ram = ram if Forecast(model, platform.memory).ram() <= ram else math.inf
-        return Baseline(
-            ram,
-            ram_bytes(before.model, platform.memory),
-            running.instructions,
-            running.footprint.macs,
-        )
+        ram, loaded = float(before.ram), ram_bytes(before.model, memory)
+        running = Metrics(model, platform) if before.blockers else before
+        if before.blockers and Forecast(model, memory).ram() > ram:
+            ram = math.inf
+        elif before.blockers:
+            tensors = best_plan(model, memory=memory).arena_bytes
+            ram = max(ram, declared_bytes(model, memory, tensors))
+            loaded = max(loaded, ram_bytes(model, memory, tensors))
+        return Baseline(ram, loaded, running.instructions, running.footprint.macs)

@@ -28,6 +28,7 @@ class Tile(PassStage):
             macs if aim.ram < math.inf else math.inf,
             aim.flash,
             parent.metrics.platform.planned_file_bytes,
+            insists=aim.ram < math.inf,
         )
         helps = {Limit.RAM, Limit.GROWTH}
         yield Choice(RunLimits(tiling=limits), helps, parent.metrics.instructions)

@@ -13,7 +13,8 @@ _RAM_HEADROOM = (0.5, 0.2, 0.06)
 """The shares of RAM that tuning may take beyond the aim, for tiling to win back."""
 _MOST_NODES = 400
 """A larger graph takes too long to tune and tile again for speed alone."""
-_LEANER_CHOICES = 3
+_LEANER_STEPS = (0, 0.25, 0.5)
+"""The shares of what tuning took that it gives up in turn. Often the last few bytes will do."""
 
 
 class Tune(PassStage):
@@ -48,9 +49,9 @@ class Tune(PassStage):
 
         # A placement can exceed the forecast, and a slower form may be the easier one to tile.
         last, helps = first, {Limit.RAM, Limit.GROWTH}
-        for _ in range(_LEANER_CHOICES):
-            if last.trace.highest_ram > floor:
-                less = (last.trace.highest_ram + floor) // 2
+        for share in _LEANER_STEPS:
+            if (taken := Forecast(last.model, memory).ram()) > floor:
+                less = taken - 1 - round((taken - floor) * share)
                 yield Choice(limits._replace(ram=less), helps, last.metrics.instructions)
                 last = siblings[-1]
         if first.trace.rewrites:
