@@ -2,8 +2,8 @@
 
     python -m benchmarks.resizing MODELS [--fixed-shapes]
 
-The sizes are twice the batch, and for each two neighbouring axes one more of both, and the same area
-in another aspect. Each that the original takes is run on the builtin kernels and on XNNPACK.
+The sizes are twice the batch and, for two neighbouring axes, one more of both or the same area in
+another aspect. Each that the original takes is run on the builtin kernels and on XNNPACK.
 A model runs in a worker, since some kernels crash on odd sizes.
 """
 

@@ -13,7 +13,12 @@ from circle_rewrite.ir import model_text
 from circle_rewrite.rewrite.litert_workarounds.overwrites import overwrites
 from tests.random_graphs.generator import random_model
 from tests.support import optimized
-from tests.support.resizing import compare_resized, keeps_examples_apart, stored_inputs
+from tests.support.resizing import (
+    compare_resized,
+    is_fully_convolutional,
+    keeps_examples_apart,
+    stored_inputs,
+)
 
 
 def check_seed(seed, **options):
@@ -30,6 +35,7 @@ def check_seed(seed, **options):
     doubled = tuple((2 * shape[0], *shape[1:]) for shape, _ in inputs)
     for outcome, shapes, kernels in notable:
         is_promised = shapes == doubled and keeps_examples_apart(before, inputs)
+        is_promised = is_promised or is_fully_convolutional(before, inputs, shapes)
         is_wrong = outcome == "other numbers" or is_promised
         assert not is_wrong, f"{outcome} at {shapes} on {kernels.name}: {story}"
     return counts + Counter(graphs=1)

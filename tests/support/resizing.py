@@ -125,6 +125,19 @@ def keeps_examples_apart(content, inputs):
     return are_same([np.concatenate(pair) for pair in zip(*apart, strict=True)], together)
 
 
+def is_fully_convolutional(content, inputs, shapes):
+    """Whether `shapes` are larger images, of which every output is a larger image."""
+    stored = [shape for shape, _ in inputs]
+
+    def is_larger_image(old, new):
+        grows = [a < b for a, b in zip(old, new, strict=False)]
+        return len(old) == len(new) == 4 and grows == [False, True, True, False]
+
+    before, after = (run_resized(content, draw(inputs, each)) for each in (stored, shapes))
+    outputs = [(a.shape, b.shape) for a, b in zip(before or (), after or (), strict=False)]
+    return all(is_larger_image(*pair) for pair in (*zip(stored, shapes, strict=True), *outputs))
+
+
 def compare_resized(original, rewritten, sizes=None, all_kernels=ALL_KERNELS):
     """Counts the runs by outcome, and lists those that gave "other numbers" or "an error"."""
     inputs, counts, notable = stored_inputs(original), Counter(), []
