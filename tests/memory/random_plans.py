@@ -132,7 +132,7 @@ class Generator:
 
 
 def outputs(model):
-    """Of two calls in a row."""
+    """Of two calls in a row. Adding 0 leaves every bit but the sign of a zero."""
     interpreter, found = Interpreter.from_bytes(to_bytes(model), arena_size=1 << 22), []
     for call in range(2):
         for position, x in enumerate(model.main.inputs):
@@ -140,7 +140,8 @@ def outputs(model):
             stored = x.quantization.quantize(numbers, x.dtype) if x.quantization else numbers
             interpreter.set_input(stored, position)
         interpreter.invoke()
-        found += [interpreter.get_output(n).tobytes() for n in range(len(model.main.outputs))]
+        results = map(interpreter.get_output, range(len(model.main.outputs)))
+        found += [(array + 0).tobytes() for array in results]
     return found
 
 
