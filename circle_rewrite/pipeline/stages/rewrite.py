@@ -90,16 +90,15 @@ class Rewrite(PassStage):
         return replace(trace, baseline=self._baseline(parent.metrics, model))
 
     def _baseline(self, before: Metrics, model: Model) -> Baseline | None:
-        """A model that had to be lowered is held to what that made of it."""
         platform = self.context.platform
         if not (memory := platform.memory):
             return None
-        ram, loaded = float(before.ram), ram_bytes(before.model, memory)
-        running = Metrics(model, platform) if before.blockers else before
-        if before.blockers and Forecast(model, memory).ram() > ram:
-            ram = math.inf
-        elif before.blockers:
-            tensors = best_plan(model, memory=memory).arena_bytes
-            ram = max(ram, declared_bytes(model, memory, tensors))
-            loaded = max(loaded, ram_bytes(model, memory, tensors))
+        ram, running = float(before.ram), before
+        if before.blockers:
+            running = Metrics(model, platform)
+            is_lowered_within = Forecast(model, memory).ram() <= ram and (
+                declared_bytes(model, memory, best_plan(model, memory=memory).arena_bytes) <= ram
+            )
+            ram = ram if is_lowered_within else math.inf
+        loaded = ram_bytes(before.model, memory)
         return Baseline(ram, loaded, running.instructions, running.footprint.macs)

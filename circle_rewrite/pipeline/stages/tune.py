@@ -13,8 +13,9 @@ _RAM_HEADROOM = (0.5, 0.2, 0.06)
 """The shares of RAM that tuning may take beyond the aim, for tiling to win back."""
 _MOST_NODES = 400
 """A larger graph takes too long to tune and tile again for speed alone."""
-_LEANER_STEPS = (0, 0.25, 0.5)
-"""The shares of what tuning took that it gives up in turn. Often the last few bytes will do."""
+_LEANER_STEPS = (0, 0, 0, 0.25, 0.5)
+"""The shares of what tuning took that it gives up in turn. 0 is a single rewrite, which often
+is enough."""
 
 
 class Tune(PassStage):
