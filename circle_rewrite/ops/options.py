@@ -20,10 +20,11 @@ _WINDOW = ("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor")
 _ALLOWED: dict[str, tuple[Container[int], str]] = {
     **dict.fromkeys((*_WINDOW, "filter_height", "filter_width", "block_size", "rank"), _POSITIVE),
     **dict.fromkeys(("depth_multiplier", "radius"), (range(2**31), "at least 0")),
-    **dict.fromkeys(("mode", "weights_format"), (range(2), "0 or 1")),
     **dict.fromkeys(TYPE_OPTIONS, (_TYPES, "a tensor type")),
     "activation": (frozenset(Activation), "an Activation"),
     "padding": (frozenset(Padding), "a Padding"),
+    "mode": (range(2), "0 or 1"),
+    "weights_format": ((0, 1, 127), "0, 1 or, in a .circle file, 127"),
     "num_bits": (range(2, 17), "from 2 to 16"),
 }
 

@@ -224,6 +224,14 @@ def test_pyramid_pooling_may_keep_its_bins():
     assert_same(built(network, new), model, new)
 
 
+def test_a_computed_batch_does_not_vouch_for_the_rest_of_a_shape():
+    def network(g, x):
+        return g.Reshape(x, g.Concatenation(g.Slice(g.Shape(x), [0], [1]), [16, 3], axis=0))
+
+    with pytest.raises(ModelError, match="RESHAPE"):
+        resized(network, [1, 4, 4, 3], [-1, -1, -1, 3])
+
+
 def test_the_boxes_of_a_dynamic_batch_are_not_joined():
     def network(g, x):
         return g.Concatenation(g.Reshape(x, [1, -1, 3]), g.Reshape(g.Tanh(x), [1, -1, 3]), axis=1)

@@ -101,8 +101,9 @@ def reshape(tracker: Tracker, node: Node) -> Changes:
     try:
         axes = regrouped(tracker, node)
     except ShapeError as error:
-        pairs = zip(was, now, strict=True)
-        if None in now or any(isinstance(old, int) and old != new for old, new in pairs):
+        first = int(tracker.stale_axes(node.x) != [0])  # A computed batch says nothing of the rest.
+        pairs = zip(was[first:], now[first:], strict=True)
+        if any(new is None or (isinstance(old, int) and old != new) for old, new in pairs):
             return {}  # The model computes the shape itself.
         if tracker.runs_unchanged:
             tracker.require_follows(node, f"{what} may be stale: {error}", can_follow=False)
