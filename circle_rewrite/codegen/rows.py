@@ -77,6 +77,8 @@ class Access:
     """With a fill, a row of padding is a constant row of that byte. Without, it is NULL."""
     is_span: bool = False
     """The kernel takes the rows of a step for one long row, so they have to be adjacent."""
+    reach: Array | None = None
+    """[steps, 2]: where the elements that a step needs of a whole tensor start and stop."""
 
     @staticmethod
     def by_row(tensor: Tensor, rows: int) -> Access:
@@ -101,6 +103,9 @@ class Access:
         own, present = self.tensor.rows, self.index != NO_ROW
         starts = np.where(present, self.index, self.rows).min(axis=1) * own // self.rows
         stops = -(-(self.index.max(axis=1) + 1) * own // self.rows)
+        if self.reach is not None:
+            size = self.tensor.size // own
+            starts, stops = self.reach[:, 0] // size, -(-self.reach[:, 1] // size)
         # Steps in a row with one span count as two: the first and the last of them.
         is_new = np.append(True, (starts[1:] != starts[:-1]) | (stops[1:] != stops[:-1]))
         steps = np.flatnonzero(is_new | np.append(is_new[1:], True))

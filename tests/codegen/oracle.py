@@ -51,7 +51,7 @@ def difference(expected, actual):
         for number, (wanted, got) in enumerate(zip(wanted_outputs, outputs, strict=True)):
             wanted, got, slack = wanted.ravel(), got.ravel(), 0
             if wanted.dtype.kind == "f" and (finite := wanted[np.isfinite(wanted)]).size:
-                slack = FLOAT_SHARE * (np.ptp(finite) or np.abs(finite).max())
+                slack = FLOAT_SHARE * (np.ptp(finite.astype(float)) or np.abs(finite).max())
             same = np.isclose(got, wanted, 0, slack, equal_nan=True) if slack else got == wanted
             if wanted.dtype != got.dtype or not (same | (got != got) & (wanted != wanted)).all():
                 at = np.argmin(same)

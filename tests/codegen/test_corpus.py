@@ -4,7 +4,9 @@ import pytest
 
 import circle_rewrite as cr
 from circle_rewrite.codegen.host import SANITIZERS, compiler
-from circle_rewrite.ops import mac_count
+from circle_rewrite.codegen.lowering.context import STORED_TYPES
+from circle_rewrite.codegen.program import Port
+from circle_rewrite.ops import mac_count, stored_shape
 from circle_rewrite.runtime import Micro
 from tests.codegen.oracle import Trial, faults, needs_micro, random_calls
 
@@ -25,14 +27,16 @@ def test_the_c_gives_the_originals_results(model_path, here):
     if any(node.op.is_custom for node in model.nodes()) or model.sealed:
         pytest.skip("only the firmware has its custom operators")
     cr.save(with_logits(model), "model.tflite")
+    if not all(value.dtype in STORED_TYPES for value in model.main.inputs):
+        pytest.skip("TFLite Micro does not take its inputs")
+    inputs = [Port(value.dtype, stored_shape(value)) for value in model.main.inputs]
+    calls = random_calls(inputs, 2 if sum(map(mac_count, model.nodes())) > _MANY_MACS else 4)
     try:
-        Micro(600).arena("model.tflite")
+        expected = Micro(600).outputs("model.tflite", calls)
     except cr.Error:
-        pytest.skip("TFLite Micro does not load the original")
+        pytest.skip("TFLite Micro does not run the original")
     result = cr.compile("model.tflite", "net.c")
-    is_large = sum(map(mac_count, model.nodes())) > _MANY_MACS
-    calls = random_calls(result.program.inputs, 2 if is_large else 4) if result.program else []
     assert not result.failures
-    trial = Trial(result.program, calls, Micro(600).outputs("model.tflite", calls))
+    trial = Trial(result.program, calls, expected)
     checks = SANITIZERS if "ziglang" not in compiler() else ()
     assert faults({"model": trial}, ["-O1", *checks]) == {}

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from circle_rewrite.codegen import NotCompilable, generate
-from circle_rewrite.ir import Quantization
+from circle_rewrite.ir import Padding, Quantization
 from circle_rewrite.targets import blockers, load_target
 from tests.codegen.networks import F32, I8, I16, I32, Network
 from tests.codegen.oracle import faults, needs_micro, trial
-from tests.support import model_of
+from tests.support import GraphBuilder, model_of
 from tests.targets.cases import CASES, TYPES, build
+from tests.verification.variables import assign, initialize, read
 
 _NO_C = {
     "BroadcastArgs": "it only serves shapes that are chosen at run time",
@@ -85,6 +86,43 @@ def test_state_carries_from_call_to_call():
         trials[seed] = trial(g.model(*results, subgraphs=g.subgraphs), f"net{seed}")
         assert trials[seed].program.state
     assert faults(trials) == {}
+
+
+@needs_micro
+def test_odd_graphs_and_extreme_numbers():
+    g = Network(1, I8)
+    scales = Quantization.of([1e-9, 1e-3, 1, 1e-30])
+    extreme = g.Conv2D(
+        g.input([1, 4, 4, 8], I8, Quantization.of(1, 127)),
+        g.constant(np.full((4, 3, 3, 8), -128), I8, scales),
+        g.constant([2**31 - 1, -(2**31), 0, 5], I32, scales),
+        padding=Padding.SAME,
+        quantization=Quantization.of(0.3, -5),
+    )
+    models = {
+        "extreme": g.model(extreme),
+        "no operator": model_of(lambda g, x: x, [3]),
+        "one result thrice": model_of(lambda g, x: [y := g.Neg(x), y, g.Reshape(y, [1, 3])], [3]),
+        "unused input": model_of(lambda g, x, y: g.Neg(x), [3], [5]),
+        "constant result": model_of(lambda g, x: [g.constant([np.inf, np.nan]), g.Neg(x)], []),
+        "infinity times 0": model_of(lambda g, x: g.Mul(g.Div(x, 0.0), 0.0), [3]),
+        "variables": _overwritten_variables(),
+    }
+    assert (
+        faults({key: trial(each, f"net{i}") for i, (key, each) in enumerate(models.items())}) == {}
+    )
+
+
+def _overwritten_variables():
+    """What was read of a variable keeps its value when the variable gets another."""
+    g, first = GraphBuilder(), GraphBuilder()
+    assign(first, "a", first.constant([1.0, 2, 3]))
+    init, old = initialize(g, first), read(g, "a", (3,))
+    moved = g.ReverseV2(old, [0])
+    assign(g, "a", g.Add(old, g.input([3])))
+    joined = g.Concatenation(moved, new := read(g, "a", (3,)), axis=0)
+    assign(g, "a", g.ReverseV2(new, [0]))
+    return g.model(joined, read(g, "a", (3,)), subgraphs=[init])
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ STORED_TYPES = frozenset({
     DType.BOOL,
 })  # fmt: skip
 _SHORTEST_ROW = 16
+_SHORTEST_PART, _MOST_PARTS = 1024, 63
 _MOST_BYTES = 1 << 30
 
 
@@ -53,11 +54,14 @@ def known(value: Value | None, role: str) -> Array:
 
 
 def natural_rows(shape: tuple[int, ...]) -> int:
-    """The lines of an image or the steps of a signal, unless those would be tiny."""
+    """The lines of an image or the steps of a signal, or if those are tiny, some equal parts."""
+    size = math.prod(shape)
     for axes in range(min(2, len(shape) - 1), len(shape)):
         if (rows := math.prod(shape[:axes])) > 1:
-            return rows if math.prod(shape[axes:]) >= _SHORTEST_ROW else 1
-    return 1
+            if size >= rows * _SHORTEST_ROW:
+                return rows
+            break
+    return max(n for n in range(1, min(size // _SHORTEST_PART, _MOST_PARTS) + 2) if size % n == 0)
 
 
 class Deferred(NamedTuple):

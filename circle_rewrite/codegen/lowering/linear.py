@@ -238,6 +238,6 @@ def matrix_product(lowering: Lowering, node: Node) -> None:
         is_transposed=is_dense or node.adj_y,
         zero_points=(zero(x), zero(y)),
         requantization=scaling,
-        limits=limits(node.output, node.options.get("activation", 0)),
+        limits=limits(node.output, node.options.get("activation")),
     )
     lowering.add(layer, node)

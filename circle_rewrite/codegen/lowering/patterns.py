@@ -38,27 +38,33 @@ def pieces_of(source: Tensor, positions: Array) -> list[tuple[Access, Piece]] | 
 
     None if the rows are too unlike each other.
     """
-    steps = len(positions)
+    found = (_pieces_by_rows(source, rows, positions) for rows in dict.fromkeys((source.rows, 1)))
+    return next(filter(None, found), None)
+
+
+def _pieces_by_rows(source: Tensor, rows: int, positions: Array) -> list[tuple[Access, Piece]]:
+    steps, length = len(positions), source.size // rows
     active = np.flatnonzero((positions >= 0).any(axis=1))
     positions = positions[active]
-    for rows in dict.fromkeys((source.rows, 1)):
-        length = source.size // rows
-        row_of = positions // length
-        firsts = np.where(positions >= 0, row_of, rows).min(axis=1)
-        if (spread := int((row_of.max(axis=1) - firsts).max()) + 1) > _MOST_ROWS:
-            continue
-        found = []
-        for later in range(spread):
-            taken = row_of == (firsts + later)[:, None]
-            for users, anchors, pattern in _alike_rows(positions, taken):
-                index, offsets = np.full((steps, 1), NO_ROW), np.zeros(steps, int)
-                index[active[users], 0] = firsts[users] + later
-                offsets[active[users]] = anchors % length
-                found.append((Access(source, rows, index), Piece(pattern, offsets)))
-                if len(found) > spread * _MOST_PATTERNS:
-                    return None
-        return found
-    return None
+    row_of = positions // length
+    firsts = np.where(positions >= 0, row_of, rows).min(axis=1)
+    if (spread := int((row_of.max(axis=1) - firsts).max()) + 1) > _MOST_ROWS:
+        return []
+    found = []
+    for later in range(spread):
+        taken = row_of == (firsts + later)[:, None]
+        for users, anchors, pattern in _alike_rows(positions, taken):
+            index, offsets = np.full((steps, 1), NO_ROW), np.zeros(steps, int)
+            index[active[users], 0] = firsts[users] + later
+            offsets[active[users]] = anchors % length
+            access = Access(source, rows, index)
+            if rows == 1:
+                own = positions[users[0], taken[users[0]]] - anchors[0]
+                access.reach = (offsets[:, None] + [own.min(), own.max() + 1]) * (index != NO_ROW)
+            found.append((access, Piece(pattern, offsets)))
+            if len(found) > spread * _MOST_PATTERNS:
+                return []
+    return found
 
 
 def _alike_rows(positions: Array, taken: Array) -> Iterator[tuple[Array, Array, Pattern]]:

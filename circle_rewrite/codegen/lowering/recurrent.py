@@ -97,7 +97,7 @@ def svdf(lowering: Lowering, node: Node) -> None:
         state_zero=zero(state),
         requantization=second,
         # The interpreter's integer kernel has no activation.
-        limits=limits(node.output, node.activation if is_float else 0),
+        limits=limits(node.output, node.activation if is_float else None),
         has_effects=len(state.uses) > 1,
     )
     require(layer.outputs[1].row_size == layer.times.size, "its state does not fit")

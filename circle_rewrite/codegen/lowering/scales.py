@@ -11,6 +11,8 @@ from circle_rewrite.ir import Activation, Array, DType, Quantization, Value
 from circle_rewrite.ops.fixed_point import quantize_multiplier
 from circle_rewrite.ops.functions import ACTIVATION_BOUNDS
 
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
 
 def quantization_of(value: Value) -> Quantization:
     found = value.quantization
@@ -49,11 +51,13 @@ def type_limits(dtype: DType) -> Limits:
     return (0, 1) if dtype is DType.BOOL else (-math.inf, math.inf)
 
 
-def limits(result: Value, activation: int = 0) -> Limits:
-    """Kernels ignore the activations that are no clamp."""
+def limits(result: Value, activation: int | None = None) -> Limits:
+    """Kernels ignore the activations that are no clamp. Even with none, they make floats finite."""
+    if activation is None:
+        return type_limits(result.dtype)
     low, high = ACTIVATION_BOUNDS.get(activation, ACTIVATION_BOUNDS[Activation.NONE])
     if result.dtype.is_float:
-        return low, high
+        return max(low, -LARGEST_FLOAT), min(high, LARGEST_FLOAT)
     least, greatest = type_limits(result.dtype)
     if (low, high) == (-math.inf, math.inf):
         return least, greatest

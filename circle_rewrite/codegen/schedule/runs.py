@@ -172,6 +172,8 @@ def _earliest_progress(layers: Sequence[Layer]) -> list[Array]:
 def _share_read(layer: Layer) -> Array:
     """Of its largest operand, after each step. Layers on separate parts of that then take turns."""
     largest = max(layer.inputs, key=lambda access: access.tensor.size, default=None)
+    if largest and largest.reach is not None:
+        return largest.reach[:, 1] / largest.tensor.size
     if not largest or largest.rows == 1:
         return np.arange(1, layer.steps + 1) / layer.steps
     return (largest.index.max(axis=1) + 1) / largest.rows

@@ -16,6 +16,8 @@ ALIGNMENT = 16
 _WORD = 4
 _MOST_FUSED = 128
 _ALWAYS_TRIED = 4
+_EFFORT = 80_000
+"""How many layers, over all the runs that it tries, the search may interleave."""
 _FUSED_STEP = 22
 """Instructions that choosing the layer and wrapping around its rings add to a step."""
 _LOOSER = (1, 1.02, 1.05, 1.1, 1.2, 1.4)
@@ -60,10 +62,11 @@ def find_schedule(
     allowed = (fastest.instructions + 1) * (1 + slowdown)
     low = max(search.lifetimes.crossing[0], search.lifetimes.crossing[-2]) - 1
     high = highest = max((run.peak for run in fastest.runs), default=0)
+    smallest = fastest
     while high - low > max(1, high // 200):
         middle = (low + high) // 2
         if (cut := search.cut(middle)) and cut.instructions <= allowed:
-            high = max(run.peak for run in cut.runs)
+            high, smallest = max(run.peak for run in cut.runs), cut
         else:
             low = middle
     limit = max_arena or 0
@@ -71,7 +74,9 @@ def find_schedule(
     caps += [min(limit, highest) / factor for factor in _LOOSER if limit / factor > high]
     cuts = {cut for cap in caps for cut in search.cuts(cap) if cut.instructions <= allowed}
     best: Schedule | None = None
-    for cut in sorted(cuts, key=lambda cut: (cut.instructions, [run.peak for run in cut.runs])):
+    for cut in sorted(
+        {*cuts, smallest}, key=lambda cut: (cut.instructions, [run.peak for run in cut.runs])
+    ):
         if best and max(run.peak for run in cut.runs) > best.arena - ALIGNMENT:
             continue
         schedule = search.placed(cut)
@@ -95,6 +100,7 @@ class _Search:
         self._layers, self._prices = layers, prices
         self._inputs, self._interface = inputs, {*inputs, *outputs}
         self._runs: dict[tuple[int, Layer], Run] = {}
+        self._effort = _EFFORT
 
     def cuts(self, cap: float) -> Iterator[_Cut]:
         """The fastest cut, and one that leaves the placement more room."""
@@ -124,7 +130,8 @@ class _Search:
                 before, cut = best[start]
                 if stop in best and before + instructions >= best[stop][0]:
                     continue
-                run = self._run(start, [alone] if alone else self._layers[start:stop])
+                if not (run := self._run(start, [alone] if alone else self._layers[start:stop])):
+                    continue
                 if run.inner_bytes > 2 * cap:
                     break
                 cost = before + instructions + penalty * (run.peak / max(cap, 1)) ** 8
@@ -145,8 +152,12 @@ class _Search:
             if start < stop - 1 and layer.steps > 1:
                 yield start, instructions, None
 
-    def _run(self, start: int, layers: Sequence[Layer]) -> Run:
+    def _run(self, start: int, layers: Sequence[Layer]) -> Run | None:
+        """Once the effort is spent, only short runs and those that are known."""
         if (key := (start, layers[-1])) not in self._runs:
+            if self._effort < 0 and len(layers) > _ALWAYS_TRIED:
+                return None
+            self._effort -= len(layers)
             self._runs[key] = fuse(layers, start, self.lifetimes, self._prices)
         return self._runs[key]
 

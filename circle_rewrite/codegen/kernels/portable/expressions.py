@@ -111,7 +111,7 @@ def _uncast(node: Node, operands: Sequence[str], call: Call) -> str:
 
 
 def _activated(node: Node, text: str, clamp: str) -> str:
-    low, high = limits(node.output, node.options.get("activation", 0))
+    low, high = limits(node.output, node.options.get("activation"))
     if (low, high) == type_limits(node.output.dtype):
         return text
     require(node.output.dtype.bits <= 32, "it has a fused activation on 64 bits")
@@ -144,7 +144,7 @@ def _steps(node: Node, operands: Sequence[str]) -> list[str]:
 
 def _stored(node: Node, steps: str) -> str:
     offset = zero(node.output)
-    low, high = limits(node.output, node.options.get("activation", 0))
+    low, high = limits(node.output, node.options.get("activation"))
     least, greatest = type_limits(DType.INT32)
     bounds = f"{literal(max(low - offset, least))}, {literal(min(high - offset, greatest))}"
     return sum_of((1, f"clamp({steps}, {bounds})"), (offset, ""))

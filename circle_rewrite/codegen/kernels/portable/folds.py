@@ -7,7 +7,7 @@ import numpy as np
 from circle_rewrite.codegen.c.syntax import c_type
 from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel
 from circle_rewrite.codegen.layers import Fold, Pool, Reduction
-from circle_rewrite.codegen.lowering.scales import type_limits
+from circle_rewrite.codegen.lowering.scales import LARGEST_FLOAT, type_limits
 
 _COMBINE = {"max": "greater", "min": "lesser", "root_mean_square": "plus_square"}
 
@@ -15,10 +15,7 @@ _COMBINE = {"max": "greater", "min": "lesser", "root_mean_square": "plus_square"
 def _folding(layer: Fold, call: Call) -> tuple[Call, list[Any]]:
     """The parameters of `folds.c`, and a `struct fold`."""
     dtype = layer.input.tensor.dtype
-    low, high = type_limits(dtype)
-    if dtype.is_float:
-        high = float(np.finfo(np.float32).max)
-        low = -high
+    low, high = (-LARGEST_FLOAT, LARGEST_FLOAT) if dtype.is_float else type_limits(dtype)
     finish = {
         "mean": "float_mean" if dtype.is_float else "rounded_mean",
         "root_mean_square": "root_of_mean",
