@@ -1,7 +1,8 @@
 """Figures with their 95% confidence intervals."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -43,9 +44,29 @@ def mean(numbers: Array) -> Estimate:
     return Estimate(value, value - half, value + half)
 
 
-def bootstrapped(figure: Callable[[Array], float], count: int) -> Estimate:
-    """For any figure of `count` samples. It gets the numbers of the samples to use."""
-    value, chance = float(figure(np.arange(count))), np.random.default_rng(0)
-    drawn = np.array([figure(chance.integers(count, size=count)) for _ in range(_RESAMPLES)], float)
+def resamples(count: int) -> Iterator[Array]:
+    """The numbers of `count` samples, drawn with replacement again and again."""
+    chance = np.random.default_rng(0)
+    return (chance.integers(count, size=count) for _ in range(_RESAMPLES))
+
+
+def among(value: float, drawn: Array) -> Estimate:
+    """With the interval that a figure's values on resamples give."""
     low, high = np.quantile([value, *drawn[np.isfinite(drawn)]], [0.025, 0.975]).tolist()
     return Estimate(value, min(low, value), max(high, value))
+
+
+def bootstrapped(figure: Callable[[Array], float], count: int) -> Estimate:
+    """For any figure of `count` samples. It gets the numbers of the samples to use."""
+    drawn = np.array(list(map(figure, resamples(count))), float)
+    return among(float(figure(np.arange(count))), drawn)
+
+
+def bootstrapped_sums(figure: Callable[[Array], Array], terms: Array) -> Estimate:
+    """For a figure of the sums of `terms`, which has a row for each sample."""
+    return among(float(figure(terms.sum(0))), figure((_frequencies(len(terms)) @ terms).T))
+
+
+@lru_cache(maxsize=4)
+def _frequencies(count: int) -> Array:
+    return np.array([np.bincount(rows, minlength=count) for rows in resamples(count)], float)

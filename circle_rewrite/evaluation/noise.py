@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circle_rewrite.evaluation.intervals import bootstrapped
+from circle_rewrite.evaluation.intervals import bootstrapped_sums
 from circle_rewrite.evaluation.parts import Part, unlike_parts
 from circle_rewrite.ir import Array, Value
 
@@ -107,11 +107,11 @@ class _Tally:
     def quality(self) -> OutputQuality:
         sums = np.reshape(self._sums, (-1, 4))
         count, *_, errors = sums.sum(0).tolist()
-        snr, interval = _ratio(sums), None
+        snr, interval = float(_ratio(sums.sum(0))), None
         if self._not_finite:
             snr, interval = -PERFECT_DB, (-PERFECT_DB, -PERFECT_DB)
         elif not math.isnan(snr):
-            interval = bootstrapped(lambda rows: _ratio(sums[rows]), len(sums))[1:]
+            interval = bootstrapped_sums(_ratio, sums)[1:]
         return OutputQuality(
             self._name,
             snr if interval else None,
@@ -124,8 +124,10 @@ class _Tally:
         )
 
 
-def _ratio(sums: Array) -> float:
+def _ratio(sums: Array) -> Array:
     """NaN for a constant."""
-    count, total, squares, errors = sums.sum(0).tolist()
-    variance = squares - total**2 / max(count, 1)
-    return decibels(errors / variance) if variance > 1e-12 * squares else math.nan
+    count, total, squares, errors = sums
+    variance = squares - total**2 / np.maximum(count, 1)
+    with np.errstate(all="ignore"):
+        ratio = np.clip(10 * np.log10(variance / errors), -PERFECT_DB, PERFECT_DB)
+    return np.where(variance > 1e-12 * squares, ratio, np.nan)

@@ -11,6 +11,8 @@ from circle_rewrite.evaluation.samples import Samples
 FEWEST_SAMPLES = 4
 _ONE_IN = 6
 """Of so many calibration samples, one is for choosing and one for the report."""
+_ENOUGH_TO_CALIBRATE = 64
+"""Half of the samples beyond so many go to the report."""
 _MOST_CALIBRATED = 256
 """Of labelled samples, which do more good in the figures."""
 
@@ -31,7 +33,8 @@ def split_samples(calibration: Samples | None, data: Samples | None) -> Split:
         prints = calibration.fingerprints()
         order = _shuffled(calibration, prints)
         held = max(len(order) // _ONE_IN, 1)
-        parts = order[2 * held :], order[held : 2 * held], order[:held]
+        reported = max(held, (len(order) - _ENOUGH_TO_CALIBRATE) // 2)
+        parts = order[reported + held :], order[reported : reported + held], order[:reported]
         return Split(*(_having(calibration, prints, part) for part in parts))
     prints = data.fingerprints()
     order = _shuffled(data, prints)

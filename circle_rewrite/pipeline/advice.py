@@ -14,6 +14,7 @@ from circle_rewrite.pipeline.candidate import Candidate, Contract
 from circle_rewrite.pipeline.search import Search
 
 _LARGE_SLOWDOWN = 2.0
+_MOST_OBJECTIONS = 3
 
 
 def misses(search: Search, budget: Budget, best: Candidate) -> list[str]:
@@ -33,8 +34,8 @@ def misses(search: Search, budget: Budget, best: Candidate) -> list[str]:
 
 def _miss(limit: Limit, budget: Budget, best: Candidate) -> str:
     metrics = best.metrics
-    if limit is Limit.SNR:
-        return f"an output keeps {best.snr:.1f} dB at best, under the min_snr of {budget.snr:g}"
+    if limit is Limit.ACCURACY:
+        return "; ".join(best.objections[:_MOST_OBJECTIONS])
     if limit is not Limit.RAM:
         what = {
             Limit.FLASH: f"the {'code' if _is_c(best) else 'file'} takes {{:,}} bytes",
@@ -95,12 +96,15 @@ def _tried_remedies(search: Search, budget: Budget, best: Candidate) -> Iterator
 
 def _model_remedies(budget: Budget, best: Candidate) -> Iterator[str]:
     graph, missed = best.model.main, set(budget.missed(best))
-    if missed == {Limit.SNR}:
+    if missed == {Limit.ACCURACY}:
+        is_mendable = not any(each.trace.objections for each in best.lineage)
+        if is_mendable and any(value.quantization for value in (*graph.inputs, *graph.outputs)):
+            yield "float inputs and outputs, without --io-type"
         return
     layers = [node for node in graph if node.op.macs and node.outputs]
     at_peak = _at_peak(graph) if missed & {Limit.RAM, Limit.ARENA} else []
     if any(node.output.dtype.is_float for node in layers):
-        if best.snr == math.inf:
+        if not best.judge:
             yield "--quantize int8"
     elif layers and any(v.dtype.is_float and (v.is_input or v.is_output) for v in at_peak):
         yield "--io-type int8"

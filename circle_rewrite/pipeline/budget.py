@@ -20,7 +20,8 @@ class Limit(Enum):
     FLASH = "flash"
     INSTRUCTIONS = "instructions"
     ARENA = "arena"
-    SNR = "snr"
+    ACCURACY = "accuracy"
+    """What the judge of a lossy stage asks: its floor, `min_snr` and `max_accuracy_loss`."""
     GROWTH = "growth"
     """No more RAM than the model came with. It gives way where another limit needs that."""
 
@@ -31,7 +32,6 @@ class Budget:
     flash: float = math.inf
     instructions: float = math.inf
     arena: float = math.inf
-    snr: float = -math.inf
     slowdown: float = 0
     """The share of the cost, and of the MACs, that meeting the other limits may add."""
 
@@ -52,7 +52,7 @@ class Budget:
 
     def excess(self, candidate: Candidate) -> dict[Limit, float]:
         """By how much it misses each limit that it misses. Only what is limited gets measured."""
-        found = {Limit.GROWTH: candidate.ram_growth, Limit.SNR: self.snr - candidate.snr}
+        found = {Limit.GROWTH: candidate.ram_growth, Limit.ACCURACY: bool(candidate.objections)}
         for limit in (Limit.RAM, Limit.FLASH, Limit.INSTRUCTIONS, Limit.ARENA):
             if (most := getattr(self, limit.value)) < math.inf:
                 found[limit] = (getattr(candidate.metrics, limit.value) - most) / max(most, 1)

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from circle_rewrite.ir import Model
@@ -16,7 +17,7 @@ from circle_rewrite.rewrite.trace import Miss, Rewrite
 
 if TYPE_CHECKING:
     from circle_rewrite.codegen import Program
-    from circle_rewrite.quantization.quality import Quality
+    from circle_rewrite.quantization.judge import Judge
 
 
 class Contract(Enum):
@@ -66,8 +67,11 @@ class Trace:
     missed_savings: float = 0
     """The cost that it would have saved with more RAM."""
     baseline: Baseline | None = None
-    quality: Sequence[Quality] = ()
-    snr: float = math.inf
+    judge: Judge | None = None
+    """Set by a lossy stage: it measures this candidate, and any that is made of it."""
+    objections: Sequence[str] = ()
+    """Why no choice of that stage can be used."""
+    worst_layers: Sequence[tuple[str, float]] = ()
     program: Program | None = None
 
 
@@ -116,8 +120,25 @@ class Candidate:
         return self.trace.baseline or (self.parent.baseline if self.parent else None)
 
     @property
-    def snr(self) -> float:
-        return min(each.trace.snr for each in self.lineage)
+    def as_edited(self) -> Candidate:
+        """The input, with the interface that the user's samples are for."""
+        root, *links = self.lineage
+        is_edited = links and links[0].stage and links[0].stage.contract is Contract.INTERFACE
+        return links[0] if is_edited else root
+
+    @property
+    def judge(self) -> Judge | None:
+        return self.trace.judge or (self.parent.judge if self.parent else None)
+
+    @cached_property
+    def objections(self) -> Sequence[str]:
+        """Why it is not accurate enough, on the choosing samples and the target's runtime."""
+        if not (self.parent and self.stage and (judge := self.judge)):
+            return ()
+        if self.stage.contract in (Contract.TARGET_BITS, Contract.BITS, Contract.GRAPH):
+            return self.parent.objections
+        given = [text for each in self.lineage for text in each.trace.objections]
+        return given or judge.objections(judge.measure(self.model, "choice"))
 
     @property
     def ram_growth(self) -> float:

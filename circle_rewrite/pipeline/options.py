@@ -167,7 +167,6 @@ class Options(Edits, PassOptions, Quantizing):
             if self.max_instructions is None
             else parse_count(self.max_instructions),
             arena=size(self.max_arena),
-            snr=-math.inf if self.min_snr is None else self.min_snr,
             slowdown=slowdown / 100,
         )
 

@@ -72,7 +72,7 @@ class Result:
     target_verification: Verification | None = None
     """The part of it that the target's own runtime gave, where that is installed."""
     quality: list[Quality] = field(default_factory=list)
-    """What quantization cost, for each signature that had samples."""
+    """What the run cost in accuracy, for each signature that had samples."""
     program: Program | None = None
     """What `compile` made: the text of both files, and their figures."""
 
@@ -101,7 +101,6 @@ def result_of(best: Candidate, before: Figures, plan: Plan, options: Options) ->
         changes_interface=any(trace.changes_interface for trace in traces),
         blockers=metrics.blockers,
         program=best.trace.program,
-        quality=[quality for trace in traces for quality in trace.quality],
     )
     result.notes += [*_consequences(result, best, plan), *_idle_requests(result, plan, options)]
     result.notes += _budget_notes(result, best, options)

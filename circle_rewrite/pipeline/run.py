@@ -129,7 +129,9 @@ def _search(
 ) -> tuple[Candidate, Result]:
     plan, budget = plan_for(model, options, format_name, c_stem), options.budget
     is_resized = bool(options.input_shapes or options.batch)
-    looks_back = options.target or options.verifies or options.quantize or is_resized
+    looks_back = (
+        options.target or options.data or options.verifies or options.quantize or is_resized
+    )
     search = Search(
         plan, model, in_place=budget.is_open and not (looks_back or plan.platform.memory)
     )
@@ -142,6 +144,10 @@ def _search(
         from circle_rewrite.pipeline.advice import misses
 
         result.failures += misses(search, budget, best)
+    if options.calibrate or options.data:
+        from circle_rewrite.pipeline.accuracy import add_accuracy
+
+        add_accuracy(result, best, options)
     return best, result
 
 

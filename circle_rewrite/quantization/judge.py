@@ -34,12 +34,12 @@ class Judge:
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
         """`reference` has the interface that the samples are for. The judge keeps a copy."""
-        self._reference = self._running = reference.clone()
+        self.reference = self._running = reference.clone()
         self._stand_in: Model | None = None
         self._asked, self._target, self._timeout = asked, target, timeout
         self._litert = device_for(None, timeout)
         self._wanted: dict[tuple[Part, int], list[list[Array]]] = {}
-        self.splits = self._split(self._reference)
+        self.splits = self._split(self.reference)
 
     def _split(self, model: Model) -> list[Split]:
         asked = self._asked
@@ -129,7 +129,7 @@ class Judge:
         is_data = samples.path == split_key(self._asked.data or "")[0]
         samples = samples if is_data else samples.without_labels()
         return assess(
-            self._reference, samples, runs, device, self._asked.metric if is_data else None
+            self.reference, samples, runs, device, self._asked.metric if is_data else None
         )
 
     def _reference_outputs(self, on: Part, number: int) -> list[list[Array]]:

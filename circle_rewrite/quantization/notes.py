@@ -17,8 +17,6 @@ def notes_on(precisions: Precisions, request: Request) -> Iterator[str]:
     types, target = precisions.types, request.kernels.target
     for node, reason in precisions.reasons.items():
         yield f"{node} stays float: {reason}"
-    if not types and precisions.reasons:
-        yield "warning: no operator could become an integer one"
     for node, dtype in types.items():
         if dtype is DType.INT8 and request.dtype is DType.INT16:
             yield f"{node} has 8 bits: {request.kernels.obstacle(node, DType.INT16)}"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from circle_rewrite.analysis.ranges import value_range
+from circle_rewrite.analysis.ranges import is_never_negative, value_range
 from circle_rewrite.ir import DType, Graph, Node, Value
 from circle_rewrite.ir.walks import upstream
 from circle_rewrite.ops import evaluate, real_constant
@@ -13,37 +13,57 @@ from circle_rewrite.quantization.statistics import Histogram
 
 _FEWEST_STEPS = 4
 """So far from zero the operand has to stay, since other samples come nearer."""
+_TAIL_REACH, _SPIKE = 6, 6
 _EXPONENTIALS = ("EXP", "LOGISTIC", "SOFTMAX")
 """They make small numbers out of large ones, which integers hold well."""
 
 
 def around_poles(graph: Graph, seen: Mapping[Value, Histogram], dtype: DType) -> dict[Node, str]:
     found: dict[Node, str] = {}
-    for node in graph:
-        # An operator with an integer kernel saturates, and stays finite.
-        if node.op.pole is None or node.pinned or DType.INT8 in (node.op.types or ()):
-            continue
-        operand = node.operands[node.op.pole]
+    for node in filter(_has_infinite_pole, graph):
+        operand = node.operands[node.op.pole or 0]
         numbers = seen.get(operand)
         if not numbers or not np.isfinite([numbers.low, numbers.high]).all():
             continue
         step = covering(numbers.low, numbers.high, dtype).scale
-        changes_sign = numbers.low < 0 < numbers.high
-        if not _is_infinite_at_zero(node):
-            continue
-        if changes_sign:  # Then no error is small enough, and no range holds the result.
+        nearest = numbers.nearest_to_zero
+        may_cross = nearest < _TAIL_REACH * numbers.tails().towards_zero
+        may_cross &= any(v in seen and seen[v].low < 0 for v in _terms(operand))
+        if _is_division(node) and (
+            may_cross or (nearest < _FEWEST_STEPS * step and _has_spikes(seen[node.output]))
+        ):
+            # Then no error before it is small enough, and no range after it holds the result.
             nodes = {*upstream(node.operands), *_until_bounded(node)}
-            found |= dict.fromkeys(nodes, f"the divisor of {node} passes through zero")
-        elif numbers.nearest_to_zero < _FEWEST_STEPS * step:
+            found |= dict.fromkeys(nodes, f"the divisor of {node} comes near zero")
+        elif may_cross or nearest < _FEWEST_STEPS * step:
             reason = f"{node} needs numbers that are too near zero for {dtype}"
             found |= dict.fromkeys(_magnitudes(operand, seen), reason)
     return found
 
 
-def _is_infinite_at_zero(node: Node) -> bool:
+def _terms(value: Value) -> list[Value]:
+    """It and what it is the sum of, unless the graph proves it positive."""
+    if is_never_negative(value):
+        return []
+    return [value, *value.producer.data] if value.producer else [value]
+
+
+def _is_division(node: Node) -> bool:
+    return len(node.operands) == 2
+
+
+def _has_spikes(seen: Histogram) -> bool:
+    """A norm has none, however small its divisor: the dividend is then small too."""
+    return not max(-seen.low, seen.high) <= _SPIKE * seen.magnitude(0.9)
+
+
+def _has_infinite_pole(node: Node) -> bool:
+    """An operator with an integer kernel saturates, and so stays finite."""
+    if node.op.pole is None or node.pinned or DType.INT8 in (node.op.types or ()):
+        return False
     operands = [real_constant(value) for value in node.operands]
     operands = [np.ones((), np.float32) if each is None else each for each in operands]
-    operands[node.op.pole or 0] = np.zeros((), np.float32)
+    operands[node.op.pole] = np.zeros((), np.float32)
     return not all(np.isfinite(each).all() for each in evaluate(node, operands) or ())
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from circle_rewrite.errors import UsageError
 from circle_rewrite.evaluation.scaling import WHITE, PixelScaling
-from circle_rewrite.ir import DType, Graph, Quantization, Value
+from circle_rewrite.ir import DType, Graph, Model, Node, Quantization
 from circle_rewrite.ir.walks import upstream
 from circle_rewrite.ops import stored_constant
 from circle_rewrite.quantization.precision import FLOAT, Precisions, final_moves
@@ -42,7 +42,9 @@ def pixel_scales(
     return {(value, DType.INT8): scale for value in inputs if value.dtype is FLOAT}
 
 
-def unlike_joins(graph: Graph, precisions: Precisions, port_type: DType) -> Iterator[str]:
+def unlike_joins(
+    graph: Graph, precisions: Precisions, port_type: DType, original: Model
+) -> Iterator[str]:
     """Where one integer output would hold boxes and scores, say, and lose the scores."""
     steps = np.iinfo(port_type.numpy).max * 2
     moves = list(final_moves(graph))
@@ -50,15 +52,19 @@ def unlike_joins(graph: Graph, precisions: Precisions, port_type: DType) -> Iter
         extents = {v: precisions.extent(v) for v in join.data if not stored_constant(v)}
         small, large = min(extents.values(), default=0), max(extents.values(), default=0)
         if 0 < small * steps < large * _FEWEST_STEPS:
-            outputs = [v for v in graph.outputs if join not in upstream([v])]
-            names = ",".join(value.name for value in (*_parts(join.output), *outputs))
+            flags = (f"--outputs {shlex.quote(name)}" for name in _split_outputs(join, original))
             yield (
                 f"{join} joins numbers up to {large:.3g} and up to {small:.3g} into one "
                 f"{port_type} output, which leaves the small ones under {_FEWEST_STEPS} steps: "
-                f"split it with --outputs {shlex.quote(names)}, or leave out --io-type"
+                f"split it with {' '.join(flags)}, or leave out --io-type"
             )
 
 
-def _parts(value: Value) -> list[Value]:
-    assert value.producer
-    return [each for each in dict.fromkeys(value.producer.data) if not stored_constant(each)]
+def _split_outputs(join: Node, original: Model) -> Iterator[str]:
+    """By their names in the user's file, which rewrites may have fused away."""
+    sources = original.source_names
+    names = {join.name, *(sources[number] for number in join.origin if number < len(sources))}
+    join = [join, *(n for n in original.nodes() if n.op.variadic and n.name in names)][-1]
+    assert join.graph
+    others = [value for value in join.graph.outputs if join not in upstream([value])]
+    return (v.name for v in dict.fromkeys((*join.data, *others)) if not stored_constant(v))

@@ -56,7 +56,7 @@ class IntegerKernels:
     def unsupported_reason(self, node: Node) -> str | None:
         if AnyLayer.matches(node) and node.x.dtype is FLOAT and node.filter.dtype is not FLOAT:
             return "its weights are packed"
-        if node.kind in ("WHILE", "IF"):
+        if node.kind in ("WHILE", "IF", "DYNAMIC_UPDATE_SLICE"):
             return self.target.unsupported_reason(node) if self.target else None
         is_converter = node.kind in ("QUANTIZE", "DEQUANTIZE") and not only_unpacks(node)
         return self.obstacle(node, DType.INT8) if reals(node) and not is_converter else None

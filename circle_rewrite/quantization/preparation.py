@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.analysis.channel_ranges import channel_count
-from circle_rewrite.ir import Model, Node, Padding, Value, is_static
+from circle_rewrite.ir import Node, Padding, Value, is_static
 from circle_rewrite.passes import select_passes
-from circle_rewrite.rewrite import Builder, Pass, known_shape, require, static_shape
+from circle_rewrite.rewrite import Builder, Pass, Session, known_shape, require, static_shape
+from circle_rewrite.rewrite.driver import run_passes
 from circle_rewrite.rewrite.operators import AveragePool2D, ZerosLike
 
 HARMFUL = (
@@ -19,7 +20,7 @@ HARMFUL = (
 )
 """They put numbers of unlike ranges into one tensor, which would then have one scale."""
 UNPACKING = ("fold_dequantize", "fold_densify", "expand_weights", "expand_hybrid_weights")
-_LOWERING = ("inline_composites", "unroll_loops", "decompose_operators")
+_INLINING = ("inline_composites", "unroll_loops")
 _FEWEST_TERMS, _MOST_WEIGHTS, _LONGEST_STRIDE = 16, 1 << 14, 3
 
 free_pool_scales = Pass(
@@ -53,7 +54,9 @@ def average_by_filter(b: Builder, pool: Node) -> Value:
     )
 
 
-fold_zeros = Pass("fold_zeros", "ZEROS_LIKE, which has no 8-bit kernel, is folded.", grows_file=True)
+fold_zeros = Pass(
+    "fold_zeros", "ZEROS_LIKE, which has no 8-bit kernel, is folded.", grows_file=True
+)
 
 
 @fold_zeros.rule(ZerosLike.any("zeros"))
@@ -62,11 +65,17 @@ def constant_zeros(b: Builder, zeros: Node) -> Value:
     return b.constant(np.zeros(static_shape(zeros.x)), zeros.x.dtype)
 
 
-def preparing_passes(chosen: Sequence[Pass], model: Model, has_target: bool) -> list[Pass]:
+def prepare(session: Session, chosen: Sequence[Pass], has_target: bool) -> None:
     """The float stage's passes run again, on what the unpacking and lowering uncover."""
-    inputs = (value for graph in model.entry_graphs() for value in graph.inputs)
-    is_fixed = has_target or all(is_static(value.shape) for value in inputs)
+    inputs = (value for graph in session.model.entry_graphs() for value in graph.inputs)
     # TFLite Micro goes by the shapes that the file states, also where converters left a -1.
-    names = (*UNPACKING, *_LOWERING, *["fix_dynamic_shapes"] * is_fixed)
-    added = [each for each in select_passes(names) if each not in chosen]
-    return [*chosen, *added, free_pool_scales, fold_zeros]
+    is_fixed = has_target or all(is_static(value.shape) for value in inputs)
+    names = [*UNPACKING, *_INLINING, *(["fix_dynamic_shapes"] if is_fixed else [])]
+
+    def run(names: Sequence[str]) -> None:
+        added = [each for each in select_passes(names) if each not in chosen]
+        run_passes(session, [*chosen, *added, free_pool_scales, fold_zeros])
+
+    if session.model.graphs[1:]:  # The counters of an unrolled loop have to fold first.
+        run(names)
+    run([*names, "decompose_operators"])

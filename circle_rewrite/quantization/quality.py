@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from circle_rewrite.evaluation.figures import Evaluation
-from circle_rewrite.evaluation.noise import OutputQuality, lowest_snr
-
-__all__ = ["Quality", "lowest_snr"]
+from circle_rewrite.evaluation.noise import OutputQuality
 
 
 @dataclass(frozen=True)

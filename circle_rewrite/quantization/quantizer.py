@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from circle_rewrite.errors import RewriteError
 from circle_rewrite.evaluation.samples import Samples
 from circle_rewrite.ir import DType, Model, Node
 from circle_rewrite.ops import mac_count
@@ -21,8 +20,7 @@ from circle_rewrite.quantization.notes import cost_of_repair, notes_on
 from circle_rewrite.quantization.packing import pack_weights
 from circle_rewrite.quantization.ports import pixel_scales, port_type_for, unlike_joins
 from circle_rewrite.quantization.precision import IntegerKernels, reals
-from circle_rewrite.quantization.preparation import preparing_passes
-from circle_rewrite.quantization.quality import Quality
+from circle_rewrite.quantization.preparation import prepare
 from circle_rewrite.quantization.request import Quantizing
 from circle_rewrite.quantization.search import Plans
 from circle_rewrite.rewrite import Pass, Session
@@ -40,7 +38,7 @@ _TRIAL_SAMPLES, _TRIAL_MACS = (8, 128), 4e9
 
 
 @dataclass(frozen=True)
-class Choice:
+class Quantized:
     """A quantized model, before the target's own passes."""
 
     model: Model
@@ -70,7 +68,7 @@ class Quantizer:
         self._session = Session(self._model, self._kernels, options=options)
         self._session.kernel_checks.append(self._misread)
 
-    def choices(self) -> Iterator[Choice]:
+    def choices(self) -> Iterator[Quantized]:
         """Those that hold on the choosing samples, on LiteRT. If none does, the nearest one."""
         is_kept_float = named_by(self._asked.keep_float, self._model)
         if self._asked.quantize in ("weights", "float16"):
@@ -78,7 +76,7 @@ class Quantizer:
         else:
             yield from self._integers(is_kept_float)
 
-    def _packed(self, is_kept_float: Callable[[Node], bool]) -> Choice:
+    def _packed(self, is_kept_float: Callable[[Node], bool]) -> Quantized:
         session = self._session
         dtype = DType.INT8 if self._asked.quantize == "weights" else DType.FLOAT16
         if dtype is DType.INT8:
@@ -86,9 +84,11 @@ class Quantizer:
         session.step = _QUANTIZE, "pack_weights"
         for rewriter in session.rewriters():
             pack_weights(rewriter, dtype, is_kept_float)
-        return Choice(self._model, session.rewrites, session.notes, [], self._judge.sample_faults())
+        return Quantized(
+            self._model, session.rewrites, session.notes, [], self._judge.sample_faults()
+        )
 
-    def _integers(self, is_kept_float: Callable[[Node], bool]) -> Iterator[Choice]:
+    def _integers(self, is_kept_float: Callable[[Node], bool]) -> Iterator[Quantized]:
         session, splits = self._session, self._judge.splits
         self._prepare()
         faults = self._judge.sample_faults()
@@ -105,7 +105,11 @@ class Quantizer:
                 session.note(f"subgraph {number} stays float: no samples reach it")
         if port_type:
             precisions = calibrated.precisions(Plan())
-            faults += [text for g in graphs for text in unlike_joins(g, precisions, port_type)]
+            faults += [
+                text
+                for g in graphs
+                for text in unlike_joins(g, precisions, port_type, self._judge.reference)
+            ]
         if faults:
             yield replace(self._choice(calibrated, Plan(), request), failures=faults)
             return
@@ -117,7 +121,7 @@ class Quantizer:
         session.step = _QUANTIZE, "adopt_fake_quantization"
         for rewriter in session.rewriters():
             adopt_fake_quantization(rewriter)
-        run_passes(session, preparing_passes(self._passes, self._model, bool(self._target)))
+        prepare(session, self._passes, bool(self._target))
         self._judge.fall_back_on(self._model)
         session.step = _QUANTIZE, "to_integers"
 
@@ -128,7 +132,7 @@ class Quantizer:
 
     def _holding(
         self, calibrated: CalibratedModel, plans: Plans, request: Request
-    ) -> Iterator[Choice]:
+    ) -> Iterator[Quantized]:
         judge, plain, nearest, is_offered, barely_holds = self._judge, None, None, False, False
         fault = ""
         for plan in plans:
@@ -150,13 +154,13 @@ class Quantizer:
         if nearest and not is_offered:
             yield nearest
 
-    def _choice(self, calibrated: CalibratedModel, plan: Plan, request: Request) -> Choice:
+    def _choice(self, calibrated: CalibratedModel, plan: Plan, request: Request) -> Quantized:
         prepared = self._session
         session = Session(self._model, step=prepared.step)
         with calibrated.converted(plan, session):
             model = self._model.clone()
         notes = [*prepared.notes, *notes_on(calibrated.precisions(plan), request)]
-        return Choice(
+        return Quantized(
             model, [*prepared.rewrites, *session.rewrites], notes, calibrated.worst_layers(plan)
         )
 
@@ -164,25 +168,3 @@ class Quantizer:
 def _affordable(samples: Samples) -> Samples:
     count = np.clip(_TRIAL_MACS / (sum(map(mac_count, samples.graph)) + 1), *_TRIAL_SAMPLES)
     return samples.subset(range(0, len(samples), math.ceil(len(samples) / count)))
-
-
-def quantize(
-    session: Session,
-    asked: Quantizing,
-    target: Target | None,
-    passes: Sequence[Pass],
-    io_type: str | None,
-) -> list[Quality]:
-    """In place, with the first choice. One quality for each graph that there are samples for."""
-    model = session.model
-    judge = Judge(model, asked, target, session.options.timeout)
-    choice = next(
-        Quantizer(model, judge, asked, target, passes, session.options, io_type).choices()
-    )
-    found = judge.measure(choice.model, "report", on_target=False)
-    if failures := choice.failures or (judge.objections(found) if asked.min_snr is None else []):
-        raise RewriteError("; ".join(failures))
-    vars(model).update(vars(choice.model))
-    session.rewrites += choice.rewrites
-    session.notes += choice.notes
-    return [Quality(each, choice.worst_layers) for each in found]

@@ -37,7 +37,7 @@ def covering(low: float, high: float, dtype: DType) -> Quantization:
 def _ends(seen: Sequence[Histogram]) -> list[tuple[float, float]]:
     """For each side, the farthest number and the mean excess of one that lies beyond it."""
     lowest, highest = min(seen, key=lambda each: each.low), max(seen, key=lambda each: each.high)
-    return [(lowest.low, -lowest.tails()[0]), (highest.high, highest.tails()[1])]
+    return [(lowest.low, -lowest.tails().down), (highest.high, highest.tails().up)]
 
 
 def widest_range(seen: Sequence[Histogram], dtype: DType) -> Quantization:

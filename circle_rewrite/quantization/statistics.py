@@ -1,7 +1,7 @@
 """What calibration learns of a tensor, in memory that does not grow with the samples."""
 
 import math
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -23,23 +23,31 @@ class Observer(Protocol):
     def add(self, numbers: Array) -> None: ...
 
 
+class Tails(NamedTuple):
+    """How far a new sample that passes the most extreme one does so on average."""
+
+    down: float
+    up: float
+    towards_zero: float
+
+
 class Histogram:
     def __init__(self) -> None:
         self.counts = np.zeros(_BINS, np.int64)
         self.low = self.high = 0.0
-        self.nearest_to_zero = math.inf
         self.samples = 0
-        self._extremes = np.zeros((0, 2))
-        """How far the most extreme samples reach below and above zero, in rising order."""
+        self._reaches: list[tuple[float, float, float]] = []
+        """Of each sample: how far it reaches down, up, and towards zero."""
 
     def add(self, numbers: Array) -> None:
         bits = np.ascontiguousarray(numbers, np.float32).ravel().view(np.uint32)
         self.counts += np.bincount(bits >> _DROPPED_BITS, minlength=_BINS)
         low, high = numbers.min(initial=0), numbers.max(initial=0)
         self.low, self.high = float(np.minimum(self.low, low)), float(np.maximum(self.high, high))
-        self._extremes = np.sort([*self._extremes, (-low, high)], axis=0)[-_EXTREME_SAMPLES:]
+        self._reaches.append((-low, high, -np.abs(numbers).min(initial=np.inf)))
+        if len(self._reaches) > 16 * _EXTREME_SAMPLES:
+            self._reaches = list(map(tuple, self._extremes()))
         self.samples += 1
-        self.nearest_to_zero = min(self.nearest_to_zero, np.abs(numbers).min(initial=math.inf))
 
     def bins(self) -> tuple[Array, Array]:
         """The middle of each bin that is in use, and its share of the numbers."""
@@ -49,13 +57,25 @@ class Histogram:
             used
         ] / self.counts.sum()
 
-    def tails(self) -> Array:
-        """How far a new sample that passes `low`, or `high`, does so on average.
+    def _extremes(self) -> Array:
+        return np.sort(np.reshape(self._reaches, (-1, 3)).astype(float), axis=0)[-_EXTREME_SAMPLES:]
 
-        This takes the tails as exponential, and measures them on the most extreme samples.
-        """
-        excesses = self._extremes[1:] - self._extremes[:1]
-        return excesses.sum(0) / max(len(excesses), 1)
+    @property
+    def nearest_to_zero(self) -> float:
+        return -float(self._extremes()[:, 2].max(initial=-np.inf))
+
+    def tails(self) -> Tails:
+        """This takes the tails as exponential, and measures them on the most extreme samples."""
+        extremes = self._extremes()
+        with np.errstate(invalid="ignore"):
+            excesses = extremes[1:] - extremes[:1]
+        return Tails(*(excesses.sum(0) / max(len(excesses), 1)).tolist())
+
+    def magnitude(self, share: float) -> float:
+        """That which this share of the numbers stays below."""
+        middles, shares = self.bins()
+        order = np.argsort(np.abs(middles))
+        return float(np.interp(share, np.cumsum(shares[order]), np.abs(middles[order])))
 
     def variance(self) -> float:
         middles, shares = self.bins()

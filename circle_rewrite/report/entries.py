@@ -155,7 +155,7 @@ def _arena(result: Result) -> Entry | None:
 
 def _quality(quality: Quality) -> Entry:
     return {
-        "samples": quality.samples,
-        "outputs": [output._asdict() for output in quality.outputs],
+        "outputs": [],
+        **quality.evaluation.as_json(),
         "worst_layers": [{"name": name, "snr_db": snr} for name, snr in quality.worst_layers],
     }

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from circle_rewrite import DType
 from circle_rewrite.evaluation.noise import compare, lowest_snr
 from circle_rewrite.ir import hint
 from circle_rewrite.runtime import LiteRT
@@ -13,17 +14,24 @@ def samples_for(model, count, seed=0):
     return [signed(count, *map(hint, v.shape), seed=seed + 100 * n) for n, v in inputs]
 
 
-def snr(original, model, runtime=None):
+def snr(original, model, runtime=None, shaped=lambda x: x):
     """On other samples than those of the calibration."""
-    calls = list(zip(*samples_for(original, 8, seed=1), strict=True))
+    calls = list(zip(*map(shaped, samples_for(original, 8, seed=1)), strict=True))
     got = (runtime or LiteRT()).outputs(model, calls)
     return lowest_snr(compare(original.main.outputs, LiteRT().outputs(original, calls), got))
 
 
+def floats_in(model):
+    nodes = [n for n in model.nodes() if n.kind not in ("QUANTIZE", "DEQUANTIZE")]
+    return [n.kind for n in nodes if any(v.dtype is DType.FLOAT32 for v in n.outputs)]
+
+
 @pytest.fixture
 def quantize(tmp_path):
-    def run(model, mode="int8", **options):
-        np.savez(tmp_path / "samples.npz", *samples_for(model, 24))
+    """`shaped` makes the samples out of signed random numbers."""
+
+    def run(model, mode="int8", shaped=lambda x: x, count=24, **options):
+        np.savez(tmp_path / "samples.npz", *map(shaped, samples_for(model, count)))
         return optimized(model, quantize=mode, calibrate=tmp_path / "samples.npz", **options)
 
     return run

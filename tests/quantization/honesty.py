@@ -123,7 +123,11 @@ def check(seed, count=192):
     fresh = draw(FRESH_SAMPLES)
     wanted, got = _outputs(content, fresh), _outputs(to_bytes(model), fresh)
     with np.errstate(all="ignore"):
-        actual = 10 * np.log10(wanted.var() / np.mean((wanted - got) ** 2)) if (wanted != got).any() else np.inf
+        actual = (
+            10 * np.log10(wanted.var() / np.mean((wanted - got) ** 2))
+            if (wanted != got).any()
+            else np.inf
+        )
     output = result.quality[0].outputs[0]
     reported = np.inf if output.snr_db is None else output.snr_db
     details = f"{' '.join(names)}: reported {output}, fresh {actual:.1f} dB"

@@ -12,7 +12,7 @@ from circle_rewrite.quantization.statistics import Channels, Histogram, Windows
 from circle_rewrite.quantization.weights import rounded_filters
 from circle_rewrite.rewrite import Session
 from circle_rewrite.runtime import Micro
-from tests.quantization.conftest import samples_for, snr
+from tests.quantization.conftest import floats_in, samples_for, snr
 from tests.support.checks import assert_same_results
 from tests.support.graphs import copy, half, kinds, model_of, quantized, signed
 from tests.support.interpreter import run
@@ -24,11 +24,6 @@ IMAGE = [1, 8, 8, 4]
 
 def conv(g, x, channels=8, **options):
     return convolution(g, "Conv2D", x, channels, (3, 3), **options)
-
-
-def floats_in(model):
-    nodes = [n for n in model.main if n.kind not in ("QUANTIZE", "DEQUANTIZE")]
-    return [n.kind for n in nodes if n.output.dtype is DType.FLOAT32]
 
 
 OPERATORS = {
@@ -169,6 +164,7 @@ def test_min_snr_moves_layers_to_16_bits_or_fails(quantize):
     model, result = quantize(original, min_snr=plain + 3)
     assert not result.failures and result.quality[0].outputs[0].snr_db >= plain + 3
     assert DType.INT16 in {node.output.dtype for node in model.main}
+    assert any("to 16 bits, which costs" in note for note in result.notes)
     assert "under the min_snr of 120" in quantize(original, min_snr=120)[1].failures[0]
 
 

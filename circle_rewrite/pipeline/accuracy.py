@@ -1,0 +1,20 @@
+"""Measures the finished model on the samples that nothing was fitted to or chosen on."""
+
+from circle_rewrite.pipeline.candidate import Candidate
+from circle_rewrite.pipeline.options import Options
+from circle_rewrite.pipeline.result import Result
+from circle_rewrite.quantization.judge import Judge
+from circle_rewrite.quantization.quality import Quality
+
+
+def add_accuracy(result: Result, best: Candidate, options: Options) -> None:
+    """A run without a lossy stage gets the same figures, on all of its `data`."""
+    judge, faults = best.judge, []
+    if not judge:
+        judge = Judge(best.as_edited.model, options, options.loaded_target(), options.timeout)
+        faults = judge.sample_faults()
+    found = judge.measure(best.model, "report")
+    worst = [layer for link in best.lineage for layer in link.trace.worst_layers]
+    result.quality = [Quality(each, worst) for each in found]
+    if not best.objections:  # Those have failed the run already.
+        result.failures += faults or judge.objections(found)
