@@ -19,6 +19,7 @@ from circle_rewrite.rewrite import (
     require,
 )
 from circle_rewrite.rewrite import operators as op
+from circle_rewrite.rewrite.rules import Keeps
 
 remove_redundant_reshape = Pass("remove_redundant_reshape", "Reshapes in a row become one.")
 remove_unnecessary_reshape = Pass(
@@ -103,6 +104,8 @@ def same_count(b: Builder, x: Value) -> Value:
     require(len(b.root.outputs) == 1, "it has several results")
     require(not (x.quantization and b.root.kind == "REDUCE_PROD"), "its quantized kernel rounds")
     _require_same_count(b, x)
+    if x.dtype.is_float and b.root.kind in ("MEAN", "SUM"):
+        b.keeps(Keeps.NUMBERS)  # A sum starts from +0, so it never gives -0.
     return reshaped(b, x)
 
 
