@@ -112,7 +112,7 @@ def test_folders_configuration_and_edits_work_as_for_optimize(model):
 def test_verification_finds_wrong_c(model, monkeypatch, has_micro):
     def wrong(*arguments, **options):
         program = cr.codegen.generate(*arguments, **options)
-        return replace(program, source=program.source.replace("s1 += value", "s1 -= value"))
+        return replace(program, source=program.source.replace("s1 += in", "s1 -= in"))
 
     monkeypatch.setattr(checking_c, "find_spec", lambda name: has_micro)
     right = cr.compile(model, "right.c", verify=True).verification

@@ -6,7 +6,7 @@ import circle_rewrite as cr
 from circle_rewrite.codegen.host import SANITIZERS, compiler
 from circle_rewrite.codegen.lowering.context import STORED_TYPES
 from circle_rewrite.codegen.program import Port
-from circle_rewrite.ops import mac_count, stored_shape
+from circle_rewrite.ops import mac_count
 from circle_rewrite.runtime import Micro
 from tests.codegen.oracle import Trial, faults, needs_micro, random_calls
 
@@ -29,7 +29,7 @@ def test_the_c_gives_the_originals_results(model_path, here):
     cr.save(with_logits(model), "model.tflite")
     if not all(value.dtype in STORED_TYPES for value in model.main.inputs):
         pytest.skip("TFLite Micro does not take its inputs")
-    inputs = [Port(value.dtype, stored_shape(value)) for value in model.main.inputs]
+    inputs = [Port(value.dtype, value.declared.sizes or ()) for value in model.main.inputs]
     calls = random_calls(inputs, 2 if sum(map(mac_count, model.nodes())) > _MANY_MACS else 4)
     try:
         expected = Micro(600).outputs("model.tflite", calls)

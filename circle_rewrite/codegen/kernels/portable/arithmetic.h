@@ -87,7 +87,8 @@ static int32_t reciprocal_of_one_plus(int32_t x) {
 
 /* The reciprocal in Q0 of a positive number that is first shifted into [1, 2). */
 static inline int32_t normalized_reciprocal(int32_t x) {
-    return reciprocal_of_one_plus((int32_t)(((uint32_t)x << leading_zeros((uint32_t)x)) & INT32_MAX));
+    return reciprocal_of_one_plus(
+        (int32_t)(((uint32_t)x << leading_zeros((uint32_t)x)) & INT32_MAX));
 }
 
 struct scaling {

@@ -24,7 +24,8 @@ static void log_softmax_float(const float *in, float *out, int32_t count) {
 }
 
 /* `powers` has exp() in Q0 for the first `known` distances below the top. The sum is in Q12. */
-static int32_t sum_of_powers(const int8_t *in, int32_t count, int32_t top, const int32_t *powers, int32_t known) {
+static int32_t sum_of_powers(const int8_t *in, int32_t count, int32_t top, const int32_t *powers,
+                             int32_t known) {
     int64_t sum = 0;
     for (int32_t i = 0; i < count; i++) {
         if (top - in[i] < known) sum += shift_right(powers[top - in[i]], 12);
@@ -32,18 +33,21 @@ static int32_t sum_of_powers(const int8_t *in, int32_t count, int32_t top, const
     return saturate(sum);
 }
 
-static void softmax_int8(const int8_t *in, RESULT *out, int32_t count, const int32_t *powers, int32_t known) {
+static void softmax_int8(const int8_t *in, RESULT *out, int32_t count, const int32_t *powers,
+                         int32_t known) {
     const int32_t bits = 8 * (int32_t)sizeof(RESULT), half = INT32_C(1) << (bits - 1);
     const int32_t top = largest(in, count), sum = sum_of_powers(in, count, top, powers, known);
     const int32_t inverse = normalized_reciprocal(sum);
     const int32_t shift = clamp(43 - leading_zeros((uint32_t)sum) - bits, 1, 32);
     for (int32_t i = 0; i < count; i++) {
         const int32_t power = top - in[i] < known ? powers[top - in[i]] : 0;
-        out[i] = (RESULT)clamp(shift_right(high_product(inverse, power), shift) - half, -half, half - 1);
+        out[i] =
+            (RESULT)clamp(shift_right(high_product(inverse, power), shift) - half, -half, half - 1);
     }
 }
 
-/* From Q12 to Q5. x is 2^(n + 1/4) * r with r in [sqrt(1/2), 1), and log(r) is a rational function. */
+/* From Q12 to Q5. x is 2^(n + 1/4) * r with r in [sqrt(1/2), 1), whose logarithm is taken as a
+ * rational function. */
 static int32_t logarithm_of(int32_t x) {
     const int32_t root_half = 1518500250, centre = 1805811301, quarter = INT32_C(1) << 23;
     const int32_t spare = leading_zeros((uint32_t)x) - 1;
@@ -56,15 +60,19 @@ static int32_t logarithm_of(int32_t x) {
     const int32_t square = high_product(d, d);
     const int32_t numerator = high_product(d, r) + high_product(high_product(d, square), 117049297);
     const int32_t slope = 1057819769 + d + high_product(127690142, square);
-    const int32_t inverse = reciprocal_of_one_plus(high_product(mean, slope) + high_product(638450708, d));
-    return shift_left(high_product(exponent, 1488522236) + high_product(shift_right(numerator, 6), inverse), 1);
+    const int32_t inverse =
+        reciprocal_of_one_plus(high_product(mean, slope) + high_product(638450708, d));
+    return shift_left(
+        high_product(exponent, 1488522236) + high_product(shift_right(numerator, 6), inverse), 1);
 }
 
-static void log_softmax_int8(const int8_t *in, int8_t *out, int32_t count, const int32_t *powers, int32_t known, int32_t multiplier, int32_t shift) {
+static void log_softmax_int8(const int8_t *in, int8_t *out, int32_t count, const int32_t *powers,
+                             int32_t known, int32_t multiplier, int32_t shift) {
     const int32_t top = largest(in, count);
     const int32_t logarithm = logarithm_of(sum_of_powers(in, count, top, powers, known));
     for (int32_t i = 0; i < count; i++) {
-        const int32_t distance = top - in[i] < known ? rescale(in[i] - top, multiplier, shift) : INT32_MIN / 2;
+        const int32_t distance =
+            top - in[i] < known ? rescale(in[i] - top, multiplier, shift) : INT32_MIN / 2;
         const int32_t bounded = clamp(distance, INT32_MIN / 2, 0) - logarithm;
         out[i] = (int8_t)clamp(shift_right(bounded, 22) + 127, -128, 127);
     }
@@ -77,14 +85,17 @@ static inline int32_t interpolate(const int16_t *entries, int32_t x) {
     return at[0] + (((at[1] - at[0]) * (x & 127) + 64) >> 7);
 }
 
-static void softmax_int16(const int16_t *in, int16_t *out, int32_t count, const int16_t *powers, const int16_t *inverses, int32_t multiplier, int32_t shift) {
+static void softmax_int16(const int16_t *in, int16_t *out, int32_t count, const int16_t *powers,
+                          const int16_t *inverses, int32_t multiplier, int32_t shift) {
     const int32_t top = largest(in, count);
     int64_t sum = 0;
     for (int32_t i = 0; i < count; i++) {
-        sum += out[i] = (int16_t)interpolate(powers, wrapping_add(rescale(in[i] - top, multiplier, shift), 32767));
+        sum += out[i] = (int16_t)interpolate(
+            powers, wrapping_add(rescale(in[i] - top, multiplier, shift), 32767));
     }
     const int32_t spare = leading_zeros((uint32_t)saturate(sum)) - 1;
-    const int32_t inverse = interpolate(inverses, saturate((((sum << spare) + 8192) >> 14) - 98304));
+    const int32_t inverse =
+        interpolate(inverses, saturate((((sum << spare) + 8192) >> 14) - 98304));
     for (int32_t i = 0; i < count; i++) {
         out[i] = (int16_t)clamp(scale16(out[i], inverse, 30 - spare), 0, INT16_MAX);
     }
@@ -119,7 +130,8 @@ static void position_of_best(const DATA *in, RESULT *out, int32_t count, int32_t
 }
 
 /* A negative step runs backwards. */
-static void running_sum_float(const float *in, float *out, int32_t count, int32_t step, int32_t is_exclusive) {
+static void running_sum_float(const float *in, float *out, int32_t count, int32_t step,
+                              int32_t is_exclusive) {
     float sum = 0;
     for (int32_t i = 0; i < count; i++) {
         const float before = sum;
@@ -129,7 +141,9 @@ static void running_sum_float(const float *in, float *out, int32_t count, int32_
 }
 
 /* Sums count in steps of 2^-19. The interpreter starts them as if after a stored 0. */
-static void running_sum_int8(const int8_t *in, int8_t *out, int32_t count, int32_t step, int32_t is_exclusive, int32_t in_zero, int32_t multiplier, int32_t shift, int32_t out_zero) {
+static void running_sum_int8(const int8_t *in, int8_t *out, int32_t count, int32_t step,
+                             int32_t is_exclusive, int32_t in_zero, int32_t multiplier,
+                             int32_t shift, int32_t out_zero) {
     int32_t sum = -in_zero * (INT32_C(1) << 19);
     for (int32_t i = 0; i < count; i++) {
         const int32_t before = sum;

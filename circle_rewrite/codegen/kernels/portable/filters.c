@@ -22,7 +22,8 @@ struct wide_channel {
     int32_t multiplier, shift;
 };
 
-static inline int32_t requantize_wide(int64_t sum, const struct wide_channel *c, const struct range *r) {
+static inline int32_t requantize_wide(int64_t sum, const struct wide_channel *c,
+                                      const struct range *r) {
     return clamp(rescale_wide(sum + c->bias, c->multiplier, c->shift), r->low, r->high) + r->zero;
 }
 
@@ -44,6 +45,10 @@ struct filter {
     struct range bounds;
 };
 
+#define ACCUMULATE(i)                                                                \
+    (s0 += in[i] * w[4 * i], s1 += in[i] * w[4 * i + 1], s2 += in[i] * w[4 * i + 2], \
+     s3 += in[i] * w[4 * i + 3])
+
 /* Four results at a time. Their weights are interleaved, in the order of use. */
 static void convolution(const struct filter *f, const DATA *const *rows, RESULT *out) {
     const WEIGHT *block = f->weights;
@@ -59,14 +64,10 @@ static void convolution(const struct filter *f, const DATA *const *rows, RESULT 
                 for (int32_t y = 0; y < f->height; y++) {
                     for (int32_t x = 0; x < f->runs; x++) {
                         const DATA *in = rows[y] + start + x * f->run_step, *end = in + run;
-                        do {
-                            const DATA value = *in++;
-                            s0 += value * w[0];
-                            s1 += value * w[1];
-                            s2 += value * w[2];
-                            s3 += value * w[3];
-                            w += 4;
-                        } while (in != end);
+                        for (const DATA *most = end - (run & 3); in != most; in += 4, w += 16) {
+                            ACCUMULATE(0), ACCUMULATE(1), ACCUMULATE(2), ACCUMULATE(3);
+                        }
+                        for (; in != end; in++, w += 4) ACCUMULATE(0);
                     }
                 }
                 const struct range bounds = f->bounds;
@@ -122,7 +123,8 @@ struct matrix {
 };
 
 /* BIAS is the type of the bias, which may be NULL. */
-static void row_times_matrix(const struct matrix *m, const DATA *row, const WEIGHT *weights, const BIAS *bias, RESULT *out) {
+static void row_times_matrix(const struct matrix *m, const DATA *row, const WEIGHT *weights,
+                             const BIAS *bias, RESULT *out) {
     struct CHANNEL factor = m->factor;
     for (int32_t result = 0; result < m->results; result++) {
         const WEIGHT *w = weights + result * m->result_step;

@@ -75,7 +75,7 @@ class AnyConvolution(Kernel[Filter]):
         count, height, width, depth = layer.weights.shape
         dtype = layer.input.tensor.dtype
         blocks = layer.groups * -(-count // layer.groups // _LANES)
-        inner = width * depth * (21 if dtype is DType.INT16 else 12)
+        inner = width * depth * (19 if dtype is DType.INT16 else 10)
         window = 24 + height * (9 + 10 * self._runs(layer) + inner)
         return Cost(
             30 + blocks * (24 + layer.pixels * window) + layer.pixels * count * _FINISH[dtype], 760

@@ -71,7 +71,8 @@ struct reduction {
 };
 
 /* Folds the middle axis of [groups, count, channels], which is one of `parts` parts of it. */
-static void reduce(const struct reduction *r, int32_t part, const DATA *in, DATA *out, SUM *so_far) {
+static void reduce(const struct reduction *r, int32_t part, const DATA *in, DATA *out,
+                   SUM *so_far) {
     const struct fold f = r->folding;
     const int32_t count = r->count, channels = r->channels;
     for (int32_t group = 0; group < r->groups; group++, in += count * channels) {

@@ -64,7 +64,8 @@ static inline float blend_floats(float a, float b, float c, float d, float down,
 }
 
 /* Weights count in 1/1024. */
-static inline int32_t blend_bytes(int32_t a, int32_t b, int32_t c, int32_t d, int32_t down, int32_t right) {
+static inline int32_t blend_bytes(int32_t a, int32_t b, int32_t c, int32_t d, int32_t down,
+                                  int32_t right) {
     const int32_t up = 1024 - down, left = 1024 - right;
     return shift_right((a * up + c * down) * left + (b * up + d * down) * right, 20);
 }
@@ -84,7 +85,8 @@ static void bilinear(const struct resizing *r, WEIGHT down, const DATA *const *r
         const int32_t right = r->columns[2 * pixel + 1] * channels;
         const WEIGHT weight = r->weights[pixel];
         for (int32_t c = 0; c < channels; c++) {
-            *out++ = (DATA)BLEND(upper[left + c], upper[right + c], lower[left + c], lower[right + c], down, weight);
+            *out++ = (DATA)BLEND(upper[left + c], upper[right + c], lower[left + c],
+                                 lower[right + c], down, weight);
         }
     }
 }

@@ -4,11 +4,14 @@
 #include "filters.c"
 #include "scalars.c"
 
-static void lstm_cell_float(int32_t count, float limit, const float *from_input, const float *from_hidden, float *hidden, float *cell, float *out) {
+static void lstm_cell_float(int32_t count, float limit, const float *from_input,
+                            const float *from_hidden, float *hidden, float *cell, float *out) {
     for (int32_t i = 0; i < count; i++) {
         float gates[4];
-        for (int32_t g = 0; g < 4; g++) gates[g] = from_input[g * count + i] + from_hidden[g * count + i];
-        const float kept = logistic(gates[1]) * cell[i], added = logistic(gates[0]) * tanhf(gates[2]);
+        for (int32_t g = 0; g < 4; g++)
+            gates[g] = from_input[g * count + i] + from_hidden[g * count + i];
+        const float kept = logistic(gates[1]) * cell[i],
+                    added = logistic(gates[0]) * tanhf(gates[2]);
         cell[i] = clamp_float(kept + added, -limit, limit);
         out[i] = hidden[i] = tanhf(cell[i]) * logistic(gates[3]);
     }
@@ -25,17 +28,22 @@ struct lstm {
 };
 
 /* Gates are in steps of 1/4096. */
-static void lstm_cell(const struct lstm *m, const int16_t *from_input, const int16_t *from_hidden, DATA *hidden, int16_t *cell, DATA *out) {
+static void lstm_cell(const struct lstm *m, const int16_t *from_input, const int16_t *from_hidden,
+                      DATA *hidden, int16_t *cell, DATA *out) {
     for (int32_t i = 0; i < m->count; i++) {
         int32_t gates[4];
         for (int32_t g = 0; g < 4; g++) {
-            const int32_t x = 3 * to_int16(from_input[g * m->count + i] + from_hidden[g * m->count + i]);
+            const int32_t x =
+                3 * to_int16(from_input[g * m->count + i] + from_hidden[g * m->count + i]);
             gates[g] = g == 2 ? tanh16(m->curve, x) : logistic16(m->curve, x);
         }
-        const int32_t kept = to_int16(rescale(gates[1] * cell[i], m->kept.multiplier, m->kept.shift));
-        const int32_t added = to_int16(rescale(gates[0] * gates[2], m->added.multiplier, m->added.shift));
+        const int32_t kept =
+            to_int16(rescale(gates[1] * cell[i], m->kept.multiplier, m->kept.shift));
+        const int32_t added =
+            to_int16(rescale(gates[0] * gates[2], m->added.multiplier, m->added.shift));
         cell[i] = (int16_t)clamp(kept + added, m->cell_low, m->cell_high);
-        const int32_t shown = tanh16(m->curve, scale16(cell[i], m->cell_factor, m->cell_bits)) * gates[3];
+        const int32_t shown =
+            tanh16(m->curve, scale16(cell[i], m->cell_factor, m->cell_bits)) * gates[3];
         const int32_t steps = rescale(shown, m->shown.multiplier, m->shown.shift);
         out[i] = hidden[i] = (DATA)(clamp(steps, m->bounds.low, m->bounds.high) + m->bounds.zero);
     }

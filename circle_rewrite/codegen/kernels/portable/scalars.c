@@ -50,5 +50,6 @@ static int32_t divide_steps(int32_t x, int32_t y, int32_t multiplier, int32_t sh
 static int32_t inverse_root_steps(int32_t x, int32_t multiplier, int32_t shift) {
     if (x <= 0) return INT32_MAX;
     const struct scaling root = inverse_root(x);
-    return rescale(rescale(1, root.multiplier, root.shift + 20), multiplier, clamp(shift - 20, -32, 31));
+    return rescale(rescale(1, root.multiplier, root.shift + 20), multiplier,
+                   clamp(shift - 20, -32, 31));
 }
