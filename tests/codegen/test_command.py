@@ -87,6 +87,11 @@ def test_an_operator_without_c_is_refused_by_name(here):
     assert not Path("net.c").exists()
 
 
+def test_a_model_for_an_npu_is_refused(here):
+    result = cr.compile(model_of(lambda g, x: custom(g, "ethos-u", x), [4]), "net.c")
+    assert "compiled for an accelerator" in result.failures[0]
+
+
 def test_a_custom_operator_is_declared_and_cannot_be_verified(here):
     result = cr.compile(model_of(lambda g, x: custom(g, "Mine", x), [4]), "net.c", verify=True)
     assert "void net_custom_Mine(" in Path("net.h").read_text()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from circle_rewrite.codegen import NotCompilable, generate
+from circle_rewrite.codegen.host import run_on_host
 from circle_rewrite.ir import Padding, Quantization
 from circle_rewrite.targets import blockers, load_target
 from tests.codegen.networks import F32, I8, I16, I32, Network
@@ -111,6 +112,15 @@ def test_odd_graphs_and_extreme_numbers():
     assert (
         faults({key: trial(each, f"net{i}") for i, (key, each) in enumerate(models.items())}) == {}
     )
+
+
+def test_a_product_on_a_vanishing_scale_saturates():
+    g = Network(1, I8)
+    x = g.input([3], I8, Quantization.of(0.1))
+    y = g.Mul(x, g.input([3], I8, x.quantization), quantization=Quantization.of(1e-35, 7))
+    calls = [[np.int8([-1, 0, 127]), np.int8([1, 9, 127])]]
+    [[[[found]]]] = run_on_host([(generate(g.model(y)), [calls])])
+    assert found.tolist() == [-128, 7, 127]
 
 
 def _overwritten_variables():

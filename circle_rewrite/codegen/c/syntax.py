@@ -31,6 +31,8 @@ def literal(value: Any) -> str:
     if isinstance(value, Iterable):
         return "{" + ", ".join(map(literal, value)) + "}"
     number = int(value)
+    if number >= 2**63:
+        return f"{number}u"
     # C has no negative literals, and the magnitude of these does not fit their type.
     return f"({number + 1} - 1)" if number in (-(2**31), -(2**63)) else str(number)
 

@@ -55,6 +55,8 @@ class Network(NamedTuple):
 
 def lower(model: Model) -> Network:
     """The main graph, with its loops and branches in line. Raises NotCompilable."""
+    if model.sealed:
+        raise NotCompilable(f"the model cannot be compiled, because {model.sealed}")
     lowering, graph = Lowering(_lower_graph), model.main
     try:
         inputs = [lowering.new(v, natural_rows(sizes(v)), is_dense=True) for v in graph.inputs]

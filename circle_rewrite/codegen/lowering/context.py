@@ -15,10 +15,9 @@ from circle_rewrite.ir import Array, DType, Graph, Node, Value
 from circle_rewrite.ir.dims import is_static
 from circle_rewrite.ops import constant
 
-STORED_TYPES = frozenset({
-    DType.FLOAT32, DType.INT8, DType.UINT8, DType.INT16, DType.INT32, DType.UINT32, DType.INT64,
-    DType.BOOL,
-})  # fmt: skip
+STORED_TYPES = frozenset(
+    {DType.FLOAT32, DType.BOOL, *(each for each in DType if each.is_integer and each.bits >= 8)}
+)
 _SHORTEST_ROW = 16
 _SHORTEST_PART, _MOST_PARTS = 1024, 63
 _MOST_BYTES = 1 << 30

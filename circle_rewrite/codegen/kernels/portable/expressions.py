@@ -208,6 +208,13 @@ def _prelu(node: Node, call: Call, x: str, alpha: str) -> str:
     return f"{x} < 0 ? {below} : {_times(x, scale(node.x) / scale(node.output))}"
 
 
+def _multiplied(node: Node, call: Call, x: str, y: str) -> str:
+    factor = _product(node.x, node.y) / scale(node.output)
+    if factor >= 2**31 and node.output.dtype is DType.INT8:
+        factor = 256  # The interpreter's shift is undefined. Any product but 0 saturates.
+    return _times(f"{x} * {y}", factor)
+
+
 def _product(x: Value, y: Value) -> float:
     return scale(x) * scale(y)
 
@@ -235,7 +242,7 @@ _ON_STEPS: dict[str, Callable[..., str]] = {
     "ADD": _sum,
     "SUB": _sum,
     "ADD_N": _sum_of_many,
-    "MUL": lambda n, call, x, y: _times(f"{x} * {y}", _product(n.x, n.y) / scale(n.output)),
+    "MUL": _multiplied,
     "DIV": _quotient,
     "SQUARED_DIFFERENCE": _squared_difference,
     "ABS": lambda n, call, x: _times(f"{x} < 0 ? -{x} : {x}", _ratio(n)),
