@@ -21,8 +21,8 @@ from circle_rewrite.support.limits import DEFAULT_TIMEOUT
 Calls = Sequence[Sequence[Array]]
 """The inputs of calls in a row, which start from a reset."""
 SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
-_DRIVER = Path(__file__).with_name("host.c")
-_BUILD_SECONDS = 1800
+DRIVER = Path(__file__).with_name("host.c")
+BUILD_SECONDS = 1800
 
 
 def compiler() -> list[str]:
@@ -47,17 +47,21 @@ def run_on_host(
     All programs are linked into one, so their names have to differ.
     """
     programs = [program for program, _ in jobs]
-    for program in programs:
-        if program.custom_operators:
-            raise RunError(f"only the firmware has {', '.join(program.custom_operators)}")
+    require_no_custom_operators(programs)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         executable = folder / "host"
         # Fused multiply-adds would round differently from the interpreter.
         options = [*flags, "-ffp-contract=off", "-I", str(folder), "-o", str(executable)]
-        sources = map(str, [_DRIVER, *write_programs(programs, folder)])
-        _execute([*(command or compiler()), *options, *sources, "-lm"], b"", _BUILD_SECONDS)
-        return outputs_of(jobs, _execute([str(executable)], requests_of(jobs), timeout))
+        sources = map(str, [DRIVER, *write_programs(programs, folder)])
+        execute([*(command or compiler()), *options, *sources, "-lm"], b"", BUILD_SECONDS)
+        return outputs_of(jobs, execute([str(executable)], requests_of(jobs), timeout))
+
+
+def require_no_custom_operators(programs: Sequence[Program]) -> None:
+    for program in programs:
+        if program.custom_operators:
+            raise RunError(f"only the firmware has {', '.join(program.custom_operators)}")
 
 
 def write_programs(programs: Sequence[Program], folder: Path) -> list[Path]:
@@ -104,10 +108,12 @@ def outputs_of(
     return [[[outputs(program) for _ in calls] for calls in series] for program, series in jobs]
 
 
-def _execute(command: list[str], given: bytes, timeout: float) -> bytes:
+def execute(command: list[str], given: bytes, timeout: float, folder: Path | None = None) -> bytes:
     name = Path(command[0]).name
     try:
-        done = subprocess.run(command, input=given, capture_output=True, timeout=timeout)
+        done = subprocess.run(
+            command, input=given, capture_output=True, timeout=timeout, cwd=folder
+        )
     except OSError as error:
         raise RunError(f"cannot start {name}: {error.strerror}") from None
     except subprocess.TimeoutExpired:
