@@ -29,6 +29,8 @@ class LayerCost(NamedTuple):
     name: str
     kernel: str
     instructions: int
+    is_portable: bool
+    """The core has no kernel of its own for it."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,7 @@ def generate(
                 layer.name,
                 type(parts[layer][0].kernel).__name__,
                 round(prices[layer].instructions),
+                parts[layer][0].kernel in PORTABLE.kernels,
             )
             for run in schedule.runs
             for layer in run.layers

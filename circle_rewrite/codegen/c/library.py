@@ -39,7 +39,10 @@ class Library:
 
     def use(self, name: str, parameters: Mapping[str, Any]) -> str:
         """The name of the copy for these parameters."""
-        text = self.resolve(self._known[name], parameters, name)
+        return self.add(name, self.resolve(self._known[name], parameters, name))
+
+    def add(self, name: str, text: str) -> str:
+        """The name of the copy of a finished definition."""
         if text not in self._names:
             count = self._copies[name] = self._copies.get(name, 0) + 1
             own = self._names[text] = name if count == 1 else f"{name}_{count}"

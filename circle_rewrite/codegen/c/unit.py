@@ -36,6 +36,13 @@ class Unit:
             self._add(f"{start}[{numbers.size}]", elements(numbers), numbers.nbytes)
         return self._names[key]
 
+    def function(self, name: str, text: str, size: int) -> str:
+        """One whose size is known, and is counted with the constants. Equal ones are kept once."""
+        known = len(self.library.used)
+        own = self.library.add(name, text)
+        self.constant_bytes += size * (len(self.library.used) - known)
+        return own
+
     def record(self, name: str, struct: str, copy: str, values: Mapping[str, Any]) -> str:
         """One struct. C++ before 20 has no designated initializers, so comments name the fields."""
         lines = [INDENT]

@@ -41,9 +41,13 @@ def _products(call: Call, parts: dict[str, tuple[Convolution, str]]) -> list[str
 
 class AnyLstm(Kernel[Lstm]):
     computes = Lstm
+    cell_instructions, cell_code = 215, 640
 
     def cost(self, layer: Lstm, core: Core) -> Cost:
-        own = Cost(layer.output.row_size * (215 if layer.products else 520), 640)
+        own = Cost(
+            layer.output.row_size * (self.cell_instructions if layer.products else 520),
+            self.cell_code,
+        )
         return _with_parts(own, [layer.from_input, layer.from_hidden], core)
 
     def emit(self, layer: Lstm, call: Call) -> list[str]:

@@ -1,0 +1,111 @@
+"""Depthwise filters with the DSP instructions. Their weights are stored in 16 bits.
+
+That leaves room to shift each channel's weights so that all channels share one final shift.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from circle_rewrite.codegen.kernels.cortex.assembly import Routine, assemble
+from circle_rewrite.codegen.kernels.cortex.dsp.rounding import (
+    Rounding,
+    along_lines,
+    rounded_twice,
+    table_arguments,
+    with_results,
+)
+from circle_rewrite.codegen.kernels.cortex.planning import Plan, PlannedKernel, calling, overlapping
+from circle_rewrite.codegen.kernels.cortex.sums import Sums, as_words, sums_of
+from circle_rewrite.codegen.layers import Depthwise
+from circle_rewrite.ir import Array
+
+_MOST_TAPS, _MOST_ROWS = 256, 64
+_MOST_OFFSET = 4095
+_LEAST_SCALE = 3
+
+
+class DspDepthwise(PlannedKernel[Depthwise]):
+    computes = Depthwise
+
+    def plans(self, layer: Depthwise) -> Iterator[Plan]:
+        if not (sums := sums_of(layer)):
+            return
+        _, height, width, _ = layer.weights.shape
+        is_3x3 = (height, width, layer.dilation) == (3, 3, 1) and layer.stride <= 2
+        if is_3x3 and (sliding := self._sliding(layer, sums)):
+            yield sliding
+            if layer.pixels > 4:
+                return
+        is_small = height * width <= _MOST_TAPS and height <= _MOST_ROWS
+        if is_small and layer.channels >= 4 and (by_fours := _by_fours(layer, sums)):
+            yield by_fours
+
+    def _sliding(self, layer: Depthwise, sums: Sums) -> Plan | None:
+        most = self.unroll_bytes // (40 + 16 * layer.stride)
+        if layer.channels >= 256:
+            most = min(most, (_MOST_OFFSET // layer.channels - 2) // layer.stride)
+        last = layer.weights[:, 2, 2, 0].astype(np.int64)
+        rounding = along_lines(sums, _LEAST_SCALE, last) or rounded_twice(sums)
+        if most < 1 or not rounding or rounding.form.words > 2:
+            return None
+        rounding = with_results(rounding, layer)
+        rounds, unroll = 0, 0
+        if layer.pixels > most:
+            sizes = (size for size in range(1, most + 1) if size + layer.pixels % size <= most)
+            unroll = min(sizes, key=lambda size: (layer.pixels // size, size))
+            rounds = layer.pixels // unroll
+        routine = assemble(
+            "dsp/depthwise_3x3",
+            form=rounding.form,
+            channels=layer.channels,
+            pixels=layer.pixels,
+            stride=layer.stride,
+            rounds=rounds,
+            unroll=unroll,
+        )
+        weights = _widened(layer, rounding)[:, [0, 3, 1, 4, 2, 5, 6, 7, 8]]
+        if rounding.form.is_line:
+            ends = [(rounding.starts >> 16).astype(np.int16)]
+        else:
+            ends = [np.zeros(layer.channels, np.int16), rounding.starts]
+        return _calling(routine, layer, as_words(rounding.words, weights, *ends))
+
+
+def _by_fours(layer: Depthwise, sums: Sums) -> Plan | None:
+    if not (rounding := along_lines(sums, _LEAST_SCALE) or rounded_twice(sums)):
+        return None
+    rounding = with_results(rounding, layer)
+    _, height, width, _ = layer.weights.shape
+    routine = assemble(
+        "dsp/depthwise",
+        form=rounding.form,
+        channels=layer.channels,
+        pixels=layer.pixels,
+        stride=layer.stride,
+        height=height,
+        width=width,
+        tap_step=layer.dilation * layer.channels,
+    )
+    fours = overlapping(layer.channels, 4)
+    weights = _widened(layer, rounding)[fours]
+    first, *others = (weights[:, :, tap : tap + 2] for tap in range(0, height * width, 2))
+    stream = as_words(first, rounding.starts[fours], *others, rounding.words[fours])
+    return _calling(routine, layer, stream)
+
+
+def _widened(layer: Depthwise, rounding: Rounding) -> Array:
+    weights = layer.weights.reshape(layer.channels, -1).astype(np.int64)
+    return (weights << rounding.scales[:, None]).astype(np.int16)
+
+
+def _calling(routine: Routine, layer: Depthwise, stream: Array) -> Plan:
+    return calling(
+        routine,
+        lambda call: [
+            call.inputs[0],
+            call.outputs[0],
+            call.array("weights", stream),
+            *table_arguments(layer, call),
+        ],
+    )

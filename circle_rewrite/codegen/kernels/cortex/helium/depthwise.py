@@ -1,0 +1,105 @@
+"""Depthwise filters with Helium.
+
+The scratch holds 16 channels of some columns. A column has one plane of 64 bytes for every four
+lines. Lines are the rows of the window, so that neighbouring windows share their columns, or else
+all its taps, which suits any dilation and windows of one row.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from circle_rewrite.codegen.kernels.cortex.assembly import assemble
+from circle_rewrite.codegen.kernels.cortex.helium.lookup import then_looked_up
+from circle_rewrite.codegen.kernels.cortex.helium.rounding import rounding_of
+from circle_rewrite.codegen.kernels.cortex.planning import (
+    Plan,
+    PlannedKernel,
+    calling,
+    equal_parts,
+    offset_by,
+    overlapping,
+)
+from circle_rewrite.codegen.kernels.cortex.sums import Sums, as_words, sums_of
+from circle_rewrite.codegen.layers import Depthwise
+from circle_rewrite.ir import Array
+
+_PLANE, _BLOCK = 64, 16
+_SCRATCH = 1152
+_MOST_TAPS = 256
+
+
+class HeliumDepthwise(PlannedKernel[Depthwise]):
+    computes = Depthwise
+
+    def plans(self, layer: Depthwise) -> Iterator[Plan]:
+        _, height, width, _ = layer.weights.shape
+        if layer.channels < 4 or height * width > _MOST_TAPS or not (sums := sums_of(layer)):
+            return
+        weights = layer.weights[..., 0].astype(np.int8)
+        taps = [(y, x * layer.dilation * layer.channels) for y, x in np.ndindex(height, width)]
+        plans = [_by_lines(layer, sums, taps, weights.reshape(layer.channels, -1, 1))]
+        if width > 1 and (layer.dilation == 1 or max(height, width) <= 4):
+            plans.append(_by_lines(layer, sums, taps[::width], weights))
+        for plan in plans:
+            yield then_looked_up(plan, layer, layer.limits)
+
+
+def _by_lines(layer: Depthwise, sums: Sums, lines: list[tuple[int, int]], weights: Array) -> Plan:
+    """A line is a row and an offset in it. `weights` is [channels, lines, columns]."""
+    form, words = rounding_of(sums)
+    planes, width = -(-len(lines) // 4), weights.shape[2]
+    pixel_columns, dilation = (layer.stride, layer.dilation) if width > 1 else (1, 1)
+    span, vectors = (width - 1) * dilation + 1, -(-planes * width // 4)
+    fitting = (_SCRATCH // (_PLANE * planes) - span) // pixel_columns + 1
+    pixels = equal_parts(layer.pixels, max(fitting, 4))
+    columns = (pixels - 1) * pixel_columns + span
+
+    padded = np.pad(weights, [(0, 0), (0, -len(lines) % 4), (0, 0)])
+    padded = padded.reshape(layer.channels, planes, 4, width).transpose(0, 3, 1, 2)
+    padded = np.pad(padded.reshape(layer.channels, -1), [(0, 0), (0, -planes * width % 4 * 4)])
+    # Lanes beyond the window have weights of 0, and only have to stay within the scratch.
+    lanes = np.minimum(np.arange(4), planes * width - 1) * _PLANE * dilation
+    spare = _PLANE * (-planes * width % 4) if vectors > 1 else 0
+    step = _PLANE * (planes * pixel_columns - 4 * (vectors - 1))
+    stream = _stream(padded.reshape(layer.channels, vectors, 16), sums.bias, words, lanes, step)
+    routine = assemble(
+        "helium/depthwise",
+        form=form,
+        channels=layer.channels,
+        pixels=pixels,
+        lines=tuple(lines),
+        columns=columns,
+        column_step=layer.channels * layer.stride // pixel_columns,
+        pixel_columns=pixel_columns,
+        vectors=vectors,
+        stream_bytes=stream.nbytes,
+    )
+    pixel = "pixel" if pixels < layer.pixels else "0"
+    plan = calling(
+        routine,
+        lambda call: [
+            call.inputs[0],
+            offset_by(call.outputs[0], layer.channels, pixel),
+            call.array("weights", stream),
+            call.scratch,
+            offset_by("0", layer.stride * layer.channels, pixel),
+        ],
+        scratch=_PLANE * planes * columns + spare,
+    )
+    return plan.looped("pixel", layer.pixels, pixels)
+
+
+def _stream(weights: Array, bias: Array, words: Array, lanes: Array, step: int) -> Array:
+    """The offsets of a gather's lanes, and then each block of 16 channels with its groups of 4."""
+    count, fours = len(weights), overlapping(len(weights), 4)
+    blocks = np.minimum(np.arange(len(fours)) // 4 * _BLOCK, max(count - _BLOCK, 0))
+    places = np.stack([4 * (fours[:, 0] - blocks) - step, fours[:, 0]], 1).astype(np.int64)
+    groups = as_words(
+        places, words[fours].swapaxes(1, 2), bias[fours], weights[fours].swapaxes(1, 2)
+    )
+    parts = [lanes]
+    for first in range(0, len(groups), 4):
+        chosen = groups[first : first + 4]
+        parts += [np.array([blocks[first], len(chosen)]), chosen.ravel()]
+    return np.concatenate(parts).astype(np.uint32)

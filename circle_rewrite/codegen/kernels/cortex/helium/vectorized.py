@@ -1,0 +1,50 @@
+"""The cell of an LSTM, and QUANTIZE from floats, with Helium's intrinsics."""
+
+import math
+
+from circle_rewrite.codegen.c.syntax import literal
+from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel
+from circle_rewrite.codegen.kernels.portable.recurrent import AnyLstm
+from circle_rewrite.codegen.layers import Elementwise, Lstm
+from circle_rewrite.codegen.lowering.scales import scale, zero
+from circle_rewrite.ir import DType
+from circle_rewrite.ops.micro_evaluation import int8_quantization
+
+
+class HeliumLstm(AnyLstm):
+    cell_instructions, cell_code = 50, 900
+
+    def accepts(self, layer: Lstm) -> bool:
+        is_int8 = layer.output.tensor.dtype is DType.INT8
+        return is_int8 and layer.output.row_size % 4 == 0 and -43 <= layer.cell_exponent <= 0
+
+    def emit(self, layer: Lstm, call: Call) -> list[str]:
+        return super().emit(layer, call.given(lstm_cell="lstm_cell_helium"))
+
+
+class HeliumQuantize(Kernel[Elementwise]):
+    computes = Elementwise
+
+    def accepts(self, layer: Elementwise) -> bool:
+        node, *others = layer.nodes
+        if others or node.kind != "QUANTIZE" or node.x.dtype is not DType.FLOAT32:
+            return False
+        # Helium flushes the least numbers to 0, which no remainder that matters may be.
+        found = int8_quantization(node.output)
+        return bool(layer.inputs and found and 2**-60 < found.scale < 2**60)
+
+    def cost(self, layer: Elementwise, core: Core) -> Cost:
+        fours, rest = divmod(math.prod(layer.shape), 4)
+        return Cost(12 + 12 * fours + 30 * rest, 0, inline_code=90 + 110 * bool(rest))
+
+    def emit(self, layer: Elementwise, call: Call) -> list[str]:
+        result = layer.nodes[0].output
+        numbers = (
+            math.prod(layer.shape),
+            scale(result),
+            -128 - zero(result),
+            127 - zero(result),
+            zero(result),
+        )
+        listed = ", ".join(map(literal, [call.inputs[0], call.outputs[0], *numbers]))
+        return [f"{call.c('quantize_helium')}({listed});"]
