@@ -1,12 +1,14 @@
-"""Builds generated C here, and runs it against the model that it was generated from."""
+"""Runs generated C, here or on QEMU, against the model that it was generated from."""
 
 from collections.abc import Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from circle_rewrite.codegen import Program
 from circle_rewrite.codegen.host import compiler, run_on_host
+from circle_rewrite.codegen.qemu import BOARDS, Board, require_qemu, run_on_qemu
 from circle_rewrite.evaluation.entries import Entry
 from circle_rewrite.evaluation.samples import load_samples
 from circle_rewrite.formats import save
@@ -40,7 +42,9 @@ def verify_compiled(
     samples: Sequence[Series] = ()
     if options.verify_data and not (options.changes_interface or options.quantize):
         samples = _by_position(options, lowered.model)
-    own = verify_program(program, lowered.model, samples, options.timeout)
+    target = options.loaded_target()
+    board = BOARDS.get(target.generated_kernels) if target else None
+    own = verify_program(program, lowered.model, samples, options.timeout, board)
     return combined([verdict, own]), own
 
 
@@ -59,13 +63,20 @@ def _by_position(options: Options, model: Model) -> list[Series]:
 
 
 def verify_program(
-    program: Program, model: Model, samples: Sequence[Series], timeout: float
+    program: Program,
+    model: Model,
+    samples: Sequence[Series],
+    timeout: float,
+    board: Board | None = None,
 ) -> Verification:
     """Against TFLite Micro, or else LiteRT's reference kernels, which round some results apart."""
     if program.custom_operators:
         return Verification("unverified", f"only the firmware has {program.custom_operators[0]!r}")
     try:
-        compiler()
+        if board:
+            require_qemu(board, [program])
+        else:
+            compiler()
     except RunError as error:
         return Verification("unverified", str(error))
     devices = [reference_kernels(timeout)]
@@ -81,7 +92,9 @@ def verify_program(
             reference = Reference(entry, problem=str(death))
         if reference.series:
             try:
-                return _judged(subject, reference, _outputs(program, reference, timeout), device)
+                runs = _outputs(program, reference, timeout, board)
+                place = f"QEMU's {board.machine}, as C" if board else _HOST
+                return _judged(subject, reference, runs, device, place)
             except RunError as error:
                 return Verification("failed", f"the C does not build or run: {error}")
         problem = problem or reference.problem
@@ -90,13 +103,16 @@ def verify_program(
     )
 
 
-def _outputs(program: Program, reference: Reference, timeout: float) -> Runs:
+def _outputs(program: Program, reference: Reference, timeout: float, board: Board | None) -> Runs:
     series = [[[call[i] for i in sorted(call)] for call in calls] for _, calls in reference.series]
-    (found,) = run_on_host([(program, series)], timeout=timeout)
+    run = partial(run_on_qemu, board=board) if board else run_on_host
+    (found,) = run([(program, series)], timeout=timeout)
     return [[dict(enumerate(outputs)) for outputs in calls] for calls in found]
 
 
-def _judged(subject: Subject, reference: Reference, runs: Runs, device: Device) -> Verification:
+def _judged(
+    subject: Subject, reference: Reference, runs: Runs, device: Device, place: str
+) -> Verification:
     is_exact, spread = isinstance(device.runtime, Micro), KernelSpread(subject, reference)
     error, remarks = 0.0, []
     for key, value in reference.entry.outputs.items():
@@ -105,7 +121,7 @@ def _judged(subject: Subject, reference: Reference, runs: Runs, device: Device) 
         if found.error > allowed:
             if is_exact or not (reason := spread.tolerance_reason(key, runs)):
                 detail = f"against {device.name}, the C's output {value.name!r} {found.detail}"
-                return Verification("failed", detail, found.error, ran_on=(_HOST,))
+                return Verification("failed", detail, found.error, ran_on=(place,))
             remarks.append(reason)
         error = max(error, found.error)
     if len(reference.silent_outputs()) == len(reference.entry.outputs):
@@ -113,4 +129,4 @@ def _judged(subject: Subject, reference: Reference, runs: Runs, device: Device) 
     closeness = f"within {error:.2g} of each output's range of" if error else "bit-identical to"
     message = "; ".join([f"the C's results are {closeness} those of {device.name}", *remarks])
     status: Status = "passed" if error <= LOOSEST_PASS else "unverified"
-    return Verification(status, message, error, ran_on=(_HOST,))
+    return Verification(status, message, error, ran_on=(place,))

@@ -26,6 +26,7 @@ from circle_rewrite.runtime.base import RunError
 from circle_rewrite.runtime.runner import Runner
 from circle_rewrite.support.limits import DEFAULT_TIMEOUT
 from circle_rewrite.targets import blockers, load_target
+from circle_rewrite.targets.target import PORTABLE_KERNELS
 from circle_rewrite.verification.inputs import SIGNED_STYLES, draw
 from circle_rewrite.verification.reference import why_not_fed
 
@@ -36,11 +37,13 @@ def profile(
     *,
     clock: int | str | None = None,
     runner: str | None = None,
+    compiled: bool = True,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> dict[str, Any]:
     """What the model and each operator cost on a target, ready for `json.dumps`.
 
     Without a target, the model is also timed on LiteRT. With a `runner`, it is measured there.
+    For a core with kernels of its own, its generated C is profiled too, unless `compiled` is off.
     """
     require_model(model, "profile")
     loaded = load_target(target) if target else None
@@ -69,6 +72,10 @@ def profile(
         _add_measured(facts, model, Runner(timeout, command=runner))
     elif not loaded and model.format == "tflite":
         _add_latency(facts, model, LiteRT(timeout))
+    if compiled and target and loaded and loaded.generated_kernels != PORTABLE_KERNELS:
+        from circle_rewrite.queries.compiled import add_compiled
+
+        add_compiled(facts, model, str(target), timeout)
     return facts
 
 

@@ -21,7 +21,15 @@ from circle_rewrite.targets.checks import NodeCheck, all_checks
 from circle_rewrite.targets.costs import COST_NAMES, cost_model
 from circle_rewrite.targets.esp32_s3 import Esp32S3
 from circle_rewrite.targets.kernel import Kernel, TypeRule, Types
-from circle_rewrite.targets.target import GPU_RUNTIME, LIBRARIES, MICRO_RUNTIME, XTENSA, Target
+from circle_rewrite.targets.target import (
+    GENERATED_KERNELS,
+    GPU_RUNTIME,
+    LIBRARIES,
+    MICRO_RUNTIME,
+    PORTABLE_KERNELS,
+    XTENSA,
+    Target,
+)
 
 _DATA = Path(__file__).parent / "data"
 _TYPES = {name: dtype for dtype in DType for name in (dtype.short_name, str(dtype))}
@@ -30,7 +38,7 @@ _MEMORIES = {"esp32-s3": Esp32S3}
 _NAMES, _TABLE = Sequence[str], Mapping[str, Any]
 _FILE_KEYS = {
     "name": str, "summary": str, "extends": str, "runtime": str, "falls_back": bool,
-    "cost": str, "memory": str, "in_place": bool, "compiler": str,
+    "cost": str, "memory": str, "in_place": bool, "compiler": str, "generated_kernels": str,
     "libraries": _NAMES, "aliases": _NAMES,
     "passes": _NAMES, "model_checks": _NAMES, "only": _NAMES, "without": _NAMES, "custom": _NAMES,
     "every_operator": _TABLE, "operators": _TABLE,
@@ -129,6 +137,7 @@ def _target(table: Table) -> Target:
     for kind, entry in table["operators"].items():
         _check_names(kind, entry)
         kernels[kind] = _kernel(entry, table["every_operator"], further)
+    generated = table.get("generated_kernels", PORTABLE_KERNELS)
     target = Target(
         name=table["name"],
         summary=table.get("summary", ""),
@@ -140,6 +149,7 @@ def _target(table: Table) -> Target:
         libraries=libraries,
         compiler=known("compiler", table["compiler"], ["vela"]) if "compiler" in table else None,
         falls_back=table.get("falls_back", False),
+        generated_kernels=known("generated_kernels", generated, GENERATED_KERNELS),
     )
     checks = all_checks().of_models | {
         name: partial(check, target.unsupported_reason)

@@ -20,6 +20,8 @@ from circle_rewrite.targets.kernel import Kernel
 
 MICRO_RUNTIME, GPU_RUNTIME = "tflite-micro", "litert-gpu"
 CMSIS_NN, ESP_NN, XTENSA = LIBRARIES = "cmsis-nn", "esp-nn", "xtensa"
+PORTABLE_KERNELS = "portable"
+GENERATED_KERNELS = (PORTABLE_KERNELS, "dsp", "helium")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +47,8 @@ class Target:
     release: Release | None = None
     """The TFLite that it has to load on, whatever else holds."""
     has_every_kernel: bool = False
+    generated_kernels: str = PORTABLE_KERNELS
+    """Those that `compile` writes for it."""
 
     @property
     def uses_versions(self) -> bool:

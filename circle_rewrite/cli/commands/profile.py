@@ -28,6 +28,11 @@ _TOTALS = {
 )
 @clock_option
 @click.option("--runner", metavar="COMMAND", help="Measure on your own board or simulator too.")
+@click.option(
+    "--compiled/--no-compiled",
+    default=True,
+    help="For a Cortex-M, profile the C of `compile` too, on QEMU if that is installed.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def command(path: str, as_json: bool, **options: Any) -> None:
     """Show what each operator costs in time, RAM and flash."""
@@ -55,9 +60,44 @@ def command(path: str, as_json: bool, **options: Any) -> None:
         show_table(["slow path", "operators", "share"], slow, numeric=2)
     say()
     show_table(["total", ""], _totals(facts), numeric=1)
+    if "compiled" in facts:
+        _show_compiled(facts["compiled"])
     for note in grouped(facts["notes"]):
         say(f"note: {note}")
     return None
+
+
+def _show_compiled(compiled: dict[str, Any]) -> None:
+    layers, measured = compiled["layers"], compiled.get("measured")
+    counts = {"estimated": "instructions"}
+    if measured:
+        counts["on QEMU"] = "measured_instructions"
+    shown = list(counts.values())[-1]
+    total = sum(layer[shown] for layer in layers) or 1
+    rows = (
+        [
+            index,
+            layer["operator"],
+            layer["name"][-_LONGEST_NAME:],
+            "portable" if layer["is_portable"] else "tuned",
+            *(layer[key] for key in counts.values()),
+            f"{layer[shown] / total:.1%}",
+        ]
+        for index, layer in enumerate(layers)
+    )
+    say()
+    show_table(["as C", "layer", "name", "kernel", *counts, "share"], rows, numeric=len(counts) + 1)
+    totals = [
+        ("RAM bytes", compiled["ram_bytes"]),
+        ("estimated flash bytes", compiled["flash_bytes"]),
+        ("estimated instructions", compiled["instructions"]),
+    ]
+    if measured:
+        keys = "flash_bytes", "stack_bytes", "instructions"
+        place = f"on QEMU's {measured['machine']}"
+        totals += [(f"{key.replace('_', ' ')} {place}", measured[key]) for key in keys]
+    say()
+    show_table(["total as C", ""], totals, numeric=1)
 
 
 def _place(operator: dict[str, Any]) -> str:

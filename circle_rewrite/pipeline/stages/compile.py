@@ -9,6 +9,8 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from circle_rewrite.codegen import NotCompilable, Program, generate
+from circle_rewrite.codegen.kernels.cores import CORES, FASTEST, SMALLER
+from circle_rewrite.codegen.kernels.cortex.planning import Tuning
 from circle_rewrite.ir import Model
 from circle_rewrite.pipeline.budget import Budget, Limit
 from circle_rewrite.pipeline.candidate import Candidate, Choice, Contract, Stage, Trace
@@ -16,6 +18,7 @@ from circle_rewrite.pipeline.footprint import Footprint, footprint
 from circle_rewrite.pipeline.metrics import Metrics, Platform
 from circle_rewrite.pipeline.options import Options
 from circle_rewrite.targets import Blocker
+from circle_rewrite.targets.target import PORTABLE_KERNELS
 
 _ANY_RAM = 1 << 62
 _INTERPRETER_NOTE = (
@@ -24,10 +27,11 @@ _INTERPRETER_NOTE = (
 
 
 class Aim(NamedTuple):
-    """The arguments of `generate`."""
+    """What `generate` is asked for."""
 
     max_ram: int | None
     slowdown: float | None
+    tuning: Tuning = FASTEST
 
     @staticmethod
     def of(options: Options) -> "Aim":
@@ -58,6 +62,9 @@ class Compile(Stage):
             yield Choice(Aim(int(aim.ram), max(aim.slowdown, self.aim.slowdown)), {Limit.RAM})
         yield Choice(Aim(_ANY_RAM, None), {Limit.INSTRUCTIONS, Limit.FLASH})
         yield Choice(Aim(0, None), {Limit.ARENA})
+        if _kernels_for(parent) != PORTABLE_KERNELS:
+            for tuning in SMALLER:
+                yield Choice(self.aim._replace(tuning=tuning), {Limit.FLASH})
 
     def run(self, model: Model, parent: Candidate, setting: Aim) -> Trace:
         """What TFLite Micro would get wrong is refused, since the C has its arithmetic."""
@@ -65,7 +72,8 @@ class Compile(Stage):
         if found:
             return _Refused(blockers=found)
         try:
-            program = generate(model, self.stem, *setting)
+            core = CORES[_kernels_for(parent)](setting.tuning)
+            program = generate(model, self.stem, setting.max_ram, setting.slowdown, core)
         except NotCompilable as error:
             return _Refused(blockers=[Blocker(0, "", "", str(error))])
         notes = [_INTERPRETER_NOTE]
@@ -78,6 +86,11 @@ class Compile(Stage):
             return _RefusedMetrics(model, platform, trace.blockers)
         assert trace.program
         return _ProgramMetrics(model, platform, trace.program)
+
+
+def _kernels_for(candidate: Candidate) -> str:
+    target = candidate.metrics.platform.target
+    return target.generated_kernels if target else PORTABLE_KERNELS
 
 
 def _concerns_c(blocker: Blocker) -> bool:
