@@ -13,7 +13,10 @@ from circle_rewrite.quantization.statistics import Histogram
 
 _FEWEST_STEPS = 4
 """So far from zero the operand has to stay, since other samples come nearer."""
-_TAIL_REACH, _SPIKE = 6, 6
+_TAIL_REACH = 6
+"""In units of the mean excess of a sample that passes all the others."""
+_SPIKE = 6
+"""Times the size that nine numbers in ten stay below."""
 _EXPONENTIALS = ("EXP", "LOGISTIC", "SOFTMAX")
 """They make small numbers out of large ones, which integers hold well."""
 
@@ -25,31 +28,36 @@ def around_poles(graph: Graph, seen: Mapping[Value, Histogram], dtype: DType) ->
         numbers = seen.get(operand)
         if not numbers or not np.isfinite([numbers.low, numbers.high]).all():
             continue
-        step = covering(numbers.low, numbers.high, dtype).scale
-        nearest = numbers.nearest_to_zero
-        may_cross = nearest < _TAIL_REACH * numbers.tails().towards_zero
-        may_cross &= any(v in seen and seen[v].low < 0 for v in _terms(operand))
-        if _is_division(node) and (
-            may_cross or (nearest < _FEWEST_STEPS * step and _has_spikes(seen[node.output]))
-        ):
-            # Then no error before it is small enough, and no range after it holds the result.
+        is_near = (
+            numbers.nearest_to_zero
+            < _FEWEST_STEPS * covering(numbers.low, numbers.high, dtype).scale
+        )
+        may_cross, is_division = _may_cross_zero(operand, seen), len(node.operands) == 2
+        if is_division and (may_cross or (is_near and _has_spikes(seen[node.output]))):
+            # No error before it is small enough, and no range after it holds the result.
             nodes = {*upstream(node.operands), *_until_bounded(node)}
             found |= dict.fromkeys(nodes, f"the divisor of {node} comes near zero")
-        elif may_cross or nearest < _FEWEST_STEPS * step:
+        elif may_cross or is_near:
             reason = f"{node} needs numbers that are too near zero for {dtype}"
             found |= dict.fromkeys(_magnitudes(operand, seen), reason)
     return found
 
 
-def _terms(value: Value) -> list[Value]:
-    """It and what it is the sum of, unless the graph proves it positive."""
-    if is_never_negative(value):
-        return []
-    return [value, *value.producer.data] if value.producer else [value]
+def _may_cross_zero(value: Value, seen: Mapping[Value, Histogram]) -> bool:
+    """Whether it has signed terms, and other samples may well bring it to zero."""
+    numbers, terms = seen[value], [value, *(value.producer.data if value.producer else ())]
+    is_signed = any(term in seen and seen[term].low < 0 for term in terms)
+    is_in_reach = numbers.nearest_to_zero <= _TAIL_REACH * numbers.tails().towards_zero
+    return (
+        is_signed
+        and is_in_reach
+        and not is_never_negative(value)
+        and not _is_exponential(value.producer)
+    )
 
 
-def _is_division(node: Node) -> bool:
-    return len(node.operands) == 2
+def _is_exponential(node: Node | None) -> bool:
+    return bool(node and node.kind in _EXPONENTIALS)
 
 
 def _has_spikes(seen: Histogram) -> bool:
@@ -80,7 +88,7 @@ def _magnitudes(value: Value, seen: Mapping[Value, Histogram]) -> Iterator[Node]
             continue
         met.add(node)
         yield node
-        if node.kind in _EXPONENTIALS:
+        if _is_exponential(node):
             continue
         if not _may_cancel(node, seen):
             pending += node.data

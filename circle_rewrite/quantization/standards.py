@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from circle_rewrite.evaluation.classes import is_probability
 from circle_rewrite.evaluation.figures import Evaluation
+from circle_rewrite.evaluation.intervals import Estimate
 from circle_rewrite.evaluation.noise import OutputQuality
 from circle_rewrite.ir import Graph, Value
 from circle_rewrite.ir.walks import upstream
@@ -73,25 +74,19 @@ class Standard:
         return piece.snr_db - self.with_margin * _MARGIN * reach < least
 
     def _lost_accuracy(self, found: Evaluation) -> Iterator[str]:
-        """Labels are noisy, so a loss counts where it is certain, or the outputs bear it out."""
         budget, expected = self.max_accuracy_loss, found.expected_loss
         limit = (FLOOR_POINTS if budget is None else budget) / 100
-        likely = None if expected is None else expected.high if self.with_margin else expected.value
+        bound = f"the floor of {FLOOR_POINTS:g} (see --max-accuracy-loss)"
+        bound = bound if budget is None else f"the max_accuracy_loss of {budget:g}"
         if not found.change:
-            if expected and (expected.value if self.with_margin else expected.low) > limit:
+            if expected and expected.low > limit:
                 points = 100 * expected.value
-                yield f"the model is ruined: its changed answers cost about {points:.1f} points"
-            return
-        if budget is None and found.metric != "accuracy":
-            return
-        loss, is_certain = -found.change.value, -found.change.high > limit
-        if budget is None:
-            is_over = is_certain or (loss > limit and (expected is None or expected.value > limit))
-        elif self.with_margin:
-            is_over = max(loss, loss if likely is None else likely) > limit
-        else:
-            is_over = is_certain or (loss > limit and (likely is None or likely > limit))
-        if is_over:
-            bound = f"the floor of {FLOOR_POINTS:g} (see --max-accuracy-loss)"
-            bound = bound if budget is None else f"the max_accuracy_loss of {budget:g}"
-            yield f"it loses {100 * loss:.2f} points of {found.metric}, against {bound}"
+                yield f"its changed answers cost about {points:.1f} points, against {bound}"
+        elif budget is not None or found.metric == "accuracy":
+            loss, likely = -found.change.value, expected or Estimate(*[-found.change.value] * 3)
+            if self.with_margin and budget is not None:
+                is_over = max(loss, likely.high) > limit
+            else:  # Labels are noisy, so a loss has to be certain, or borne out by the outputs.
+                is_over = -found.change.high > limit or min(loss, likely.value) > limit
+            if is_over:
+                yield f"it loses {100 * loss:.2f} points of {found.metric}, against {bound}"

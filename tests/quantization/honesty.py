@@ -17,6 +17,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from circle_rewrite import DType, GraphBuilder, optimize
 from circle_rewrite.formats import from_bytes, to_bytes
+from circle_rewrite.runtime import litert
 
 FRESH_SAMPLES = 500
 ALLOWED_DB = 3
@@ -131,6 +132,7 @@ def check(seed, count=192):
     output = result.quality[0].outputs[0]
     reported = np.inf if output.snr_db is None else output.snr_db
     details = f"{' '.join(names)}: reported {output}, fresh {actual:.1f} dB"
+    details += ", with a warning" * result.quality[0].evaluation.has_too_few_samples
     if not abs(min(reported, FLOAT_NOISE_DB) - np.minimum(actual, FLOAT_NOISE_DB)) <= ALLOWED_DB:
         return Outcome("off", details)
     is_float = all(node.output.dtype is DType.FLOAT32 for node in model.main)
@@ -138,6 +140,7 @@ def check(seed, count=192):
 
 
 def main(first, count, *samples):
+    litert.in_worker = lambda library, timeout, call, *arguments: call(*arguments)  # For speed.
     verdicts = Counter()
     for seed in range(first, first + count):
         verdict, details = check(seed, *samples)
