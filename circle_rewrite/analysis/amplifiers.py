@@ -14,10 +14,6 @@ from circle_rewrite.ir import DType, Model, Node, Value
 from circle_rewrite.ops import constant, stored_constant
 from circle_rewrite.ops.propagation import CALLS
 
-_STEPS = frozenset({
-    "CEIL", "FAKE_QUANT", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "ROUND", "SIGN", "TOPK_V2", "UNIQUE",
-})  # fmt: skip
-"""The operand near whose zero the function is arbitrarily steep."""
 _SMALL_PHASE = 64
 _FEWEST_LEARNED_WEIGHTS = 10
 _ROUNDING_NOISE = 1e-4
@@ -78,7 +74,7 @@ def is_step(node: Node) -> bool:
     if node.kind in ("SHAPE", "RANK", "ZEROS_LIKE") or node.op.is_opaque or not node.op.pure:
         return False
     narrows = any(value.dtype not in (DType.FLOAT32, DType.FLOAT64) for value in node.outputs)
-    return node.kind in _STEPS or (narrows and not node.op.moves_data)
+    return node.op.jumps or (narrows and not node.op.moves_data)
 
 
 def _own_risks(node: Node) -> Iterator[tuple[Value, Risk]]:

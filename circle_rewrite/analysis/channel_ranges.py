@@ -16,7 +16,6 @@ from circle_rewrite.ops.fixed_point import rescale
 from circle_rewrite.ops.functions import CLAMPS
 from circle_rewrite.ops.registry import BYTES
 
-LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _MOST_WEIGHTS = 1 << 21
 """Larger filters stay on the disk."""
 _RESCALING = ("ADD", "LEAKY_RELU", "MUL", "QUANTIZE", "RELU", "SUB")
@@ -65,7 +64,7 @@ class ChannelRanges(dict[Value, Array]):
             given = np.array([np.minimum(given[0], 0), np.maximum(given[1], 0)])
         weights = centred_filter(layer)
         above, below = (side(weights, 0).sum(1, np.float64) for side in (np.maximum, np.minimum))
-        if layer.kind == "DEPTHWISE_CONV_2D":
+        if layer.op.depthwise:
             given = np.repeat(given, len(weights) // given.shape[1], 1)[..., None]
         else:
             given = np.tile(given, weights.shape[2] // given.shape[1])[:, None]
@@ -144,7 +143,8 @@ def may_pad(layer: Node) -> bool:
 
 def is_plain_layer(node: Node) -> bool:
     """A float or 8-bit layer with constant dense weights, whose channels are not in groups."""
-    if node.kind not in LAYERS or node.pinned or node.activation > Activation.RELU6:
+    is_direct = node.op.is_layer and node.kind != "TRANSPOSE_CONV"
+    if not is_direct or node.pinned or node.activation > Activation.RELU6:
         return False
     x, weights, stored = node.x, node.filter, stored_constant(node.filter)
     if node.options.get("weights_format") or node.options.get("quant_spec") or not stored:
@@ -166,8 +166,7 @@ def is_plain_layer(node: Node) -> bool:
             return False
     if not (quantization := stored.quantization):
         return x.dtype is DType.FLOAT32 and stored.dtype in (DType.FLOAT16, DType.FLOAT32)
-    axis = 3 if node.kind == "DEPTHWISE_CONV_2D" else 0
-    is_by_result = quantization.per_tensor or quantization.axis == axis
+    is_by_result = quantization.per_tensor or quantization.axis == node.op.filter_axis
     is_usable = all(0 < scale < math.inf for scale in quantization.scales)
     # Kernels disagree on whether int8 weights have a zero point.
     is_symmetric = stored.dtype is DType.UINT8 or not any(quantization.zero_points)
@@ -178,9 +177,8 @@ def centred_filter(layer: Node) -> Array:
     """[results, taps, channels], without the zero point. A depthwise filter has one channel."""
     weights = constant(layer.filter)
     assert weights is not None
-    is_depthwise = layer.kind == "DEPTHWISE_CONV_2D"
-    weights = weights.T if is_depthwise else weights
-    weights = weights.reshape(len(weights), -1, 1 if is_depthwise else weights.shape[-1])
+    weights = weights.T if layer.op.depthwise else weights
+    weights = weights.reshape(len(weights), -1, 1 if layer.op.depthwise else weights.shape[-1])
     if not (quantization := layer.filter.quantization):
         return weights
     return weights - np.reshape(quantization.zero_points or 0, (-1, 1, 1)).astype(np.int16)

@@ -10,16 +10,12 @@ from circle_rewrite.ops import real_constant, stored_constant
 from circle_rewrite.ops.bounds import UNBOUNDED
 from circle_rewrite.ops.functions import ACTIVATION_BOUNDS, CLAMPS
 
-_LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
-_POOLS = ("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D")
-ACTIVATING = frozenset({*_LAYERS, *_POOLS, "ADD", "DIV", "MUL", "SUB"})
-"""The operators whose fused activation is the last thing that they do."""
 _LARGEST_CONSTANT = 4096
 
 
 def ignores_activation(node: Node) -> bool:
     """Whether some kernel for this node does not apply an activation, or has not been seen to."""
-    if node.kind not in _LAYERS or node.pinned:
+    if not node.op.is_layer or node.pinned:
         return False
     # TFLite Micro's quantized TRANSPOSE_CONV did not until 2026.
     if node.kind == "TRANSPOSE_CONV" and node.output.quantization:
@@ -32,7 +28,7 @@ def known_bounds(value: Value) -> Bounds:
     """The bounds that the operator which computes a value clamps it to."""
     if not (node := value.producer) or node.pinned:
         return UNBOUNDED
-    if node.kind in ACTIVATING and not ignores_activation(node):
+    if node.op.activates and not ignores_activation(node):
         return ACTIVATION_BOUNDS.get(node.activation, UNBOUNDED)
     return CLAMPS.get(node.kind, UNBOUNDED)
 

@@ -99,7 +99,7 @@ class Op:
     evaluate: Callable[..., Any] | None = None
     """`evaluate(node, *arrays)` on unquantized numbers, without the fused activation."""
     macs: Callable[[Node], Dim] | None = None
-    """Multiply-accumulates for one call, those on padding included. Only layers have them."""
+    """Multiply-accumulates for one call, those on padding included, if it multiplies matrices."""
     version: Callable[[Node], int] = lambda node: 1
     known_versions: frozenset[int] = frozenset()
     """Those above 1 whose cause `version` can tell."""
@@ -123,6 +123,27 @@ class Op:
     """Its quantized kernel needs a result whose scale is above this share of its operands'."""
     pole: int | None = None
     """The position of the operand at whose zero the slope has no bound."""
+    rescales: bool = False
+    """Its quantized kernel computes on the real numbers. Others, such as NEG's, ignore scales."""
+    converts: bool = False
+    """It gives the same real numbers in another type or at another scale."""
+    picks: bool = False
+    """Each result is one of the data's elements, which their numbers choose."""
+    exact: bool = False
+    """Every kernel and NumPy agree on each bit of a float result, wherever the element lies.
+    Sums depend on the order of their terms, and most functions on the element's vector lane."""
+    jumps: bool = False
+    """It rounds or ranks floats, so a change in their last bit can be a whole step."""
+    vector_width: int = 0
+    """LiteRT's 8-bit kernel rounds whole vectors of so many channels differently from the rest."""
+    activates: bool = False
+    """Its kernels apply a fused activation, as the last thing that they do."""
+    nhwc_only: bool = False
+    """It takes and gives images in no other layout."""
+    filter_axis: int = 0
+    """The axis of a layer's filter that counts the results."""
+    depthwise: bool = False
+    """A layer in which each result reads one channel."""
     homogeneous: bool = False
     """A positive factor on all of its data comes out as that factor on the result."""
     tracks_elements: bool = False
@@ -141,6 +162,20 @@ class Op:
     @property
     def is_opaque(self) -> bool:
         return self.shape is None
+
+    @property
+    def is_layer(self) -> bool:
+        """Whether it is a convolution or a dense layer: `x`, a `filter` and perhaps a `bias`."""
+        return "filter" in self.positions
+
+    @property
+    def is_pool(self) -> bool:
+        return "filter_height" in self.defaults
+
+    @property
+    def has_window(self) -> bool:
+        """Whether it is a convolution or a pool of images."""
+        return "stride_h" in self.defaults
 
     @cached_property
     def positions(self) -> dict[str, int]:

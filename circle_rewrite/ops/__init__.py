@@ -26,9 +26,11 @@ from circle_rewrite.ops.propagation import infer_model
 from circle_rewrite.ops.registry import DESCRIBED, builtin_op, custom_op, op_by_spelling
 from circle_rewrite.ops.reshaping import RESHAPES
 from circle_rewrite.ops.shapes import NotInferable, ShapeError, mac_count
+from circle_rewrite.ops.spatial import RESIZES
 
 __all__ = [
-    "DESCRIBED", "RESHAPES", "Emitter", "GraphBuilder", "NotInferable", "ShapeError", "builtin_op",
-    "constant", "custom_op", "declare", "evaluate", "infer_model", "infer_node", "mac_count",
-    "op_by_spelling", "real_constant", "stored_constant", "stored_shape", "written_shape",
+    "DESCRIBED", "RESHAPES", "RESIZES", "Emitter", "GraphBuilder", "NotInferable", "ShapeError",
+    "builtin_op", "constant", "custom_op", "declare", "evaluate", "infer_model", "infer_node",
+    "mac_count", "op_by_spelling", "real_constant", "stored_constant", "stored_shape",
+    "written_shape",
 ]  # fmt: skip

@@ -1,5 +1,6 @@
 """Arithmetic, comparisons and logic on two or more operands."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,15 @@ import numpy as np
 from circle_rewrite.ir import Array, DType, Node
 from circle_rewrite.ops.bounds import NOT_NEGATIVE, UNBOUNDED, at_corners
 from circle_rewrite.ops.elementwise import elementwise
-from circle_rewrite.ops.registry import BYTES, FLOAT, INTEGERS, NUMBERS, SELECTING, describe
+from circle_rewrite.ops.registry import (
+    BYTES,
+    FLOAT,
+    INTEGERS,
+    NUMBERS,
+    PICKING,
+    SELECTING,
+    describe,
+)
 from circle_rewrite.ops.versions import (
     BOOL,
     F16,
@@ -47,7 +56,8 @@ def _divide(x: Array, y: Array) -> Any:
     return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
 
 
-elementwise(
+_arithmetic = partial(elementwise, exact=True, rescales=True, activates=True)
+_arithmetic(
     "ADD",
     "x y",
     np.add,
@@ -59,7 +69,7 @@ elementwise(
     version={F16: 6, is_plain_int16: 5, I64: 4, _general_int16: 3, I8: 2},
     homogeneous=True,
 )
-elementwise(
+_arithmetic(
     "SUB",
     "x y",
     np.subtract,
@@ -70,7 +80,7 @@ elementwise(
     version={_general_int16: 5, I64: 4, _broadcasts_above_rank_4: 3, I8: 2},
     homogeneous=True,
 )
-elementwise(
+_arithmetic(
     "MUL",
     "x y",
     np.multiply,
@@ -88,7 +98,7 @@ elementwise(
         I8: 2,
     },
 )
-elementwise(
+_arithmetic(
     "DIV",
     "x y",
     _divide,
@@ -101,6 +111,8 @@ elementwise(
     "FLOOR_DIV",
     "x y",
     lambda x, y: np.floor(x.astype(np.float64) / y) if x.dtype.kind == "f" else x // y,
+    exact=True,
+    jumps=True,
     tracks_elements=True,
     types=FLOAT | {I32},
     version={I16: 3, I8: 3, DType.FLOAT32: 2},
@@ -109,6 +121,8 @@ elementwise(
     "FLOOR_MOD",
     "x y",
     np.mod,
+    exact=True,
+    jumps=True,
     tracks_elements=True,
     types=FLOAT | INTEGERS,
     version={I16: 2, I8: 2},
@@ -119,6 +133,8 @@ elementwise(
     "SQUARED_DIFFERENCE",
     "x y",
     lambda x, y: np.square(x - y),
+    exact=True,
+    rescales=True,
     commutative=True,
     bounds=lambda node, x, y: NOT_NEGATIVE,
     types=FLOAT | {I32, I8},
@@ -128,6 +144,8 @@ elementwise(
     "PRELU",
     "x alpha",
     lambda x, alpha: np.where(x >= 0, x, x * alpha),
+    exact=True,
+    rescales=True,
     types=FLOAT | BYTES,
     max_rank=4,
     homogeneous=True,
@@ -144,6 +162,7 @@ for _name, _function in {"MAXIMUM": np.maximum, "MINIMUM": np.minimum}.items():
         types=NUMBERS,
         version={I16: 4, _broadcasts_above_rank_4: 3, I8: 2},
         **SELECTING,
+        **PICKING,
     )
 
 
@@ -153,6 +172,7 @@ def _comparison(name: str, function: Any, newer: dict[Condition, int], **traits:
         "x y",
         function,
         dtype=lambda node: BOOL,
+        rescales=True,
         types=FLOAT | INTEGERS | BYTES,
         version={**newer, I8: 2},
         **traits,
@@ -178,6 +198,7 @@ elementwise(
     types=None,
     shares_scale=True,
     dtype=lambda node: node.x.dtype,
+    **PICKING,
 )
 
 
@@ -194,4 +215,5 @@ describe(
     evaluate=_select,
     shares_scale=True,
     version={lambda node: node.x.rank == 5: 3},
+    **PICKING,
 )

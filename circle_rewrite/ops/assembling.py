@@ -177,6 +177,7 @@ describe(
     "indices depth on off",
     shape=_one_hot_shape,
     evaluate=_one_hot,
+    exact=True,
     reads=lambda node: {0: _around_new_axis(node)},
 )
 

@@ -27,6 +27,7 @@ elementwise(
     "x",
     dtype=stored_dtypes,
     evaluate=_cast,
+    exact=True,
     tracks_elements=True,
     implied_options=_cast_options,
     types=ANY_DATA | {F16},
@@ -39,7 +40,7 @@ elementwise(
         _involves(U32): 2,
     },
 )
-elementwise("FAKE_QUANT", "x", version={lambda node: node.narrow_range: 2})
+elementwise("FAKE_QUANT", "x", jumps=True, version={lambda node: node.narrow_range: 2})
 
 
 def _per_axis(node: Node) -> bool:
@@ -50,6 +51,8 @@ elementwise(
     "QUANTIZE",
     "x",
     dtype=stored_dtypes,
+    converts=True,
+    vector_width=16,
     types=REAL | {I32},
     version={_involves(DType.INT4): 4, _per_axis: 3, lambda node: node.output.dtype is I16: 2},
 )
@@ -57,6 +60,8 @@ elementwise(
     "DEQUANTIZE",
     "x",
     dtype=lambda node: DType.FLOAT32,
+    converts=True,
+    exact=True,
     types=QUANTIZED | {F16, DType.INT4},
     version={DType.UINT4: 8, DType.INT2: 7, DType.INT4: 6, I16: 3, F16: 3, _per_axis: 5, I8: 2},
 )

@@ -52,7 +52,13 @@ def _rope(node: Node, x: Array, sin: Array, cos: Array) -> Any:
 _describe = partial(describe, format_name="circle", types=FLOAT)
 
 
-_describe("INSTANCE_NORM", "x gamma beta", shape=_instance_norm_shape, evaluate=_instance_norm)
+_describe(
+    "INSTANCE_NORM",
+    "x gamma beta",
+    shape=_instance_norm_shape,
+    evaluate=_instance_norm,
+    nhwc_only=True,
+)
 # Its first definition had a beta, which later ones dropped.
 _describe("RMS_NORM", "x gamma beta?", shape=same_as_input, evaluate=_rms_norm)
 _describe("ROPE", "x sin cos", shape=same_as_input, evaluate=_rope)

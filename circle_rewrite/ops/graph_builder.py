@@ -40,7 +40,7 @@ class UserEmitter(Emitter):
 
 
 def _zero_bias(layer: Node) -> Value:
-    count = hint(shape_of(layer.filter)[3 if layer.kind == "DEPTHWISE_CONV_2D" else 0])
+    count = hint(shape_of(layer.filter)[layer.op.filter_axis])
     data, weights = layer.x.quantization, layer.filter.quantization
     if not (data and weights):
         return Value.constant(np.zeros(count, np.float32))

@@ -7,7 +7,7 @@ import numpy as np
 from circle_rewrite.ir import Array, DType, Inferred, Node, Read, Reads, Sources, product
 from circle_rewrite.ir.dims import floor_divide
 from circle_rewrite.ops.axes import broadcast_reads, is_reordering, keep_last_axes, parallel
-from circle_rewrite.ops.registry import FLOAT, REAL, describe
+from circle_rewrite.ops.registry import FLOAT, LAYER, describe
 from circle_rewrite.ops.shapes import (
     NotInferable,
     agreed,
@@ -41,7 +41,7 @@ def _fully_connected_shape(node: Node) -> Inferred:
 
 
 def bias_reads(node: Node) -> Reads:
-    has_vector = "bias" in node.op.positions and node.bias and node.bias.rank == 1
+    has_vector = node.op.is_layer and node.bias and node.bias.rank == 1
     return {2: [parallel(len(shape_of(node.output)) - 1)]} if has_vector else {}
 
 
@@ -85,8 +85,8 @@ describe(
     evaluate=_fully_connected,
     reads=_fully_connected_reads,
     macs=lambda node: element_count(node.output) * shape_of(node.filter)[1],
-    types=REAL,
     version=_DENSE_VERSIONS,
+    **LAYER,
 )
 
 
@@ -129,6 +129,7 @@ describe(
     reads=_batch_matmul_reads,
     rearrange=_rearrange_batch_matmul,
     types=FLOAT | {I8, I16},
+    rescales=True,
     max_rank=5,
     version={I16: 3, I8: 2, lambda n: is_hybrid(n) and n.asymmetric_quantize_inputs: 4},
 )

@@ -18,6 +18,7 @@ from circle_rewrite.ops.registry import (
     BYTES,
     FLOAT,
     NUMBERS,
+    PICKING,
     REAL,
     SELECTING,
     SIGNED_UNIT_RANGE,
@@ -48,25 +49,39 @@ def _reduction(name: str, function: Callable[..., Any], **traits: Any) -> None:
     describe(name, "x axes", "ReducerOptions", shape=_reduced_shape, evaluate=evaluate, **traits)
 
 
-def _mean(x: Array, **how: Any) -> Any:
+def _mean(x: Array, **axes: Any) -> Any:
     if x.dtype.kind != "f" or not x.size:
         raise NotInferable  # The kernel's integer rounding and empty mean are not modelled.
-    return x.mean(dtype=np.float64, **how)
+    return x.mean(dtype=np.float64, **axes)
 
 
-_reduction("MEAN", _mean, bounds=hull, homogeneous=True, version=INT8_THEN_INT16)
+_reduction(
+    "MEAN",
+    _mean,
+    bounds=hull,
+    homogeneous=True,
+    rescales=True,
+    vector_width=16,
+    version=INT8_THEN_INT16,
+)
 _reduction(
     "SUM",
     np.sum,
     bounds=lambda node, x: NOT_NEGATIVE if x[0] >= 0 else UNBOUNDED,
+    rescales=True,
     version={I8: 2},
     tracks_elements=True,
 )
 _reduction(
-    "REDUCE_PROD", np.prod, types=NUMBERS - {U8}, version={I8: 2, I16: 2}, tracks_elements=True
+    "REDUCE_PROD",
+    np.prod,
+    rescales=True,
+    types=NUMBERS - {U8},
+    version={I8: 2, I16: 2},
+    tracks_elements=True,
 )
-_reduction("REDUCE_MAX", np.max, bounds=hull, version=INT8_THEN_INT16, **SELECTING)
-_reduction("REDUCE_MIN", np.min, bounds=hull, version=INT8_THEN_INT16, **SELECTING)
+_reduction("REDUCE_MAX", np.max, bounds=hull, version=INT8_THEN_INT16, **SELECTING, **PICKING)
+_reduction("REDUCE_MIN", np.min, bounds=hull, version=INT8_THEN_INT16, **SELECTING, **PICKING)
 _reduction("REDUCE_ANY", np.any, types=frozenset({BOOL}))
 _reduction("REDUCE_ALL", np.all, types=frozenset({BOOL}))
 
@@ -80,6 +95,7 @@ def _arg_reduction(name: str, function: Callable[..., Any]) -> None:
         implied_options=lambda node: {"output_type": TYPE_CODES[node.output.dtype.name]},
         evaluate=lambda node, x, _: function(x, only_axis(node)),
         types=FLOAT | BYTES | {I32, BOOL},
+        rescales=True,
         version={BOOL: 3, I8: 2},
         **ON_NAMED_AXES,
     )
@@ -103,6 +119,7 @@ describe(
     "x k",
     shape=lambda node: [(*shape_of(node.x)[:-1], *entries(node.k))] * 2,
     reads=along_last_axis,
+    jumps=True,
     dtype=lambda node: [node.x.dtype, I16 if node.outputs[1].dtype is I16 else I32],
     version={I16: 3, I8: 2},
 )
@@ -117,6 +134,7 @@ describe(
     "UNIQUE",
     "x",
     shape=lambda node: [(None,), node.x.shape],
+    jumps=True,
     dtype=lambda node: [node.x.dtype, I64 if node.idx_out_type == TYPE_CODES["INT64"] else I32],
 )
 
@@ -134,6 +152,7 @@ _LAST_AXIS: dict[str, Any] = {
     "shape": same_as_input,
     "reads": along_last_axis,
     "rearrange": keep_last_axes,
+    "rescales": True,
 }
 describe(
     "SOFTMAX",
@@ -171,4 +190,5 @@ describe(
     shape=same_as_input,
     reads=along_last_axis,
     rearrange=lambda node, new: keep_last_axes(node, new) if len(new) == 4 else None,
+    nhwc_only=True,
 )

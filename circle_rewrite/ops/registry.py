@@ -24,6 +24,8 @@ ANY_DATA = NUMBERS | {DType.BOOL}
 
 SELECTING: dict[str, Any] = {"shares_scale": True, "homogeneous": True}
 """The traits of an operator that picks or averages elements."""
+PICKING: dict[str, Any] = {"picks": True, "exact": True}
+LAYER: dict[str, Any] = {"types": REAL, "rescales": True, "activates": True}
 UNIT_RANGE = {DType.INT8: (1 / 256, -128), DType.INT16: (2**-15, 0)}
 SIGNED_UNIT_RANGE = {DType.INT8: (1 / 128, 0), DType.INT16: (2**-15, 0)}
 

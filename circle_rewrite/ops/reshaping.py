@@ -185,7 +185,7 @@ def _block_reads(node: Node) -> Reads:
     return {0: [parallel(0), *(Read(axis, span, span, 0, repeat) for axis in (1, 2)), Read(3)]}
 
 
-_in_blocks = partial(describe, moves_data=True, types=ANY_DATA - {BOOL, I16})
+_in_blocks = partial(describe, moves_data=True, nhwc_only=True, types=ANY_DATA - {BOOL, I16})
 _with_depth = partial(_in_blocks, reads=_block_reads, version={I8: 2})
 _with_depth("SPACE_TO_DEPTH", "x", shape=_space_to_depth_shape, evaluate=_space_to_depth)
 _with_depth("DEPTH_TO_SPACE", "x", shape=_depth_to_space_shape, evaluate=_depth_to_space)

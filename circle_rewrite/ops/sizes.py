@@ -102,4 +102,6 @@ def _range(node: Node, start: Array, limit: Array, delta: Array) -> Array:
     return np.cumsum(steps, dtype=start.dtype)  # The kernel adds the step again and again.
 
 
-describe("RANGE", "start limit delta", shape=_range_shape, evaluate=_range, version={I64: 2})
+describe(
+    "RANGE", "start limit delta", shape=_range_shape, evaluate=_range, exact=True, version={I64: 2}
+)

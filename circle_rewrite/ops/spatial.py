@@ -21,7 +21,7 @@ from circle_rewrite.ir import (
 from circle_rewrite.ops.axes import parallel, parallel_except
 from circle_rewrite.ops.bounds import hull
 from circle_rewrite.ops.matmul import bias_reads, is_hybrid, weights_of
-from circle_rewrite.ops.registry import FLOAT, REAL, SELECTING, describe
+from circle_rewrite.ops.registry import DESCRIBED, FLOAT, LAYER, REAL, SELECTING, describe
 from circle_rewrite.ops.shapes import element_count, entries, expect, shape_of
 from circle_rewrite.ops.versions import I8, I16, INT8_THEN_INT16
 
@@ -40,7 +40,7 @@ def same_padding(size: int, span: int, stride: int) -> tuple[int, int]:
 
 def spans(node: Node) -> tuple[Any, Any]:
     """The height and width that the window of a convolution or pool covers."""
-    if "filter_height" in node.options:
+    if node.op.is_pool:
         return node.filter_height, node.filter_width
     _, height, width, _ = shape_of(node.filter, 4)
     return (height - 1) * node.dilation_h_factor + 1, (width - 1) * node.dilation_w_factor + 1
@@ -147,14 +147,14 @@ def _depth_multiplier(node: Node) -> dict[str, Any]:
     return {"depth_multiplier": multiplier} if isinstance(multiplier, int) else {}
 
 
-describe(
+_convolution = partial(describe, nhwc_only=True, **LAYER)
+_convolution(
     "CONV_2D",
     "x filter bias?",
     shape=_conv_shape,
     evaluate=_conv,
     reads=_window_reads,
     macs=lambda node: element_count(node.output) * element_count(node.filter, slice(1, 4)),
-    types=REAL,
     version={
         _has_bias_type: 8,
         _is_grouped: 6,
@@ -165,7 +165,7 @@ describe(
         is_hybrid: 2,
     },
 )
-describe(
+_convolution(
     "DEPTHWISE_CONV_2D",
     "x filter bias?",
     shape=_depthwise_shape,
@@ -173,7 +173,9 @@ describe(
     reads=_window_reads,
     macs=lambda node: element_count(node.output) * element_count(node.filter, slice(1, 3)),
     implied_options=_depth_multiplier,
-    types=REAL,
+    filter_axis=3,
+    depthwise=True,
+    vector_width=8,
     version={
         I16: 5,
         _per_channel_hybrid: 6,
@@ -193,14 +195,13 @@ def _transpose_conv_shape(node: Node) -> Inferred:
     return batch, height, width, count
 
 
-describe(
+_convolution(
     "TRANSPOSE_CONV",
     "shape filter x bias?",
     shape=_transpose_conv_shape,
     macs=lambda node: element_count(node.x) * element_count(node.filter, slice(3)),
     reads=lambda node: parallel_except(node, {1: Read(1), 2: Read(2), 3: Read()}),
     dtype=lambda node: node.x.dtype,
-    types=REAL,
     version={_has_bias_type: 5, lambda node: node.activation: 4, lambda node: node.bias: 3, I8: 2},
 )
 
@@ -218,20 +219,14 @@ def _average_pool(node: Node, x: Array) -> Any:
     return total / count
 
 
-_pool = partial(
-    describe, operands="x", options="Pool2DOptions", shape=_pool_shape, reads=_window_reads
-)
-_pool(
-    "MAX_POOL_2D", evaluate=_max_pool, bounds=hull, types=REAL, version=INT8_THEN_INT16, **SELECTING
-)
-_pool(
-    "AVERAGE_POOL_2D",
-    evaluate=_average_pool,
-    bounds=hull,
-    types=REAL,
-    version=INT8_THEN_INT16,
-    **SELECTING,
-)
+def _pool(name: str, **traits: Any) -> None:
+    traits |= {"reads": _window_reads, "activates": True, "nhwc_only": True}
+    describe(name, "x", "Pool2DOptions", shape=_pool_shape, **traits)
+
+
+_WITHIN_THE_DATA = {"bounds": hull, "types": REAL, "version": INT8_THEN_INT16, **SELECTING}
+_pool("MAX_POOL_2D", evaluate=_max_pool, exact=True, **_WITHIN_THE_DATA)
+_pool("AVERAGE_POOL_2D", evaluate=_average_pool, **_WITHIN_THE_DATA)
 _pool("L2_POOL_2D", types=FLOAT)
 
 
@@ -251,21 +246,17 @@ def _resize_reads(node: Node) -> Reads:
     return parallel_except(node, reads)
 
 
-describe(
+_resize = partial(describe, shape=_resized_shape, reads=_resize_reads, types=REAL, nhwc_only=True)
+_resize(
     "RESIZE_BILINEAR",
     "x size",
-    shape=_resized_shape,
-    reads=_resize_reads,
-    types=REAL,
     version={I16: 4, lambda node: node.half_pixel_centers: 3, I8: 2},
     **SELECTING,
 )
-describe(
+_resize(
     "RESIZE_NEAREST_NEIGHBOR",
     "x size",
-    shape=_resized_shape,
-    reads=_resize_reads,
     moves_data=True,
-    types=REAL,
     version={I16: 4, lambda n: n.half_pixel_centers or n.align_corners: 3, I8: 2},
 )
+RESIZES = frozenset(name for name, op in DESCRIBED.items() if op.reads is _resize_reads)

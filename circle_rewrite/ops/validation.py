@@ -48,7 +48,7 @@ def type_problem(node: Node) -> str | None:
     computes = not (node.op.moves_data or node.op.dtype) or node.op.macs
     if computes and x.quantization and result.dtype in QUANTIZED and not result.quantization:
         return f"the result of {node} needs a quantization"
-    if "bias" in node.op.positions and node.bias and is_static(node.bias.shape) and result.shape:
+    if node.op.is_layer and node.bias and is_static(node.bias.shape) and result.shape:
         count, channels = product(node.bias.shape), result.shape[-1]
         if isinstance(channels, int) and count != channels:
             return f"{node} has {channels} channels, and a bias for {count}"

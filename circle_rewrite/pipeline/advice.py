@@ -111,6 +111,6 @@ def _model_remedies(budget: Budget, best: Candidate) -> Iterator[str]:
     memory = best.metrics.platform.memory
     state = min(persistent_bytes(each.model, memory) for each in best.lineage) if memory else 0
     has_room = state < (budget.ram or math.inf)
-    has_windows = any("stride_h" in node.options for node in layers)
+    has_windows = any(node.op.has_window for node in layers)
     if has_windows and has_room and Limit.FLASH not in missed:
         yield "a smaller --input-shape"

@@ -11,14 +11,6 @@ from circle_rewrite.rewrite.rules import Keeps, Phase
 if TYPE_CHECKING:
     from circle_rewrite.rewrite.rewriter import Session
 
-_SAME_IN_ANY_ORDER = frozenset({
-    "ABS", "ADD", "CAST", "CEIL", "DEQUANTIZE", "DIV", "FLOOR", "LEAKY_RELU", "MAXIMUM",
-    "MAX_POOL_2D", "MINIMUM", "MUL", "NEG", "ONE_HOT", "PRELU", "REDUCE_MAX", "REDUCE_MIN", "RELU",
-    "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "ROUND", "SELECT", "SELECT_V2", "SIGN", "SQRT",
-    "SQUARE", "SQUARED_DIFFERENCE", "SUB",
-})  # fmt: skip
-"""Sums depend on the order of their terms, and other kernels on an element's vector lane."""
-
 
 def resolved(declared: Keeps, old: list[Node], new: list[Node]) -> Keeps:
     """What this very edit keeps."""
@@ -26,7 +18,7 @@ def resolved(declared: Keeps, old: list[Node], new: list[Node]) -> Keeps:
     if not computing:
         return Keeps.BITS
     if declared is Keeps.ORDER:
-        return Keeps.BITS if {n.kind for n in computing} <= _SAME_IN_ANY_ORDER else Keeps.NEARLY
+        return Keeps.BITS if all(node.op.exact for node in computing) else Keeps.NEARLY
     return declared
 
 

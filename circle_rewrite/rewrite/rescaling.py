@@ -13,7 +13,7 @@ _SAME_SCALE = 1e-5
 
 def accumulator_scales(node: Node) -> Array | None:
     """The scales that an integer layer's kernel reads its bias with, whatever the bias states."""
-    if "bias" not in node.op.positions or not node.bias or not node.bias.dtype.is_integer:
+    if not node.op.is_layer or not node.bias or not node.bias.dtype.is_integer:
         return None
     data, weights = node.x.quantization, node.filter.quantization
     if not (data and data.per_tensor and weights and weights.scales):
@@ -65,11 +65,8 @@ def _obstacle(node: Node, position: int, value: Value, new: Quantization) -> str
         return None if new.per_tensor or is_by_channel else "takes only one scale"
     if value.dtype is not DType.UINT8 and any(new.zero_points):
         return "takes weights with a zero point of 0"
-    channels = 3 if node.kind == "DEPTHWISE_CONV_2D" else 0
-    if not new.per_tensor and (value.dtype is DType.UINT8 or new.axis != channels):
-        return (
-            "takes only one scale"
-            if value.dtype is DType.UINT8
-            else f"has channels along axis {channels}"
-        )
-    return None
+    if new.per_tensor:
+        return None
+    if value.dtype is DType.UINT8:
+        return "takes only one scale"
+    return None if new.axis == op.filter_axis else f"has channels along axis {op.filter_axis}"

@@ -39,7 +39,6 @@ XTENSA_KEEPS_APART = frozenset([
 whose pointers are `__restrict__`."""
 
 _WITH_STATE = ("SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
-_CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "TRANSPOSE_CONV": 0}
 _COPY_THEIR_SHAPE = frozenset({
     "BATCH_MATMUL", "DEPTH_TO_SPACE", "EMBEDDING_LOOKUP", "GATHER", "GATHER_ND", "L2_POOL_2D",
     "SPACE_TO_DEPTH",
@@ -49,14 +48,14 @@ _INT16_TABLE_BYTES = 2 * 513
 
 def overwritable_operands(node: Node, graph: Graph) -> list[Value]:
     """The operands that the result can replace, if nothing reads them afterwards."""
-    if node.kind == "GATHER" and _writes_behind_its_reads(node, graph):
+    if node.kind == "GATHER" and _writes_after_it_reads(node, graph):
         return [node.indices]
     if node.kind not in IN_PLACE:
         return []
     return [value for value in node.operands if _fits_over(node, value, graph)]
 
 
-def _writes_behind_its_reads(gather: Node, graph: Graph) -> bool:
+def _writes_after_it_reads(gather: Node, graph: Graph) -> bool:
     """With batch_dims, the kernel's assertions read the first batch's positions again."""
     if gather.pinned or gather.batch_dims or not _is_plain_pair(gather, gather.indices, graph):
         return False
@@ -68,7 +67,7 @@ def tail_offset(node: Node, graph: Graph) -> int:
     """Where in its result the int8 operand of a widening CAST can lie, or 0.
 
     The kernel goes front to back, so its writes only reach bytes that it has read. Once it is
-    aligned, the operand may end a little behind the result.
+    aligned, the operand may end a little after the result.
     """
     if node.kind != "CAST" or node.pinned or node.x.dtype is not DType.INT8:
         return 0
@@ -136,7 +135,7 @@ def _run_offsets(parts: list[Value], whole: Value) -> list[int]:
 
 
 def is_run(part: Sequence[int], whole: Sequence[int]) -> bool:
-    """Whether the axes in front of the last one that is cut have one position left."""
+    """Whether the axes before the last one that is cut have one position left."""
     cut = [axis for axis, size in enumerate(part) if size != whole[axis]]
     return math.prod(part[: max(cut, default=0)]) == 1
 
@@ -185,9 +184,9 @@ def kept_buffers(node: Node, tensor_record: int) -> list[int]:
     if node.pinned or not (node.outputs and node.operands):
         return []
     kind, buffers = node.kind, []
-    if kind in _CHANNEL_AXES and node.filter.rank == 4:
+    if node.op.is_layer and node.op.has_window and node.filter.rank == 4:
         # A multiplier and a shift for each channel, even in float.
-        return [4 * sizes(node.filter)[_CHANNEL_AXES[kind]]] * 2
+        return [4 * sizes(node.filter)[node.op.filter_axis]] * 2
     if kind == "FULLY_CONNECTED" and (quantization := node.filter.quantization):
         return [] if quantization.per_tensor else [4 * len(quantization.scales)] * 2
     if kind == "SOFTMAX" and node.x.dtype is DType.INT16:

@@ -35,8 +35,6 @@ remove_dead_channels = Pass(
 )
 
 _VECTOR_WIDTHS = (1, 2, 4, 8, 16)
-_LITERT_VECTOR_LOOPS = {"DEPTHWISE_CONV_2D": 8, "MEAN": 16, "QUANTIZE": 16}
-"""These 8-bit kernels round the channels that fill a vector otherwise than those left over."""
 
 
 @remove_dead_channels.graph_step
@@ -102,7 +100,7 @@ def _stage(
             narrowed.update((value, value) for value in node.outputs)
             continue
         b, mask = edit.builder(node, quantized=ANY_SCALE), kept.get(node.output)
-        if node.kind == "DEPTHWISE_CONV_2D" or mixes_channels(node):
+        if node.op.depthwise or mixes_channels(node):
             new = _narrow_layer(b, narrowed.get(node.x, node.x), kept, ranges)
         else:
             new = _narrow_other(b, narrowed, kept[node.output])
@@ -118,7 +116,7 @@ def _narrow_layer(b: Builder, x: Value, kept: dict[Value, Array], ranges: Channe
     layer = b.root
     stored, bias = dense_storage(layer.filter), constant(layer.bias)
     weights, results = numbers_of(stored), kept.get(layer.output, slice(None))
-    if layer.kind == "DEPTHWISE_CONV_2D":
+    if layer.op.depthwise:
         weights = weights[..., results]
     else:
         if x is not layer.x:
@@ -169,7 +167,7 @@ def _narrow_other(b: Builder, narrowed: dict[Value, Value], mask: Array) -> Valu
 
 
 def _require_same_rounding(node: Node, new: Value) -> None:
-    if node.output.quantization and (width := _LITERT_VECTOR_LOOPS.get(node.kind)):
+    if node.output.quantization and (width := node.op.vector_width):
         counts = channel_count(node.output), channel_count(new)
         is_alike = not any(count % width for count in counts)
         is_alike |= node.kind != "QUANTIZE" and counts[0] < width

@@ -50,11 +50,6 @@ fold_other_constants = Pass(
 
 _NAMED = op.Cast | op.DepthwiseConv2D | op.FullyConnected | op.Gather | op.Mul | AnyReshape
 _OTHERS = Operator(frozenset(each for each in DESCRIBED.values() if each.evaluate) - _NAMED.ops)
-_PICKS_AN_OPERAND = ("MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN", "SELECT", "SELECT_V2")
-_ROUNDS_LIKE_NUMPY = frozenset({
-    "ABS", "ADD", "CAST", "CEIL", "DIV", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "MUL", "NEG", "ONE_HOT",
-    "RANGE", "RELU", "RELU6", "ROUND", "SIGN", "SQRT", "SQUARE", "SUB", "ZEROS_LIKE",
-})  # fmt: skip
 _COMPUTED_TYPES = (DType.FLOAT32, DType.INT32, DType.INT64, DType.BOOL)
 _MOST_COMPUTED_BYTES = 32 << 20
 """Arithmetic takes several times its operands' size in memory."""
@@ -92,7 +87,7 @@ def evaluate_constants(b: Builder, node: Node) -> list[Value]:
         _require_same_scale(node)
     if not _computes_nothing(node):
         _require_numpy_agrees(node)
-    if _computes_nothing(node) or node.kind in _ROUNDS_LIKE_NUMPY:
+    if node.op.moves_data or node.op.exact:
         b.keeps(Keeps.BITS)
     require(not next_in_chain(node), "it is folded together with the next CONCATENATION")
     require(sum(v.is_output for v in node.outputs) < 2, "each output would need an operator")
@@ -188,13 +183,13 @@ def _require_same_scale(node: Node) -> None:
 
 
 def _require_numpy_agrees(node: Node) -> None:
-    """Refuse what NumPy would compute otherwise than the kernel, or only at great cost."""
+    """Refuse what NumPy would compute differently from the kernel, or only at great cost."""
     require(
         node.kind == "CAST" or node.data[0].dtype in _COMPUTED_TYPES, f"it is {node.data[0].dtype}"
     )
     size = sum(map(byte_count, node.data))
     require(size <= _MOST_COMPUTED_BYTES, f"its operands take {size:,} bytes")
-    if "stride_h" in node.options:
+    if node.op.has_window:
         require(math.prod(spans(node)) <= _MOST_WINDOW_ELEMENTS, "its window is too large")
     if node.kind in ("DIV", "FLOOR_DIV", "FLOOR_MOD"):
         require(numbers_of(node.y).all(), "it divides by zero")
@@ -209,7 +204,7 @@ def _require_numpy_agrees(node: Node) -> None:
 
 
 def _computes_nothing(node: Node) -> bool:
-    return node.op.moves_data or node.kind in _PICKS_AN_OPERAND
+    return node.op.moves_data or node.op.picks
 
 
 def _require_bounded(node: Node, dtype: DType) -> list[int]:

@@ -22,12 +22,6 @@ from circle_rewrite.rewrite import (
 )
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
-_ON_NHWC = frozenset({
-    "AVERAGE_POOL_2D", "BATCH_TO_SPACE_ND", "CONV_2D", "DEPTH_TO_SPACE", "DEPTHWISE_CONV_2D",
-    "INSTANCE_NORM", "L2_POOL_2D", "LOCAL_RESPONSE_NORMALIZATION", "MAX_POOL_2D", "RESIZE_BILINEAR",
-    "RESIZE_NEAREST_NEIGHBOR", "SPACE_TO_BATCH_ND", "SPACE_TO_DEPTH", "TRANSPOSE_CONV",
-})  # fmt: skip
-"""Operators that take and give images in no other layout."""
 
 convert_nchw_to_nhwc = Pass(
     "convert_nchw_to_nhwc",
@@ -63,7 +57,7 @@ def known_nhwc(graph: Graph, also: Iterable[tuple[Value, Node]] = ()) -> dict[Va
     seeds = [
         (value, node)
         for node in graph
-        if node.kind in _ON_NHWC
+        if node.op.nhwc_only
         for value in (*node.operands, *node.outputs)
         if value.rank == 4
     ]

@@ -13,7 +13,6 @@ from circle_rewrite.passes.linear.weights import (
     bias_of,
     dense_storage,
     new_bias,
-    output_axis,
     output_channels,
     require_plain_float,
     scaled_filter,
@@ -43,7 +42,7 @@ def absorbed_behind(b: Builder, value: Value, affine: Affine) -> Value:
     affine.require_commutes_with_activation(node)
     scale, shift = affine.per_channel(output_channels(node))
     bias = new_bias(b, node, bias_of(node) * scale + shift)
-    factors = along(output_axis(node), len(known_shape(node.filter)), scale)
+    factors = along(node.op.filter_axis, len(known_shape(node.filter)), scale)
     return b.like(node, filter=scaled_filter(b, node, factors), bias=bias)
 
 
@@ -83,7 +82,7 @@ def _by_weight(layer: Node, table: Array) -> Array:
         rows = reshaped_table(table, known_shape(layer.x), shape[1:])
         return rows.reshape(shape[1])
     require(table.ndim == 1, "the constant does not vary by channel alone")
-    if layer.kind == "DEPTHWISE_CONV_2D":
+    if layer.op.depthwise:
         return np.repeat(table, shape[3] // len(table))
     groups = table.reshape(-1, 1, 1, shape[3])
     require(shape[0] % len(groups) == 0, f"the groups of {layer} are uneven")
@@ -106,7 +105,7 @@ def _response(layer: Node, shift: Array) -> Array:
 
 def _by_result(layer: Node, weights: Array) -> Array:
     """A row for each output channel."""
-    return np.moveaxis(weights, output_axis(layer), 0).reshape(output_channels(layer), -1)
+    return np.moveaxis(weights, layer.op.filter_axis, 0).reshape(output_channels(layer), -1)
 
 
 def _sees_no_padding(layer: Node) -> bool:

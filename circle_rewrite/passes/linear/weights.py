@@ -19,12 +19,11 @@ _ROUNDED_AGAIN = "float16 weights would be rounded again; fold_dequantize makes 
 
 
 def output_axis(layer: Node) -> int:
-    """The axis of the filter that counts the layer's results."""
-    return 3 if layer.kind == "DEPTHWISE_CONV_2D" else 0
+    return layer.op.filter_axis
 
 
 def output_channels(layer: Node) -> int:
-    return static_shape(layer.filter)[output_axis(layer)]
+    return static_shape(layer.filter)[layer.op.filter_axis]
 
 
 def along(axis: int, rank: int, numbers: Array) -> Array:

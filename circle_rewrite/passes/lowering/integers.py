@@ -80,7 +80,7 @@ def _is_function(node: Node) -> bool:
     is_real = all(
         v.dtype is DType.FLOAT32 or int8_quantization(v) for v in (*node.operands, *node.outputs)
     )
-    is_known = node.op.evaluate or node.kind in ("QUANTIZE", "DEQUANTIZE")
+    is_known = node.op.evaluate or node.op.converts
     return bool(
         node.op.elementwise and is_real and is_known and node.kind != "CAST" and not node.pinned
     )
@@ -93,8 +93,7 @@ def _is_lacking(unsupported: Unsupported, node: Node) -> bool:
 
 def _results(unsupported: Unsupported, node: Node, arrays: Sequence[Array]) -> Array | None:
     """TFLite Micro's own where it has the kernel, and else the nearest to the real function."""
-    is_conversion = node.kind in ("QUANTIZE", "DEQUANTIZE")
-    if has_micro_evaluation(node) and (is_conversion or not _is_lacking(unsupported, node)):
+    if has_micro_evaluation(node) and (node.op.converts or not _is_lacking(unsupported, node)):
         return evaluate_on_micro(node, arrays)
     pairs = zip(node.operands, arrays, strict=True)
     reals = [v.quantization.dequantize(a) if v.quantization else a for v, a in pairs]

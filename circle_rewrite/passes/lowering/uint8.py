@@ -25,7 +25,6 @@ uint8_to_int8 = Pass(
 )
 
 _SHIFT = 128
-_CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "TRANSPOSE_CONV": 0, "FULLY_CONNECTED": 0}
 _SCALES_TO_TRY = np.linspace(1, 1.25, 24)
 
 
@@ -75,9 +74,7 @@ def _is_misread_dense_layer(b: Builder, node: Node) -> bool:
 
 def _has_filter(node: Node) -> bool:
     """Computed weights keep their zero point."""
-    return node.kind in _CHANNEL_AXES and (
-        node.kind != "FULLY_CONNECTED" or node.filter.is_constant
-    )
+    return node.op.is_layer and (node.kind != "FULLY_CONNECTED" or node.filter.is_constant)
 
 
 def _shifted(value: Value) -> Quantization:
@@ -110,7 +107,7 @@ def _rescaled(b: Builder, value: Value, scheme: Quantization) -> Value:
 
 def _symmetric_weights(conv: Node) -> dict[str, Value]:
     """Int8 layers have no zero point for the filter, but a scale for each channel."""
-    stored, axis = numbers_of(conv.filter), _CHANNEL_AXES[conv.kind]
+    stored, axis = numbers_of(conv.filter), conv.op.filter_axis
     require(stored.size, "the filter is empty")
     scheme = _shifted(conv.filter)
     steps = np.moveaxis(stored.astype(np.float32) - (scheme.zero_point + _SHIFT), axis, 0)

@@ -33,11 +33,6 @@ expand_hybrid_weights = Pass(
     needs_target=True,
 )
 
-_HYBRID = frozenset({
-    "BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", "SVDF",
-    "TRANSPOSE_CONV", "UNIDIRECTIONAL_SEQUENCE_LSTM",
-})  # fmt: skip
-
 
 @expand_weights.rule(ANY_PURE.any("node"), quantized=ANY_SCALE)
 def store_result(b: Builder, node: Node) -> list[Value]:
@@ -83,13 +78,11 @@ def _unpacked(node: Node, value: Value) -> Value | None:
         return Value.constant(_real_numbers(value, _stored_numbers(value)))
     if value.sparsity:
         return Value.constant(_stored_numbers(value), value.quantization)
-    return _widened(node, value) if node.kind in _HYBRID else None
+    return _widened(node, value) if _has_weights(node) else None
 
 
 def _widened(node: Node, value: Value) -> Value | None:
-    reads_integers = node.kind == "DEQUANTIZE" or (
-        node.kind in _HYBRID and not is_float_layer(node)
-    )
+    reads_integers = node.kind == "DEQUANTIZE" or (_has_weights(node) and not is_float_layer(node))
     if value.dtype.bits < 8 and reads_integers:
         return Value.constant(_stored_numbers(value), value.quantization)
     return None
@@ -106,8 +99,12 @@ def _dequantized(node: Node, value: Value) -> Value | None:
     return Value.constant(_real_numbers(value, signed))
 
 
+def _has_weights(node: Node) -> bool:
+    return bool(node.op.macs) or node.kind == "EMBEDDING_LOOKUP"
+
+
 def is_float_layer(node: Node) -> bool:
-    return node.kind in _HYBRID and node.output.dtype is DType.FLOAT32
+    return _has_weights(node) and node.output.dtype is DType.FLOAT32
 
 
 def _swap_constants(rewriter: Rewriter, plain: Callable[[Node, Value], Value | None]) -> None:

@@ -31,18 +31,6 @@ compute_in_float = Pass(
 
 _HALF_WORD = 1 << 16
 _EXACT_IN_FLOAT = (DType.BOOL, DType.INT8, DType.INT16)
-_KEEP_THE_SCALE = frozenset({
-    "AVERAGE_POOL_2D", "MAX_POOL_2D", "MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN",
-    "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR",
-})  # fmt: skip
-_RESPECT_SCALES = frozenset({
-    "ABS", "ADD", "ARG_MAX", "ARG_MIN", "BATCH_MATMUL", "CONV_2D", "COS", "DEPTHWISE_CONV_2D",
-    "DIV", "ELU", "EQUAL", "EXP", "FULLY_CONNECTED", "GELU", "HARD_SWISH", "L2_NORMALIZATION",
-    "LEAKY_RELU", "LOG", "LOG_SOFTMAX", "LOGISTIC", "MEAN", "MUL", "NOT_EQUAL", "PRELU",
-    "REDUCE_PROD", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "RSQRT", "SIN", "SOFTMAX",
-    "SQRT", "SQUARED_DIFFERENCE", "SUB", "SUM", "TANH", "TRANSPOSE_CONV",
-})  # fmt: skip
-"""Others, such as NEG and FLOOR_DIV, work on the stored integers as if they had no scale."""
 _Ordering = Less | LessEqual | Greater | GreaterEqual
 
 
@@ -106,7 +94,7 @@ def dequantize_around(b: Builder, node: Node) -> list[Value]:
     require(_computes_on_real_numbers(node), "LiteRT's kernel would compute something else")
     numbers = [value for value in node.data if value.dtype is not DType.BOOL]
     require(numbers and all(value.quantization for value in numbers), "it is not quantized")
-    if "filter" in node.op.positions:
+    if node.op.is_layer:
         scales = node.filter.quantization
         require(scales and not any(scales.zero_points), "its filter has a zero point")
     require(node.kind != "PRELU" or node.alpha.dtype.bits == 8, "its slope is not 8-bit")
@@ -117,13 +105,13 @@ def _computes_on_real_numbers(node: Node) -> bool:
     result = node.output.quantization
     if result and not result.per_tensor:
         return False
-    if node.kind in _KEEP_THE_SCALE:
+    if node.op.shares_scale and not node.op.rescales:
         return all(same_quantization(value.quantization, result) for value in node.data)
     if node.op in _Ordering.ops:
         return node.x.dtype is not DType.INT16
     if node.kind == "SOFTMAX" and result and node.output.dtype is DType.INT8:
         return result.zero_point == -128  # The kernel assumes it.
-    return node.kind in _RESPECT_SCALES
+    return node.op.rescales
 
 
 def _through_float(b: Builder, node: Node) -> list[Value]:

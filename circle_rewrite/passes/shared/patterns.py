@@ -1,18 +1,17 @@
 """Groups of operators, and patterns for the usual ways to write a negation or a square."""
 
-from circle_rewrite.analysis.ranges import ACTIVATING
 from circle_rewrite.ir import Graph, Node
-from circle_rewrite.ops import RESHAPES, builtin_op
+from circle_rewrite.ops import DESCRIBED, RESHAPES, builtin_op
 from circle_rewrite.rewrite import ANY, Number, Operator, Pattern
 from circle_rewrite.rewrite import operators as op
 
 Arithmetic = op.Add | op.Sub | op.Mul | op.Div
 AnyConvolution = op.Conv2D | op.DepthwiseConv2D | op.TransposeConv
-AnyLayer = AnyConvolution | op.FullyConnected
+AnyLayer = Operator(frozenset(each for each in DESCRIBED.values() if each.is_layer))
 AnyJoin = op.Concatenation | op.Pack
 AnyPad = op.Pad | op.PadV2
 AnyClamp = op.Relu | op.Relu6 | op.ReluN1To1 | op.Relu0To1
-Activating = Operator(frozenset(map(builtin_op, ACTIVATING)))
+Activating = Operator(frozenset(each for each in DESCRIBED.values() if each.activates))
 AnyReduction = (
     op.Mean | op.Sum | op.ReduceMax | op.ReduceMin | op.ReduceProd | op.ReduceAny | op.ReduceAll
 )

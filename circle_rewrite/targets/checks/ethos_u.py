@@ -11,7 +11,6 @@ from circle_rewrite.targets.checks import Findings, NodeCheck, model_check, node
 from circle_rewrite.targets.loading import load_target
 
 _NEED_NO_SCALES = ("ARG_MAX", "EXPAND_DIMS", "MIRROR_PAD", "PAD", "PADV2", "QUANTIZE", "TRANSPOSE")
-_WITH_FILTERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 _LARGEST_AXIS = 1 << 16
 
 
@@ -31,7 +30,7 @@ def npu_tensors(node: Node) -> str | None:
             is_narrow = value.dtype in (DType.INT8, DType.UINT8, DType.INT16)
             if is_narrow and node.kind not in _NEED_NO_SCALES and not value.is_variable:
                 return f"{value.name!r} is not quantized"
-        elif not quantization.per_tensor and node.kind not in _WITH_FILTERS:
+        elif not quantization.per_tensor and not node.op.is_layer:
             return f"{value.name!r} has a scale for each channel"
     return None
 

@@ -35,7 +35,7 @@ def one_scale_per_tensor(node: Node) -> str | None:
     """Only a filter and its bias may have a scale for each channel."""
     if is_decode(node):
         return None  # It has a table for each channel, and its reader is checked for itself.
-    linear = "filter" in node.op.positions
+    linear = node.op.is_layer
     for value in (*node.operands, *node.outputs):
         if (quantization := value.quantization) is None or quantization.per_tensor:
             continue
