@@ -65,6 +65,7 @@ class CalibratedModel:
         self._given = dict(request.pinned)
         self._needs: dict[Node, Need] = {}
         self.graphs: list[Graph] = []
+        self.unbounded_divisions: list[Node] = []
         rewriters = {rewriter.graph: rewriter for rewriter in session.rewriters()}
         for outer in feeds:
             if not request.port_type or request.port_type is DType.INT16:
@@ -77,7 +78,9 @@ class CalibratedModel:
         for node in accumulating_nodes(self._model):
             self._needs.setdefault(node, Need(DType.INT16))
         for graph in self.graphs:
-            self._keep_float(around_poles(graph, self._seen, request.dtype))
+            poles = around_poles(graph, self._seen, request.dtype)
+            self._keep_float(poles.reasons)
+            self.unbounded_divisions += poles.unbounded_divisions
             self._keep_float(
                 dict.fromkeys(filter(request.is_kept_float, graph), "keep_float names it")
             )

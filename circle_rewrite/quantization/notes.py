@@ -25,7 +25,7 @@ def notes_on(precisions: Precisions, request: Request) -> Iterator[str]:
 
 
 def cost_of_repair(
-    plan: Plan, plain: Model, repaired: Model, target: Target | None, fault: str
+    plan: Plan, plain: Model, repaired: Model, target: Target | None, faults: Sequence[str]
 ) -> str:
     moved = defaultdict(list)
     for node, need in plan.needs.items():
@@ -35,9 +35,8 @@ def cost_of_repair(
     before, after = cost.of_model(plain), cost.of_model(repaired)
     price = f"{after / (before or 1) - 1:+.0%} in estimated {cost.unit}"
     size = f"{_weight_bytes(repaired) - _weight_bytes(plain):+,} bytes of weights"
-    return f"moved {moves}, which costs {price} and {size}" + f"; before that, {fault}" * bool(
-        fault
-    )
+    before_that = f"; before that, {faults[0]}" if faults else ", for a margin"
+    return f"moved {moves}, which costs {price} and {size}{before_that}"
 
 
 def _listed(nodes: Sequence[Node]) -> str:

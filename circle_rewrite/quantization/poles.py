@@ -1,6 +1,7 @@
 """Finds what has to stay float because a logarithm or a division needs its small numbers."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +22,16 @@ _EXPONENTIALS = ("EXP", "LOGISTIC", "SOFTMAX")
 """They make small numbers out of large ones, which integers hold well."""
 
 
-def around_poles(graph: Graph, seen: Mapping[Value, Histogram], dtype: DType) -> dict[Node, str]:
+class Poles(NamedTuple):
+    reasons: dict[Node, str]
+    """For each node that stays float."""
+    unbounded_divisions: list[Node]
+    """Those whose spikes reach an output."""
+
+
+def around_poles(graph: Graph, seen: Mapping[Value, Histogram], dtype: DType) -> Poles:
     found: dict[Node, str] = {}
+    unbounded = []
     for node in filter(_has_infinite_pole, graph):
         operand = node.operands[node.op.pole or 0]
         numbers = seen.get(operand)
@@ -35,12 +44,15 @@ def around_poles(graph: Graph, seen: Mapping[Value, Histogram], dtype: DType) ->
         may_cross, is_division = _may_cross_zero(operand, seen), len(node.operands) == 2
         if is_division and (may_cross or (is_near and _has_spikes(seen[node.output]))):
             # No error before it is small enough, and no range after it holds the result.
-            nodes = {*upstream(node.operands), *_until_bounded(node)}
+            after = list(_until_bounded(node))
+            nodes = {*upstream(node.operands), *after}
+            if any(v.is_output and not _is_bounded(v) for each in after for v in each.outputs):
+                unbounded.append(node)
             found |= dict.fromkeys(nodes, f"the divisor of {node} comes near zero")
         elif may_cross or is_near:
             reason = f"{node} needs numbers that are too near zero for {dtype}"
             found |= dict.fromkeys(_magnitudes(operand, seen), reason)
-    return found
+    return Poles(found, unbounded)
 
 
 def _may_cross_zero(value: Value, seen: Mapping[Value, Histogram]) -> bool:
@@ -106,11 +118,15 @@ def _may_cancel(node: Node, seen: Mapping[Value, Histogram]) -> bool:
     return any(map(is_signed, (*node.data, node.output) if node.op.macs else node.outputs))
 
 
+def _is_bounded(value: Value) -> bool:
+    return bool(np.isfinite(value_range(value)).all())
+
+
 def _until_bounded(node: Node) -> Iterator[Node]:
     pending, met = [node], {node}
     for current in pending:
         yield current
-        if not all(np.isfinite(value_range(value)).all() for value in current.outputs):
+        if not all(map(_is_bounded, current.outputs)):
             users = [u for value in current.outputs for u in value.users if u not in met]
             met.update(users)
             pending += users

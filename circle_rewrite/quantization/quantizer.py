@@ -7,6 +7,8 @@ from functools import partial
 
 import numpy as np
 
+from circle_rewrite.evaluation.figures import Evaluation
+from circle_rewrite.evaluation.noise import lowest_snr
 from circle_rewrite.evaluation.samples import Samples
 from circle_rewrite.ir import DType, Model, Node
 from circle_rewrite.ops import mac_count
@@ -23,6 +25,7 @@ from circle_rewrite.quantization.precision import IntegerKernels, reals
 from circle_rewrite.quantization.preparation import prepare
 from circle_rewrite.quantization.request import Quantizing
 from circle_rewrite.quantization.search import Plans
+from circle_rewrite.quantization.standards import REPAIRED_DB
 from circle_rewrite.rewrite import Pass, Session
 from circle_rewrite.rewrite.driver import run_passes
 from circle_rewrite.rewrite.options import PassOptions
@@ -33,6 +36,8 @@ from circle_rewrite.targets import Target
 from circle_rewrite.targets.firmware import firmware_check
 
 _QUANTIZE = Pass("quantize", "Float numbers become integers, or take fewer bits.", grows_file=True)
+_FLOAT_DB = 110
+"""Float rounding leaves more than this, unless something magnifies it."""
 _TRIAL_SAMPLES, _TRIAL_MACS = (8, 128), 4e9
 """Each trial runs on as many of the choosing samples as take about so much arithmetic."""
 
@@ -133,25 +138,36 @@ class Quantizer:
     def _holding(
         self, calibrated: CalibratedModel, plans: Plans, request: Request
     ) -> Iterator[Quantized]:
-        judge, plain, nearest, is_offered, barely_holds = self._judge, None, None, False, False
-        fault = ""
-        for plan in plans:
+        """Each plan is measured as a whole model, on all of the choosing samples."""
+        judge, remaining = self._judge, iter(plans)
+        plain = self._choice(calibrated, next(remaining), request)
+        found = judge.measure(plain.model, "choice", on_target=False)
+        if faults := _ill_conditioned(calibrated, found):
+            yield replace(plain, failures=faults)
+            return
+        is_offered, fault = not judge.objections(found, with_margin=True), judge.objections(found)
+        if is_offered:
+            yield plain
+        nearest, nearest_holds = plain, not fault
+        has_budget = self._asked.min_snr is not None or self._asked.max_accuracy_loss is not None
+        for plan in remaining:
+            # A float model is no way to meet a budget. It is only better than a ruined one.
+            if not plans.leaves_a_layer(plan) and (has_budget or is_offered or nearest_holds):
+                break
             choice = self._choice(calibrated, plan, request)
+            choice.notes.append(
+                cost_of_repair(plan, plain.model, choice.model, self._target, fault)
+            )
             found = judge.measure(choice.model, "choice", on_target=False)
-            objections = judge.objections(found, with_margin=True)
-            if plain is None:
-                plain = choice.model
-                fault = next(
-                    iter(judge.objections(found) or ["it had no margin"] * bool(objections)), ""
-                )
-            else:
-                choice.notes.append(cost_of_repair(plan, plain, choice.model, self._target, fault))
-            if not objections:
+            is_good = (
+                has_budget or lowest_snr(o for each in found for o in each.outputs) >= REPAIRED_DB
+            )
+            if is_good and not judge.objections(found, with_margin=True):
                 is_offered = True
                 yield choice
-            elif not barely_holds:
-                nearest, barely_holds = choice, not judge.objections(found)
-        if nearest and not is_offered:
+            elif not nearest_holds:
+                nearest, nearest_holds = choice, not judge.objections(found)
+        if not is_offered:
             yield nearest
 
     def _choice(self, calibrated: CalibratedModel, plan: Plan, request: Request) -> Quantized:
@@ -163,6 +179,18 @@ class Quantizer:
         return Quantized(
             model, [*prepared.rewrites, *session.rewrites], notes, calibrated.worst_layers(plan)
         )
+
+
+def _ill_conditioned(calibrated: CalibratedModel, found: list[Evaluation]) -> list[str]:
+    """A division may leave nothing to quantize, and magnify even the float rewrites' last bits."""
+    snr = lowest_snr(output for each in found for output in each.outputs)
+    if snr >= _FLOAT_DB or calibrated.precisions(Plan()).types:
+        return []
+    return [
+        f"no operator can be quantized, since the divisor of {division} comes near zero and "
+        "nothing bounds the result: add a constant to the divisor, or end before it with --outputs"
+        for division in calibrated.unbounded_divisions[:1]
+    ]
 
 
 def _affordable(samples: Samples) -> Samples:

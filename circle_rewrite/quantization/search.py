@@ -21,11 +21,9 @@ class Plans:
         self._wanted = [list(feed.outputs()) for feed in trials]
 
     def __iter__(self) -> Iterator[Plan]:
-        """It ends before a plan that would leave no layer an integer one."""
         plain = max((Plan(weight) for weight in _CLIPPING_WEIGHTS), key=self._score)
         yield plain
         nodes = list(self._model.precisions(plain).types)
-        layers = [node for node in nodes if node.op.macs] or nodes
 
         def noise_of(only: Sequence[Node], dtype: DType) -> float:
             needs = dict.fromkeys(only, Need(dtype)) if dtype is DType.INT16 else {}
@@ -39,10 +37,12 @@ class Plans:
 
         for types in promotions(nodes, self._request.dtype, noise_of, can_take) if nodes else ():
             needs = {node: Need(dtype, REPAIRED) for node, dtype in types.items()}
-            plan = plain._replace(needs=needs)
-            if self._model.precisions(plan).types.keys().isdisjoint(layers):
-                return
-            yield plan
+            yield plain._replace(needs=needs)
+
+    def leaves_a_layer(self, plan: Plan) -> bool:
+        """As an integer one. In a model without layers, any operator counts."""
+        before, after = (self._model.precisions(each).types for each in (Plan(), plan))
+        return not after.keys().isdisjoint([node for node in before if node.op.macs] or before)
 
     def _score(self, plan: Plan) -> float:
         return sum(self._ratios(plan))

@@ -11,6 +11,8 @@ from circle_rewrite.ir import Graph, Value
 from circle_rewrite.ir.walks import upstream
 
 FLOOR_DB = 10.0
+REPAIRED_DB = 20.0
+"""A repair that no budget asked for aims at this, and not just at the floor."""
 FLOOR_POINTS = 5.0
 FLOOR_EQUAL_SHARE = 0.5
 _MARGIN = 1.5
