@@ -4,22 +4,21 @@ The layer that makes a channel multiplies it, and the layers that read it divide
 through every operator in between that is homogeneous.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
-from circle_rewrite.analysis.channel_ranges import channel_count
+from circle_rewrite.analysis.channel_ranges import channel_count, keeps_channels
+from circle_rewrite.analysis.coupled_channels import FIXED, CoupledChannels
 from circle_rewrite.ir import Activation, Array, Graph, Node, Value
 from circle_rewrite.ops.axes import keeps_last_axis
-from circle_rewrite.passes.linear.weights import along, output_axis
-from circle_rewrite.passes.shared.values import pad_amounts, real_numbers_of
+from circle_rewrite.passes.linear.weights import along
+from circle_rewrite.passes.shared.values import real_numbers_of
 from circle_rewrite.quantization.precision import has_constant_weights
 from circle_rewrite.quantization.statistics import Channels
 from circle_rewrite.quantization.weights import sharing_weights
 from circle_rewrite.rewrite.transaction import Transaction
 
-_PINNED = 0
 _LARGEST_FACTOR = 32
 _STRENGTHS = (0, 0.25, 0.5, 0.75, 1)
 _WEIGHT_NOISE = 0.3
@@ -27,73 +26,36 @@ _WEIGHT_NOISE = 0.3
 
 
 class Ties:
-    """A label for each channel. Those of one label take one factor, and label 0 takes none."""
+    """A label for each channel. Those of one label take one factor, and fixed ones take none."""
 
     def __init__(self, graph: Graph) -> None:
-        self._parents = [_PINNED]
-        self._labels: dict[Value, Array] = {}
         # Factors would give each step of an unrolled loop weights of its own.
-        groups = sharing_weights(filter(_is_scalable, graph))
-        self.layers = [group[0] for group in groups if len(group) == 1]
-        layers = set(self.layers)
-        for node in graph:
-            if node in layers:
-                is_free = node.activation <= Activation.RELU
-                self._labels[node.output] = self._fresh(channel_count(node.output)) * is_free
-            elif (labels := self._carried(node)) is not None:
-                self._labels[node.output] = labels
-            else:
-                for value in node.operands:
-                    self._tie(self._of(value), _PINNED)
-        for value in graph.values():
-            if value.is_output:
-                self._tie(self._of(value), _PINNED)
-        roots = np.array([self._root(label) for label in range(len(self._parents))])
-        self.labels = {v: roots[each] for v, each in self._labels.items() if roots[each].any()}
+        sharing = sharing_weights(filter(_is_scalable, graph))
+        self.layers = [group[0] for group in sharing if len(group) == 1]
+        channels = CoupledChannels(graph, set(self.layers).__contains__, _carried_operands)
+        channels.fix(channels.exposed)
+        channels.fix(layer.output for layer in self.layers if layer.activation > Activation.RELU)
+        self.groups = channels.groups()
+        self.labels = {value: labels for group in self.groups for value, labels in group.items()}
 
-    def _fresh(self, count: int) -> Array:
-        self._parents += (labels := range(len(self._parents), len(self._parents) + count))
-        return np.array(labels, int)
 
-    def _of(self, value: Value) -> Array:
-        return self._labels.get(value, np.full(channel_count(value), _PINNED))
-
-    def _root(self, label: int) -> int:
-        while self._parents[label] != label:
-            self._parents[label] = self._parents[self._parents[label]]
-            label = self._parents[label]
-        return label
-
-    def _tie(self, first: Array, second: Array | int) -> None:
-        for pair in zip(*np.broadcast_arrays(first, second), strict=True):
-            low, high = sorted(map(self._root, pair))
-            self._parents[high] = low
-
-    def _carried(self, node: Node) -> Array | None:
-        """The labels of the result, if the factors pass through the node."""
-        is_plain = len(node.outputs) == 1 and node.options.get("activation", 0) <= Activation.RELU
-        if not (is_plain and node.op.homogeneous and channel_count(node.output)) or node.pinned:
-            return None
-        data = [node.x] if node.kind == "PRELU" and node.alpha.is_constant else node.data
-        if node.kind == "PAD" and node.paddings.is_constant and channel_count(node.x):
-            before, after = map(self._fresh, pad_amounts(node)[-1])
-            return np.concatenate([before, self._of(node.x), after])
-        if all(keeps_last_axis(node, node.operands.index(value)) for value in data):
-            for other in data[1:]:
-                self._tie(self._of(data[0]), self._of(other))
-            return self._of(data[0])
-        if node.kind == "CONCATENATION" and sum(map(channel_count, data)) == channel_count(
-            node.output
-        ):
-            return np.concatenate([self._of(value) for value in data])
-        return None
+def _carried_operands(node: Node) -> list[Value]:
+    """Those whose factors pass through the node."""
+    is_plain = len(node.outputs) == 1 and node.options.get("activation", 0) <= Activation.RELU
+    if not (is_plain and node.op.homogeneous and channel_count(node.output)) or node.pinned:
+        return []
+    data = [node.x] if node.kind == "PRELU" and node.alpha.is_constant else node.data
+    is_padded = node.kind == "PAD" and node.paddings.is_constant and channel_count(node.x)
+    is_joined = node.kind == "CONCATENATION" and keeps_channels(node)
+    is_parallel = all(keeps_last_axis(node, node.operands.index(value)) for value in data)
+    return data if is_padded or is_joined or is_parallel else []
 
 
 def _is_scalable(node: Node) -> bool:
     if not (has_constant_weights(node) and (count := channel_count(node.x))):
         return False
     depth = channel_count(node.filter)
-    is_whole = depth == count or node.kind in ("DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+    is_whole = depth == count or node.op.depthwise or not node.op.has_window
     return is_whole and depth % count == 0 and channel_count(node.output) > 0
 
 
@@ -107,7 +69,7 @@ def equalize(edit: Transaction, ties: Ties, seen: Mapping[Value, Channels]) -> N
         if before is not None:
             weights = weights / _by_column(layer, before)
         if after is not None:
-            weights = weights * along(output_axis(layer), weights.ndim, after)
+            weights = weights * along(layer.op.filter_axis, weights.ndim, after)
             if layer.bias:
                 biases = Value.constant((real_numbers_of(layer.bias) * after).astype(np.float32))
                 edit.set_operand(layer, layer.op.positions["bias"], biases, "bias")
@@ -117,7 +79,7 @@ def equalize(edit: Transaction, ties: Ties, seen: Mapping[Value, Channels]) -> N
 
 def _by_column(layer: Node, by_channel: Array) -> Array:
     times = channel_count(layer.filter) // len(by_channel)
-    return (np.repeat if layer.kind == "DEPTHWISE_CONV_2D" else np.tile)(by_channel, times)
+    return (np.repeat if layer.op.depthwise else np.tile)(by_channel, times)
 
 
 def _factors(ties: Ties, seen: Mapping[Value, Channels]) -> dict[Value, Array]:
@@ -128,10 +90,10 @@ def _factors(ties: Ties, seen: Mapping[Value, Channels]) -> dict[Value, Array]:
         # Other samples may wake a channel that these leave nearly silent.
         np.minimum.at(room, labels, (peaks.max() + 1e-20) / (peaks + peaks.mean() / 8 + 1e-20))
     room = np.maximum(room, 1)
-    room[_PINNED] = 1
+    room[FIXED] = 1
     readers = set(ties.layers)
     factors: dict[Value, Array] = {}
-    for group in _groups(ties.labels):
+    for group in ties.groups:
         layers = [user for value in group for user in value.users if user in readers]
 
         def noise(strength: float, layers: list[Node] = layers) -> float:
@@ -142,21 +104,6 @@ def _factors(ties: Ties, seen: Mapping[Value, Channels]) -> dict[Value, Array]:
     return factors
 
 
-def _groups(labels: Mapping[Value, Array]) -> Iterator[list[Value]]:
-    """Tensors that share labels."""
-    holders = defaultdict(list)
-    for value, own in labels.items():
-        for label in set(own.tolist()) - {_PINNED}:
-            holders[label].append(value)
-    left = dict.fromkeys(labels)
-    while left:
-        group = [left.popitem()[0]]
-        for value in group:
-            found = (v for label in labels[value].tolist() for v in holders.pop(label, ()))
-            group += [v for v in dict.fromkeys(found) if left.pop(v, True) is None]
-        yield group
-
-
 def _noise(layer: Node, seen: Channels, factors: Array) -> float:
     """The layer's squared error from rounding its operand and weights, relative to its signal."""
     columns, powers = (_by_column(layer, each) for each in (factors, seen.squares / seen.samples))
@@ -164,7 +111,7 @@ def _noise(layer: Node, seen: Channels, factors: Array) -> float:
     squares, powers = (weights**2).reshape(-1, len(columns)), powers * columns**2
     of_operand = (seen.peaks.max() / 200) ** 2 / 12 * squares.sum(0)
     signal = squares.sum(0) * powers + 1e-30
-    if layer.kind == "DEPTHWISE_CONV_2D":  # Each channel's weights have a scale of their own.
+    if layer.op.depthwise:  # Each channel's weights have a scale of their own.
         return float(of_operand.sum() / signal.sum())
     steps = np.abs(weights).reshape(len(weights), -1).max(1) / 127
     of_weights = (steps**2).sum() / 12 * powers.sum() * len(squares) / len(weights)

@@ -7,7 +7,6 @@ import numpy as np
 
 from circle_rewrite.ir import DType, Node, Quantization, Value
 from circle_rewrite.ops import Emitter
-from circle_rewrite.passes.linear.weights import output_axis
 from circle_rewrite.passes.shared.patterns import AnyLayer
 from circle_rewrite.passes.shared.values import numbers_of
 from circle_rewrite.quantization.precision import FLOAT
@@ -56,6 +55,6 @@ def _packed(node: Node, value: Value, dtype: DType) -> Value:
     numbers = numbers_of(value)
     if dtype is DType.FLOAT16:
         return Value.constant(numbers.astype(np.float16))
-    axis = output_axis(node) if AnyLayer.matches(node) else numbers.ndim - 1
+    axis = node.op.filter_axis if AnyLayer.matches(node) else numbers.ndim - 1
     scales = Quantization.of(symmetric_scales(numbers, axis), axis=axis)
     return Value.constant(scales.quantize(numbers, dtype), scales)

@@ -58,7 +58,7 @@ class IntegerKernels:
             return "its weights are packed"
         if node.kind in ("WHILE", "IF", "DYNAMIC_UPDATE_SLICE"):
             return self.target.unsupported_reason(node) if self.target else None
-        is_converter = node.kind in ("QUANTIZE", "DEQUANTIZE") and not only_unpacks(node)
+        is_converter = node.op.converts and not only_unpacks(node)
         return self.obstacle(node, DType.INT8) if reals(node) and not is_converter else None
 
     def obstacle(self, node: Node, dtype: DType) -> str | None:
@@ -123,13 +123,7 @@ class Precisions:
         self.types: dict[Node, DType] = {}
         self.reasons: dict[Node, str] = {}
         for node in nodes:
-            if reals(node) and node.kind not in (
-                "QUANTIZE",
-                "DEQUANTIZE",
-                "DENSIFY",
-                "WHILE",
-                "IF",
-            ):
+            if reals(node) and not (node.op.converts or node.kind in ("DENSIFY", "WHILE", "IF")):
                 self._choose(node, kernels, needs.get(node, Need(dtype)))
         for node in list(self.types):
             if reason := self._special_numbers(node):

@@ -127,7 +127,7 @@ class Windows:
         self._spans: tuple[int, ...] = ()
         if isinstance(layer, Node) and len(self._shape) == 4:
             self._spans, self._options = tuple(spans(layer)), dict(layer.options)
-            self._is_depthwise = layer.kind == "DEPTHWISE_CONV_2D"
+            self._is_depthwise = layer.op.depthwise
         self._count, self._sums, self._squares = 0, np.zeros(()), np.zeros(())
         self._products: Array = np.zeros((), np.float32)
         self._origin: Array | None = None

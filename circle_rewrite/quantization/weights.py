@@ -9,7 +9,7 @@ import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Quantization, Value
 from circle_rewrite.ops import stored_constant
-from circle_rewrite.passes.linear.weights import along, output_axis
+from circle_rewrite.passes.linear.weights import along
 from circle_rewrite.passes.shared.channels import bias_for
 from circle_rewrite.passes.shared.values import one_scale, real_numbers_of
 from circle_rewrite.quantization.statistics import Windows
@@ -55,7 +55,7 @@ class Weights:
 
     def __init__(self, layer: Node, seen: Windows | None) -> None:
         biases = real_numbers_of(layer.bias) if layer.bias else None
-        self._arguments = real_numbers_of(layer.filter), biases, seen, output_axis(layer)
+        self._arguments = real_numbers_of(layer.filter), biases, seen, layer.op.filter_axis
 
     @cached_property
     def by_channel(self) -> Rounded:

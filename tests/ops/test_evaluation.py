@@ -15,7 +15,6 @@ _FIXED_RANGES = {
     "LOGISTIC": (0, 1), "SOFTMAX": (0, 1), "TANH": (-1, 1), "L2_NORMALIZATION": (-1, 1),
     "LOG_SOFTMAX": (-255 / 16, 1 / 16),
 }  # fmt: skip
-_PICKS = ("MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN", "SELECT", "SELECT_V2")
 
 
 def types_to_try(name):
@@ -49,12 +48,12 @@ def check_against_kernel(name, dtypes, seed=0, rounds=12):
         arrays = [value and d.arrays.get(value, value.array) for value in node.inputs]
         case = f"{node.inputs} {node.options} {[a for a in arrays if np.size(a) < 9]}"
         assert [actual[v].shape for v in node.outputs] == [v.shape for v in node.outputs], case
-        rounds_off = node.data[0].quantization and not (node.op.moves_data or name in _PICKS)
+        rounds_off = node.data[0].quantization and not (node.op.moves_data or node.op.picks)
         if rounds_off or (expected := evaluate(node, arrays)) is None:
             continue
         evaluated += 1
         for value, numbers in zip(node.outputs, expected, strict=True):
-            tolerance = 2e-5 * value.dtype.is_float
+            tolerance = 2e-5 if value.dtype.is_float and not node.op.exact else 0
             np.testing.assert_allclose(numbers, actual[value], tolerance, tolerance, err_msg=case)
     return evaluated
 

@@ -12,17 +12,14 @@ from circle_rewrite.analysis.channel_ranges import (
     ChannelRanges,
     centred_filter,
     channel_count,
+    is_plain_layer,
+    keeps_channels,
     may_pad,
     zero_of,
 )
+from circle_rewrite.analysis.coupled_channels import FIXED, CoupledChannels, Group
 from circle_rewrite.ir import Array, Node, Quantization, Value
 from circle_rewrite.ops import constant
-from circle_rewrite.passes.channels.groups import (
-    Group,
-    carried_operands,
-    channel_groups,
-    mixes_channels,
-)
 from circle_rewrite.passes.linear.weights import dense_storage, finite, stored_like
 from circle_rewrite.passes.shared.channels import bias_for
 from circle_rewrite.passes.shared.values import numbers_of
@@ -35,30 +32,50 @@ remove_dead_channels = Pass(
 )
 
 _VECTOR_WIDTHS = (1, 2, 4, 8, 16)
+_NAMING_THE_CHANNEL_COUNT = ("BROADCAST_TO", "SLICE", "STRIDED_SLICE", "TILE")
 
 
 @remove_dead_channels.graph_step
 def drop_dead_channels(rewriter: Rewriter) -> None:
     """A channel goes if every layer that reads it gives it no weight, or finds it constant."""
-    if not (groups := channel_groups(rewriter.graph)):
+    channels = CoupledChannels(rewriter.graph, _mixes_channels, _carried_operands)
+    groups = [g for g in channels.groups() if not any(FIXED in labels for labels in g.values())]
+    if not groups:
         return
     ranges = ChannelRanges(rewriter.graph)
     # An edit replaces the layers at both ends, so the neighbouring groups wait for the next round.
     for group in reversed(groups):
         is_current = all(value.producer and value.producer.graph for value in group)
-        if is_current and (dead := _dead_labels(group, ranges)).size:
+        if is_current and (dead := _dead_labels(group, channels.exposed, ranges)).size:
             _remove_cheapest(rewriter, group, dead, ranges)
 
 
-def _dead_labels(group: Group, ranges: ChannelRanges) -> Array:
-    needed = []
+def _mixes_channels(node: Node) -> bool:
+    return not node.op.depthwise and is_plain_layer(node)
+
+
+def _carried_operands(node: Node) -> list[Value]:
+    """The operands whose channels go one by one into the result. Empty if the node mixes them."""
+    if node.has_effects or len(node.outputs) != 1 or not (count := channel_count(node.output)):
+        return []
+    if node.op.depthwise:
+        return [node.x] if is_plain_layer(node) and channel_count(node.x) == count else []
+    if any(v.quantization and not v.quantization.per_tensor for v in (*node.data, node.output)):
+        return []
+    if node.op.elementwise:
+        if any(v.shape is None or (v.shape and not channel_count(v)) for v in node.operands):
+            return []
+        return [v for v in node.operands if channel_count(v) == count and constant(v) is None]
+    if node.kind in _NAMING_THE_CHANNEL_COUNT or not keeps_channels(node):
+        return []
+    return node.data if node.kind == "CONCATENATION" or len(node.data) == 1 else []
+
+
+def _dead_labels(group: Group, exposed: set[Value], ranges: ChannelRanges) -> Array:
+    needed = [labels for value, labels in group.items() if value in exposed]
     for value, labels in group.items():
-        needed += [labels] * value.is_output
-        for user in value.users:
-            if mixes_channels(user):
-                needed.append(labels[_needed_by(user, ranges[value])])
-            elif not (value in carried_operands(user) and user.output in group):
-                needed.append(labels)
+        for layer in filter(_mixes_channels, value.users):
+            needed.append(labels[_needed_by(layer, ranges[value])])
     return np.array(sorted(_labels(group.values()) - _labels(needed)), int)
 
 
@@ -100,7 +117,7 @@ def _stage(
             narrowed.update((value, value) for value in node.outputs)
             continue
         b, mask = edit.builder(node, quantized=ANY_SCALE), kept.get(node.output)
-        if node.op.depthwise or mixes_channels(node):
+        if node.op.depthwise or _mixes_channels(node):
             new = _narrow_layer(b, narrowed.get(node.x, node.x), kept, ranges)
         else:
             new = _narrow_other(b, narrowed, kept[node.output])

@@ -18,10 +18,6 @@ _CHEAP_TO_COPY = 4 << 20
 _ROUNDED_AGAIN = "float16 weights would be rounded again; fold_dequantize makes them float32"
 
 
-def output_axis(layer: Node) -> int:
-    return layer.op.filter_axis
-
-
 def output_channels(layer: Node) -> int:
     return static_shape(layer.filter)[layer.op.filter_axis]
 
