@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from circle_rewrite.batch.planning import make_jobs
 from circle_rewrite.batch.running import run_jobs
+from circle_rewrite.batch.stamps import leftovers
 from circle_rewrite.formats import StrPath
 from circle_rewrite.pipeline.config import NO_CONFIG, load_config
 from circle_rewrite.report import Entry
@@ -40,4 +41,6 @@ def optimize_all(
     jobs = make_jobs(paths, Path(output), settings, dict(options), force)
     for globs in settings.unused_overrides():
         warnings.warn(f"the [[override]] for {', '.join(globs)} matches no model", stacklevel=2)
+    for line in leftovers(Path(output), {job.destination for job in jobs}):
+        warnings.warn(line, stacklevel=2)
     return run_jobs(jobs, executor)

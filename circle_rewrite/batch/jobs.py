@@ -48,7 +48,7 @@ class Job:
         entry = entry_of(rewrite_file(source, destination, self.options))
         if stamp and entry["status"] == "written":
             try:
-                stamp.write(digest, outputs, entry)
+                stamp.write(source, digest, outputs, entry)
             except OSError as error:
                 entry["notes"].append(f"the next run redoes it: {stamp.path}: {error.strerror}")
         return entry

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cache, partial
 from pathlib import Path
@@ -42,13 +44,25 @@ class Stamp:
             pass
         return None
 
-    def write(self, source_digest: str, outputs: list[Path], entry: Entry) -> None:
+    def write(self, source: Path, source_digest: str, outputs: list[Path], entry: Entry) -> None:
         stamp = {
             "recipe": self.recipe,
+            "source": os.path.abspath(source),
+            "output": os.path.relpath(outputs[0], self.path.parent.parent),
             "input": source_digest,
             "outputs": list(map(file_digest, outputs)),
         }
         write_text(self.path, json.dumps(stamp | {"entry": entry}))
+
+
+def leftovers(output: Path, current: Collection[Path]) -> Iterator[str]:
+    """A line for each earlier result whose model is gone. A build would still pick it up."""
+    for path in sorted((output / FOLDER_NAME).glob("*.stamp")):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            stamp = json.loads(path.read_bytes())
+            written, source = output / stamp["output"], stamp["source"]
+            if written not in current and written.exists() and not os.path.exists(source):
+                yield f"{written} is left from {stamp['entry']['input']}, which is gone"
 
 
 def recipe_of(options: Options) -> str | None:

@@ -7,8 +7,9 @@ from pathlib import Path
 from circle_rewrite.batch.executors import dask_cluster, usable_cores
 from circle_rewrite.batch.planning import make_jobs
 from circle_rewrite.batch.running import run_in_processes, run_jobs
+from circle_rewrite.batch.stamps import leftovers
 from circle_rewrite.cli import summary
-from circle_rewrite.cli.terminal import say
+from circle_rewrite.cli.terminal import say, warn
 from circle_rewrite.pipeline.config import Config, Settings
 from circle_rewrite.report import Entry
 from circle_rewrite.support.progress import clear_bar, progress_bar
@@ -42,4 +43,6 @@ def run_many(
         else:
             entries = run_jobs(jobs, None, show)
     summary.show_totals(entries)
+    for line in leftovers(output, {job.destination for job in jobs}):
+        warn(line)
     return entries

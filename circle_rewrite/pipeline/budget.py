@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from circle_rewrite.pipeline.candidate import Candidate
@@ -24,6 +24,25 @@ class Limit(Enum):
     """What the judge of a lossy stage asks: its floor, `min_snr` and `max_accuracy_loss`."""
     GROWTH = "growth"
     """No more RAM than the model came with. It gives way where another limit needs that."""
+
+
+class Standing(NamedTuple):
+    """How a result stands against one limit."""
+
+    name: str
+    limit: float | None
+    """None for as little as can be found."""
+    reached: float
+    unit: str
+    holds: bool
+
+
+_MEASURED = {
+    Limit.RAM: ("RAM", "bytes"),
+    Limit.FLASH: ("flash", "bytes"),
+    Limit.INSTRUCTIONS: ("instructions", "instructions"),
+    Limit.ARENA: ("tensor arena", "bytes"),
+}
 
 
 @dataclass(frozen=True)
@@ -53,7 +72,7 @@ class Budget:
     def excess(self, candidate: Candidate) -> dict[Limit, float]:
         """By how much it misses each limit that it misses. Only what is limited gets measured."""
         found = {Limit.GROWTH: candidate.ram_growth, Limit.ACCURACY: bool(candidate.objections)}
-        for limit in (Limit.RAM, Limit.FLASH, Limit.INSTRUCTIONS, Limit.ARENA):
+        for limit in _MEASURED:
             if (most := getattr(self, limit.value)) < math.inf:
                 found[limit] = (getattr(candidate.metrics, limit.value) - most) / max(most, 1)
         return {limit: amount for limit, amount in found.items() if amount > 0}
@@ -62,6 +81,13 @@ class Budget:
         """The limits that fail the run."""
         wishes = (Limit.GROWTH, Limit.RAM) if self.ram == LEAST else (Limit.GROWTH,)
         return [limit for limit in self.excess(candidate) if limit not in wishes]
+
+    def standings(self, candidate: Candidate) -> Iterator[Standing]:
+        missed = self.missed(candidate)
+        for limit, (name, unit) in _MEASURED.items():
+            if (most := getattr(self, limit.value)) < math.inf:
+                reached = getattr(candidate.metrics, limit.value)
+                yield Standing(name, most or None, reached, unit, limit not in missed)
 
     def rank(self, candidate: Candidate) -> tuple[float, ...]:
         """Lower is better. RAM is made as small as the other limits allow, and then the cost."""

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from circle_rewrite.analysis.memory.sizes import live_bytes
 from circle_rewrite.formats import stale_entries
+from circle_rewrite.ir import Graph, Value, marked
+from circle_rewrite.pipeline.budget import Budget, Standing
 from circle_rewrite.pipeline.candidate import Candidate
 from circle_rewrite.pipeline.footprint import ArenaMap, Footprint, arena_map, duration
 from circle_rewrite.pipeline.metrics import Metrics
@@ -41,12 +43,26 @@ class Figures(NamedTuple):
         return Figures(metrics.operators, metrics.footprint, live_bytes(metrics.model.main), arena)
 
 
+class Alternative(NamedTuple):
+    """One of the results that the search made."""
+
+    ram_bytes: int
+    bytes: int
+    cost: int
+    fits: bool
+    is_taken: bool
+
+
 @dataclass(kw_only=True, eq=False)
 class Result:
     """What `optimize`, `optimize_file` and `compile` return."""
 
     figures: tuple[Figures, Figures] = field(repr=False)
     """Before and after."""
+    budgets: list[Standing] = field(default_factory=list)
+    alternatives: list[Alternative] = field(default_factory=list, repr=False)
+    """Empty if there was no choice."""
+    interface: dict[str, list[dict[str, Any]]] = field(default_factory=dict, repr=False)
     arena_map: ArenaMap | None = field(default=None, repr=False)
     rewrites: list[Rewrite] = field(default_factory=list)
     refusals: list[Miss] = field(default_factory=list)
@@ -92,6 +108,8 @@ def result_of(best: Candidate, before: Figures, plan: Plan, options: Options) ->
     memory = plan.platform.target and plan.platform.memory
     result = Result(
         figures=(before, Figures.of(metrics, options)),
+        budgets=list(options.budget.standings(best)),
+        interface=interface_of(model.main),
         arena_map=arena_map(model, memory, options.budget.ram) if memory else None,
         rewrites=[rewrite for trace in traces for rewrite in trace.rewrites],
         refusals=_lasting_refusals(best),
@@ -109,6 +127,32 @@ def result_of(best: Candidate, before: Figures, plan: Plan, options: Options) ->
         if any(fnmatchcase(kind.upper(), each.upper()) for each in options.forbidden_operators):
             result.failures.append(f"the operator {kind} is forbidden, and the model has {count}")
     return result
+
+
+def alternatives(
+    results: Collection[Candidate], best: Candidate, budget: Budget
+) -> list[Alternative]:
+    def figures(each: Candidate) -> Alternative:
+        metrics, fits = each.metrics, not budget.missed(each)
+        return Alternative(metrics.ram, metrics.flash, metrics.instructions, fits, each is best)
+
+    return list(map(figures, results)) if len(results) > 1 else []
+
+
+def interface_of(graph: Graph) -> dict[str, list[dict[str, Any]]]:
+    return {
+        "inputs": list(map(described, graph.inputs)),
+        "outputs": list(map(described, graph.outputs)),
+    }
+
+
+def described(value: Value) -> dict[str, Any]:
+    shape = None if value.shape is None else marked(value.shape)
+    found: dict[str, Any] = {"name": value.name, "type": str(value.dtype), "shape": shape}
+    if quantization := value.quantization:
+        found["scale"] = list(quantization.scales)
+        found["zero_point"] = list(quantization.zero_points)
+    return found
 
 
 def _lasting_refusals(best: Candidate) -> list[Miss]:

@@ -17,7 +17,13 @@ from circle_rewrite.pipeline.candidate import Candidate
 from circle_rewrite.pipeline.compile_options import CompileOptions
 from circle_rewrite.pipeline.options import FILE_OPTIONS, Options
 from circle_rewrite.pipeline.plan import plan_for
-from circle_rewrite.pipeline.result import Figures, Result, add_vela_figures, result_of
+from circle_rewrite.pipeline.result import (
+    Figures,
+    Result,
+    add_vela_figures,
+    alternatives,
+    result_of,
+)
 from circle_rewrite.pipeline.search import Search
 from circle_rewrite.rewrite.editor import require_model
 from circle_rewrite.support.atomic import creating, refuse_to_replace, staging, write_text
@@ -140,6 +146,7 @@ def _search(
     if is_resized:  # Figures only compare at one size.
         before = Figures.of(best.lineage[1].metrics, options)._replace(operators=before.operators)
     result = result_of(best, before, plan, options)
+    result.alternatives = alternatives(search.results, best, budget)
     if budget.missed(best):
         from circle_rewrite.pipeline.advice import misses
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from circle_rewrite.ir import Graph, Model, Value, marked
+from circle_rewrite.ir import Graph, Model
+from circle_rewrite.pipeline.result import described, interface_of
 from circle_rewrite.rewrite.editor import require_model
 
 
@@ -14,14 +15,13 @@ def inspect(model: Model) -> dict[str, Any]:
         "bytes": model.source.size if model.source else None,
         "description": model.extras.get("description"),
         "operators": dict(model.operator_counts().most_common()),
-        "inputs": [_tensor(value) for value in model.main.inputs],
-        "outputs": [_tensor(value) for value in model.main.outputs],
+        **interface_of(model.main),
         "subgraphs": [_subgraph(graph) for graph in model.graphs],
         "signatures": {
             signature.key: {
                 "subgraph": model.graphs.index(signature.graph),
-                "inputs": {name: _tensor(value) for name, value in signature.inputs.items()},
-                "outputs": {name: _tensor(value) for name, value in signature.outputs.items()},
+                "inputs": {name: described(value) for name, value in signature.inputs.items()},
+                "outputs": {name: described(value) for name, value in signature.outputs.items()},
             }
             for signature in model.signatures
         },
@@ -35,12 +35,3 @@ def inspect(model: Model) -> dict[str, Any]:
 
 def _subgraph(graph: Graph) -> dict[str, Any]:
     return {"name": graph.name, "operators": len(graph), "tensors": len(graph.values())}
-
-
-def _tensor(value: Value) -> dict[str, Any]:
-    shape = None if value.shape is None else marked(value.shape)
-    described: dict[str, Any] = {"name": value.name, "type": str(value.dtype), "shape": shape}
-    if quantization := value.quantization:
-        described["scale"] = list(quantization.scales)
-        described["zero_point"] = list(quantization.zero_points)
-    return described

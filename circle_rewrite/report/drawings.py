@@ -1,38 +1,14 @@
-"""Geometry for the report's charts and diagrams. The template turns it into SVG."""
+"""Geometry for the report's drawings of rewrites. The template turns it into SVG."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from circle_rewrite.report.entries import Entry
 
-_MOST_POINTS = 400
 _ROW, _BOX_HEIGHT, _GAP, _LETTER = 38, 22, 10, 6.6
 _LONGEST_LABEL = 24
 
 _Key = int | str
 """What a box stands for: a node by its position, or an operand by its name."""
-
-
-def curve(values: Sequence[int], top: int, width: int, height: int) -> str:
-    """The points of a step curve that fills the width. Long runs keep their peaks."""
-    stride = -(-len(values) // _MOST_POINTS) or 1
-    peaks = [max(values[start : start + stride]) for start in range(0, len(values), stride)]
-    return " ".join(
-        f"{width * (index + end) / len(peaks):.1f},{height - height * value / (top or 1):.1f}"
-        for index, value in enumerate(peaks)
-        for end in (0, 1)
-    )
-
-
-def bytes_in_use(blocks: Sequence[Sequence[int]]) -> list[int]:
-    """At each step. Tensors that share bytes count once."""
-    steps = 1 + max((last for *_, last in blocks), default=0)
-    used, reach = [0] * steps, [0] * steps
-    for offset, size, first, last in sorted(map(tuple, blocks)):
-        for step in range(first, last + 1):
-            used[step] += max(offset + size - max(offset, reach[step]), 0)
-            reach[step] = max(reach[step], offset + size)
-    return used
 
 
 class Box(NamedTuple):

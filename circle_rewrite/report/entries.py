@@ -46,10 +46,11 @@ def entry_of(result: Result, *, detailed: bool = True) -> Entry:
             result.live_bytes_after,
             result.after,
         ),
+        "budgets": [each._asdict() for each in result.budgets],
         "passes": dict(result.rewrites_by_pass.most_common()),
         "verification": _verification(result.verification),
         "target_verification": _verification(result.target_verification),
-        "notes": [*result.notes, *(line for each in result.quality for line in each.lines())],
+        "notes": [*(line for each in result.quality for line in each.lines()), *result.notes],
         "quantization": list(map(_quality, result.quality)),
     }
     return entry | _details(result) if detailed else entry
@@ -106,6 +107,8 @@ def _details(result: Result) -> Entry:
         if 0 < len(rewrite.before) + len(rewrite.after) <= 2 * _MOST_DRAWN_NODES:
             examples.setdefault((rewrite.pass_name, rewrite.rule), rewrite)
     return {
+        "interface": result.interface,
+        "candidates": [each._asdict() for each in result.alternatives],
         "arena": _arena(result),
         "rewrites": list(map(_rewrite, result.rewrites)),
         "source_operators": result.source_names,
@@ -157,5 +160,6 @@ def _quality(quality: Quality) -> Entry:
     return {
         "outputs": [],
         **quality.evaluation.as_json(),
+        "lines": list(quality.lines()),
         "worst_layers": [{"name": name, "snr_db": snr} for name, snr in quality.worst_layers],
     }

@@ -1,14 +1,19 @@
 """The HTML report."""
 
 import os
+import re
 from collections import Counter
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from circle_rewrite.passes import all_passes
-from circle_rewrite.report import drawings
+from circle_rewrite.report import charts, drawings
 from circle_rewrite.report.entries import Entry, grouped
+from circle_rewrite.support.sizes import format_count, format_size
+
+_OF_CHARTS = ("HEIGHT", "WIDTH", "axis", "bytes_in_use", "curve", "operator_axis")
+_LONGEST_NAME = 40
 
 
 def render(report: dict[str, Any]) -> str:
@@ -19,13 +24,21 @@ def render(report: dict[str, Any]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number="{:,}".format, size=_size)
+    environment.filters.update(
+        number="{:,}".format,
+        size=format_size,
+        count=format_count,
+        score=lambda score, metric: f"{score:{'.1%' if metric == 'accuracy' else '.4g'}}",
+        short_name=_short_name,
+        short_names=_short_names,
+    )
     environment.globals.update(
+        {name: getattr(charts, name) for name in _OF_CHARTS},
+        amount=_amount,
         change=_change,
         histogram=_histogram,
+        lowest_snr=_lowest_snr,
         rules=_rules,
-        curve=drawings.curve,
-        bytes_in_use=drawings.bytes_in_use,
         grouped=grouped,
         raised=lambda values, by: [value + by for value in values],
         diagram=drawings.diagram,
@@ -42,8 +55,11 @@ def render(report: dict[str, Any]) -> str:
     }
     verdicts = Counter(entry["verification"]["status"] for entry in done if entry["verification"])
     folder = _shared_folder([entry["input"] for entry in report["models"]])
+    budgets = [each["holds"] for entry in report["models"] for each in entry.get("budgets", ())]
     page = environment.get_template("page.html")
-    return page.render(**report, totals=totals, unit=unit, verdicts=verdicts, folder=folder)
+    return page.render(
+        **report, totals=totals, unit=unit, verdicts=verdicts, budgets=budgets, folder=folder
+    )
 
 
 def _shared_folder(paths: list[str]) -> str:
@@ -52,11 +68,29 @@ def _shared_folder(paths: list[str]) -> str:
     return start[: start.rfind(os.sep) + 1]
 
 
-def _size(count: int) -> str:
-    for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= factor:
-            return f"{count / factor:.1f} {unit}"
-    return f"{count} B"
+def _amount(number: float, unit: str) -> str:
+    if unit == "bytes":
+        return format_size(number)
+    return format_count(number) if unit == "instructions" else f"{round(number, 2):g} {unit}"
+
+
+def _short_name(name: str) -> str:
+    """Converters join the paths of all operators that they fused, and a path's end tells most."""
+    if len(name) <= _LONGEST_NAME:
+        return name
+    first = name.partition(";")[0]
+    return f"…{first[-_LONGEST_NAME:]}" if len(first) > _LONGEST_NAME else f"{first};…"
+
+
+def _short_names(text: str) -> str:
+    return re.sub(r"(?<!\w)'([^' ]+)'", lambda quoted: f"'{_short_name(quoted[1])}'", text)
+
+
+def _lowest_snr(quality: Entry) -> float | None:
+    pieces = (
+        piece for output in quality["outputs"] for piece in (output, *output.get("parts", ()))
+    )
+    return min((piece["snr_db"] for piece in pieces if piece["snr_db"] is not None), default=None)
 
 
 def _change(before: int, after: int) -> float:
@@ -82,6 +116,7 @@ def _rules(entry: Entry) -> list[dict[str, Any]]:
             "example": examples.get((name, rule)),
         }
         for (name, rule), count in counts.most_common()
+        if name != "quantize"  # It changes types, which a drawing does not show.
     ]
     return sorted(rules, key=lambda rule: -_height(rule["example"]) if rule["example"] else 0)
 

@@ -24,6 +24,21 @@ def parse_frequency(text: str | float) -> int:
     return hertz
 
 
+def format_size(size: float) -> str:
+    """In the units that `parse_size` reads."""
+    return _formatted(size, 1024, (" B", " KB", " MB", " GB"))
+
+
+def format_count(count: float) -> str:
+    return _formatted(count, 1000, ("", "k", "M", "G"))
+
+
+def _formatted(number: float, base: int, units: tuple[str, ...]) -> str:
+    power = sum(number >= base**n for n in range(1, len(units)))
+    scaled = number / base**power
+    return f"{round(scaled, 2 if scaled < 10 else 1):g}{units[power]}"
+
+
 def _parsed(text: str | float, unit: str, base: int, what: str, examples: str) -> int:
     if found := re.fullmatch(_NUMBER + unit, str(text).strip(), re.IGNORECASE):
         power = " kmg".index((found[2] or " ").lower())

@@ -210,3 +210,12 @@ def test_requests_that_do_nothing_get_a_warning():
     assert "audio/*" in result.output
     assert "abs_is_relu never fired" in result.output
     assert "reduce_rank only lowers what a target lacks" in result.output
+
+
+def test_a_rerun_names_the_results_whose_models_are_gone():
+    run_command("optimize", "in", "-o", "out", "--jobs", 1)
+    assert not run_command("optimize", "in/a.tflite", "-o", "out/").stderr
+    Path("in/a.tflite").unlink()
+    rerun = run_command("optimize", "in", "-o", "out", "--jobs", 1)
+    assert rerun.exit_code == 0 and Path("out/a.tflite").exists()
+    assert rerun.stderr == "warning: out/a.tflite is left from in/a.tflite, which is gone\n"

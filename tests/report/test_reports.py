@@ -1,13 +1,16 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
 import jsonschema
+import numpy as np
 import pytest
 
 from circle_rewrite import optimize_all, save
 from circle_rewrite.report import write_report
-from tests.support import GraphBuilder, custom, run_command
+from circle_rewrite.report.charts import axis
+from tests.support import GraphBuilder, custom, run_command, signed
 from tests.support.files import (
     LFS_POINTER,
     TESTDATA,
@@ -93,7 +96,8 @@ def test_an_entry_of_the_first_release_is_still_drawn(here):
     for side in ("before", "after"):
         for key in ("ram_bytes", "macs", "cost", "cost_unit", "costs", "weight_bytes"):
             del entry[side][key]
-    del entry["arena"], entry["quantization"]
+    for key in ("arena", "quantization", "budgets", "candidates", "interface"):
+        del entry[key]
     write_report([entry], "report.html")
     assert "Live tensor memory" in Path("report.html").read_text(encoding="utf-8")
 
@@ -103,8 +107,43 @@ def test_the_page_draws_the_budget_and_the_arena(here):
     (entry,) = entries = optimize_all(["m.tflite"], "build", max_ram="80KB")
     write_report(entries, "report.html")
     page = Path("report.html").read_text(encoding="utf-8")
-    assert "budget 81.9 kB" in page and "Cost by layer" in page
+    assert "budget 80 KB" in page and "Cost by layer" in page
     assert (
         max(offset + size for offset, size, *_ in entry["arena"]["blocks"])
         == entry["after"]["arena_bytes"]
     )
+    jsonschema.validate(entry, {"$defs": SCHEMA["$defs"], "$ref": "#/$defs/model"})
+    (budget,), (taken,) = entry["budgets"], [c for c in entry["candidates"] if c["is_taken"]]
+    assert (budget["limit"], budget["reached"], budget["holds"]) == (
+        81920,
+        taken["ram_bytes"],
+        True,
+    )
+    assert not all(each["fits"] for each in entry["candidates"])
+    order = ["1 of 1", "at most 80 KB", "Interface", "What RAM costs", "RAM by layer", "Rewrites"]
+    assert sorted(order, key=page.index) == order
+
+
+def test_the_page_leads_with_a_missed_budget_and_with_the_loss(here):
+    g = GraphBuilder()
+    x = g.input([1, 16], name="serving/" * 20 + "features")
+    save(g.model(g.FullyConnected(x, signed(4, 16), signed(4))), "m.tflite")
+    np.savez("samples.npz", signed(60, 16))
+    options = {"quantize": "int8", "calibrate": "samples.npz", "min_snr": 20, "max_flash": 100}
+    write_report(optimize_all(["m.tflite"], "build", **options), "report.html")
+    text = re.sub(r"<[^>]*>", "", Path("report.html").read_text(encoding="utf-8"))
+    order = ["1 of 2", "missed flash", "holds signal to noise", "held-out samples", "Interface"]
+    assert sorted(order, key=text.index) == order
+    assert "serving/" * 6 not in text and "to_integers" not in text and "refused" not in text
+
+
+@pytest.mark.parametrize(
+    ("high", "is_bytes", "labels"),
+    [
+        (204_800, True, ["0 B", "50 KB", "100 KB", "150 KB", "200 KB"]),
+        (7_700_000, False, ["0", "2M", "4M", "6M", "8M"]),
+        (0, True, ["0 B", "1 B"]),
+    ],
+)
+def test_an_axis_has_round_numbers(high, is_bytes, labels):
+    assert [label for _, label in axis(high, 100, is_bytes=is_bytes).ticks()] == labels
