@@ -63,14 +63,13 @@ class ChannelRanges(dict[Value, Array]):
         if may_pad(layer):
             given = np.array([np.minimum(given[0], 0), np.maximum(given[1], 0)])
         weights = centred_filter(layer)
-        above, below = (side(weights, 0).sum(1, np.float64) for side in (np.maximum, np.minimum))
         if layer.op.depthwise:
             given = np.repeat(given, len(weights) // given.shape[1], 1)[..., None]
         else:
             given = np.tile(given, weights.shape[2] // given.shape[1])[:, None]
-        # A weight of zero also silences a channel that is unbounded.
-        sums = np.where(above, above * given, 0) + np.where(below, below * given[::-1], 0)
-        sums = sums.sum(2) + (0 if layer.bias is None else constant(layer.bias))
+        sums = _weighted(np.maximum(weights, 0), given)
+        sums += _weighted(np.minimum(weights, 0), given[::-1])
+        sums += 0 if layer.bias is None else constant(layer.bias)
         if not (quantization := layer.output.quantization):
             return np.where(np.isnan(sums), [[-math.inf], [math.inf]], sums)
         multipliers = np.multiply(
@@ -114,6 +113,15 @@ class ChannelRanges(dict[Value, Array]):
             zero = zero_of(result)
             return np.array([np.minimum(found[0], zero), np.maximum(found[1], zero)])
         return found
+
+
+def _weighted(weights: Array, bounds: Array) -> Array:
+    """The sums for each result, with weights of one sign. NaN where there is no bound."""
+    columns, is_finite = weights.sum(1, np.float64), np.isfinite(bounds)
+    sums: Array = np.einsum("rc,brc->br", columns, np.where(is_finite, bounds, 0))
+    if not is_finite.all():  # A weight of zero also silences a channel that is unbounded.
+        sums[((columns != 0) & ~is_finite).any(2)] = math.nan
+    return sums
 
 
 def keeps_channels(node: Node) -> bool:

@@ -8,8 +8,6 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from flatbuffers import flexbuffers
-
 from circle_rewrite.ir import Node
 
 _MOST_BYTES = 1 << 16
@@ -25,6 +23,8 @@ def tensorflow_attributes(node: Node) -> dict[str, Any] | None:
 
     The whole is None if the options are damaged or in another format.
     """
+    from flatbuffers import flexbuffers  # Few models have such operators.
+
     if not node.custom_options or not node.custom_options.size:
         return {}
     if node.custom_options.size > _MOST_BYTES:

@@ -47,7 +47,7 @@ def spans(node: Node) -> tuple[Any, Any]:
 
 
 def window_start(padding: int, size: Dim, span: int, stride: int) -> int | None:
-    """How far in front of the data the first window starts, if that is known before run time."""
+    """How far before the data the first window starts, if that is known before run time."""
     if padding == Padding.VALID or span <= 2:
         return 0
     if isinstance(size, int):
@@ -147,8 +147,8 @@ def _depth_multiplier(node: Node) -> dict[str, Any]:
     return {"depth_multiplier": multiplier} if isinstance(multiplier, int) else {}
 
 
-_convolution = partial(describe, nhwc_only=True, **LAYER)
-_convolution(
+_CONVOLUTION = LAYER | {"nhwc_only": True}
+describe(
     "CONV_2D",
     "x filter bias?",
     shape=_conv_shape,
@@ -164,8 +164,9 @@ _convolution(
         _per_channel_hybrid: 5,
         is_hybrid: 2,
     },
+    **_CONVOLUTION,
 )
-_convolution(
+describe(
     "DEPTHWISE_CONV_2D",
     "x filter bias?",
     shape=_depthwise_shape,
@@ -184,6 +185,7 @@ _convolution(
         I8: 3,
         lambda n: (n.dilation_h_factor, n.dilation_w_factor) != (1, 1): 2,
     },
+    **_CONVOLUTION,
 )
 
 
@@ -195,7 +197,7 @@ def _transpose_conv_shape(node: Node) -> Inferred:
     return batch, height, width, count
 
 
-_convolution(
+describe(
     "TRANSPOSE_CONV",
     "shape filter x bias?",
     shape=_transpose_conv_shape,
@@ -203,6 +205,7 @@ _convolution(
     reads=lambda node: parallel_except(node, {1: Read(1), 2: Read(2), 3: Read()}),
     dtype=lambda node: node.x.dtype,
     version={_has_bias_type: 5, lambda node: node.activation: 4, lambda node: node.bias: 3, I8: 2},
+    **_CONVOLUTION,
 )
 
 
@@ -224,7 +227,12 @@ def _pool(name: str, **traits: Any) -> None:
     describe(name, "x", "Pool2DOptions", shape=_pool_shape, **traits)
 
 
-_WITHIN_THE_DATA = {"bounds": hull, "types": REAL, "version": INT8_THEN_INT16, **SELECTING}
+_WITHIN_THE_DATA: dict[str, Any] = {
+    "bounds": hull,
+    "types": REAL,
+    "version": INT8_THEN_INT16,
+    **SELECTING,
+}
 _pool("MAX_POOL_2D", evaluate=_max_pool, exact=True, **_WITHIN_THE_DATA)
 _pool("AVERAGE_POOL_2D", evaluate=_average_pool, **_WITHIN_THE_DATA)
 _pool("L2_POOL_2D", types=FLOAT)

@@ -61,14 +61,13 @@ def _settle(session: Session, phases: Sequence["_Phase"]) -> None:
             continue
         # What rewrites kept of symbols and amplifiers is safe, but a second run could prove more.
         session.input_sizes.open()
-        is_dynamic = _is_dynamic(session.model)
-        if count > inferred_at and (session.forget_amplifiers() or is_dynamic):
-            if is_dynamic:
-                session.input_sizes.infer()
+        if count > inferred_at:
             inferred_at = count
-            for phase in phases:
-                phase.settled.clear()
-            continue
+            knows_more = _is_dynamic(session.model) and session.input_sizes.infer_again()
+            if session.forget_amplifiers() or knows_more:
+                for phase in phases:
+                    phase.settled.clear()
+                continue
         litert_workarounds.add_copies(session)
         if len(rewrites) == count:
             return
@@ -81,7 +80,7 @@ def _is_dynamic(model: Model) -> bool:
 
 @contextmanager
 def _blaming(session: Session) -> Iterator[None]:
-    """Name the rule behind an exception, so that the user can fix it or switch it off."""
+    """Name the rule that raised an exception, so that the user can fix it or switch it off."""
     try:
         yield
     except Exception as error:

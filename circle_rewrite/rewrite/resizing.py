@@ -22,6 +22,7 @@ class InputSizes:
         self._model = model
         self.are_fixed = are_fixed
         self.are_open = False
+        self._were_closed = False
 
     def open(self) -> None:
         if self.are_open or self.are_fixed:
@@ -44,14 +45,27 @@ class InputSizes:
                 value.shape = (*others, unresized(channels))
         infer_model(self._model)
 
+    def infer_again(self) -> bool:
+        """Returns whether any rule may have seen other shapes than these since the last time."""
+        before = _fingerprint(self._model)
+        self.infer()
+        were_closed, self._were_closed = self._were_closed, False
+        return were_closed or _fingerprint(self._model) != before
+
     def close(self) -> None:
         if not self.are_open:
             return
         for graph in self._model.graphs:
             for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
                 value.shape = value.shape and unresized_shape(value.shape)
-        self.are_open = False
+        self.are_open, self._were_closed = False, True
         infer_model(self._model)
+
+
+def _fingerprint(model: Model) -> list[int]:
+    """Of all that inference finds. Comparing the nested polynomials themselves can take long."""
+    values = (value for graph in model.graphs for value in graph.values())
+    return [hash((v.shape, None if v.elements is None else tuple(v.elements.flat))) for v in values]
 
 
 @contextmanager

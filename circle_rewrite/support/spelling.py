@@ -1,12 +1,13 @@
 """Messages for names that the user got wrong."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 from circle_rewrite.errors import UsageError
 
 
 def nearest(name: str, names: Iterable[str], likeness: float = 0.5) -> list[str]:
+    from difflib import get_close_matches  # Only a wrong call needs it.
+
     return get_close_matches(name, list(names), n=3, cutoff=likeness)
 
 

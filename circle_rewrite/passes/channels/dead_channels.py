@@ -39,7 +39,7 @@ _NAMING_THE_CHANNEL_COUNT = ("BROADCAST_TO", "SLICE", "STRIDED_SLICE", "TILE")
 def drop_dead_channels(rewriter: Rewriter) -> None:
     """A channel goes if every layer that reads it gives it no weight, or finds it constant."""
     channels = CoupledChannels(rewriter.graph, _mixes_channels, _carried_operands)
-    groups = [g for g in channels.groups() if not any(FIXED in labels for labels in g.values())]
+    groups = [g for g in channels.groups() if _may_shrink(g, channels.exposed)]
     if not groups:
         return
     ranges = ChannelRanges(rewriter.graph)
@@ -69,6 +69,12 @@ def _carried_operands(node: Node) -> list[Value]:
     if node.kind in _NAMING_THE_CHANNEL_COUNT or not keeps_channels(node):
         return []
     return node.data if node.kind == "CONCATENATION" or len(node.data) == 1 else []
+
+
+def _may_shrink(group: Group, exposed: set[Value]) -> bool:
+    """Whether all of its channels come from layers, and some reach nothing but layers."""
+    labels = _labels(group.values())
+    return FIXED not in labels and labels != _labels(group[v] for v in exposed & group.keys())
 
 
 def _dead_labels(group: Group, exposed: set[Value], ranges: ChannelRanges) -> Array:
