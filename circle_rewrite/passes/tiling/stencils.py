@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from circle_rewrite.analysis.memory.sizes import sizes
 from circle_rewrite.ir import Node, Padding, Read, Value, is_static
-from circle_rewrite.ops import NotInferable
+from circle_rewrite.ops import RESIZES, NotInferable
 from circle_rewrite.ops.axes import reads_of
 from circle_rewrite.ops.inference import defect_of
 from circle_rewrite.ops.spatial import same_padding, spans
@@ -14,7 +14,6 @@ Box = tuple[range, ...]
 """Some positions along each axis."""
 
 _PADS = ("PAD", "PADV2")
-_RESIZES = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 
 
 def whole(value: Value) -> Box:
@@ -74,7 +73,7 @@ class Stencil:
 
     def _can_follow(self, read: Read) -> bool:
         node = self.node
-        is_spatial = read.axis in (1, 2) and ("stride_h" in node.options or node.kind in _RESIZES)
+        is_spatial = read.axis in (1, 2) and (node.op.has_window or node.kind in RESIZES)
         if node.kind == "STRIDED_SLICE" or not all(
             v.is_constant for v in node.operands if v not in node.data
         ):
@@ -117,7 +116,7 @@ class Stencil:
             given = given or (range(1) if needed.stop <= 0 else range(size - 1, size))
             own = range(given.start - read.offset, given.stop - read.offset)
             return given, range(min(wanted.start, own.start), max(wanted.stop, own.stop))
-        if self.node.kind in _RESIZES:
+        if self.node.kind in RESIZES:
             return given, range(given.start * read.repeat, given.stop * read.repeat)
         if self._is_same and not read.is_parallel:
             return _in_step(read, wanted, given, size)

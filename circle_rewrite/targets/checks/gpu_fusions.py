@@ -15,8 +15,6 @@ from circle_rewrite.ops import constant, stored_constant
 from circle_rewrite.targets.checks import Findings, model_check
 from circle_rewrite.targets.checks.gpu_faults import MAX_RANK, REAL_TYPES
 
-_LAYERS = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
-_POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
 _LONGEST_CHAIN = 8
 
 
@@ -71,10 +69,10 @@ def _are_fused(writer: Node, reader: Node) -> bool:
         before, after = (unresized_shape(v.shape or ()) for v in (writer.data[0], writer.output))
         if before[-1:] != after[-1:]:
             return reader.kind == "ADD" and before[:-1] == after[:-1]
-        return before[:1] == after[:1] and reader.kind in (*_LAYERS, *_POOLS)
+        return before[:1] == after[:1] and bool(reader.op.macs or reader.op.is_pool)
     if writer.options.get("activation"):
         return False
-    if reader.kind in _LAYERS:
+    if reader.op.macs:
         return _is_affine(writer)
     return _is_affine(reader) and _ends_layer(writer, _is_offset(reader))
 
@@ -105,7 +103,7 @@ def _ends_layer(node: Node | None, with_offsets: bool) -> bool:
         if _is_offset(node) and not with_offsets:
             return False
         node = (node.y if stored_constant(node.x) else node.x).producer
-    return bool(node and node.kind in _LAYERS and not node.options.get("activation"))
+    return bool(node and node.op.macs and not node.options.get("activation"))
 
 
 def _changes_padding(pad: Node, reader: Node) -> bool:
