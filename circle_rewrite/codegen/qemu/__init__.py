@@ -107,13 +107,8 @@ def measure(
     inputs: Sequence[Array] | None = None,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Measurement:
-    """The first call after a reset, built by GCC at -O2. Raises RunError.
-
-    Without `inputs`, it gets noise, and 0 in the integers that may count the rounds of a loop.
-    """
-    if inputs is None:
-        rng = np.random.default_rng(0)
-        inputs = [_noise(port, rng) for port in program.inputs]
+    """The first call after a reset, by default on noise, built by GCC at -O2. Raises RunError."""
+    inputs = noise_for(program) if inputs is None else inputs
     probed = replace(program, source=_with_probes(program, board))
     with tempfile.TemporaryDirectory() as name:
         jobs = [(probed, [[inputs], [inputs]])]
@@ -123,6 +118,12 @@ def measure(
     per_tick = board.tick_nanoseconds / _INSTRUCTION_NANOSECONDS
     ticks += round((sum(layers) / per_tick - ticks) / 2**32) << 32  # The counter wraps around.
     return Measurement(round(ticks * per_tick), layers, flash, stack, outputs)
+
+
+def noise_for(program: Program) -> list[Array]:
+    """With 0 in the integers that may count the rounds of a loop."""
+    rng = np.random.default_rng(0)
+    return [_noise(port, rng) for port in program.inputs]
 
 
 def _noise(port: Port, rng: np.random.Generator) -> Array:

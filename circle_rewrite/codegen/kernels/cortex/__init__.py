@@ -11,7 +11,11 @@ from circle_rewrite.codegen.kernels.cortex.helium.convolution import HeliumConvo
 from circle_rewrite.codegen.kernels.cortex.helium.depthwise import HeliumDepthwise
 from circle_rewrite.codegen.kernels.cortex.helium.elementwise import HeliumElementwise
 from circle_rewrite.codegen.kernels.cortex.helium.lookup import HeliumLookup
-from circle_rewrite.codegen.kernels.cortex.helium.vectorized import HeliumLstm, HeliumQuantize
+from circle_rewrite.codegen.kernels.cortex.helium.vectorized import (
+    HeliumLstm,
+    HeliumPrelu,
+    HeliumQuantize,
+)
 from circle_rewrite.codegen.kernels.cortex.planning import Tuning
 from circle_rewrite.codegen.kernels.interface import Core
 from circle_rewrite.codegen.kernels.portable import PORTABLE
@@ -39,7 +43,12 @@ def dsp_core(tuning: Tuning) -> Core:
 
 def helium_core(tuning: Tuning) -> Core:
     planned = (HeliumConvolution, HeliumDepthwise, HeliumElementwise, HeliumLookup)
-    kernels = [*(kernel(tuning) for kernel in planned), HeliumLstm(), HeliumQuantize()]
+    kernels = [
+        *(kernel(tuning) for kernel in planned),
+        HeliumLstm(),
+        HeliumPrelu(),
+        HeliumQuantize(),
+    ]
     shared = _cortex(Lanes(16, 3, 5, 5, 10))
     return shared.extended("Helium", kernels, _FOLDER / "helium", _NEEDS_HELIUM)
 

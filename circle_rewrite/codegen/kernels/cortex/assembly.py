@@ -36,6 +36,11 @@ _NARROW = re.compile(
     re.VERBOSE,
 )
 """Instructions of 2 bytes. The others have 4."""
+_CROWDED_LOADS = re.compile(
+    r"(?P<product>vmladava\S+ \w+, (q\d), (q\d)\n)"
+    r"(?P<load>vldr[bh]\S+ (?!\2|\3)q\d, \[r[135][],].*\n)(?=vldr)"
+)
+"""Helium overlaps a load with a product, but not with a load. So one product moves between two."""
 _CALL, _ARGUMENT = 2, 1.2
 """Instructions in the caller."""
 
@@ -72,6 +77,7 @@ def assemble(template: str, **values: Any) -> Routine:
     text = _TEMPLATES.get_template(f"{template}.s.jinja").render(values)
     heading, signature, *rest = filter(None, (line.strip() for line in text.splitlines()))
     name, _, parameters = signature.removeprefix(".function ").removesuffix(")").partition("(")
+    rest = _CROWDED_LOADS.sub(r"\g<load>\g<product>", "\n".join(rest)).splitlines()
     lines, repeats, code = [], [1.0], 0
     instructions = _CALL + _ARGUMENT * (parameters.count(",") + 1)
     for line in rest:

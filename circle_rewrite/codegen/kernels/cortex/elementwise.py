@@ -1,4 +1,4 @@
-"""int8 ADD, SUB and MUL, alone or in a chain with constants. Each is one pass over a row."""
+"""int8 operators of two operands, alone or in a chain with constants. Each is a pass over a row."""
 
 import math
 from abc import abstractmethod
@@ -29,6 +29,8 @@ from circle_rewrite.ops import constant
 from circle_rewrite.ops.micro_evaluation import evaluate_on_micro, int8_quantization
 
 _X, _Y = EVERY_INT8.astype(np.int64)[:, None], EVERY_INT8.astype(np.int64)[None]
+EXTREMES = ("MAXIMUM", "MINIMUM")
+_KINDS = ("ADD", "SUB", "MUL", *EXTREMES)
 _NEIGHBOURS = sorted(product(range(-48, 49, 16), repeat=2), key=lambda pair: math.hypot(*pair))[:21]
 
 
@@ -119,7 +121,7 @@ class CortexElementwise(PlannedKernel[Elementwise]):
 
     @abstractmethod
     def binary(self, node: Node, walk: Walk) -> tuple[Routine, Sequence[int]] | None:
-        """A routine of two operands, the result and these words. It saturates to int8."""
+        """A routine of two operands, the result and any words. It saturates to int8."""
 
     @abstractmethod
     def look_up(self, entries: Array, count: int) -> Plan: ...
@@ -167,7 +169,7 @@ class CortexElementwise(PlannedKernel[Elementwise]):
         *outer, rounds, count = shape
         advances = tuple(bool(each[-1]) for each in strides)
         walk = Walk(rounds, count, advances, tuple(each[-2] - each[-1] * count for each in strides))
-        if node.kind not in ("ADD", "SUB", "MUL") or not (found := self.binary(node, walk)):
+        if node.kind not in _KINDS or not (found := self.binary(node, walk)):
             return None
         routine, words = found
         indices = {axis: f"i{axis}" for axis, size in enumerate(outer) if size > 1}
@@ -178,7 +180,8 @@ class CortexElementwise(PlannedKernel[Elementwise]):
                 sum_of((1, start), *((steps[axis], index) for axis, index in indices.items()))
                 for start, steps in zip(starts, [*strides, dense], strict=True)
             ]
-            return [*pointers, call.array("factors", as_words(np.array([words], np.int64)))]
+            stored = [call.array("factors", as_words(np.array([words], np.int64)))] if words else []
+            return [*pointers, *stored]
 
         plan = calling(routine, arguments)
         for axis, index in reversed(indices.items()):

@@ -9,9 +9,9 @@ import numpy as np
 
 from circle_rewrite.analysis.tables import EVERY_INT8
 from circle_rewrite.codegen.c.syntax import block, sum_of
-from circle_rewrite.codegen.kernels.cortex.assembly import Routine
+from circle_rewrite.codegen.kernels.cortex.assembly import Routine, assemble
 from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel, L
-from circle_rewrite.codegen.layers import Limits
+from circle_rewrite.codegen.layers import Filter, Limits
 from circle_rewrite.codegen.rows import Layer
 from circle_rewrite.ir import Array, DType
 
@@ -93,6 +93,14 @@ def equal_parts(count: int, most: int, multiple: int = 1) -> int:
     return min(size + -size % multiple, count)
 
 
+def loop_size(count: int, most: int) -> int:
+    """The copies in one round of a loop. With those that are left over, they are within `most`."""
+    if count <= most:
+        return max(count, 1)
+    sizes = (size for size in range(1, most + 1) if size + count % size <= most)
+    return min(sizes, key=lambda size: (count // size, size))
+
+
 def clamped(limits: Limits) -> Array:
     return EVERY_INT8.clip(int(limits[0]), int(limits[1]))
 
@@ -105,6 +113,15 @@ def final_entries(layer: Layer, limits: Limits) -> Array | None:
     if layer.table is not None:
         entries = layer.table[entries.astype(int) + 128]
     return None if (entries == EVERY_INT8).all() else entries.astype(np.int8)
+
+
+def then_clamped(plan: Plan, layer: Filter, template: str) -> Plan:
+    """For a plan that saturates results of int16, and no more."""
+    if layer.output.tensor.dtype is not DType.INT16 or layer.limits == (-(2**15), 2**15 - 1):
+        return plan
+    count, (low, high) = layer.output.row_size, layer.limits
+    routine = assemble(template, count=count)
+    return plan.then(calling(routine, lambda call: [call.outputs[0], low, high]))
 
 
 class PlannedKernel(Kernel[L]):

@@ -1,4 +1,4 @@
-"""What the weights of an int8 filter prove about its sums, and about their requantization."""
+"""What the weights of a filter prove about its sums, and about their requantization."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.codegen.layers import Filter, Limits, Requantization
+from circle_rewrite.codegen.lowering.scales import type_limits
 from circle_rewrite.ir import Array, DType
 
 INT32 = 2**31
@@ -25,6 +26,8 @@ class Sums:
     """The shifts before and after the multiplication. One of them is 0."""
     zero_point: int
     limits: Limits
+    rounds_once: bool
+    """Halves go up, and the multipliers have 16 bits, as for sums that may have 64."""
 
     @staticmethod
     def between(
@@ -41,8 +44,20 @@ class Sums:
             np.where(vanishes, -31, shifts),
         )
         bias = np.where(vanishes, 0, bias)
+        if scaling.is_wide:
+            multipliers = np.minimum(multipliers + 2**15 >> 16, 2**15 - 1) << 16
         left, right = np.maximum(shifts, 0), np.maximum(-shifts, 0)
-        return Sums(least, greatest, bias, multipliers, left, right, scaling.zero_point, limits)
+        return Sums(
+            least,
+            greatest,
+            bias,
+            multipliers,
+            left,
+            right,
+            scaling.zero_point,
+            limits,
+            scaling.is_wide,
+        )
 
     @cached_property
     def magnitudes(self) -> Array:
@@ -73,18 +88,18 @@ class Sums:
 
 
 def sums_of(layer: Filter) -> Sums | None:
-    """None unless the layer takes int8 and gives int8, or int16 without a zero point or a clamp."""
-    scaling, result = layer.requantization, layer.output.tensor.dtype
-    if not scaling or scaling.is_wide or layer.input.tensor.dtype is not DType.INT8:
-        return None
-    is_plain_int16 = result is DType.INT16 and layer.limits == (-(2**15), 2**15 - 1)
-    if not (result is DType.INT8 or (is_plain_int16 and not scaling.zero_point)):
+    """None for floats, and where sums of 32 bits cannot stand for the interpreter's of 64."""
+    scaling = layer.requantization
+    if not scaling or (layer.output.tensor.dtype is DType.INT16 and scaling.zero_point):
         return None
     weights = layer.weights.reshape(len(layer.weights), -1)
     above = np.maximum(weights, 0).sum(axis=1, dtype=np.int64)
     below = above - weights.sum(axis=1, dtype=np.int64)
-    least, greatest = -128 * above - 127 * below, 127 * above + 128 * below
+    low, high = type_limits(layer.input.tensor.dtype)
+    least, greatest = low * above - high * below, high * above - low * below
     sums = Sums.between(least, greatest, layer.folded_bias, scaling, layer.limits)
+    if sums.rounds_once and (sums.wraps or sums.right.min() < 2):
+        return None
     return sums if sums.multipliers.all() else None
 
 

@@ -16,13 +16,18 @@ from circle_rewrite.codegen.kernels.cortex.assembly import assemble
 from circle_rewrite.codegen.kernels.cortex.dsp.rounding import (
     Rounding,
     along_lines,
-    rounded_twice,
+    as_interpreter,
     table_arguments,
     with_results,
 )
-from circle_rewrite.codegen.kernels.cortex.planning import Plan, PlannedKernel, calling, offset_by
+from circle_rewrite.codegen.kernels.cortex.planning import (
+    Plan,
+    PlannedKernel,
+    calling,
+    then_clamped,
+)
 from circle_rewrite.codegen.kernels.cortex.sums import as_words, sums_of
-from circle_rewrite.codegen.kernels.cortex.windows import Runs
+from circle_rewrite.codegen.kernels.cortex.windows import Runs, group_offset, in_group
 from circle_rewrite.codegen.kernels.interface import Call
 from circle_rewrite.codegen.layers import Convolution
 from circle_rewrite.ir import Array
@@ -34,7 +39,7 @@ _SHORT_WINDOW = 6
 
 
 class Piece(NamedTuple):
-    """One or two bytes at the end of a run, and their position in the word that collects them."""
+    """One or two elements at the end of a run, and their place in the word that collects them."""
 
     row: int
     offset: int
@@ -43,7 +48,7 @@ class Piece(NamedTuple):
 
 
 class Window(NamedTuple):
-    """The words of a window: those that collect the ends of runs, and then the whole ones."""
+    """In words of four elements: those that collect the ends of runs, and then the whole ones."""
 
     height: int
     runs: int
@@ -54,7 +59,7 @@ class Window(NamedTuple):
 
 
 def _window_of(runs: Runs) -> tuple[Window, Array]:
-    """And for each of its bytes, the position among a channel's weights, or -1."""
+    """And for each of its elements, the position among a channel's weights, or -1."""
     whole, rest = divmod(runs.run, 4)
     leftovers: list[list[Piece]] = []
     order: list[int] = []
@@ -78,13 +83,19 @@ class DspConvolution(PlannedKernel[Convolution]):
             return
         weights = np.pad(layer.weights.reshape(len(layer.weights), -1), [(0, 0), (0, 1)])
         weights = weights.take(positions, axis=1).astype(np.int8)
-        rounding = None
-        if not ((weights[:, ::2] == -128) & (weights[:, 1::2] < 0)).any():
-            rounding = along_lines(sums, 8) or rounded_twice(sums, 8)
+        rounding, item = None, layer.input.tensor.item_bytes
+        if item == 2:  # Widening takes every other weight, and operands are loaded as they are.
+            weights = weights.reshape(len(weights), -1, 2, 2).swapaxes(2, 3).reshape(weights.shape)
+        elif not ((weights[:, ::2] == -128) & (weights[:, 1::2] < 0)).any():
+            if layer.output.tensor.item_bytes == 1:
+                rounding = along_lines(sums, 8)
+            rounding = rounding or as_interpreter(sums, 8)
         is_paired = rounding is not None
-        if not (rounding := rounding or rounded_twice(sums)):
+        if not (rounding := rounding or as_interpreter(sums)):
             return
-        reach = max(layer.stride * layer.channels, len(weights) * layer.output.tensor.item_bytes)
+        reach = max(
+            item * layer.stride * layer.channels, len(weights) * layer.output.tensor.item_bytes
+        )
         most = min(layer.pixels, 3, 1 + (_MOST_OFFSET - 8) // reach)
         for pixels in range(min(most, 2), most + 1):
             yield self._tiled(
@@ -109,7 +120,8 @@ class DspConvolution(PlannedKernel[Convolution]):
             form=rounding.form,
             is_paired=is_paired,
             pixels=layer.pixels,
-            pixel_step=layer.stride * layer.channels,
+            item=layer.input.tensor.item_bytes,
+            pixel_step=layer.input.tensor.item_bytes * layer.stride * layer.channels,
             results=results,
             pixel_results=len(weights),
             tile_pixels=pixels,
@@ -122,17 +134,17 @@ class DspConvolution(PlannedKernel[Convolution]):
 
         def arguments(call: Call) -> list[object]:
             stream = _stream(weights, rounding, is_paired, layer.groups, group)
-            part = "group" if layer.groups > 1 else "0"
             return [
                 call.inputs[0],
-                offset_by(call.outputs[0], results, part),
-                offset_by(call.array("weights", stream), stream.size // layer.groups, part),
+                in_group(layer, call.outputs[0], len(weights)),
+                in_group(layer, call.array("weights", stream), stream.size),
                 call.scratch,
-                offset_by("0", layer.weights.shape[3], part),
+                group_offset(layer),
                 *table_arguments(layer, call),
             ]
 
-        return calling(routine, arguments, 8 * pixels * window.words).looped("group", layer.groups)
+        plan = calling(routine, arguments, 8 * pixels * window.words).looped("group", layer.groups)
+        return then_clamped(plan, layer, "dsp/clamp")
 
 
 def _loop(words: int, most: int) -> tuple[int, int]:

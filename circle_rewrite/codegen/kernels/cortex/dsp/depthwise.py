@@ -11,14 +11,20 @@ from circle_rewrite.codegen.kernels.cortex.assembly import Routine, assemble
 from circle_rewrite.codegen.kernels.cortex.dsp.rounding import (
     Rounding,
     along_lines,
-    rounded_twice,
+    as_interpreter,
     table_arguments,
     with_results,
 )
-from circle_rewrite.codegen.kernels.cortex.planning import Plan, PlannedKernel, calling, overlapping
+from circle_rewrite.codegen.kernels.cortex.planning import (
+    Plan,
+    PlannedKernel,
+    calling,
+    loop_size,
+    overlapping,
+)
 from circle_rewrite.codegen.kernels.cortex.sums import Sums, as_words, sums_of
 from circle_rewrite.codegen.layers import Depthwise
-from circle_rewrite.ir import Array
+from circle_rewrite.ir import Array, DType
 
 _MOST_TAPS, _MOST_ROWS = 256, 64
 _MOST_OFFSET = 4095
@@ -29,7 +35,7 @@ class DspDepthwise(PlannedKernel[Depthwise]):
     computes = Depthwise
 
     def plans(self, layer: Depthwise) -> Iterator[Plan]:
-        if not (sums := sums_of(layer)):
+        if layer.input.tensor.dtype is not DType.INT8 or not (sums := sums_of(layer)):
             return
         _, height, width, _ = layer.weights.shape
         is_3x3 = (height, width, layer.dilation) == (3, 3, 1) and layer.stride <= 2
@@ -46,22 +52,18 @@ class DspDepthwise(PlannedKernel[Depthwise]):
         if layer.channels >= 256:
             most = min(most, (_MOST_OFFSET // layer.channels - 2) // layer.stride)
         last = layer.weights[:, 2, 2, 0].astype(np.int64)
-        rounding = along_lines(sums, _LEAST_SCALE, last) or rounded_twice(sums)
+        rounding = along_lines(sums, _LEAST_SCALE, last) or as_interpreter(sums)
         if most < 1 or not rounding or rounding.form.words > 2:
             return None
         rounding = with_results(rounding, layer)
-        rounds, unroll = 0, 0
-        if layer.pixels > most:
-            sizes = (size for size in range(1, most + 1) if size + layer.pixels % size <= most)
-            unroll = min(sizes, key=lambda size: (layer.pixels // size, size))
-            rounds = layer.pixels // unroll
+        unroll = loop_size(layer.pixels, most)
         routine = assemble(
             "dsp/depthwise_3x3",
             form=rounding.form,
             channels=layer.channels,
             pixels=layer.pixels,
             stride=layer.stride,
-            rounds=rounds,
+            rounds=layer.pixels // unroll if layer.pixels > most else 0,
             unroll=unroll,
         )
         weights = _widened(layer, rounding)[:, [0, 3, 1, 4, 2, 5, 6, 7, 8]]
@@ -73,7 +75,7 @@ class DspDepthwise(PlannedKernel[Depthwise]):
 
 
 def _by_fours(layer: Depthwise, sums: Sums) -> Plan | None:
-    if not (rounding := along_lines(sums, _LEAST_SCALE) or rounded_twice(sums)):
+    if not (rounding := along_lines(sums, _LEAST_SCALE) or as_interpreter(sums)):
         return None
     rounding = with_results(rounding, layer)
     _, height, width, _ = layer.weights.shape

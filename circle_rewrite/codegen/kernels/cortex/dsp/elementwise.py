@@ -1,12 +1,13 @@
-"""ADD, SUB and MUL with the DSP instructions."""
+"""ADD, SUB, MUL, MAXIMUM and MINIMUM with the DSP instructions."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from circle_rewrite.codegen.kernels.cortex.assembly import Routine, assemble
 from circle_rewrite.codegen.kernels.cortex.dsp.lookup import look_up
-from circle_rewrite.codegen.kernels.cortex.dsp.rounding import rounded_twice
+from circle_rewrite.codegen.kernels.cortex.dsp.rounding import as_interpreter
 from circle_rewrite.codegen.kernels.cortex.elementwise import (
+    EXTREMES,
     CortexElementwise,
     Walk,
     alignment_of,
@@ -27,6 +28,8 @@ class DspElementwise(CortexElementwise):
     def binary(self, node: Node, walk: Walk) -> tuple[Routine, Sequence[int]] | None:
         unroll = 2 if walk.length >= 64 and self.unroll_bytes >= 512 else 1
         given: dict[str, Any] = {"kind": node.kind, "walk": walk, "unroll": unroll}
+        if node.kind in EXTREMES:
+            return assemble("dsp/elementwise", method="extreme", **given), []
         if node.kind != "MUL" and (plane := plane_of(node, 8)):
             routine = assemble("dsp/elementwise", method="plane", shift=plane.shift, **given)
             return routine, [plane.left, plane.right, plane.offset, _UPPER_BYTES]
@@ -40,7 +43,7 @@ class DspElementwise(CortexElementwise):
             given["fine_shift"] = int(alignment.finer.right[0])
         else:
             return None
-        if not (rounding := rounded_twice(sums)) or rounding.form.kind != "twice":
+        if not (rounding := as_interpreter(sums)) or rounding.form.kind != "twice":
             return None
         multiplier, shift = rounding.words[0].tolist()
         routine = assemble("dsp/elementwise", form=rounding.form, shift=shift, **given)

@@ -27,7 +27,8 @@ class Form(NamedTuple):
 
     kind: str
     """line: multiply, and shift by `shift`. lines: the same with a shift for each channel.
-    twice: round as the interpreter does. any: that also with factors of one half and more."""
+    twice: round as the interpreter does. any: that also with factors of one half and more.
+    once: round as it does for sums of 64 bits."""
     shift: int = 0
     """For a line. Otherwise, the bits by which the sums are scaled."""
     zero_point: int = 0
@@ -53,8 +54,11 @@ class Rounding(NamedTuple):
     """[channels, form.words]"""
 
 
-def rounded_twice(sums: Sums, scale: int = 0) -> Rounding | None:
+def as_interpreter(sums: Sums, scale: int = 0) -> Rounding | None:
     """With the interpreter's own arithmetic. None where that could leave 32 bits."""
+    if sums.rounds_once:
+        words = np.stack([sums.multipliers, sums.right - 2], 1)
+        return Rounding(Form("once"), np.zeros_like(sums.bias), sums.bias, words)
     is_near = sums.right <= 1
     if (sums.magnitudes * 2.0**sums.left)[is_near].max(initial=0) >= 2**29:
         return None

@@ -1,8 +1,8 @@
 """Depthwise filters with Helium.
 
-The scratch holds 16 channels of some columns. A column has one plane of 64 bytes for every four
-lines. Lines are the rows of the window, so that neighbouring windows share their columns, or else
-all its taps, which suits any dilation and windows of one row.
+For int8, the scratch holds 16 channels of some columns. A column has one plane of 64 bytes for
+every four lines. Lines are the rows of the window, so that neighbouring windows share their
+columns, or else all its taps, which suits any dilation and windows of one row.
 """
 
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from circle_rewrite.codegen.kernels.cortex.assembly import assemble
-from circle_rewrite.codegen.kernels.cortex.helium.lookup import then_looked_up
+from circle_rewrite.codegen.kernels.cortex.helium.lookup import then_limited
 from circle_rewrite.codegen.kernels.cortex.helium.rounding import rounding_of
 from circle_rewrite.codegen.kernels.cortex.planning import (
     Plan,
@@ -22,7 +22,7 @@ from circle_rewrite.codegen.kernels.cortex.planning import (
 )
 from circle_rewrite.codegen.kernels.cortex.sums import Sums, as_words, sums_of
 from circle_rewrite.codegen.layers import Depthwise
-from circle_rewrite.ir import Array
+from circle_rewrite.ir import Array, DType
 
 _PLANE, _BLOCK = 64, 16
 _SCRATCH = 1152
@@ -36,13 +36,16 @@ class HeliumDepthwise(PlannedKernel[Depthwise]):
         _, height, width, _ = layer.weights.shape
         if layer.channels < 4 or height * width > _MOST_TAPS or not (sums := sums_of(layer)):
             return
+        if layer.input.tensor.dtype is DType.INT16:
+            yield then_limited(_of_halves(layer, sums), layer)
+            return
         weights = layer.weights[..., 0].astype(np.int8)
         taps = [(y, x * layer.dilation * layer.channels) for y, x in np.ndindex(height, width)]
         plans = [_by_lines(layer, sums, taps, weights.reshape(layer.channels, -1, 1))]
         if width > 1 and (layer.dilation == 1 or max(height, width) <= 4):
             plans.append(_by_lines(layer, sums, taps[::width], weights))
         for plan in plans:
-            yield then_looked_up(plan, layer, layer.limits)
+            yield then_limited(plan, layer)
 
 
 def _by_lines(layer: Depthwise, sums: Sums, lines: list[tuple[int, int]], weights: Array) -> Plan:
@@ -52,7 +55,7 @@ def _by_lines(layer: Depthwise, sums: Sums, lines: list[tuple[int, int]], weight
     pixel_columns, dilation = (layer.stride, layer.dilation) if width > 1 else (1, 1)
     span, vectors = (width - 1) * dilation + 1, -(-planes * width // 4)
     fitting = (_SCRATCH // (_PLANE * planes) - span) // pixel_columns + 1
-    pixels = equal_parts(layer.pixels, max(fitting, 4))
+    pixels = equal_parts(layer.pixels, max(fitting, 4 if planes <= 8 else 1))
     columns = (pixels - 1) * pixel_columns + span
 
     padded = np.pad(weights, [(0, 0), (0, -len(lines) % 4), (0, 0)])
@@ -88,6 +91,30 @@ def _by_lines(layer: Depthwise, sums: Sums, lines: list[tuple[int, int]], weight
         scratch=_PLANE * planes * columns + spare,
     )
     return plan.looped("pixel", layer.pixels, pixels)
+
+
+def _of_halves(layer: Depthwise, sums: Sums) -> Plan:
+    """int16 is multiplied lane by lane, four channels at a time."""
+    _, height, width, _ = layer.weights.shape
+    form, words = rounding_of(sums, 16)
+    fours = overlapping(layer.channels, 4)
+    weights = layer.weights.reshape(layer.channels, -1).astype(np.int8)[fours].swapaxes(1, 2)
+    stream = as_words(
+        2 * fours[:, 0].astype(np.int64), words[fours].swapaxes(1, 2), sums.bias[fours], weights
+    )
+    routine = assemble(
+        "helium/depthwise_int16",
+        form=form,
+        channels=layer.channels,
+        pixels=layer.pixels,
+        height=height,
+        width=width,
+        tap_step=2 * layer.dilation * layer.channels,
+        pixel_step=2 * layer.stride * layer.channels,
+    )
+    return calling(
+        routine, lambda call: [call.inputs[0], call.outputs[0], call.array("weights", stream)]
+    )
 
 
 def _stream(weights: Array, bias: Array, words: Array, lanes: Array, step: int) -> Array:

@@ -1,10 +1,11 @@
-"""ADD, SUB and MUL with Helium."""
+"""ADD, SUB, MUL, MAXIMUM and MINIMUM with Helium."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from circle_rewrite.codegen.kernels.cortex.assembly import Routine, assemble
 from circle_rewrite.codegen.kernels.cortex.elementwise import (
+    EXTREMES,
     CortexElementwise,
     Walk,
     alignment_of,
@@ -24,6 +25,8 @@ class HeliumElementwise(CortexElementwise):
 
     def binary(self, node: Node, walk: Walk) -> tuple[Routine, Sequence[int]] | None:
         given: dict[str, Any] = {"kind": node.kind, "walk": walk}
+        if node.kind in EXTREMES:
+            return assemble("helium/elementwise", method="extreme", **given), []
         if node.kind != "MUL" and (plane := plane_of(node, 7)):
             routine = assemble("helium/elementwise", method="plane", shift=plane.shift, **given)
             # Its two shifts round, since GNU as 2.40 encodes those that do not as those that do.

@@ -11,10 +11,10 @@ from circle_rewrite.codegen.kernels.cortex.planning import (
     PlannedKernel,
     calling,
     final_entries,
+    then_clamped,
 )
 from circle_rewrite.codegen.kernels.interface import Call
-from circle_rewrite.codegen.layers import Limits, Lookup
-from circle_rewrite.codegen.rows import Layer
+from circle_rewrite.codegen.layers import Filter, Lookup
 from circle_rewrite.ir import Array
 
 
@@ -32,10 +32,10 @@ def look_up(entries: Array, count: int) -> Plan:
     return calling(assemble("helium/lookup", clamps=clamps, count=count), arguments)
 
 
-def then_looked_up(plan: Plan, layer: Layer, limits: Limits) -> Plan:
+def then_limited(plan: Plan, layer: Filter) -> Plan:
     """For a plan that saturates to the type of its results, and leaves out the layer's table."""
-    if (entries := final_entries(layer, limits)) is None:
-        return plan
+    if (entries := final_entries(layer, layer.limits)) is None:
+        return then_clamped(plan, layer, "helium/clamp")
     return plan.then(look_up(entries, layer.output.row_size).on_results())
 
 

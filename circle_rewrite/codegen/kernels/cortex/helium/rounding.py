@@ -11,6 +11,7 @@ from circle_rewrite.ir import Array
 class Form(NamedTuple):
     """Which instructions `rounding.s.jinja` writes."""
 
+    rounds_once: bool
     shifts_left: bool
     is_signed: bool
     """Results below the zero point matter, so their halves have to round down."""
@@ -27,9 +28,10 @@ class Form(NamedTuple):
 
 def rounding_of(sums: Sums, bits: int = 8) -> tuple[Form, Array]:
     """And [channels, form.vectors] words."""
-    is_signed = not sums.is_rectified and bool(sums.right.any())
+    is_signed = not (sums.is_rectified or sums.rounds_once) and bool(sums.right.any())
     doubled = ((sums.right == 0) & is_signed).astype(np.int64)
     form = Form(
+        sums.rounds_once,
         bool(sums.left.any()),
         is_signed,
         bool(doubled.any()),

@@ -49,6 +49,20 @@ static void lstm_cell_helium(const struct lstm *m, const int16_t *from_input, co
     }
 }
 
+/* For `pixels` times `channels` bytes. */
+HELIUM_INLINE void prelu_helium(const int8_t *in, const int8_t *slopes, int8_t *out, int32_t pixels, int32_t channels) {
+    for (int32_t pixel = 0; pixel < pixels; pixel++, in += channels, out += channels) {
+        for (int32_t next = 0; next < channels; next += 4) {
+            const int32_t c = channels % 4 && next + 4 > channels ? channels - 4 : next;
+            const FOUR_WORDS x = vsubq_n_s32(widen_four(in + c), INPUT_ZERO);
+            const FOUR_WORDS product = vmulq_s32(x, vsubq_n_s32(widen_four(slopes + c), SLOPE_ZERO));
+            const FOUR_WORDS below = rescale_four(product, BELOW_MULTIPLIER, BELOW_SHIFT);
+            const FOUR_WORDS above = rescale_four(x, ABOVE_MULTIPLIER, ABOVE_SHIFT);
+            narrow_four(out + c, vpselq_s32(below, above, vcmpltq_n_s32(x, 0)), -128, 127, ZERO);
+        }
+    }
+}
+
 /* Helium cannot divide. But a product with the reciprocal, corrected by its exact remainder, is the
  * correctly rounded quotient. The limits count from the zero point. */
 HELIUM_INLINE void quantize_helium(const float *in, int8_t *out, int32_t count, float scale, int32_t low, int32_t high, int32_t zero) {

@@ -1,4 +1,4 @@
-"""The cell of an LSTM, and QUANTIZE from floats, with Helium's intrinsics."""
+"""The cell of an LSTM, PRELU, and QUANTIZE from floats, with Helium's intrinsics."""
 
 import math
 
@@ -6,7 +6,7 @@ from circle_rewrite.codegen.c.syntax import literal
 from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel
 from circle_rewrite.codegen.kernels.portable.recurrent import AnyLstm
 from circle_rewrite.codegen.layers import Elementwise, Lstm
-from circle_rewrite.codegen.lowering.scales import scale, zero
+from circle_rewrite.codegen.lowering.scales import requantization, scale, zero
 from circle_rewrite.ir import DType
 from circle_rewrite.ops.micro_evaluation import int8_quantization
 
@@ -20,6 +20,39 @@ class HeliumLstm(AnyLstm):
 
     def emit(self, layer: Lstm, call: Call) -> list[str]:
         return super().emit(layer, call.given(lstm_cell="lstm_cell_helium"))
+
+
+class HeliumPrelu(Kernel[Elementwise]):
+    computes = Elementwise
+
+    def accepts(self, layer: Elementwise) -> bool:
+        node, *others = layer.nodes
+        if others or node.kind != "PRELU" or layer.operands != (node.x, node.alpha):
+            return False
+        is_int8 = all(map(int8_quantization, (*layer.operands, node.output)))
+        by_channel = [((1,), (1,)), ((*layer.shape[-1:], 1), (0, 1))]
+        return is_int8 and layer.strides in by_channel and layer.shape[-1] >= 4
+
+    def cost(self, layer: Elementwise, core: Core) -> Cost:
+        *pixels, channels = layer.shape
+        return Cost(20 + math.prod(pixels) * (6 + 21 * -(-channels // 4)), 0, inline_code=140)
+
+    def emit(self, layer: Elementwise, call: Call) -> list[str]:
+        (node,), (*pixels, channels) = layer.nodes, layer.shape
+        below = requantization(scale(node.x) * scale(node.alpha) / scale(node.output))
+        above = requantization(scale(node.x) / scale(node.output))
+        name = call.given(
+            INPUT_ZERO=zero(node.x),
+            SLOPE_ZERO=zero(node.alpha),
+            ZERO=zero(node.output),
+            BELOW_MULTIPLIER=int(below.multipliers),
+            BELOW_SHIFT=int(below.shifts),
+            ABOVE_MULTIPLIER=int(above.multipliers),
+            ABOVE_SHIFT=int(above.shifts),
+        ).c("prelu_helium")
+        return [
+            f"{name}({', '.join(call.inputs)}, {call.outputs[0]}, {math.prod(pixels)}, {channels});"
+        ]
 
 
 class HeliumQuantize(Kernel[Elementwise]):
