@@ -4,11 +4,12 @@ import sys
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 
 from circle_rewrite.codegen import generate
 from circle_rewrite.codegen.host import run_on_host
 from circle_rewrite.codegen.kernels.cores import CORES, FASTEST, SMALLER
-from circle_rewrite.codegen.qemu import BOARDS, run_on_qemu
+from circle_rewrite.codegen.qemu import BOARDS, missing_tools, run_on_qemu
 from tests.codegen.cortex.fences import with_fences
 from tests.codegen.cortex.layers import odd_calls, odd_layers
 from tests.codegen.oracle import STRICT
@@ -19,10 +20,14 @@ KINDS = {
     "depthwise": 20,
     "elementwise": 24,
     "fold": 12,
-    "recurrent": 3,
+    "recurrent": 6,
+    "int16": 20,
+    "move": 12,
+    "anything": 20,
 }
 """And how many layers of each a model has."""
 _ANY_RAM = 1 << 30
+needs_qemu = pytest.mark.skipif(bool(missing_tools()), reason=f"{missing_tools()}")
 
 
 class Sample(NamedTuple):
@@ -43,7 +48,8 @@ def differences(given, kernels, tuning=FASTEST, flags=("-O1",), **options):
     core = with_fences(CORES[kernels](tuning), BOARDS[kernels])
     program = generate(given.model, max_ram=_ANY_RAM, core=core)
     jobs = [(program, [given.calls])]
-    ((found,),) = run_on_qemu(jobs, BOARDS[kernels], [*STRICT, *flags], 600, **options)
+    strict = STRICT[1:] if "-xc++" in flags else STRICT
+    ((found,),) = run_on_qemu(jobs, BOARDS[kernels], [*strict, *flags], 600, **options)
     return [
         f"output {number}, of {value.producer.kind}"
         for number, value in enumerate(given.model.main.outputs)

@@ -6,14 +6,14 @@ import numpy as np
 
 from circle_rewrite.ir import Activation, Padding, Quantization
 from circle_rewrite.ops import ShapeError
-from tests.codegen.networks import F32, I8, I32, Network
+from tests.codegen.networks import F32, I8, I16, I32, I64, Network
 from tests.support import copy
 
 _MOST_ELEMENTS, _MOST_MACS = 20_000, 600_000
 
 
 def odd_layers(kind, seed, count):
-    network = OddLayers(seed, I8)
+    network = OddLayers(seed, I16 if kind == "int16" else I8)
     outputs = []
     while len(outputs) < count:
         known = len(network.nodes), len(network.inputs)
@@ -37,10 +37,13 @@ def odd_calls(ports, seed):
         lambda shape: rng.integers(-3, 4, shape),
         lambda shape: rng.integers(-128, -100, shape),
     ]
-    return [
-        [(draw(shape) / (4 if dtype.is_float else 1)).astype(dtype.numpy) for dtype, shape in ports]
-        for draw in draws
-    ]
+    return [[_stored(draw(shape), dtype) for dtype, shape in ports] for draw in draws]
+
+
+def _stored(numbers, dtype):
+    if dtype is I16:
+        return (numbers * 257 + 128).astype(np.int16)
+    return (numbers / 4 if dtype is F32 else numbers).astype(dtype.numpy)
 
 
 class OddLayers(Network):
@@ -52,6 +55,8 @@ class OddLayers(Network):
         scale = self.pick(2.0 ** self.random.randint(-6, -4), self.random.uniform(0.01, 0.1))
         if reach:
             scale = reach / 128
+        if I16 in (dtype, self.dtype):
+            return Quantization.of(scale / 256)
         return Quantization.of(
             scale, self.pick(-128, -128, 127, 0, *self.numbers.integers(-128, 128, 2))
         )
@@ -88,7 +93,12 @@ class OddLayers(Network):
             bias[odd] = (self.numbers.normal(0, 60, count) / factors)[odd].clip(-(2**30), 2**30)
         scales = factors * result.scale / x.quantization.scale
         weights = self.constant(weights, I8, Quantization.of(scales, axis=axis))
-        bias = self.constant(bias.astype(int), I32, Quantization.of(scales * x.quantization.scale))
+        is_wide = self.dtype is I16 and (axis or self.chance(0.7))
+        bias = self.constant(
+            bias.astype(int),
+            I64 if is_wide else I32,
+            Quantization.of(scales * x.quantization.scale),
+        )
         layer = getattr(self, spelling)
         options["activation"] = self.activation()
         return self.maybe_table(
@@ -146,6 +156,13 @@ class OddLayers(Network):
             )
         if self.chance(0.1):
             return self.Abs(self.fed(*shape), quantization=self.scaled())
+        if self.chance(0.15):
+            x, others = self.fed(*shape), [size if self.chance(0.7) else 1 for size in shape]
+            y = self.input(others, I8, x.quantization)
+            return self.pick(self.Maximum, self.Minimum)(x, y, quantization=x.quantization)
+        if self.chance(0.15):
+            slopes = self.stored(shape[-1])
+            return self.PRelu(self.fed(*shape), slopes, quantization=self.scaled())
         if self.chance(0.3):
             return combined(combined(self.fed(*shape), self.stored), self.stored)
         return combined(self.fed(*shape), self.fed)
@@ -154,5 +171,24 @@ class OddLayers(Network):
         x = self.fed(self.pick(1, 2), self.size(), self.size(), self.size(16, 40))
         return self.maybe_table(self.pick(self.pool, self.pool, self.reduce)(x))
 
+    def odd_int16(self):
+        return self.pick(self.odd_convolution, self.odd_dense, self.odd_depthwise)()
+
+    def odd_move(self):
+        x = self.fed(1, self.size(), self.size(40), self.size(33))
+        return self.pick(self.shuffle, self.crop, self.pad)(x)
+
+    def odd_anything(self):
+        """Each kind in turn."""
+        kinds = "convolution", "depthwise", "elementwise", "fold", "dense", "recurrent", "move"
+        return getattr(self, f"odd_{kinds[len(self.inputs) % len(kinds)]}")()
+
     def odd_recurrent(self):
+        if self.chance(0.5):
+            return self.svdf(
+                self.fed(self.pick(1, 2), self.size(40)),
+                self.size(),
+                self.pick(1, 2),
+                self.size(32),
+            )
         return self.lstm(self.fed(self.pick(1, 2), 3, self.size(40)), self.size(4, 8, 16))
