@@ -238,6 +238,14 @@ class Svdf(Layer):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
+class Turn(Layer):
+    """Advances the head of a ring in the state, the first output. The second is its slots."""
+
+    rows: int
+    has_effects: bool = True
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class Custom(Layer):
     """A call of a function that the firmware supplies."""
 

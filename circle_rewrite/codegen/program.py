@@ -120,7 +120,7 @@ def _state_offsets(layers: list[Layer]) -> tuple[dict[Tensor, int], int]:
     tensors = dict.fromkeys(access.tensor for layer in layers for access in layer.accesses)
     offsets, end = {}, 0
     for tensor in tensors:
-        if tensor.place is Place.STATE:
+        if tensor.place is Place.STATE and not tensor.turning:
             alignment = max(tensor.item_bytes, 4)
             offsets[tensor] = -(-end // alignment) * alignment
             end = offsets[tensor] + tensor.bytes

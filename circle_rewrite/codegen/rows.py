@@ -20,6 +20,14 @@ class Place(Enum):
     FLASH = "flash"
 
 
+class Turning(NamedTuple):
+    """Rows of a ring that lasts from call to call: row r is in slot (head + first + r) % slots."""
+
+    slots: Tensor
+    head: Tensor
+    first: int
+
+
 @dataclass(eq=False, repr=False)
 class Tensor:
     """Elements in row-major order. All reshapes of a value are one tensor."""
@@ -37,6 +45,8 @@ class Tensor:
     margins: tuple[int, int] = (0, 0)
     """Elements before and after each row. Their bytes are `fill`."""
     fill: int = 0
+    turning: Turning | None = None
+    """Where its rows are, if it is a state without bytes of its own."""
 
     @property
     def item_bytes(self) -> int:

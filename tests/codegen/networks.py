@@ -121,17 +121,23 @@ class Network(GraphBuilder):
         )
         return result
 
-    def remembered(self, x, rows):
-        """The last rows of all calls so far, from a resource variable."""
+    def remembered(self, x, rows, is_plain=False):
+        """The last rows of all calls so far, from a resource variable, in one of several forms."""
         handle = Value("", DType.RESOURCE, ())
         self.opaque(builtin_op("VAR_HANDLE"), results=[handle], shared_name=f"v{len(self.nodes)}")
         old = Value("", x.dtype, (x.shape[0], rows, *x.shape[2:]), x.quantization)
         self.opaque(builtin_op("READ_VARIABLE"), handle, results=[old])
-        joined = self.Concatenation(old, x, axis=1)
-        self.opaque(
-            builtin_op("ASSIGN_VARIABLE"), handle, cut(self, joined, np.s_[:], np.s_[-rows:])
-        )
-        return joined
+        log = self.Concatenation(old, x, axis=1)
+        kept = cut(self, log, np.s_[:], np.s_[-rows:])
+        if is_plain:
+            self.opaque(builtin_op("ASSIGN_VARIABLE"), handle, kept)
+            return log
+        if rows > x.shape[1] and self.chance(0.5):
+            kept = self.Concatenation(cut(self, old, np.s_[:], np.s_[x.shape[1] :]), x, axis=1)
+        if self.chance(0.2):
+            self.values.append(self.same_shape(old))
+        self.opaque(builtin_op("ASSIGN_VARIABLE"), handle, kept)
+        return self.pick(log, log, kept, old)
 
     def inner(self):
         inner = Network(self.random.getrandbits(30), self.dtype)
@@ -193,7 +199,8 @@ class Network(GraphBuilder):
 
     def step(self, make):
         x = self.values[-1] if self.chance(0.8) else self.pick(*self.values)
-        counts = len(self.nodes), len(self.subgraphs), len(self.inputs)
+        lists = self.nodes, self.subgraphs, self.inputs, self.values
+        counts = [len(each) for each in lists]
         try:
             y = make(x)
         except ShapeError:
@@ -201,7 +208,8 @@ class Network(GraphBuilder):
         if y and min(y.shape) > 0 and math.prod(y.shape) <= _MOST_ELEMENTS:
             self.values.append(y)
         else:
-            del self.nodes[counts[0] :], self.subgraphs[counts[1] :], self.inputs[counts[2] :]
+            for each, count in zip(lists, counts, strict=True):
+                del each[count:]
 
     def window(self, x):
         return [self.pick(1, 2, 3, 3, 5) if size > 1 else 1 for size in x.shape[1:3]]
@@ -341,7 +349,7 @@ class Network(GraphBuilder):
     def recurrent(self, x):
         batch, height = x.shape[:2]
         if self.chance(0.4):
-            return self.remembered(x, self.random.randint(1, 4))
+            return self.remembered(x, self.pick(2, height + 1, height + 3, 3 * height))
         if x.dtype is not I16 and self.chance(0.4):
             y = self.svdf(
                 self.Reshape(x, [batch * height, -1]), 5, self.pick(1, 2), self.pick(1, 4)

@@ -8,7 +8,7 @@ from circle_rewrite.codegen.host import run_on_host
 from circle_rewrite.ir import Padding, Quantization
 from circle_rewrite.targets import blockers, load_target
 from tests.codegen.networks import F32, I8, I16, I32, Network
-from tests.codegen.oracle import faults, needs_micro, trial
+from tests.codegen.oracle import faults, needs_micro, random_calls, trial
 from tests.support import GraphBuilder, model_of
 from tests.targets.cases import CASES, TYPES, build
 from tests.verification.variables import assign, initialize, read
@@ -87,6 +87,29 @@ def test_state_carries_from_call_to_call():
         trials[seed] = trial(g.model(*results, subgraphs=g.subgraphs), f"net{seed}")
         assert trials[seed].program.state
     assert faults(trials) == {}
+
+
+@needs_micro
+def test_a_variable_that_shifts_is_a_ring():
+    trials = {}
+    for seed in range(12):
+        g = Network(seed, I8)
+        log = g.remembered(g.fed(1, 1 + seed % 2, 2 + seed // 6 * 6, 8), 9)
+        window = g.layer("Conv2D", log, (4, 9, 1 + seed % 3, 8), padding=Padding.SAME)
+        model = g.model(window, g.dense(log), g.crop(log), g.reduce(log), *g.values)
+        trials[seed] = trial(model, f"net{seed}", random_calls(model, 13))
+    assert all(" % 1" in t.program.source or " % 9" in t.program.source for t in trials.values())
+    assert faults(trials) == {}
+
+
+def test_a_window_reads_the_ring_in_place():
+    g = Network(1, I8)
+    log = g.remembered(g.fed(1, 1, 1, 64), 50, is_plain=True)
+    shape = 1, log.shape[1], 1, 64
+    window = g.layer("DepthwiseConv2D", log, shape, padding=Padding.VALID)
+    program = generate(g.model(window, g.layer("FullyConnected", log, (16, 51 * 64))))
+    assert program.arena == 64 + 16
+    assert program.state <= 51 * 64 + 16
 
 
 @needs_micro

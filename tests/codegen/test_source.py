@@ -82,6 +82,16 @@ def test_the_sanitizers_find_nothing_even_in_indices_out_of_range():
     assert block.tolist() == numbers[3:, :2].tolist()
 
 
+@pytest.mark.parametrize("level", ["-O1", "-O2", "-Os"])
+def test_the_optimizer_drops_no_layer(level):
+    """GCC 12 did, where it saw that the operand and the result lie in one arena."""
+    g = Network(1, I8)
+    model = g.model(g.Dequantize(x := g.fed(1, 6, 256)))
+    calls = random_calls(model, 1)
+    [[[[found]]]] = run_on_host([(generate(model), [calls])], [level])
+    np.testing.assert_array_equal(found, x.quantization.dequantize(calls[0][0]))
+
+
 def test_two_models_share_an_arena_and_the_firmware_supplies_a_custom_operator(here):
     first = model_of(lambda g, x: custom(g, "Add-N", g.Neg(x), options=b"\x07"), [3])
     second = model_of(lambda g, x: g.Mul(x, 2.0), [3])

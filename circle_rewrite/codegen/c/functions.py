@@ -88,7 +88,17 @@ class Functions:
 
     def _address(self, access: Access, row: str, call: Call, kind: str) -> str:
         tensor = access.tensor
-        if self._is_ring(tensor):
+        if turning := tensor.turning:
+            head = f"*(const int32_t *)(state + {self._offsets[turning.head]})"
+            terms = (
+                [(int(row) + turning.first, "")]
+                if row.isdigit()
+                else [(1, _grouped(row)), (turning.first, "")]
+            )
+            tensor = turning.slots
+            row = f"(uint32_t)({sum_of((1, head), *terms)}) % {tensor.rows}"
+            self.code_bytes += _RING_BYTES
+        elif self._is_ring(tensor):
             slots = self._schedule.slots[tensor]
             if row.isdigit() or slots == 1:
                 row = str(int(row) % slots) if slots > 1 else "0"
@@ -108,7 +118,7 @@ class Functions:
         else:
             row = row if row.startswith("(uint32_t)") else _grouped(row)
             address = sum_of((1, base), (first, ""), (pitch, row))
-        return address if tensor.place is Place.FLASH else f"({kind}){_grouped(address)}"
+        return address if tensor.place is Place.FLASH else f"({kind}){call.c('row_at')}({address})"
 
     def _is_ring(self, tensor: Tensor) -> bool:
         return self._schedule.slots.get(tensor, tensor.rows) < tensor.rows

@@ -14,6 +14,7 @@ from circle_rewrite.codegen.lowering.context import (
 )
 from circle_rewrite.codegen.lowering.elementwise import Table, add_loop, add_table, groups_of
 from circle_rewrite.codegen.lowering.margins import with_margins
+from circle_rewrite.codegen.lowering.rings import with_adjacent_rows
 from circle_rewrite.codegen.rows import Layer, Place, Tensor
 from circle_rewrite.ir import Graph, Model, Node, Value
 from circle_rewrite.ops import NotInferable, ShapeError, stored_constant
@@ -57,14 +58,14 @@ def lower(model: Model) -> Network:
     """The main graph, with its loops and branches in line. Raises NotCompilable."""
     if model.sealed:
         raise NotCompilable(f"the model cannot be compiled, because {model.sealed}")
-    lowering, graph = Lowering(_lower_graph), model.main
+    lowering, graph = Lowering(model, _lower_graph, moves.settle), model.main
     try:
         inputs = [lowering.new(v, natural_rows(sizes(v)), is_dense=True) for v in graph.inputs]
         lowering.lower_graph(graph)
         outputs = [_output(lowering, value) for value in graph.outputs]
     except Refusal as refusal:
         raise NotCompilable(f"cannot compile the interface: {refusal}") from None
-    return Network(with_margins(lowering.layers), inputs, outputs)
+    return Network(with_margins(with_adjacent_rows(lowering.layers)), inputs, outputs)
 
 
 def _output(lowering: Lowering, value: Value) -> Tensor:
@@ -92,7 +93,8 @@ def _lower_graph(lowering: Lowering, graph: Graph) -> None:
                 add_loop(lowering, group)
         except (Refusal, NotInferable, ShapeError) as refusal:
             raise NotCompilable(f"cannot compile {node.kind} {node.name!r}: {refusal}") from None
-        lowering.done.add(node)
+        if (group := groups.get(node, (node,))) is not None:
+            lowering.done.update(group.chain.nodes if isinstance(group, Table) else group)
     lowering.entered.pop()
 
 

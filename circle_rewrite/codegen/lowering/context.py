@@ -11,7 +11,7 @@ import numpy as np
 
 from circle_rewrite.codegen.rows import Layer, Place, Tensor
 from circle_rewrite.errors import Error
-from circle_rewrite.ir import Array, DType, Graph, Node, Value
+from circle_rewrite.ir import Array, DType, Graph, Model, Node, Value
 from circle_rewrite.ir.dims import is_static
 from circle_rewrite.ops import constant
 
@@ -72,7 +72,13 @@ class Deferred(NamedTuple):
 
 
 class Lowering:
-    def __init__(self, lower_graph: Callable[[Lowering, Graph], None]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        lower_graph: Callable[[Lowering, Graph], None],
+        settle: Callable[[Lowering, Value], None],
+    ) -> None:
+        self.model = model
         self.layers: list[Layer] = []
         self.tensors: dict[Value, Tensor] = {}
         self.deferred: dict[Value, Deferred] = {}
@@ -83,9 +89,13 @@ class Lowering:
         self.handles: dict[Value, object] = {}
         self.done: set[Node] = set()
         self.entered: list[Graph] = []
+        self.lasting: set[Tensor] = set()
+        """States that nothing changes for the rest of the call."""
         self.lower_graph = partial(lower_graph, self)
+        self._settle = partial(settle, self)
 
     def tensor(self, value: Value) -> Tensor:
+        self._settle(value)
         if value not in self.tensors:
             if value.is_variable:
                 self.tensors[value] = self.state(value)

@@ -8,12 +8,13 @@ import numpy as np
 from circle_rewrite.codegen.layers import Custom
 from circle_rewrite.codegen.lowering import moves
 from circle_rewrite.codegen.lowering.context import Lowering, known, refuse, require, sizes
+from circle_rewrite.codegen.lowering.rings import turn_ring
 from circle_rewrite.codegen.rows import Access, Control, Flow, Tensor
 from circle_rewrite.ir import DType, Graph, Node, Value
 
 
 def variable_handle(lowering: Lowering, node: Node) -> None:
-    lowering.handles[node.output] = node.container or "", node.shared_name
+    lowering.handles[node.output] = _name(node)
 
 
 def read_variable(lowering: Lowering, node: Node) -> None:
@@ -23,16 +24,41 @@ def read_variable(lowering: Lowering, node: Node) -> None:
 
 def assign_variable(lowering: Lowering, node: Node) -> None:
     state = _variable(lowering, node, node.value)
+    if _is_only_assignment(lowering, node) and turn_ring(lowering, node, state):
+        return
     moves.settle_readers(lowering, state)
     lowering.add(moves.copy(lowering.tensor(node.value), state, node.kind))
 
 
+def _is_only_assignment(lowering: Lowering, node: Node) -> bool:
+    """Whether it runs once in each call, and nothing else but a reset writes its variable."""
+    model = lowering.model
+    resets = {each.init_subgraph for each in model.main if each.kind == "CALL_ONCE"}
+    others = (n for n in model.nodes() if n.kind == node.kind and n.graph not in resets)
+    names = [_name(other.handle.producer) for other in others]
+    return (
+        node.graph is model.main
+        and None not in names
+        and names.count(_name(node.handle.producer)) == 1
+    )
+
+
+def _name(handle: Node | None) -> tuple[str, str] | None:
+    if handle and handle.kind == "VAR_HANDLE":
+        return handle.container or "", handle.shared_name
+    return None
+
+
 def call_once(lowering: Lowering, node: Node) -> None:
     """What it assigns becomes the state after a reset."""
+    in_use = set(lowering.variables)
     for inner in node.init_subgraph:
         if inner.kind == "VAR_HANDLE":
             variable_handle(lowering, inner)
         elif inner.kind == "ASSIGN_VARIABLE":
+            require(
+                lowering.handles.get(inner.handle) not in in_use, "its variable was used before"
+            )
             first = known(inner.value, "first value of a variable")
             _variable(lowering, inner, inner.value).data = first.ravel()
         else:

@@ -26,6 +26,7 @@ from circle_rewrite.ops.registry import TYPE_CODES
 from circle_rewrite.ops.spatial import same_padding
 
 _NUMBERS = (DType.FLOAT32, DType.INT8, DType.INT16)
+_LONG_ROW = 64
 _THIN = 8
 """A signal of fewer channels has rows too short for an inner loop."""
 
@@ -91,6 +92,12 @@ def dense(lowering: Lowering, node: Node) -> None:
     rows = lowering.rows_for(node.x, count)
     source, result = lowering.tensor(node.x), lowering.new(node.output, rows)
     down, across = Window(rows, rows), Window(count // rows, count // rows)
+    if count == 1 and source.turning and source.pitch >= _LONG_ROW:  # Its rows need no gathering.
+        window, weights = (
+            Window(source.rows, 1, source.rows),
+            weights.reshape(len(weights), source.rows, 1, -1),
+        )
+        return lowering.add(_filter(source, result, weights, 1, window, across, arithmetic), node)
     weights = weights[:, None, None]
     lowering.add(
         _filter(source, result, weights, 1, down, across, arithmetic),

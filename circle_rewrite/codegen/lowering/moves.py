@@ -52,7 +52,7 @@ def move(lowering: Lowering, node: Node) -> None:
     if node.kind in RESHAPES and node.x not in lowering.deferred and not node.x.is_variable:
         lowering.tensors[node.output] = lowering.tensor(node.x)
     elif _is_absorbed(node):
-        _settle(lowering, node.x)
+        settle(lowering, node.x)
         lowering.padded[node.output] = node.x, known(node.paddings, "padding")
     else:
         for value, result in zip(node.outputs, _results(lowering, node), strict=True):
@@ -61,20 +61,32 @@ def move(lowering: Lowering, node: Node) -> None:
 
 
 def define(lowering: Lowering, value: Value, deferred: Deferred) -> None:
-    """The value gets a tensor now, unless only other moves read it."""
+    """The value gets a tensor now, unless only other moves read it.
+
+    A part of a state waits for its first reader, since it may yet turn out to be a ring.
+    """
     lowering.like(value)  # Refuses what cannot be stored.
     lowering.deferred[value] = deferred
-    if value.is_output or not all(is_static_move(user) for user in value.users):
-        _settle(lowering, value)
+    is_read = value.is_output or not all(is_static_move(user) for user in value.users)
+    if is_read and all(source.place is not Place.STATE for source in deferred.sources):
+        settle(lowering, value)
 
 
 def settle_readers(lowering: Lowering, tensor: Tensor | None = None) -> None:
     """Before a tensor is overwritten, or with None before any may be, what refers to it is made."""
-    for value, deferred in list(lowering.deferred.items()):
-        if lowering.done.issuperset(value.users):
-            del lowering.deferred[value]
-        elif tensor is None or tensor in deferred.sources:
-            _settle(lowering, value)
+    for value, deferred in awaited(lowering).items():
+        if tensor is None or tensor in deferred.sources:
+            settle(lowering, value)
+
+
+def awaited(lowering: Lowering) -> dict[Value, Deferred]:
+    """The values without a tensor that something is still to read. The others are forgotten."""
+    lowering.deferred = {
+        value: deferred
+        for value, deferred in lowering.deferred.items()
+        if value.is_output or not lowering.done.issuperset(value.users)
+    }
+    return dict(lowering.deferred)
 
 
 def filler(number: int, dtype: DType) -> Tensor:
@@ -97,7 +109,7 @@ def materialize(lowering: Lowering, deferred: Deferred, kind: str, name: str) ->
     sources, positions = deferred
     first = sources[0]
     is_same = positions.size == first.size and (positions.ravel() == np.arange(first.size)).all()
-    if is_same and first.place is not Place.STATE:
+    if is_same and (first.place is not Place.STATE or first in lowering.lasting):
         return first
     result = Tensor(name, first.dtype, positions.size)
     layer = _best_layer(deferred, result)
@@ -107,7 +119,8 @@ def materialize(lowering: Lowering, deferred: Deferred, kind: str, name: str) ->
     return result
 
 
-def _settle(lowering: Lowering, value: Value) -> None:
+def settle(lowering: Lowering, value: Value) -> None:
+    """Gives the value its tensor, if it was deferred."""
     if deferred := lowering.deferred.pop(value, None):
         node = value.producer
         while node and node.kind in RESHAPES and node.x.producer and node.x not in lowering.tensors:
@@ -132,7 +145,7 @@ def _results(lowering: Lowering, node: Node) -> list[Deferred]:
         probes = (_best_layer(r, Tensor("", DType.INT8, r.positions.size)) for r in results)
         if any(_starts(layer) > _MOST_STARTS for layer in probes):
             for value in node.data:
-                _settle(lowering, value)
+                settle(lowering, value)
             return _composed(lowering, node)
     return results
 
@@ -147,7 +160,7 @@ def _composed(lowering: Lowering, node: Node) -> list[Deferred]:
             arrays.append(np.zeros(sizes(value), np.int64))
         else:
             given = lowering.deferred.get(value) or identity(lowering.tensor(value), value)
-            arrays.append(_renumbered(given, sources) + _FIRST_POSITION)
+            arrays.append(renumbered(given, sources) + _FIRST_POSITION)
     try:
         evaluate = _POSITIONS.get(node.kind) or node.op.evaluate
         assert evaluate
@@ -170,7 +183,7 @@ def identity(tensor: Tensor, value: Value) -> Deferred:
     return Deferred((tensor,), np.arange(tensor.size).reshape(sizes(value)))
 
 
-def _renumbered(deferred: Deferred, sources: list[Tensor]) -> Array:
+def renumbered(deferred: Deferred, sources: list[Tensor]) -> Array:
     """Its positions as they count through `sources`, which gains those that it lacks."""
     sources += [source for source in dict.fromkeys(deferred.sources) if source not in sources]
     starts = dict(zip(sources, accumulate((s.size for s in sources), initial=0), strict=False))

@@ -17,6 +17,7 @@ PORTABLE = Core("", (), ()).extended(
         loops.AnyElementwise(),
         loops.CustomCall(),
         moves.AnyMove(),
+        moves.AnyTurn(),
         moves.AnyLookup(),
         moves.AnyGather(),
         moves.AnyBlock(),

@@ -19,6 +19,15 @@
 #define ALIGNED(bytes) _Alignas(bytes)
 #endif
 
+/* Hides that two rows lie in one buffer. GCC 12 would address one from the other with a null base,
+ * take that for a null access, and drop the whole layer. */
+static inline uint8_t *row_at(uint8_t *address) {
+#if defined(__GNUC__)
+    __asm__("" : "+r"(address));
+#endif
+    return address;
+}
+
 static inline int32_t clamp(int32_t x, int32_t low, int32_t high) {
     return x < low ? low : x > high ? high : x;
 }

@@ -7,7 +7,16 @@ import numpy as np
 from circle_rewrite.codegen.c.indices import STEP, narrowest
 from circle_rewrite.codegen.c.syntax import c_type
 from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel
-from circle_rewrite.codegen.layers import Bilinear, Block, Gather, Indexed, Lookup, Move, Pattern
+from circle_rewrite.codegen.layers import (
+    Bilinear,
+    Block,
+    Gather,
+    Indexed,
+    Lookup,
+    Move,
+    Pattern,
+    Turn,
+)
 from circle_rewrite.codegen.lowering.patterns import MOST_LOOPS
 from circle_rewrite.codegen.rows import NO_ROW, Layer
 from circle_rewrite.ir import DType
@@ -51,9 +60,15 @@ def _copy_instructions(layer: Layer, pattern: Pattern) -> float:
 class AnyMove(Kernel[Move]):
     computes = Move
 
+    def copy(self, call: Call, layer: Layer, pattern: Pattern, target: str, source: str) -> str:
+        return _copy(call, layer, pattern, target, source)
+
+    def copy_instructions(self, layer: Layer, pattern: Pattern) -> float:
+        return _copy_instructions(layer, pattern)
+
     def cost(self, layer: Move, core: Core) -> Cost:
         shares = (float((access.index != NO_ROW).mean()) for access in layer.inputs)
-        each = (_copy_instructions(layer, piece.pattern) for piece in layer.pieces)
+        each = (self.copy_instructions(layer, piece.pattern) for piece in layer.pieces)
         instructions = sum(share * cost for share, cost in zip(shares, each, strict=True))
         return Cost(instructions, 300, inline_code=10 * len(layer.pieces))
 
@@ -62,9 +77,20 @@ class AnyMove(Kernel[Move]):
         for access, piece, source in zip(layer.inputs, layer.pieces, call.inputs, strict=True):
             is_active = access.index[:, 0] != NO_ROW
             start = _advanced(source, call.of_step(piece.offsets, is_active))
-            line = _copy(call, layer, piece.pattern, call.outputs[0], start)
+            line = self.copy(call, layer, piece.pattern, call.outputs[0], start)
             lines.append(f"if ({test}) {line}" if (test := call.when(is_active)) else line)
         return lines
+
+
+class AnyTurn(Kernel[Turn]):
+    computes = Turn
+
+    def cost(self, layer: Turn, core: Core) -> Cost:
+        return Cost(2, 0)
+
+    def emit(self, layer: Turn, call: Call) -> list[str]:
+        (head, slots), count = call.outputs, layer.outputs[1].tensor.rows
+        return [f"(void){slots};", f"*{head} = (*{head} + {layer.rows}) % {count};"]
 
 
 class AnyLookup(Kernel[Lookup]):

@@ -57,6 +57,13 @@ struct svdf {
     struct range bounds;
 };
 
+static inline SUM svdf_sum(const WEIGHT *times, const WEIGHT *state, int32_t memory,
+                           LIMIT state_zero) {
+    SUM sum = 0;
+    for (int32_t i = 0; i < memory; i++) sum += (SUM)times[i] * (state[i] - state_zero);
+    return sum;
+}
+
 /* Each filter forgets its oldest value and takes its newest. The state has the type WEIGHT. */
 static void svdf_memory(const struct svdf *s, const WEIGHT *newest, WEIGHT *state, RESULT *out) {
     const WEIGHT *times = s->times;
@@ -64,11 +71,9 @@ static void svdf_memory(const struct svdf *s, const WEIGHT *newest, WEIGHT *stat
     for (int32_t unit = 0; unit < s->units; unit++) {
         SUM total = 0;
         for (int32_t r = 0; r < s->rank; r++, state += memory, times += memory) {
-            SUM sum = 0;
             memmove(state, state + 1, (size_t)(memory - 1) * sizeof(WEIGHT));
             state[memory - 1] = (WEIGHT)(*newest++ + s->state_zero);
-            for (int32_t i = 0; i < memory; i++) sum += (SUM)times[i] * (state[i] - s->state_zero);
-            total += sum;
+            total += svdf_sum(times, state, memory, s->state_zero);
         }
         out[unit] = (RESULT)FINISH(total, s->channels + unit, &s->bounds);
     }

@@ -32,7 +32,9 @@ def _products(call: Call, parts: dict[str, tuple[Convolution, str]]) -> list[str
     rest = f"({call.scratch} + {sum(_room(part) for part, _ in parts.values())})"
     for name, (part, row) in parts.items():
         data, result = (c_type(access.tensor.dtype) for access in part.accesses)
-        lines.append(f"{result} *{name} = ({result} *)({call.scratch} + {offset});")
+        lines.append(
+            f"{result} *{name} = ({result} *){call.c('row_at')}({call.scratch} + {offset});"
+        )
         window = f"const {data} *const window[1] = {{{row}}};"
         lines += block("", [window, *call.delegate(part, ["window"], [name], rest)])
         offset += _room(part)
@@ -80,9 +82,14 @@ class AnyLstm(Kernel[Lstm]):
 
 class AnySvdf(Kernel[Svdf]):
     computes = Svdf
+    tap_instructions: float = 11
 
     def cost(self, layer: Svdf, core: Core) -> Cost:
-        own = 45 * len(layer.times) + 11 * layer.times.size + 30 * layer.output.row_size
+        own = (
+            45 * len(layer.times)
+            + self.tap_instructions * layer.times.size
+            + 30 * layer.output.row_size
+        )
         return _with_parts(Cost(own, 320), [layer.features], core)
 
     def emit(self, layer: Svdf, call: Call) -> list[str]:
