@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Iterator
-from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -44,6 +43,8 @@ class Buffer:
         """Move large computed bytes to a temporary file, so that they do not add up in memory."""
         if self.size < _CHUNK_BYTES // 2 or not isinstance(self.source, bytes):
             return False
+        from tempfile import TemporaryFile  # It is slow to load, and few runs come here.
+
         try:
             with TemporaryFile() as file:
                 file.write(self.view)

@@ -1,4 +1,7 @@
-"""Lists the public interface. `python -m tests.released.interface` adds to `interface.txt`."""
+"""Lists all that a program can reach. `interface.txt` has the part that released docs promised.
+
+Add a line there by hand, when a release documents it.
+"""
 
 import inspect
 import json
@@ -43,8 +46,3 @@ def interface():
     result = circle_rewrite.optimize(circle_rewrite.load(SAMPLE))
     yield from (f"result {name}" for name in vars(result))
     yield from report_fields(json.loads(REPORT_SCHEMA.read_text()))
-
-
-if __name__ == "__main__":
-    lines = {*RECORD.read_text().splitlines(), *interface()}
-    RECORD.write_text("".join(f"{line}\n" for line in sorted(lines)))

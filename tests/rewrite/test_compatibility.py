@@ -27,11 +27,18 @@ def test_a_quantized_model_still_runs_on_tflite_micro():
     )
 
 
-def test_a_real_gain_names_the_operator_and_the_remedy():
-    def gelu(g, x):
-        inner = g.Mul(g.Add(x, g.Mul(g.Mul(g.Mul(x, x), x), 0.044715)), 0.7978845608)
-        return g.Mul(g.Mul(x, 0.5), g.Add(g.Tanh(inner), 1.0))
+def gelu(g, x):
+    inner = g.Mul(g.Add(x, g.Mul(g.Mul(g.Mul(x, x), x), 0.044715)), 0.7978845608)
+    return g.Mul(g.Mul(x, 0.5), g.Add(g.Tanh(inner), 1.0))
 
+
+def test_a_target_file_that_extends_the_gpu_keeps_the_note_on_versions(tmp_path):
+    (phone := tmp_path / "phone.toml").write_text('extends = "gpu"')
+    own, builtin = (optimized(model_of(gelu, [1, 8]), target=t)[1].notes for t in (phone, "gpu"))
+    assert own == builtin and any("needs TFLite 2.9" in note for note in own)
+
+
+def test_a_real_gain_names_the_operator_and_the_remedy():
     model, result = optimized(model_of(gelu, [8]))
     assert kinds(model) == ["GELU"]
     newer, lost = result.notes
