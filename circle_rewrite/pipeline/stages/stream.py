@@ -1,0 +1,97 @@
+"""Makes the model take one hop at a time, and puts its state where the user asked."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from circle_rewrite.errors import RewriteError
+from circle_rewrite.formats.task_metadata import TASK_METADATA
+from circle_rewrite.ir import Model, Value, problems
+from circle_rewrite.pipeline.budget import LEAST, Budget, Limit
+from circle_rewrite.pipeline.candidate import Candidate, Choice, Contract, Stage, Trace
+from circle_rewrite.pipeline.options import Options
+from circle_rewrite.streaming import advice, first_state
+from circle_rewrite.streaming.building import build
+from circle_rewrite.streaming.flow import Flow
+from circle_rewrite.streaming.schedule import Keep, Schedule
+from circle_rewrite.streaming.state_io import state_to_ports
+from circle_rewrite.streaming.time_axis import flow_for
+from circle_rewrite.streaming.tradeoffs import fastest, leaner_than
+
+_MOST_CHOICES = 8
+
+Keeps = tuple[tuple[int, Keep], ...]
+"""A schedule's `keeps` by the number of the step, which is the same in every clone."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stream(Stage):
+    """Its choices go from the least work to the least state."""
+
+    options: Options
+
+    contract = Contract.STREAM
+
+    def choices(
+        self, parent: Candidate, aim: Budget, siblings: Sequence[Candidate]
+    ) -> Iterator[Choice]:
+        yield Choice(None)
+        hop, percent = self.options.stream, self.options.max_slowdown
+        if not hop or not self._is_limited(aim):
+            return
+        first = fastest(flow := flow_for(parent.model, hop, self.options.time_axes), hop)
+        leaner = list(leaner_than(first))
+        if percent is not None:
+            leaner = [each for each in leaner if each.work <= first.work * (1 + percent / 100)]
+        fitting = [each for each in leaner if aim.ram == LEAST or each.state_bytes < aim.ram]
+        every = -(-len(fitting) // _MOST_CHOICES) or 1
+        numbers = {value: number for number, value in enumerate(flow.steps)}
+        for schedule in reversed(list(islice(reversed(fitting), 0, None, every))):
+            keeps = tuple((numbers[value], keep) for value, keep in schedule.keeps.items())
+            yield Choice(keeps, {Limit.RAM, Limit.FLASH, Limit.ARENA})
+
+    @staticmethod
+    def _is_limited(aim: Budget) -> bool:
+        return min(aim.ram, aim.flash, aim.arena) < Budget().ram
+
+    def run(self, model: Model, parent: Candidate, setting: Keeps | None) -> Trace:
+        options, notes = self.options, []
+        target = parent.metrics.platform.target
+        state_bytes = None
+        if hop := options.stream:
+            flow = flow_for(model, hop, options.time_axes)
+            best = fastest(flow, hop)
+            schedule = best if setting is None else Schedule(flow, best.motions, _keeps(flow, setting))
+            remarks, state_bytes = list(advice.advice(best, hop)), schedule.state_bytes
+            build(model, schedule)
+            if schedule.histories:
+                first_state.settle(model, target, options.timeout, insist=options.state == "io")
+            notes += [*advice.interface_notes(model, flow, hop), *remarks]
+            if setting is not None:
+                notes.append(
+                    f"to fit, it keeps {state_bytes:,} of the {best.state_bytes:,} bytes of state "
+                    "that are fastest, and computes the other rows again"
+                )
+        if options.state == "io":
+            notes.append(_ports_note(model, state_to_ports(model)))
+        if problem := next(problems(model), None):
+            raise RewriteError(f"streaming broke the graph: {problem}")
+        if model.find_metadata(TASK_METADATA):
+            notes.append(f"{TASK_METADATA} still describes the former inputs and outputs")
+        return Trace(notes=notes, state_bytes=state_bytes)
+
+
+def _keeps(flow: Flow, setting: Keeps) -> Mapping[Value, Keep]:
+    values = list(flow.steps)
+    return {values[number]: keep for number, keep in setting}
+
+
+def _ports_note(model: Model, count: int) -> str:
+    if not count:
+        return "warning: the model has no state to make inputs and outputs of"
+    inputs, outputs = model.main.inputs, model.main.outputs
+    return (
+        f"the state is the last {count} of the inputs, from {inputs[-count].name!r}: start them as "
+        f"zero bytes, and then feed back the last {count} of the outputs, from "
+        f"{outputs[-count].name!r}"
+    )

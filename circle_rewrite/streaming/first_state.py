@@ -1,0 +1,106 @@
+"""The subgraph that fills the variables as an endless stream of zeros would have.
+
+In such a stream every hop appends the same rows, so each tensor is computed for one hop's rows
+alone, and any other steady rows are repetitions of those.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from circle_rewrite.analysis.memory.sizes import sizes
+from circle_rewrite.errors import ModelError
+from circle_rewrite.ir import Array, Model, Node, Value
+from circle_rewrite.passes.lowering.initializers import computed_assignments, contents_on, contents_on_target, set_contents
+from circle_rewrite.rewrite import Session
+from circle_rewrite.runtime import LiteRT, RunError
+from circle_rewrite.targets import Target
+from circle_rewrite.ir.cloning import Cloner
+from circle_rewrite.ir.walks import upstream
+from circle_rewrite.ops import Emitter
+from circle_rewrite.ops.variables import assign_variable, variable_handle
+from circle_rewrite.passes.shared.channels import run_of
+from circle_rewrite.streaming.schedule import Schedule
+from circle_rewrite.targets.checks.micro_kernels import MOST_CONCATENATED
+
+
+def stored_zeros(value: Value, shape: tuple[int, ...] | None = None) -> Array:
+    """The real number 0 throughout, which for a quantized tensor is its zero point."""
+    zero = value.quantization.zero_point if value.quantization and value.dtype.is_integer else 0
+    return np.full(shape or sizes(value), zero, value.dtype.numpy)
+
+
+def initializer_nodes(schedule: Schedule, names: Mapping[Value, str]) -> list[Node]:
+    """They share no tensor with the main graph, only the bytes of its weights."""
+    silence, flow = _Silence(schedule), schedule.flow
+    b, wanted = silence.b, upstream(schedule.histories)
+    for value in flow.inputs:
+        silence.start(value)
+    for value, step in flow.steps.items():
+        motion = schedule.motions.get(value)
+        if step.node in wanted and motion and len(motion.steady) >= motion.shift:
+            silence.compute(value)
+    contents = []
+    for value, history in schedule.histories.items():
+        stop = history.fresh.start
+        contents.append(silence.rows(value, range(stop - history.length, stop)))
+    needed = upstream(contents)
+    nodes = [node for node in (*flow.graph, *b.nodes) if node in needed]
+    cloner, own = Cloner({}), Emitter()
+    own.nodes += map(cloner.node, nodes)
+    for value, first in zip(schedule.histories, contents, strict=True):
+        assign_variable(own, variable_handle(own, names[value]), cloner.value(first))
+    for twin in cloner.twins.values():
+        if isinstance(twin, Value):
+            twin.name = ""
+    return own.nodes
+
+
+class _Silence:
+    def __init__(self, schedule: Schedule) -> None:
+        self.b, self._flow, self._motions = Emitter(), schedule.flow, schedule.motions
+        self._first_rows: dict[Value, Value] = {}
+        """Of each tensor, as many as it shifts by, from the first steady one."""
+
+    def start(self, source: Value) -> None:
+        shape = list(sizes(source))
+        shape[self._flow.axes[source]] = self._motions[source].shift
+        zeros = stored_zeros(source, tuple(shape))
+        self._first_rows[source] = Value.constant(zeros, source.quantization)
+
+    def compute(self, value: Value) -> None:
+        step, motion = self._flow.steps[value], self._motions[value]
+        wanted = motion.steady[: motion.shift]
+        skipped = wanted.start - step.part(wanted).rows.start
+        span = range(skipped, skipped + len(wanted))
+        made = step.emit(self.b, wanted, self.rows)
+        self._first_rows[value] = run_of(self.b, made, self._flow.axes[value], span)
+
+    def rows(self, value: Value, rows: range) -> Value:
+        motion, axis, tensor = self._motions[value], self._flow.axes[value], self._first_rows[value]
+        start = (rows.start - motion.steady.start) % motion.shift
+        while (copies := -(-(start + len(rows)) // sizes(tensor)[axis])) > 1:
+            tensor = self.b.Concatenation(*[tensor] * min(copies, MOST_CONCATENATED), axis=axis)
+        return run_of(self.b, tensor, axis, range(start, start + len(rows)))
+
+
+def settle(model: Model, target: Target | None, timeout: float, *, insist: bool) -> None:
+    """Turn what the new initializer computes into constants, where those are right.
+
+    Without a target, nothing says which kernels will run the model. If those at hand round the
+    integers differently, the initializer stays, and each runtime gets its own bits.
+    """
+    initializer = model.graphs[-1]
+    if not computed_assignments(initializer):
+        return
+    try:
+        contents = contents_on_target(initializer, target, timeout)
+        if not target:
+            plain = contents_on(initializer, LiteRT(timeout, reference_kernels=True))
+            pairs = list(zip(contents, plain, strict=True))
+            if not insist and any(a.dtype.kind != "f" and (a != b).any() for a, b in pairs):
+                return
+            contents = [b if b.dtype.kind == "f" else a for a, b in pairs]
+    except RunError as error:
+        raise ModelError(f"its layers do not run, so their first state is unknown: {error}") from None
+    set_contents(Session(model), initializer, contents)
