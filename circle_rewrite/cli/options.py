@@ -9,6 +9,7 @@ import click
 from click import option
 from click.core import ParameterSource
 
+from circle_rewrite.pipeline.options import STATE_FORMS
 from circle_rewrite.quantization.request import MODES
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -60,6 +61,17 @@ budget_options = group(
     option("--max-instructions", metavar="N", help="For one call, as in 2.5M."),
     option("--max-slowdown", type=_percent, metavar="PERCENT", help="For less RAM. Default: 15."),
     clock_option,
+)
+
+stream_options = group(
+    option(
+        "--stream",
+        type=click.IntRange(1),
+        metavar="HOP",
+        help="Take only so many new frames of a sliding window in a call.",
+    ),
+    option("--time-axis", multiple=True, metavar="[INPUT=]AXIS", help="For --stream. Repeatable."),
+    option("--state", type=click.Choice(STATE_FORMS), help="io: as inputs and outputs."),
 )
 
 scaling_options = group(

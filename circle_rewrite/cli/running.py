@@ -16,6 +16,7 @@ from circle_rewrite.cli.options import (
     group,
     pass_options,
     run_options,
+    stream_options,
     verify_options,
 )
 from circle_rewrite.cli.terminal import EXIT_FAILED, EXIT_UNUSABLE, warn
@@ -40,6 +41,7 @@ pipeline_options = group(
     budget_options,
     accuracy_options,
     edit_options,
+    stream_options,
     verify_options,
     run_options,
 )

@@ -182,6 +182,7 @@ MANIFEST = {
         off("reduce_rank", ORDER, "lowering.rank"),
         off("lower_for_shaders", NEARLY, "lowering.gpu_arithmetic", "lowering.arithmetic"),
         off("drop_other_signatures", BITS, "lowering.signatures"),
+        off("fold_initializers", BITS, "lowering.initializers"),
         off("merge_variables", BITS, "lowering.variables"),
         off("widen_types", BITS, "lowering.widening"),
         off("compute_in_float", NEARLY, "lowering.widening"),

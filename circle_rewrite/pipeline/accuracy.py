@@ -15,7 +15,7 @@ def add_accuracy(result: Result, best: Candidate, options: Options) -> None:
     if not judge:
         judge = Judge(best.as_edited.model, options, options.loaded_target(), options.timeout)
         faults = judge.sample_faults()
-    found = judge.measure(best.model, "report")
+    found = judge.measure(best.windowed.model, "report")
     worst = [layer for link in best.lineage for layer in link.trace.worst_layers]
     result.quality = [Quality(each, worst) for each in found]
     if options.min_snr is not None:

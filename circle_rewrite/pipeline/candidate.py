@@ -28,6 +28,7 @@ class Contract(Enum):
     ACCURACY = "results whose accuracy was measured on samples"
     TARGET_BITS = "the same bits on the target's kernels"
     BITS = "the same bits on any kernels that round each element alike"
+    STREAM = "at each hop, the results of the latest window; or with the state handed back in"
     GRAPH = "the same operators"
     GENERATED = "C with the bits of TFLite Micro's reference kernels, and floats within 1e-5"
 
@@ -73,6 +74,8 @@ class Trace:
     """Why no choice of that stage can be used."""
     worst_layers: Sequence[tuple[str, float]] = ()
     program: Program | None = None
+    state_bytes: int | None = None
+    """Set by the stage that streams."""
 
 
 class Stage(ABC):
@@ -127,6 +130,12 @@ class Candidate:
         return links[0] if is_edited else root
 
     @property
+    def windowed(self) -> Candidate:
+        """The last one that takes whole windows and hides its state: this one, unless streamed."""
+        found = (e.parent for e in self.lineage if e.stage and e.stage.contract is Contract.STREAM)
+        return next(found, None) or self
+
+    @property
     def judge(self) -> Judge | None:
         return self.trace.judge or (self.parent.judge if self.parent else None)
 
@@ -135,7 +144,8 @@ class Candidate:
         """Why it is not accurate enough, on the choosing samples and the target's runtime."""
         if not (self.parent and self.stage and (judge := self.judge)):
             return ()
-        if self.stage.contract in (Contract.TARGET_BITS, Contract.BITS, Contract.GRAPH):
+        is_exact = self.stage.contract in (Contract.TARGET_BITS, Contract.BITS, Contract.GRAPH)
+        if is_exact or self.windowed is not self:
             return self.parent.objections
         given = [text for each in self.lineage for text in each.trace.objections]
         return given or judge.objections(judge.measure(self.model, "choice"))

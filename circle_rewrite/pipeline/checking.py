@@ -11,6 +11,7 @@ from circle_rewrite.edits.request import Edits
 from circle_rewrite.edits.verifying import verify_edited
 from circle_rewrite.evaluation.samples import load_samples
 from circle_rewrite.formats import load, save
+from circle_rewrite.ir import Model
 from circle_rewrite.passes.lowering.repairs import copy_handed_on_variables, with_repaired_loops
 from circle_rewrite.pipeline.bisection import Check, first_fault
 from circle_rewrite.pipeline.candidate import Candidate, Contract
@@ -31,9 +32,28 @@ def verify_result(
     result: Candidate, source: Path, written: Path, options: Options
 ) -> tuple[Verification, Verification | None]:
     """The verdict of the run, and the part of it that the target's own runtime gave."""
+    if result.windowed is not result:
+        from circle_rewrite.pipeline.checking_stream import verify_streamed
+
+        return verify_streamed(result, source, written, options)
     with TemporaryDirectory() as folder:
         files = {result.lineage[0]: source, result: written}
         return _Checker(result, options, files, Path(folder)).verdicts()
+
+
+def samples_by_position(options: Options, model: Model) -> list[Series]:
+    """The user's samples for the main graph, with its inputs by their positions."""
+    if not options.verify_data or options.changes_interface or options.quantize:
+        return []
+    found = []
+    for key, calls in load_samples(options.verify_data, model, scaling=options.scaling):
+        signature = next((each for each in model.signatures if each.key == key), None)
+        if signature and set(signature.inputs.values()) == set(model.main.inputs):
+            places = {name: model.main.inputs.index(v) for name, v in signature.inputs.items()}
+            found.append(Series(None, [{places[k]: a for k, a in call.items()} for call in calls]))
+        elif key is None:
+            found.append(Series(None, calls))
+    return found
 
 
 @dataclass

@@ -10,11 +10,10 @@ from circle_rewrite.codegen import Program
 from circle_rewrite.codegen.host import compiler, run_on_host
 from circle_rewrite.codegen.qemu import BOARDS, Board, require_qemu, run_on_qemu
 from circle_rewrite.evaluation.entries import Entry
-from circle_rewrite.evaluation.samples import load_samples
 from circle_rewrite.formats import save
 from circle_rewrite.ir import Model
 from circle_rewrite.pipeline.candidate import Candidate
-from circle_rewrite.pipeline.checking import verify_result
+from circle_rewrite.pipeline.checking import samples_by_position, verify_result
 from circle_rewrite.pipeline.options import Options
 from circle_rewrite.runtime import InterpreterDied, Micro, RunError, Series
 from circle_rewrite.verification.comparison import Runs, differences_by_series
@@ -40,26 +39,16 @@ def verify_compiled(
     if verdict.failed:
         return verdict, on_target
     samples: Sequence[Series] = ()
-    if options.verify_data and not (options.changes_interface or options.quantize):
-        samples = _by_position(options, lowered.model)
+    if lowered.windowed is lowered:
+        samples = samples_by_position(options, lowered.model)
+    else:
+        from circle_rewrite.pipeline.checking_stream import long_stream
+
+        samples = long_stream(lowered, options)
     target = options.loaded_target()
     board = BOARDS.get(target.generated_kernels) if target else None
     own = verify_program(program, lowered.model, samples, options.timeout, board)
     return combined([verdict, own]), own
-
-
-def _by_position(options: Options, model: Model) -> list[Series]:
-    """The user's samples for the main graph, whose inputs the C numbers."""
-    assert options.verify_data
-    found = []
-    for key, calls in load_samples(options.verify_data, model, scaling=options.scaling):
-        signature = next((each for each in model.signatures if each.key == key), None)
-        if signature and set(signature.inputs.values()) == set(model.main.inputs):
-            places = {name: model.main.inputs.index(v) for name, v in signature.inputs.items()}
-            found.append(Series(None, [{places[k]: a for k, a in call.items()} for call in calls]))
-        elif key is None:
-            found.append(Series(None, calls))
-    return found
 
 
 def verify_program(

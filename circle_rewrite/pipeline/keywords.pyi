@@ -37,6 +37,9 @@ class _Common(TypedDict, total=False):
     target: str | Path | None
     runtime: str | None
     allow_partial: bool
+    stream: int | None
+    time_axis: int | str | Sequence[str] | None
+    state: str | None
     tolerance: float | None
     strict: bool
     max_ram: int | str | None

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -36,6 +37,7 @@ FILE_OPTIONS = (
 )
 """Those that only mean something for a model that is written."""
 SAMPLE_OPTIONS = ("calibrate", "data", "verify_data")
+STATE_FORMS = ("variables", "io")
 C_EXTENSIONS = (".c", ".cc", ".cpp")
 _SLOWDOWN, _ANY_SLOWDOWN = 15, 1e6
 
@@ -58,6 +60,13 @@ class Options(Edits, PassOptions, Quantizing):
     """Write the result even if the target cannot run all of it."""
     c_array: str | Path | None = None
     """A C or C++ file to write as well, or just its extension to put it beside the model."""
+
+    stream: int | None = None
+    """The hop: a call takes so many new frames, and gives the results of the latest window."""
+    time_axis: int | str | Sequence[str] | None = None
+    """Of the inputs to stream: a number for all of them, or "INPUT=AXIS" for each."""
+    state: str | None = None
+    """With "io", all state becomes inputs and outputs. By default it is in "variables", inside."""
 
     verify: bool = False
     verify_data: str | Path | None = None
@@ -92,13 +101,14 @@ class Options(Edits, PassOptions, Quantizing):
             object.__setattr__(self, "rules", [self.rules])
         if not self.target and (self.max_ram, self.max_instructions, self.clock) != (None,) * 3:
             object.__setattr__(self, "target", "tflm")
-        if self.target:
+        if self.target or self.changes_state:
             object.__setattr__(self, "fixed_shapes", True)
         object.__setattr__(self, "forbidden_operators", _words(self.forbidden_operators))
 
     def checked(self) -> "Options":
         """Raise UsageError for what is wrong whatever the model, and make paths absolute."""
         self._check_budget()
+        self._check_streaming()
         if self.exact and self.quantize:
             raise UsageError(
                 "exact keeps every bit, and quantize changes them: give one of the two"
@@ -135,6 +145,27 @@ class Options(Edits, PassOptions, Quantizing):
             target=self.target and _absolute(self.target),
             **samples,
         )
+
+    def _check_streaming(self) -> None:
+        if self.stream is not None and (type(self.stream) is not int or self.stream < 1):
+            raise UsageError(f"stream has to be a number of frames from 1 up, not {self.stream!r}")
+        if self.state not in (None, *STATE_FORMS):
+            raise UsageError(unknown("state", str(self.state), STATE_FORMS))
+        if self.time_axes and not self.stream:
+            raise UsageError("time_axis is for a model that is streamed: give the hop too")
+        for word in self.time_axes:
+            if not re.fullmatch(r"(.+=)?-?[0-9]{1,9}", word):
+                raise UsageError(f"time_axis has to be a number or INPUT=AXIS, not {word!r}")
+
+    @property
+    def time_axes(self) -> list[str]:
+        if isinstance(self.time_axis, list | tuple):
+            return list(map(str, self.time_axis))
+        return [] if self.time_axis is None else [str(self.time_axis)]
+
+    @property
+    def changes_state(self) -> bool:
+        return bool(self.stream) or self.state == "io"
 
     def _check_budget(self) -> None:
         target, budget = self.loaded_target(), self.budget
@@ -203,6 +234,11 @@ class Options(Edits, PassOptions, Quantizing):
         """With those that the target and the budget need."""
         target = self.loaded_target()
         needed = list(target.passes if target else ())
+        if self.changes_state:
+            needed.append("fix_dynamic_shapes")
+        if self.state == "io":
+            needed = [name for name in needed if name != "merge_variables"]
+            needed += ["unroll_unidirseqlstm"] if format_name == "tflite" else []
         if self.max_ram is not None and target and target.cost.memory:
             needed += ["tile_to_fit", "plan_memory"]
         elif self.passes is None and not target and is_planned:

@@ -27,7 +27,7 @@ def plan_for(
     model: Model, options: Options, format_name: str | None = None, c_stem: str | None = None
 ) -> Plan:
     """`format_name` is the format to convert it to, and `c_stem` the name of its C, if any."""
-    if model.sealed and (options.asks_for_edits or options.quantize):
+    if model.sealed and (options.asks_for_edits or options.quantize or options.changes_state):
         verb = "quantized" if options.quantize else "edited"
         raise ModelError(f"the model cannot be {verb}, because {model.sealed}")
     target, is_planned = options.loaded_target(), bool(current_plan(model))
@@ -44,10 +44,10 @@ def plan_for(
         own = {each.name for each in options.own_passes}
         stages = [
             *_quantizing(options, format_name, written_format, target),
-            *_rewriting([each for each in passes if each.name not in own], context),
+            *_rewriting([each for each in passes if each.name not in own], context, options),
         ]
     else:
-        stages = [*_editing(options, format_name), *_rewriting(passes, context)]
+        stages = [*_editing(options, format_name), *_rewriting(passes, context, options)]
     if options.strip:
         from circle_rewrite.pipeline.stages.strip import Strip, strip
 
@@ -85,11 +85,21 @@ def _quantizing(
     yield from _editing(Edits(io_type=options.io_type))
 
 
-def _rewriting(passes: Collection[Pass], context: PassContext) -> Iterator[Stage]:
+def _rewriting(passes: Collection[Pass], context: PassContext, options: Options) -> Iterator[Stage]:
     def of(first: Phase, last: Phase) -> list[Pass]:
         return [each for each in passes if first <= each.phase <= last]
 
     yield Rewrite(of(Phase.RESOLVE, Phase.FIT), context)
+    if options.changes_state:
+        from circle_rewrite.pipeline.stages.stream import Stream
+
+        # Time is easiest to follow in the simplified graph. What streaming adds is lowered too.
+        yield Stream(options)
+        own = {each.name for each in options.own_passes}
+        passes = [each for each in passes if each.name not in own]
+        yield Rewrite(
+            of(Phase.RESOLVE, Phase.FIT), context._replace(options=replace(options, exact=True))
+        )
     if of(Phase.TUNE, Phase.TUNE):
         from circle_rewrite.pipeline.stages.tune import Tune
 

@@ -121,6 +121,7 @@ def result_of(best: Candidate, before: Figures, plan: Plan, options: Options) ->
         program=best.trace.program,
     )
     result.notes += [*_consequences(result, best, plan), *_idle_requests(result, plan, options)]
+    result.notes += _hop_notes(result, best)
     result.notes += _budget_notes(result, best, options)
     _hold_to_target(result, metrics, options)
     for kind, count in metrics.operators.items():
@@ -188,6 +189,19 @@ def _idle_requests(result: Result, plan: Plan, options: Options) -> Iterator[str
     for each in plan.passes:
         if each.needs_target and each.name in idle and not plan.platform.target:
             yield f"warning: {each.name} only lowers what a target lacks, so it needs --target"
+
+
+def _hop_notes(result: Result, best: Candidate) -> Iterator[str]:
+    for size in (each.trace.state_bytes for each in best.lineage):
+        if size is not None:
+            hop, window = result.after, result.before
+            costs = [f"{hop.macs:,} MACs against a window's {window.macs:,}"]
+            costs[0] += (
+                f" ({window.macs / hop.macs:.1f}x fewer)" if window.macs > hop.macs > 0 else ""
+            )
+            if hop.unit != "operators":
+                costs.append(f"an estimated {hop.cost:,} {hop.unit} against {window.cost:,}")
+            yield f"a hop takes {', and '.join(costs)}; it keeps {size:,} bytes of state"
 
 
 def _budget_notes(result: Result, best: Candidate, options: Options) -> Iterator[str]:

@@ -136,7 +136,12 @@ def _search(
     plan, budget = plan_for(model, options, format_name, c_stem), options.budget
     is_resized = bool(options.input_shapes or options.batch)
     looks_back = (
-        options.target or options.data or options.verifies or options.quantize or is_resized
+        options.target
+        or options.data
+        or options.verifies
+        or options.quantize
+        or is_resized
+        or options.changes_state
     )
     search = Search(
         plan, model, in_place=budget.is_open and not (looks_back or plan.platform.memory)

@@ -11,16 +11,21 @@ import numpy as np
 from circle_rewrite.analysis.memory.sizes import sizes
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import Array, Model, Node, Value
-from circle_rewrite.passes.lowering.initializers import computed_assignments, contents_on, contents_on_target, set_contents
-from circle_rewrite.rewrite import Session
-from circle_rewrite.runtime import LiteRT, RunError
-from circle_rewrite.targets import Target
 from circle_rewrite.ir.cloning import Cloner
 from circle_rewrite.ir.walks import upstream
 from circle_rewrite.ops import Emitter
 from circle_rewrite.ops.variables import assign_variable, variable_handle
+from circle_rewrite.passes.lowering.initializers import (
+    computed_assignments,
+    contents_on,
+    contents_on_target,
+    set_contents,
+)
 from circle_rewrite.passes.shared.channels import run_of
+from circle_rewrite.rewrite import Session
+from circle_rewrite.runtime import LiteRT, RunError
 from circle_rewrite.streaming.schedule import Schedule
+from circle_rewrite.targets import Target
 from circle_rewrite.targets.checks.micro_kernels import MOST_CONCATENATED
 
 
@@ -102,5 +107,7 @@ def settle(model: Model, target: Target | None, timeout: float, *, insist: bool)
                 return
             contents = [b if b.dtype.kind == "f" else a for a, b in pairs]
     except RunError as error:
-        raise ModelError(f"its layers do not run, so their first state is unknown: {error}") from None
+        raise ModelError(
+            f"its layers do not run, so their first state is unknown: {error}"
+        ) from None
     set_contents(Session(model), initializer, contents)

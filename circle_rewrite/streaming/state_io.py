@@ -8,8 +8,6 @@ one more input that is 0 only in the first call.
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from circle_rewrite.analysis.memory.sizes import sizes
 from circle_rewrite.edits.liveness import drop_graphs
 from circle_rewrite.edits.ports import ending_in, signatures_of
@@ -123,7 +121,9 @@ def _expose(model: Model, graph: Graph, states: Mapping[Hashable, _State]) -> No
     b, outputs = Emitter(), []
     for given, last in zip(inputs, current.values(), strict=True):
         is_free = last.producer and not (last.is_output or last.is_variable or last in outputs)
-        outputs.append(last if is_free and last.shape == given.shape else b.reshape(last, sizes(given)))
+        outputs.append(
+            last if is_free and last.shape == given.shape else b.reshape(last, sizes(given))
+        )
         if last.is_variable:
             b.nodes[-1].pinned = True
     if _needs_flag(states):
@@ -183,7 +183,9 @@ def _drop_assignments(initializer: Graph) -> None:
             initializer.remove(node)
 
 
-def _add_ports(model: Model, graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+def _add_ports(
+    model: Model, graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value]
+) -> None:
     signatures = signatures_of(model, graph)
     taken = {value.name for value in graph.values()}
     taken.update(key for each in signatures for key in (*each.inputs, *each.outputs))

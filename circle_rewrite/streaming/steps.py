@@ -1,4 +1,4 @@
-"""Which rows of its operands an operator needs for some rows of its result, and how to make them."""
+"""Which rows of its operands an operator needs for some rows of its result."""
 
 import math
 from abc import ABC, abstractmethod
@@ -147,7 +147,9 @@ class _Regrouped(Step):
     def emit(self, b: Emitter, wanted: range, fetch: Fetch) -> Value:
         rows, (operand,) = self.part(wanted)
         x = fetch(*operand)
-        return b.reshape(x, self.shape(rows)) if self.node.kind in RESHAPES else b.like(self.node, x)
+        return (
+            b.reshape(x, self.shape(rows)) if self.node.kind in RESHAPES else b.like(self.node, x)
+        )
 
 
 class _Cut(Step):
@@ -181,7 +183,7 @@ class _Cut(Step):
 
 
 def _taken(result: Value, axis: int) -> range:
-    """The positions along an axis of its operand that a cut takes, by running it on their numbers."""
+    """The positions along an axis of its operand that a cut takes. It is run on their numbers."""
     node = result.producer
     assert node
     shape = sizes(node.x)
@@ -198,7 +200,7 @@ def _taken(result: Value, axis: int) -> range:
 
 
 def steps_of(node: Node, axes: Mapping[Value, int], constants: Container[Value]) -> list[Step]:
-    """One for each result. `axes` has the time axis of each tensor that moves. Raises NeedsWindow."""
+    """One for each result. `axes` has the time axes so far. Raises NeedsWindow."""
     if node.has_effects or node.op.is_opaque:
         raise NeedsWindow("has state of its own, or is not known")
     if not all(value in axes or value in constants for value in node.operands):

@@ -106,7 +106,9 @@ def verify_stream(
     try:
         expected = _outputs(windowed, [stream.window(hop) for hop in compared])
     except RunError as error:
-        return Verification("unverified", f"{device.name} does not run the original: {error!s:.300}")
+        return Verification(
+            "unverified", f"{device.name} does not run the original: {error!s:.300}"
+        )
     try:
         calls = [stream.frames(hop) for hop in range(hops)]
         found = _fed_back(streamed, calls, states) if states else _outputs(streamed, calls)
@@ -127,7 +129,9 @@ def verify_stream(
         return Verification("unverified", message, worst, ran_on=(device.name,))
     closeness = f"within {worst:.2g} of each output's range of" if worst else "bit-identical to"
     which = "" if len(compared) == hops else f"{len(compared)} of "
-    message = f"at {which}{hops:,} hops in a row, results are {closeness} those of the latest window"
+    message = (
+        f"at {which}{hops:,} hops in a row, results are {closeness} those of the latest window"
+    )
     if stream.hops_per_window == 1:
         message = f"over {hops} calls, results are {closeness} those with the state inside"
     return Verification("passed", message, worst, ran_on=(device.name,))

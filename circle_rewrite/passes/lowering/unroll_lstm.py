@@ -1,11 +1,18 @@
 """A sequence LSTM as plain operators, one set for each time step."""
 
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from circle_rewrite.ir import Activation, DType, Graph, Model, Node, Value
+from circle_rewrite.ir import Activation, DType, Graph, Node, Value
 from circle_rewrite.ops import Emitter, builtin_op
+from circle_rewrite.ops.variables import (
+    assign_variable,
+    read_variable,
+    unused_variable_names,
+    variable_handle,
+)
 from circle_rewrite.rewrite import Pass, Session, require, static_shape
 from circle_rewrite.rewrite.transaction import Transaction
 
@@ -16,7 +23,6 @@ unroll_unidirseqlstm = Pass(
     notes_refusals=True,
 )
 
-_ASSIGN = builtin_op("ASSIGN_VARIABLE")
 _MOST_STEPS = 10_000
 _NORM_EPSILON = 1e-8
 _ACTIVATIONS: dict[int, str] = {
@@ -103,20 +109,18 @@ def _replace(edit: Transaction, lstm: Node) -> str:
     if model.format == "circle":
         edit.replace(lstm.output, _unrolled(b, lstm, *map(b.constant, zeros))[0])
         return "starts each call from a state of zero"
-    names = _unused_variable_names(model, len(zeros))
+    names = list(islice(unused_variable_names(model, "lstm_state"), len(zeros)))
     initializer, start = Graph(f"{names[0]}_init"), Emitter()
     for name, zero in zip(names, zeros, strict=True):
-        start.opaque(_ASSIGN, _handle(start, name), start.constant(zero))
+        assign_variable(start, variable_handle(start, name), start.constant(zero))
     edit.insert(start.nodes, initializer, lstm.origin)
     edit.set_graphs([*model.graphs, initializer])
     b.opaque(builtin_op("CALL_ONCE"), init_subgraph=initializer)
-    handles = [_handle(b, name) for name in names]
-    states = [Value("", DType.FLOAT32, zero.shape) for zero in zeros]
-    for handle, state in zip(handles, states, strict=True):
-        b.opaque(builtin_op("READ_VARIABLE"), handle, results=[state])
+    handles = [variable_handle(b, name) for name in names]
+    states = [read_variable(b, h, b.constant(zero)) for h, zero in zip(handles, zeros, strict=True)]
     result, last = _unrolled(b, lstm, *states)
     for handle, state in zip(handles, last, strict=True):
-        b.opaque(_ASSIGN, handle, state)
+        assign_variable(b, handle, state)
     edit.replace(lstm.output, result)
     return "keeps its state in resource variables; a new interpreter resets it"
 
@@ -173,15 +177,3 @@ class _Gate(NamedTuple):
             normal = b.Mul(centred, b.Rsqrt(b.Add(variance, _NORM_EPSILON)))
             total = b.Add(b.Mul(normal, self.norm), self.bias)
         return total
-
-
-def _unused_variable_names(model: Model, count: int) -> list[str]:
-    taken = {node.shared_name for node in model.nodes() if node.op is builtin_op("VAR_HANDLE")}
-    names = (f"lstm_state_{number}" for number in range(len(taken) + count))
-    return [name for name in names if name not in taken][:count]
-
-
-def _handle(b: Emitter, name: str) -> Value:
-    handle = Value("", DType.RESOURCE, ())
-    b.opaque(builtin_op("VAR_HANDLE"), results=[handle], container="", shared_name=name)
-    return handle

@@ -61,7 +61,9 @@ class Stream(Stage):
         if hop := options.stream:
             flow = flow_for(model, hop, options.time_axes)
             best = fastest(flow, hop)
-            schedule = best if setting is None else Schedule(flow, best.motions, _keeps(flow, setting))
+            schedule = (
+                best if setting is None else Schedule(flow, best.motions, _keeps(flow, setting))
+            )
             remarks, state_bytes = list(advice.advice(best, hop)), schedule.state_bytes
             build(model, schedule)
             if schedule.histories:
