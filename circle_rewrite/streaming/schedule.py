@@ -47,7 +47,7 @@ class Schedule:
         self.histories: dict[Value, History] = {}
         self.computed: dict[Value, list[range]] = {}
         self.macs: float = flow.other_macs
-        self.work = self.macs
+        self.work: float = self.macs
         """MACs, and one for each element that a step writes."""
         needed: dict[Value, list[range]] = defaultdict(list)
         for value in flow.needed_whole:

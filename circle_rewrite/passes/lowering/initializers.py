@@ -23,10 +23,12 @@ fold_initializers = Pass(
 @fold_initializers.model_step
 def run_initializers_ahead(session: Session) -> None:
     """once: assign(v, f(constants)) → once: assign(v, constant)"""
-    for node in list(session.model.nodes()) if session.target else ():
+    if not isinstance(target := session.target, Target):
+        return
+    for node in list(session.model.nodes()):
         if node.kind == "CALL_ONCE" and computed_assignments(graph := node.init_subgraph):
             try:
-                contents = contents_on_target(graph, session.target, session.options.timeout)
+                contents = contents_on_target(graph, target, session.options.timeout)
             except RunError as error:
                 session.refused(node, str(error))
             else:
