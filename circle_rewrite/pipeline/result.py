@@ -20,6 +20,7 @@ from circle_rewrite.pipeline.options import Options
 from circle_rewrite.pipeline.plan import Plan
 from circle_rewrite.rewrite.trace import Miss, Rewrite
 from circle_rewrite.targets import Blocker
+from circle_rewrite.targets.checks.gpu_faults import WrongResult
 
 if TYPE_CHECKING:
     from circle_rewrite.codegen import Program
@@ -221,7 +222,8 @@ def _hold_to_target(result: Result, metrics: Metrics, options: Options) -> None:
     target = metrics.platform.target
     for blocker in result.blockers:
         assert target
-        if target.falls_back and not (blocker.culprit and target.too_new(blocker.culprit)):
+        is_too_new = blocker.culprit and target.too_new(blocker.culprit)
+        if target.falls_back and not (is_too_new or isinstance(blocker.reason, WrongResult)):
             messages = result.failures if options.strict else result.notes
             messages.append(f"stays on the CPU: {blocker}")
         else:

@@ -16,6 +16,10 @@ REAL_TYPES = frozenset({DType.FLOAT32, DType.FLOAT16, DType.INT8, DType.UINT8})
 _LANES = 4
 
 
+class WrongResult(str):
+    """The reason of a blocker that does not fall back to the CPU."""
+
+
 @node_check
 def gpu_faults(node: Node) -> str | None:
     is_arithmetic = node.kind not in _CHECKS and node.op.elementwise and len(node.data) == 2
@@ -27,7 +31,7 @@ def gpu_faults(node: Node) -> str | None:
     types = REAL_TYPES if is_arithmetic else REAL_TYPES | {DType.INT32}
     if node.data[-1].dtype not in types or not (fault := check(node)):
         return None
-    return f"the GPU accelerator takes it, and {fault}"
+    return WrongResult(f"the GPU accelerator takes it, and {fault}")
 
 
 def _places(shape: Shape, rank: int) -> list[int]:

@@ -13,7 +13,7 @@ from circle_rewrite.analysis.ranges import known_bounds
 from circle_rewrite.ir import Model, Node, Value, product, unresized_shape
 from circle_rewrite.ops import constant, stored_constant
 from circle_rewrite.targets.checks import Findings, model_check
-from circle_rewrite.targets.checks.gpu_faults import MAX_RANK, REAL_TYPES
+from circle_rewrite.targets.checks.gpu_faults import MAX_RANK, REAL_TYPES, WrongResult
 
 _LONGEST_CHAIN = 8
 
@@ -35,7 +35,7 @@ def wrong_fusion(
         return None
     for reader in readers:
         if value is reader.inputs[0] and _rejoins(writer, reader):
-            return reader, "the GPU accelerator takes it for the inverse of the split before"
+            return reader, WrongResult("the GPU accelerator takes it for the inverse of its split")
         if reader.pinned or (value.rank or 0) > MAX_RANK or not _are_fused(writer, reader):
             continue
         if is_output or len(readers) > 1:
@@ -45,7 +45,7 @@ def wrong_fusion(
         else:
             continue
         if not any(_runs_on_gpu(other) for other in readers if other is not reader):
-            return reader, f"the GPU accelerator fuses it with the operator before, and {fault}"
+            return reader, WrongResult(f"the GPU accelerator fuses it with its source, and {fault}")
     return None
 
 
