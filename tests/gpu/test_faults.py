@@ -1,0 +1,153 @@
+"""Each form that the accelerator gets wrong: that it does, and that no result of ours has it."""
+
+import numpy as np
+import pytest
+
+from circle_rewrite import DType, Padding
+from circle_rewrite.formats import to_bytes
+from circle_rewrite.runtime import Gpu
+from circle_rewrite.targets import blockers, load_target
+from circle_rewrite.targets.checks.gpu_faults import WrongResult
+from tests.gpu.accelerator import expected, is_right
+from tests.gpu.check import check_seed
+from tests.support.checks import assert_same_results, optimized
+from tests.support.graphs import copy, half, kinds, model_of, signed
+from tests.support.quantizing import to_int8
+
+IMAGE = [1, 4, 3, 5]
+RIM = [[0, 0], [1, 1], [1, 1], [0, 0]]
+POOL = {"filter_height": 2, "filter_width": 2, "padding": Padding.VALID}
+
+
+def conv(g, x, **options):
+    return g.Conv2D(x, signed(5, 3, 3, 5), signed(5), **options)
+
+
+def dense(g, x, depth=5, **options):
+    return g.FullyConnected(x, signed(6, depth), signed(6), **options)
+
+
+WRONG = {
+    "constant matrix": (lambda g, x: g.Add(x, signed(3, 5)), [3, 5]),
+    "float16 column": (lambda g, x: g.Mul(x, half(g, signed(2, 1, 1))), [2, 3, 5]),
+    "constant vector": (lambda g, x: g.Maximum(x, signed(5)), [5]),
+    "rank from a constant": (lambda g, x: g.Sub(signed(2, 3, 5), x), [3, 5]),
+    "batch from a constant": (lambda g, x: g.Add(x, signed(2, 1, 3, 5)), [1, 4, 1, 5]),
+    "flattening dense": (lambda g, x: dense(g, x, 60), IMAGE),
+    "dense on a vector": (dense, [5]),
+    "int8 dense of rank 3": (dense, [1, 3, 5]),
+    "steep leak": (lambda g, x: g.LeakyRelu(x, alpha=1.5), IMAGE),
+    "int8 negative leak": (lambda g, x: g.LeakyRelu(x, alpha=-0.7), IMAGE),
+    "slopes on a batch": (lambda g, x: g.PRelu(x, signed(4, 3, 5)), [2, 4, 3, 5]),
+    "pad of rank 3": (lambda g, x: g.Pad(x, RIM[:3]), [2, 3, 5]),
+    "pad into a batch": (lambda g, x: g.Pad(x, [[1, 0], [0, 0], [1, 0], [0, 0]]), IMAGE),
+    "reversed channels": (lambda g, x: g.ReverseV2(x, [3]), IMAGE),
+    "arg_max of channels": (lambda g, x: g.ArgMax(x, 3, dtype=DType.INT32), [2, 4, 3, 2]),
+    "cumsum of a matrix": (lambda g, x: g.Cumsum(x, 0), [3, 5]),
+    "cumsum backwards": (lambda g, x: g.Cumsum(x, 1, exclusive=True, reverse=True), IMAGE),
+    "softmax of a vector": (lambda g, x: g.Softmax(x), [5]),
+    "low condition": (
+        lambda g, x: g.SelectV2(g.constant(signed(3, 5) > 0, DType.BOOL), x, g.Abs(x)),
+        [2, 4, 3, 5],
+    ),
+    "square of a matrix": (lambda g, x: g.BatchMatmul(x, x), [1, 4, 4]),
+    "pack of one tensor": (lambda g, x: g.Pack(x, x, axis=1), [2, 3]),
+    "output before a factor": (lambda g, x: [y := conv(g, x), g.Add(y, y)], IMAGE),
+    "output before a layer": (lambda g, x: [y := g.Mul(x, signed(5)), conv(g, y)], IMAGE),
+    "reader on the CPU": (lambda g, x: [g.LogSoftmax(y := conv(g, x)), g.Mul(y, 3.0)], IMAGE),
+    "pad before a mean": (lambda g, x: g.AveragePool2D(g.Pad(x, RIM), **POOL), IMAGE),
+    "pad before a maximum": (lambda g, x: g.MaxPool2D(g.Pad(x, RIM), **POOL), IMAGE),
+    "pad of ones": (lambda g, x: conv(g, g.PadV2(x, RIM, 1.0), padding=Padding.VALID), IMAGE),
+    "parts swapped": (lambda g, x: g.Concatenation(*g.SplitV(x, [1, 3], 1)[::-1], axis=1), IMAGE),
+}
+
+
+def tokens(g, x):
+    """A transformer's position embedding, between the reshapes that layout would remove."""
+    x = g.Add(g.Reshape(x, [1, 6, 5]), signed(1, 6, 5))
+    return g.Tanh(g.Reshape(x, [6, 5]))
+
+
+def turned(g, x):
+    return g.Transpose(x, [0, 2, 1, 3])
+
+
+# Each is right on the accelerator, and a default pass could make it wrong.
+TEMPTING = {
+    "position embedding": (tokens, [6, 5]),
+    "reshape before dense": (lambda g, x: dense(g, g.Reshape(x, [1, 60]), 60), IMAGE),
+    "steep leak by a minimum": (lambda g, x: g.Minimum(x, g.Mul(x, 1.5)), IMAGE),
+    "operand that folds": (lambda g, x: g.Add(x, g.Abs(g.constant(signed(3, 5)))), [3, 5]),
+    "output before a SUB": (lambda g, x: [y := conv(g, x), g.Sub(y, signed(5))], IMAGE),
+    "transposes before a pool": (
+        lambda g, x: g.AveragePool2D(turned(g, turned(g, g.Pad(x, RIM))), **POOL),
+        IMAGE,
+    ),
+    "equal factors": (lambda g, x: g.BatchMatmul(g.Abs(x), g.Abs(x)), [1, 4, 4]),
+}
+
+
+def example(table, name):
+    model = copy(model_of(*table[name]))
+    if name.startswith("int8"):
+        to_int8(model)
+    return copy(model)
+
+
+def faults(model):
+    found = blockers(model, load_target("gpu"))
+    return [each for each in found if isinstance(each.reason, WrongResult)]
+
+
+@pytest.fixture(scope="module")
+def gpu():
+    if not Gpu().is_available():
+        pytest.skip("the GPU accelerator finds no driver")
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_the_target_lowers_each_form(name):
+    original = example(WRONG, name)
+    model, result = optimized(original, target="gpu")
+    assert faults(original) and not faults(model) and not result.failures
+    assert_same_results(original, model)
+    assert to_bytes(optimized(model, target="gpu")[0]) == to_bytes(model)
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_each_form_is_wrong_there_until_it_is_lowered(gpu, name):
+    original = example(WRONG, name)
+    data = expected(to_bytes(original), seed=1)
+    assert not is_right(to_bytes(original), *data)
+    assert is_right(to_bytes(optimized(original, target="gpu")[0]), *data)
+
+
+@pytest.mark.parametrize("options", [{}, {"fixed_shapes": True}, {"target": "gpu"}])
+@pytest.mark.parametrize("name", TEMPTING)
+def test_no_rule_creates_a_form(name, options):
+    original = example(TEMPTING, name)
+    assert not faults(original) and not faults(optimized(original, **options)[0])
+
+
+@pytest.mark.parametrize("name", TEMPTING)
+def test_firmware_is_not_held_to_the_accelerator(name):
+    assert faults(optimized(example(TEMPTING, name), target="tflm")[0])
+
+
+def test_a_model_that_came_with_a_form_loses_no_rewrite():
+    model, _ = optimized(model_of(lambda g, x: g.Sub(x, signed(3, 5)), [3, 5]))
+    assert kinds(model) == ["ADD"]
+
+
+def test_a_constant_of_equal_rows_is_right():
+    assert not faults(model_of(lambda g, x: g.Add(x, np.tile(signed(5), (3, 1))), [3, 5]))
+
+
+def test_a_form_that_stays_fails_the_run():
+    _, result = optimized(example(WRONG, "steep leak"), target="gpu", disable=["lower_for_shaders"])
+    assert "assumes a slope from 0 to 1" in result.failures[0]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_graphs(gpu, seed):
+    assert check_seed(seed) != "LiteRT does not run it"
