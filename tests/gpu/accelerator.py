@@ -3,6 +3,7 @@
 import math
 import multiprocessing
 import os
+import resource
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from functools import cache
 
@@ -50,10 +51,13 @@ def is_right(content, inputs, outputs):
 @cache
 def _worker():
     """One process for all models until it crashes, since opening the device is slow."""
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start)
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "tests.gpu.check"])
+    return ProcessPoolExecutor(1, context, _start)
 
 
 def _start():
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     os.environ.update(LP_NUM_THREADS="0", GALLIVM_PERF="nopt")  # Mesa then compiles sooner.
 

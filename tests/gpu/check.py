@@ -56,9 +56,12 @@ def check_seed(seed):
     if not all(np.isfinite(each).all() for each in outputs):
         return "LiteRT does not run it"
     runs_rightly = cache(lambda model: is_right(model, inputs, outputs))
-    lowered, plain = (optimized(original, target=target)[0] for target in ("gpu", None))
+    lowered, _ = optimized(original, target="gpu")
+    plain, result = optimized(original, fixed_shapes=bool(seed // 2 % 2))
     story = f"seed {seed}\n{model_text(original)}\n"
     assert runs_rightly(to_bytes(lowered)), f"for the target, {story}{model_text(lowered)}"
+    if not result.rewrites:
+        return "right with the target, and no default rewrite"
     if runs_rightly(to_bytes(plain)):
         return "right"
     assert not runs_rightly(content), f"by default, {story}{model_text(plain)}"
