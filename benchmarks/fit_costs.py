@@ -4,7 +4,9 @@
     python benchmarks/fit_costs.py cortex-m55 --runner COMMAND
     python benchmarks/fit_costs.py xnnpack
     python benchmarks/fit_costs.py arena --runner COMMAND
+    python benchmarks/fit_costs.py cortex-m4 --runner COMMAND --counts
 
+With `--counts` it fits nothing, and measures the graphs that the tests hold the prices to.
 The runner's ticks have to be instructions. Prices minimize the relative error, and need SciPy.
 """
 
@@ -28,6 +30,7 @@ from circle_rewrite.ir import Model
 from circle_rewrite.runtime import InterpreterDied, LiteRT, Micro, RunError, Runner
 from circle_rewrite.targets import costs, load_target
 from circle_rewrite.targets.costs import xnnpack
+from tests.costs import examples as tested
 
 Measured = Iterator[tuple[Work, float]]
 OPERATORS_IN_A_RUN = 40
@@ -117,6 +120,16 @@ def arena(runner: Runner | None, model: Model, feeds: list) -> int:
     return runner.measure(to_bytes(model), [dict(enumerate(feeds))])[1].arena_bytes
 
 
+def write_counts(name: str, runner: Runner) -> None:
+    table = json.loads(tested.COUNTS.read_bytes())
+    for example in tested.EXAMPLES:
+        model = tested.example(example)
+        call = dict(enumerate(map(tested.feed, model.main.inputs)))
+        ticks = runner.measure(to_bytes(model), [call])[1].operator_ticks
+        table.setdefault(example, {})[name] = sum(ticks)
+    write_table(tested.COUNTS, {example: table[example] for example in tested.EXAMPLES})
+
+
 def write_table(path: Path, table: dict) -> None:
     lines = (f"{json.dumps(key)}: {json.dumps(row)}" for key, row in table.items())
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
@@ -125,8 +138,11 @@ def write_table(path: Path, table: dict) -> None:
 @click.command(help=__doc__)
 @click.argument("name", type=click.Choice(["cortex-m4", "cortex-m55", "xnnpack", "arena"]))
 @click.option("--runner", "command", help="Runs a model on the simulator or board.")
-def main(name: str, command: str) -> None:
+@click.option("--counts", is_flag=True, help="Renew the tests' counts for this core.")
+def main(name: str, command: str, counts: bool) -> None:
     runner = Runner(command=command)
+    if counts:
+        return write_counts(name, runner)
     if name == "arena":
         return write_table(records.KERNEL_STATES, kernel_states(runner))
     if name == "xnnpack":

@@ -205,6 +205,14 @@ def converted(name: str, g: Sample) -> Value:
     return getattr(g, name)(g.x(*g.tensor()), dtype=to, quantization=g.scaled(5, to))
 
 
+def flipped(g: Sample) -> Value:
+    x = g.x(*g.tensor())
+    scale = x.quantization and Quantization.of(
+        x.quantization.scale, x.quantization.zero_point + 128
+    )
+    return g.Quantize(x, dtype=DType.UINT8, quantization=scale or g.scaled(5, DType.UINT8))
+
+
 def summed(g: Sample) -> Value:
     shape = g.tensor()
     return g.plain("AddN", *(g.x(*shape) for _ in range(g.pick([2, 4, 12]))), reach=30)
@@ -322,6 +330,7 @@ FAMILIES = [
     (lambda g: g.SpaceToBatchNd(doubled(g), [2, 2], [[0, 0], [0, 0]]), 1),
     (lambda g: g.BatchToSpaceNd(g.x(4, *g.image()[1:]), [2, 2], [[0, 0], [0, 0]]), 1),
     (shuffled, 2),
+    (flipped, 1),
 ]  # fmt: skip
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from circle_rewrite import DType, GraphBuilder, UsageError, optimize_file, save
+from circle_rewrite import DType, GraphBuilder, Padding, UsageError, optimize_file, save
 from circle_rewrite.analysis.memory.arena import PLAN_METADATA, best_plan
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.passes import load_pass
@@ -12,7 +12,7 @@ from circle_rewrite.rewrite import Session
 from circle_rewrite.runtime import Micro
 from circle_rewrite.support.sizes import parse_size
 from tests.support.checks import optimized, run_command
-from tests.support.graphs import copy, kinds, signed
+from tests.support.graphs import copy, cut, kinds, signed
 from tests.support.int8 import int8_input
 from tests.support.networks import convolution, mobile_network, random_network
 from tests.targets.micro import assert_same_bits
@@ -104,6 +104,38 @@ def test_a_signal_is_tiled_along_its_one_axis():
     original = g.model(convolution(g, "Conv2D", x, 4, (1, 5), stride_w=4))
     model, _ = optimized(original, max_ram="min")
     assert measured_ram(model) < 0.5 * measured_ram(original)
+    assert_same_bits(original, model)
+
+
+def strided_signal(axis):
+    """The second layer leaves an element over, so along the width a SLICE is put before it."""
+    g, name = GraphBuilder(), "stride_h" if axis == 1 else "stride_w"
+    x = int8_input(g, (1, *(3000, 1)[:: 3 - 2 * axis], 1))
+    for channels, taps in (8, 9), (24, 5):
+        window = (taps, 1)[:: 3 - 2 * axis]
+        x = convolution(g, "Conv2D", x, channels, window, padding=Padding.VALID, **{name: 2})
+    height, width = (50, 1)[:: 3 - 2 * axis]
+    pool = {"filter_height": height, "filter_width": width, "padding": Padding.VALID, name: 50}
+    return g.model(g.MaxPool2D(x, quantization=x.quantization, **pool))
+
+
+def test_a_wide_signal_is_tiled_as_well_as_a_tall_one():
+    tall, wide = (optimized(strided_signal(n), target="cortex-m4", max_ram="min") for n in (1, 2))
+    assert wide[1].after.ram_bytes <= 1.1 * tall[1].after.ram_bytes < 0.6 * tall[1].before.ram_bytes
+    assert_same_bits(strided_signal(2), wide[0])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_tiles_pass_through_a_crop(seed):
+    rng, g = np.random.default_rng(seed), GraphBuilder()
+    x = convolution(g, "Conv2D", int8_input(g, (1, 14, 15, 3)), 6, (3, 3))
+    begin = [0, *rng.integers(3, size=3).tolist()]
+    size = [1, 11, 10, 4]
+    box = [slice(start, start + count) for start, count in zip(begin, size, strict=True)]
+    x = cut(g, x, *box) if seed % 2 else g.Slice(x, begin, size)
+    original = g.model(convolution(g, "Conv2D", x, 4, (3, 2)))
+    start, stop = [(0, 3), (0, 2), (1, 3)][seed % 3]
+    model = tiled(original, start, stop, random_tiling(rng))
     assert_same_bits(original, model)
 
 

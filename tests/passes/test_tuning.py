@@ -11,6 +11,7 @@ from circle_rewrite import Activation, DType, GraphBuilder, Padding, edit
 from circle_rewrite.analysis.memory.forecast import Forecast
 from circle_rewrite.passes.tuning.layers import (
     ALL_COLUMNS,
+    dense_as_convolution,
     fold_columns_into_channels,
     unfold_columns,
 )
@@ -51,6 +52,12 @@ def per_channel(g, x):
 
 def conv(spelling, weights, **options):
     return lambda g, x: layer(g, spelling, x, weights, **options)
+
+
+def padded_first_layer(g, x):
+    """As Keras writes it. The padded width is a prime."""
+    x = g.Pad(x, [[0, 0], [0, 1], [0, 1], [0, 0]])
+    return layer(g, "Conv2D", x, (8, 3, 3, 3), stride_h=2, stride_w=2, padding=Padding.VALID)
 
 
 FORMS = [
@@ -110,6 +117,14 @@ FORMS = [
         (1, 4, 4, 32),
         "CONV_2D",
     ),
+    ("dense_as_convolution", conv("FullyConnected", (128, 640)), (1, 640), "FULLY_CONNECTED"),
+    (
+        "dense_as_convolution",
+        conv("FullyConnected", (128, 640), per_channel=False),
+        (1, 640),
+        "FULLY_CONNECTED",
+    ),
+    ("fold_columns_into_channels", padded_first_layer, (1, 96, 96, 3), None),
     ("slice_long_rows", lambda g, x: g.Slice(x, [0, 2, 0, 0], [1, 9, 24, 32]), IMAGE, "SLICE"),
     ("split_by_slices", lambda g, x: g.Split(1, x, num_splits=2), IMAGE, "SPLIT"),
 ]
@@ -141,7 +156,17 @@ def refusals(original, target="cortex-m55", **options):
     )
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_dense_layer_with_one_scale_keeps_its_multiplier_as_a_convolution(seed):
+    g, scale = GraphBuilder(), np.random.default_rng(seed).uniform(0.01, 0.1)
+    x = int8_input(g, (4096, 8), scale)
+    original = g.model(layer(g, "FullyConnected", x, (64, 8), per_channel=False))
+    assert_same_bits(original, in_form(original, dense_as_convolution))
+
+
 def test_the_processor_decides():
+    dense = example(conv("FullyConnected", (128, 640), per_channel=False), (1, 640))
+    assert "CONV_2D" not in kinds(optimized(dense, target="cortex-m4")[0])
     leaky = example(FORMS[4][1])
     assert "LEAKY_RELU" not in kinds(optimized(leaky, target="cortex-m55")[0])
     assert "DEPTHWISE_CONV_2D" not in kinds(optimized(leaky, target="cortex-m4")[0])

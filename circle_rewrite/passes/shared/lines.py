@@ -18,7 +18,7 @@ _SEARCH_STEPS = 80
 _STEEPEST = 256.0
 
 
-class Lines(NamedTuple):
+class Requantization(NamedTuple):
     """For each channel: stored result = rescale(weight * (stored input - zero point) + bias)."""
 
     weights: Array
@@ -34,17 +34,19 @@ class Lines(NamedTuple):
 
 def fit_lines(
     steps: Array, lows: Array, highs: Array, source: Quantization, result: Quantization
-) -> Lines | None:
-    """Lines whose results keep to the bounds, which are [inputs, channels] and may be infinite."""
+) -> Requantization | None:
+    """One whose results keep to the bounds, which are [inputs, channels] and may be infinite."""
     lower, upper = lows - 0.5 - result.zero_point, highs + 0.5 - result.zero_point
     slopes, intercepts, room = _widest_lines(steps, lower, upper)
     if (room < -0.5).any():
         return None
-    found = Lines(*(np.zeros(len(slopes), kind) for kind in (np.int64, np.int64, np.float32)))
+    found = Requantization(
+        *(np.zeros(len(slopes), kind) for kind in (np.int64, np.int64, np.float32))
+    )
     flattest = 2.0**-4 / np.ptp(steps)
     for weight, nudge in product(_WEIGHTS, (0, -1, 1)):
         multipliers = np.maximum(np.abs(slopes), flattest) / weight
-        trial = Lines(
+        trial = Requantization(
             np.where(np.abs(slopes) < flattest, 0, np.sign(slopes) * weight).astype(np.int64),
             np.rint(intercepts / multipliers).astype(np.int64) + nudge,
             (multipliers * result.scale / source.scale).astype(np.float32),
@@ -52,7 +54,9 @@ def fit_lines(
         with suppress(OverflowError):
             given = trial.results(steps, source, result)
             is_news = ((lows <= given) & (given <= highs)).all(0) & (found.scales == 0)
-            found = Lines(*(np.where(is_news, *pair) for pair in zip(trial, found, strict=True)))
+            found = Requantization(
+                *(np.where(is_news, *pair) for pair in zip(trial, found, strict=True))
+            )
         if found.scales.all():
             return found
     return None
@@ -83,7 +87,11 @@ def _widest_lines(steps: Array, lower: Array, upper: Array) -> tuple[Array, Arra
 
 
 def depthwise_of(
-    b: Emitter, x: Value, lines: Lines, result: Quantization, window: tuple[int, int] = (1, 1)
+    b: Emitter,
+    x: Value,
+    lines: Requantization,
+    result: Quantization,
+    window: tuple[int, int] = (1, 1),
 ) -> Value:
     """Each tap of the window has the line's weight. One line serves all channels."""
     channels = static_shape(x)[3]

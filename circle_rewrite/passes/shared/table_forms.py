@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from circle_rewrite.ir import (
     same_quantization,
 )
 from circle_rewrite.passes.shared.channels import clamped, concatenated, run_of
-from circle_rewrite.passes.shared.lines import Lines, depthwise_of, fit_lines
+from circle_rewrite.passes.shared.lines import Requantization, depthwise_of, fit_lines
 from circle_rewrite.passes.shared.values import numbers_of, one_scale, reshaped
 from circle_rewrite.rewrite import Builder, static_shape
 
@@ -42,7 +42,7 @@ def table_forms(x: Value, table: Array, result: Quantization) -> Iterator[Form]:
     if not is_static(x.shape):
         return
     count = math.prod(x.shape)
-    if pieces := _pieces(table, source, result):
+    if pieces := _pieces(table.astype(np.int64).tobytes(), source, result):
         widths = _VECTOR_FRIENDLY_CHANNELS if table.shape[1] == 1 else ()
         shapes = [(1, 1, count // n, n) for n in (*x.shape[-1:], *widths) if count % n == 0]
         for shape in [x.shape] * (x.rank == 4 and x.shape[0] == 1) + shapes:
@@ -53,38 +53,28 @@ def table_forms(x: Value, table: Array, result: Quantization) -> Iterator[Form]:
 
 
 class _Pieces(NamedTuple):
-    lines: list[Lines | None]
+    lines: list[Requantization | None]
     """None is the input as it is."""
     is_convex: bool
     """Whether the greater of two lines counts."""
     bounds: tuple[int, int]
 
 
-def _pieces(table: Array, source: Quantization, result: Quantization) -> _Pieces | None:
-    """One line, or two that meet at zero, within bounds."""
-    steps, low, high = (
-        EVERY_INT8[:, None].astype(np.int64) - source.zero_point,
-        table.min(),
-        table.max(),
-    )
+@lru_cache(maxsize=256)
+def _pieces(entries: bytes, source: Quantization, result: Quantization) -> _Pieces | None:
+    """One line, or two that meet at zero, within bounds. Each sweep of each run asks again."""
+    table = np.frombuffer(entries, np.int64).reshape(len(EVERY_INT8), -1)
+    steps = EVERY_INT8[:, None].astype(np.int64) - source.zero_point
+    low, high = table.min(), table.max()
     lows, highs = np.where(table == low, -np.inf, table), np.where(table == high, np.inf, table)
-    shapes = [(True, [(lows, highs)])]
-    for is_convex in (True, False):
-        sides = (steps >= 0, steps < 0)
-        shapes.append(
-            (
-                is_convex,
-                [
-                    (
-                        np.where(side | (not is_convex), lows, -np.inf),
-                        np.where(side | is_convex, highs, np.inf),
-                    )
-                    for side in sides
-                ],
-            )
-        )
+    sides = steps >= 0, steps < 0
+    shapes = [
+        (True, [(lows, highs)]),
+        (True, [(np.where(side, lows, -np.inf), highs) for side in sides]),
+        (False, [(lows, np.where(side, highs, np.inf)) for side in sides]),
+    ]
     for is_convex, limits in shapes:
-        lines: list[Lines | None] = []
+        lines: list[Requantization | None] = []
         results = []
         for least, most in limits:
             given = steps + source.zero_point

@@ -15,9 +15,8 @@ def build(b: Emitter, schedule: Schedule, cuts_fast: bool) -> list[tuple[Value, 
     built = {piece: value for value, piece in schedule.given.items()}
     for piece in schedule.pieces:
         count = len(b.nodes)
-        made = built[piece] = _emit(
-            b, piece, [each and built[each] for each in piece.sources], cuts_fast
-        )
+        sources = [each and built[each] for each in piece.sources]
+        made = built[piece] = _emit(b, piece, sources, cuts_fast)
         require(made.shape == piece.shape, f"{piece.value.name!r} cannot be computed in parts")
         for node in b.nodes[count:]:
             node.origin = piece.value.producer.origin if piece.value.producer else Origin()
@@ -29,6 +28,8 @@ def _emit(b: Emitter, piece: Piece, sources: list[Any], cuts_fast: bool) -> Valu
     if piece.made is Made.COMPUTED and (node := piece.value.producer):
         b.like(node, *sources, **_changes(node, piece))
         return b.nodes[-1].output  # A split into one part returns a list.
+    if piece.made is Made.CROPPED:
+        return sources[0]
     if piece.made is Made.JOINED:
         return concatenated(b, sources, cut_axes(first.box, piece.box)[0])
     if piece.made is Made.PADDED:

@@ -29,12 +29,7 @@ class Price(NamedTuple):
     file_bytes: float = 0
 
     def plus(self, other: Price, times: float = 1) -> Price:
-        return Price(
-            self.state + times * other.state,
-            self.cost + times * other.cost,
-            self.macs + times * other.macs,
-            self.file_bytes + times * other.file_bytes,
-        )
+        return Price(*[own + times * added for own, added in zip(self, other, strict=True)])
 
     def is_within(self, other: Price) -> bool:
         return all(map(operator.le, self, other))
@@ -67,7 +62,7 @@ class Estimator:
     def price(self, schedule: Schedule, cuts_fast: bool) -> Price:
         counts: dict[tuple[Value, Made, bool], list[int]] = {}
         for piece in schedule.pieces:
-            if not piece.value.is_constant:
+            if not piece.value.is_constant and piece.made is not Made.CROPPED:
                 by_rows = cuts_fast and piece.made is Made.CUT and copies_by_rows(piece.shape)
                 count = counts.setdefault((piece.value, piece.made, by_rows), [0, 0, 0])
                 count[0] += 1
@@ -111,6 +106,8 @@ class Estimator:
             is_view = own.views and sources[0].elements == piece.elements
             scratch = self._scratch_for(node, piece) if own.scratch else 0
             return Step(sources, [piece], [0] * bool(is_view), overwritten, scratch=scratch)
+        if piece.made is Made.CROPPED:
+            return Step(sources, [piece], [0])
         if piece.made is Made.PADDED or not self._memory.in_place:
             return Step(sources, [piece])
         if piece.made is Made.CUT:
@@ -119,7 +116,7 @@ class Estimator:
 
     def _scratch_for(self, node: Node, piece: Piece) -> int:
         """Some kernels copy their input, so a tile needs less than the whole node."""
-        shapes = [each and each.shape for each in piece.sources]
+        shapes = [each.shape if each else None for each in piece.sources]
         if (key := (node, piece.shape, piece.is_padded, *shapes)) not in self._scratch:
             pairs = zip(node.inputs, shapes, strict=True)
             tile = node.copy(_resized(v, shape) if v and shape else v for v, shape in pairs)

@@ -11,7 +11,7 @@ from circle_rewrite.passes.tiling.building import build
 from circle_rewrite.passes.tiling.estimates import Estimator, Price
 from circle_rewrite.passes.tiling.padding import absorb_pad
 from circle_rewrite.passes.tiling.schedule import Schedule
-from circle_rewrite.passes.tiling.search import Region, Search, Way
+from circle_rewrite.passes.tiling.search import Region, Search, TilingPlan
 from circle_rewrite.passes.tiling.stencils import Stencil
 from circle_rewrite.rewrite import ANY_SCALE, Pass, Session
 from circle_rewrite.rewrite.pricing import TilingLimits
@@ -24,8 +24,9 @@ tile_to_fit = Pass(
 )
 
 _MOST_TRIALS = 14
+_GOLDEN_STEP = 0.382
 _MOST_TRIED_NODES = 1200
-"""Estimates cannot tell how tightly a way can be packed, so the best are built and planned."""
+"""Estimates cannot tell how tightly a plan can be packed, so the best are built and planned."""
 
 
 @tile_to_fit.model_step
@@ -42,38 +43,44 @@ class _Fitting:
         self._session, self._budget, self._forecast = session, budget, forecast
         self._estimator = Estimator(forecast.graph, session.pricing.cost, forecast.memory)
         self._tried_nodes = 0
-        self._rams: dict[Way, float] = {Way(): self._planned_ram(session.model)}
+        self._rams: dict[TilingPlan, float] = {TilingPlan(): self._planned_ram(session.model)}
 
-    def best(self) -> Way:
+    def best(self) -> TilingPlan:
         rams, most = self._rams, self._budget.ram
-        if rams[Way()] <= most:
-            return Way()
-        ways = Search(self._forecast, self._estimator, self._allowance(self._session.model)).ways()
-        state = self._forecast.persistent()
-        # After a miss, the next way has to promise less RAM by a part of what was missed.
-        room = float(most - state)
-        for way in sorted(ways, key=lambda each: each.price.cost):
-            if way.bytes <= room and self._tried_nodes < _MOST_TRIED_NODES:
-                if (ram := self._try(way)) <= most:
-                    break
-                room = way.bytes - (ram - most) / 4 if ram < math.inf else room
-        if not self._budget.insists:
-            return self._nearest()
-        # The lowest estimates are for intricate ways, which pack badly. So simpler ones follow.
-        lowest = min((way.bytes for way in ways), default=math.inf)
-        enough = self._tried_nodes + _MOST_TRIED_NODES
+        if rams[TilingPlan()] > most:
+            allowance = self._allowance(self._session.model)
+            plans = Search(self._forecast, self._estimator, allowance).plans()
+            self._try_by_cost(plans)
+            if self._budget.insists and plans:
+                self._try_near_lowest(plans)
+        return min(rams, key=lambda plan: (max(rams[plan], most), plan.price.cost))
+
+    def _try_by_cost(self, plans: list[TilingPlan]) -> None:
+        """After a miss, the next plan has to promise less RAM by a part of what was missed."""
+        most = self._budget.ram
+        room = most - self._forecast.persistent()
+        for plan in sorted(plans, key=lambda each: each.price.cost):
+            if plan.bytes <= room and self._tried_nodes < _MOST_TRIED_NODES:
+                if (ram := self._try(plan)) <= most:
+                    return
+                room = plan.bytes - (ram - most) / 4 if ram < math.inf else room
+
+    def _try_near_lowest(self, plans: list[TilingPlan]) -> None:
+        """The lowest estimates are for intricate plans, which pack badly.
+
+        So each trial picks a bound between the lowest estimate and the least RAM reached so far,
+        and takes the simplest plan under it: by its file size, or in turns by its count of regions.
+        Steps of the golden section spread the bounds evenly, however early the trials end.
+        """
+        rams, lowest = self._rams, min(plan.bytes for plan in plans)
+        floor, enough = self._forecast.persistent() + lowest, self._tried_nodes + _MOST_TRIED_NODES
         for turn in range(_MOST_TRIALS):
-            reach = (min(rams.values()) - state - lowest) * (turn * 0.382 % 1)
-            near = [way for way in ways if way.bytes <= lowest + reach and way not in rams]
-            if near and min(rams.values()) > most and self._tried_nodes < enough:
+            bound = lowest + (min(rams.values()) - floor) * (turn * _GOLDEN_STEP % 1)
+            near = [plan for plan in plans if plan.bytes <= bound and plan not in rams]
+            if near and min(rams.values()) > self._budget.ram and self._tried_nodes < enough:
                 self._try(
-                    min(near, key=lambda way: (len(way.regions) * (turn % 2), way.price.file_bytes))
+                    min(near, key=lambda p: (len(p.regions) * (turn % 2), p.price.file_bytes))
                 )
-        return self._nearest()
-
-    def _nearest(self) -> Way:
-        rams, most = self._rams, self._budget.ram
-        return min(rams, key=lambda way: (max(rams[way], most), way.price.cost))
 
     def _allowance(self, model: Model) -> Price:
         """What is left of the budget."""
@@ -87,38 +94,32 @@ class _Fitting:
         memory = self._forecast.memory
         return declared_bytes(model, memory, best_plan(model, memory=memory).arena_bytes)
 
-    def _try(self, way: Way) -> float:
+    def _try(self, plan: TilingPlan) -> float:
         """Bands leave their result below their input. Back to front, they leave it above."""
-        self._plan(way)
-        if (
-            math.inf
-            > self._rams[way]
-            > max(self._budget.ram, 1.01 * (self._forecast.persistent() + way.bytes))
-        ):
-            return min(self._rams[way], self._plan(_alternating(way)))
-        return self._rams[way]
+        ram, promised = self._ram_of(plan), self._forecast.persistent() + plan.bytes
+        packs_badly = math.inf > ram > max(self._budget.ram, 1.01 * promised)
+        return min(ram, self._ram_of(_alternating(plan))) if packs_badly else ram
 
-    def _plan(self, way: Way) -> float:
-        if way in self._rams:
-            return self._rams[way]
+    def _ram_of(self, plan: TilingPlan) -> float:
+        if plan in self._rams:
+            return self._rams[plan]
         trial = self._session.trial()
-        is_allowed = apply_regions(trial, way.regions) and min(self._allowance(trial.model)) >= 0
+        is_allowed = apply_regions(trial, plan.regions) and min(self._allowance(trial.model)) >= 0
         self._tried_nodes += len(trial.model.main)
-        self._rams[way] = self._planned_ram(trial.model) if is_allowed else math.inf
-        return self._rams[way]
+        self._rams[plan] = self._planned_ram(trial.model) if is_allowed else math.inf
+        return self._rams[plan]
 
 
-def _alternating(way: Way) -> Way:
+def _alternating(plan: TilingPlan) -> TilingPlan:
     """Every second region runs back to front, where it can."""
     regions: list[Region] = []
     is_backwards = False
-    for region in way.regions:
+    for region in plan.regions:
         tiling = region.tiling
         is_backwards = bool(tiling and regions and not tiling.keeps_halo and not is_backwards)
-        regions.append(
-            region._replace(tiling=tiling and tiling._replace(is_backwards=is_backwards))
-        )
-    return way._replace(regions=tuple(regions))
+        tiling = tiling and tiling._replace(is_backwards=is_backwards)
+        regions.append(region._replace(tiling=tiling))
+    return plan._replace(regions=tuple(regions))
 
 
 def apply_regions(session: Session, regions: Sequence[Region]) -> bool:
@@ -129,9 +130,8 @@ def apply_regions(session: Session, regions: Sequence[Region]) -> bool:
         with session.transaction(nodes[-1]) as edit:
             b = edit.builder(nodes[0], *nodes[1:], quantized=ANY_SCALE)
             if region.tiling:
-                results = build(
-                    b, Schedule(list(map(Stencil, nodes)), region.tiling), region.tiling.cuts_fast
-                )
+                schedule = Schedule(list(map(Stencil, nodes)), region.tiling)
+                results = build(b, schedule, region.tiling.cuts_fast)
             else:
                 results = [(nodes[1].output, absorb_pad(b, *nodes))]
             for old, new in results:

@@ -16,22 +16,15 @@ _MOST_ZERO_ROWS = 2
 def absorb_pad(b: Emitter, pad: Node, layer: Node) -> Value:
     """conv(pad(x), VALID) → conv(x, SAME), with a filter that puts each window where it was"""
     is_layer = layer.kind in ("CONV_2D", "DEPTHWISE_CONV_2D") and is_plain_layer(layer)
-    require(
-        is_layer and pad.kind in ("PAD", "PADV2") and sole_user(pad.output) is layer,
-        "it is no PAD of one layer",
-    )
-    require(
-        layer.padding == Padding.VALID and layer.x is pad.output and layer.filter.is_constant,
-        "the layer pads too",
-    )
+    is_pad = pad.kind in ("PAD", "PADV2") and sole_user(pad.output) is layer
+    require(is_layer and is_pad and layer.x is pad.output, "it is no PAD of one layer")
+    require(layer.padding == Padding.VALID and layer.filter.is_constant, "the layer pads too")
     require((layer.dilation_h_factor, layer.dilation_w_factor) == (1, 1), "it is dilated")
     require_zero_fill(pad)
     amounts, scales = pad_amounts(pad), layer.filter.quantization
     require(not amounts[[0, 3]].any() and amounts.min() >= 0, "it pads other axes")
-    require(
-        layer.filter.dtype.bits >= 8 and not (scales and any(scales.zero_points)),
-        "a stored 0 is no weight of 0",
-    )
+    has_offset = scales and any(scales.zero_points)
+    require(layer.filter.dtype.bits >= 8 and not has_offset, "a stored 0 is no weight of 0")
     axes = zip(
         static_shape(pad.x)[1:3],
         spans(layer),
@@ -46,7 +39,7 @@ def absorb_pad(b: Emitter, pad: Node, layer: Node) -> Value:
 
 
 def _zero_rows(size: int, span: int, stride: int, before: int, count: int) -> tuple[int, int]:
-    """In front of the filter and behind it."""
+    """Before the filter and after it."""
     require(count == -(-size // stride), "SAME has another count of windows")
     fronts = [same_padding(size, span + n, stride)[0] - before for n in range(_MOST_ZERO_ROWS + 1)]
     found = [(front, extra - front) for extra, front in enumerate(fronts) if 0 <= front <= extra]

@@ -36,6 +36,7 @@ class Made(Enum):
     CUT = "from a larger piece"
     JOINED = "of neighbours"
     PADDED = "with zeros"
+    CROPPED = "of its one source, as that is"
     COMPUTED = "by the tensor's own operator"
 
 
@@ -101,12 +102,8 @@ class Schedule:
         self.pieces = _with_early_cuts(self.pieces)
 
     def _share(self, value: Value, tile: tuple[int, ...]) -> Box:
-        box, axes, count, lead = (
-            whole(value),
-            self._tiling.axes,
-            self._tiling.parts,
-            self._tiling.lead,
-        )
+        box, axes = whole(value), self._tiling.axes
+        count, lead = self._tiling.parts, self._tiling.lead
         for axis, index in zip(axes, tile, strict=True):
             if not -len(box) <= axis < len(box):
                 return box if tile == (count - 1,) * len(axes) else (range(0),)
@@ -142,7 +139,8 @@ class Schedule:
 
     def _compute(self, value: Value, box: Box, run: Run) -> None:
         sources = [each and self._operand(*each) for each in run.operands]
-        piece = Piece(value, run.result, Made.COMPUTED, sources, run.is_padded)
+        made = Made.CROPPED if run.is_crop else Made.COMPUTED
+        piece = Piece(value, run.result, made, sources, run.is_padded)
         self._held[value].append((box, self._add(piece)))
 
     def _operand(self, value: Value, inside: Box, box: Box) -> Piece:

@@ -1,4 +1,4 @@
-"""Finds the regions to tile, and how: the ways to get under each peak that cost the least."""
+"""Finds the regions to tile, and how: the cheapest plans that get under each peak."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ _SHORT_REGION = 5
 _STEEP = 1.5
 _MOST_PIECES = 150_000
 """After this many, the search only tries short regions. That bounds it on very deep models."""
-_MOST_WAYS = 12
+_MOST_PLANS = 12
 _PEAK_STEP = 0.98
 
 
@@ -42,7 +42,7 @@ class Region(NamedTuple):
     """Beyond that of the nodes as they are."""
 
 
-class Way(NamedTuple):
+class TilingPlan(NamedTuple):
     regions: tuple[Region, ...] = ()
     peak: int = 0
     price: Price = Price()
@@ -52,8 +52,12 @@ class Way(NamedTuple):
         """The arena, but for the state that it holds anyway."""
         return self.peak + self.price.state
 
+    def then(self, region: Region) -> "TilingPlan":
+        peak, price = max(self.peak, region.peak), self.price.plus(region.price)
+        return TilingPlan((*self.regions, region), peak, price)
 
-Priced = TypeVar("Priced", Region, Way)
+
+Priced = TypeVar("Priced", Region, TilingPlan)
 
 
 class Search:
@@ -72,28 +76,28 @@ class Search:
         self._options = cache(self._find_options)
         self._spans = self._find_spans()
 
-    def ways(self) -> list[Way]:
+    def plans(self) -> list[TilingPlan]:
         """For ever lower peaks, until the state of the added operators outweighs the gain."""
-        found: dict[tuple[Region, ...], Way] = {}
+        found: dict[tuple[Region, ...], TilingPlan] = {}
         limit = least = float(max(self._curve, default=0))
-        while limit and (ways := self._ways_under(limit - 1)):
-            found.update((way.regions, way) for way in ways)
-            least = min(least, *(way.bytes for way in ways))
-            if min(way.price.state for way in ways) + limit / 2 > least:
+        while limit and (plans := self._plans_under(limit - 1)):
+            found.update((plan.regions, plan) for plan in plans)
+            least = min(least, *(plan.bytes for plan in plans))
+            if min(plan.price.state for plan in plans) + limit / 2 > least:
                 break
-            limit = min(_PEAK_STEP * limit, max(way.peak for way in ways))
+            limit = min(_PEAK_STEP * limit, max(plan.peak for plan in plans))
         return list(found.values())
 
-    def _ways_under(self, limit: float) -> list[Way]:
+    def _plans_under(self, limit: float) -> list[TilingPlan]:
         """By dynamic programming over the execution order."""
-        reached = [[Way()]]
+        reached = [[TilingPlan()]]
         for stop, load in enumerate(self._curve, 1):
-            ways = [w._replace(peak=max(w.peak, load)) for w in reached[-1] if load <= limit]
+            plans = [w._replace(peak=max(w.peak, load)) for w in reached[-1] if load <= limit]
             for start in self._spans[stop]:
                 if reached[start] and self._may_help(start, stop, limit):
                     fitting = _unbeaten([r for r in self._options(start, stop) if r.peak <= limit])
-                    ways += [_extended(way, r) for r in fitting for way in reached[start]]
-            reached.append(_unbeaten([w for w in ways if w.price.is_within(self._allowance)]))
+                    plans += [plan.then(r) for r in fitting for plan in reached[start]]
+            reached.append(_unbeaten([w for w in plans if w.price.is_within(self._allowance)]))
         return reached[-1]
 
     def _may_help(self, start: int, stop: int, limit: float) -> bool:
@@ -109,12 +113,8 @@ class Search:
         """For each place where a region can stop, the places where it can start."""
         live, count = self._between, len(self._nodes)
         walls = {n + side for n in range(count) if not self._stencils[n] for side in (0, 1)}
-        narrow = {0, count, *walls}
-        narrow |= {
-            n
-            for n in range(1, count)
-            if min(live[n - 1 : n + 2]) == live[n] < max(live[n - 1 : n + 2])
-        }
+        near = {n: live[n - 1 : n + 2] for n in range(1, count)}
+        narrow = {0, count, *walls, *(n for n in near if min(near[n]) == live[n] < max(near[n]))}
         for left, right in pairwise(sorted(narrow)):
             narrow.update(range(left, right, _LONGEST_STRETCH))
         starts = narrow | {n for n in range(count) if live[n + 1] > _STEEP * live[n]}
@@ -147,9 +147,8 @@ class Search:
                 found.append(Region(start, stop, tiling, peak, price))
                 frugal = self._estimator.price(schedule, cuts_fast=False).plus(own, -1)
                 if frugal.state < price.state:
-                    found.append(
-                        Region(start, stop, tiling._replace(cuts_fast=False), peak, frugal)
-                    )
+                    slowly = tiling._replace(cuts_fast=False)
+                    found.append(Region(start, stop, slowly, peak, frugal))
                 if tiling.parts > _COUNTS[1] and peak + price.state > least:
                     break
                 least = min(least, peak + price.state)
@@ -161,9 +160,8 @@ class Search:
                 b, (pad, layer) = Emitter(), self._nodes[start:stop]
                 absorb_pad(b, pad, layer)
                 peak = self._curve[start + 1] - self._size(pad.output) + self._size(pad.x)
-                yield Region(
-                    start, stop, None, peak, self._estimator.price_of(b.nodes).plus(own, -1)
-                )
+                price = self._estimator.price_of(b.nodes).plus(own, -1)
+                yield Region(start, stop, None, peak, price)
 
 
 def _styles(region: Sequence[Stencil]) -> Iterator[Tiling]:
@@ -189,14 +187,10 @@ def _counted(style: Tiling, shape: tuple[int, ...]) -> list[Tiling]:
     return [style._replace(parts=count) for count in _COUNTS if count <= most]
 
 
-def _extended(way: Way, region: Region) -> Way:
-    return Way((*way.regions, region), max(way.peak, region.peak), way.price.plus(region.price))
-
-
-def _unbeaten(ways: list[Priced]) -> list[Priced]:
+def _unbeaten(plans: list[Priced]) -> list[Priced]:
     """Those that no other beats in both state and cost, thinned out evenly."""
     kept: list[Priced] = []
-    for way in sorted(ways, key=lambda each: each.price):
-        if not kept or way.price.cost < kept[-1].price.cost:
-            kept.append(way)
-    return kept[: -1 : len(kept) // _MOST_WAYS + 1] + kept[-1:]
+    for plan in sorted(plans, key=lambda each: each.price):
+        if not kept or plan.price.cost < kept[-1].price.cost:
+            kept.append(plan)
+    return kept[: -1 : len(kept) // _MOST_PLANS + 1] + kept[-1:]

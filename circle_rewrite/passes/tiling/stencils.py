@@ -4,7 +4,7 @@ from itertools import product
 from typing import NamedTuple
 
 from circle_rewrite.analysis.memory.sizes import sizes
-from circle_rewrite.ir import Node, Padding, Read, Value, is_static
+from circle_rewrite.ir import Node, Padding, Read, Value, is_static, same_quantization
 from circle_rewrite.ops import RESIZES, NotInferable
 from circle_rewrite.ops.axes import reads_of
 from circle_rewrite.ops.inference import defect_of
@@ -43,6 +43,7 @@ class Run(NamedTuple):
     operands: list[Operand | None]
     is_padded: bool
     """Whether the operand brings the padding that the node used to add."""
+    is_crop: bool
 
 
 def can_be_tiled(node: Node) -> bool:
@@ -66,13 +67,25 @@ class Stencil:
             node.options.get("padding") == Padding.SAME and node.kind != "TRANSPOSE_CONV"
         )
         self.pads_itself = self._is_same and max(spans(node)) > 1
+        self.is_crop = self._only_crops()
+        """A tile then needs no node: it asks for just the part of the operand that it keeps."""
         reads = [read for each in self._reads.values() for read in each if read.axis is not None]
         rigid = {read.axis for read in reads if not self._can_follow(read)}
         self.axes = {read.axis for read in reads} - rigid
         """Those of the result along which the node can compute a part."""
 
+    def _only_crops(self) -> bool:
+        node, reads = self.node, self._reads.get(0, ())
+        if node.kind not in ("SLICE", "STRIDED_SLICE") or node.x.is_constant:
+            return False
+        steps = [(axis, 1, 1) for axis in range(len(self._whole))]
+        is_plain = [(read.axis, read.span, read.stride) for read in reads] == steps
+        return is_plain and same_quantization(node.x.quantization, node.output.quantization)
+
     def _can_follow(self, read: Read) -> bool:
         node = self.node
+        if self.is_crop:
+            return True
         is_spatial = read.axis in (1, 2) and (node.op.has_window or node.kind in RESIZES)
         if node.kind == "STRIDED_SLICE" or not all(
             v.is_constant for v in node.operands if v not in node.data
@@ -95,7 +108,7 @@ class Stencil:
         is_padded = pads and self.pads_itself and tuple(result[1:3]) != self._whole[1:3]
         operands: list[Operand | None] = [None] * len(self.node.inputs)
         for position, value in enumerate(self.node.inputs):
-            if value is None:
+            if value is None or (position and self.is_crop):
                 continue
             box, reads = list(full := whole(value)), self._reads.get(position, ())
             for own, read in enumerate(reads):
@@ -103,10 +116,10 @@ class Stencil:
                     continue
                 if is_padded and axis in (1, 2):
                     box[own] = read.needed(result[axis], len(box[own]))
-                elif result[axis] != self._whole[axis]:
+                elif result[axis] != self._whole[axis] or self.is_crop:
                     box[own], result[axis] = self._along(read, result[axis], len(box[own]))
             operands[position] = Operand(value, tuple(map(overlap, box, full)), tuple(box))
-        return Run(tuple(result), operands, is_padded)
+        return Run(tuple(result), operands, is_padded, self.is_crop)
 
     def _along(self, read: Read, wanted: range, size: int) -> tuple[range, range]:
         """The positions to give the node along one axis, and those that it then computes."""

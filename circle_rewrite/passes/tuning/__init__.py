@@ -1,7 +1,7 @@
 """Other forms of the same int8 computation. The engine takes the one that costs the target least.
 
 Each form gives the same bits on TFLite Micro's reference and CMSIS-NN kernels. LiteRT rounds some
-operators otherwise, so these passes are only for targets that run TFLite Micro.
+operators differently, so these passes are only for targets that run TFLite Micro.
 """
 
 from collections.abc import Callable, Sequence

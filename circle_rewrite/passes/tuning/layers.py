@@ -9,20 +9,21 @@ from circle_rewrite.analysis.channel_ranges import is_plain_layer
 from circle_rewrite.ir import Activation, Array, DType, Node, Padding, Quantization, Value
 from circle_rewrite.ops.axes import reads_of
 from circle_rewrite.ops.spatial import spans
-from circle_rewrite.passes.lowering.layers import fully_connected_as_convolution
-from circle_rewrite.passes.shared.channels import bias_for, zero_bias
-from circle_rewrite.passes.shared.values import numbers_of, reshaped
-from circle_rewrite.passes.tuning import choose_cheaper_kernels, tuning
-from circle_rewrite.rewrite import ANY_SCALE, Builder, refuse, require, static_shape
+from circle_rewrite.passes.shared.channels import bias_for, run_of, zero_bias
+from circle_rewrite.passes.shared.values import (
+    numbers_of,
+    one_scale,
+    pad_amounts,
+    reshaped,
+    sole_user,
+)
+from circle_rewrite.passes.tuning import tuning
+from circle_rewrite.rewrite import Builder, refuse, require, static_shape
 from circle_rewrite.rewrite.operators import Conv2D, DepthwiseConv2D, FullyConnected
 
 _MOST_THIN_CHANNELS = 16
 _MOST_WEIGHTS = 1 << 20
 ALL_COLUMNS = 0
-
-choose_cheaper_kernels.rule(FullyConnected.any("layer"), quantized=ANY_SCALE)(
-    fully_connected_as_convolution
-)
 
 
 def _weights(layer: Node) -> tuple[Array, Quantization]:
@@ -32,10 +33,14 @@ def _weights(layer: Node) -> tuple[Array, Quantization]:
     return numbers_of(layer.filter), scales
 
 
+def _zero_filter(*shape: int) -> Array:
+    require(math.prod(shape) <= _MOST_WEIGHTS, "the filter would be too large")
+    return np.zeros(shape, np.int8)
+
+
 def _window_options(layer: Node) -> dict[str, Any]:
-    return {name: layer.options[name] for name in layer.op.neutral} | {
-        "quantization": layer.output.quantization
-    }
+    options = {name: layer.options[name] for name in layer.op.neutral}
+    return options | {"quantization": layer.output.quantization}
 
 
 @tuning((Conv2D | DepthwiseConv2D).any("layer"))
@@ -44,9 +49,7 @@ def fill_dilation_with_zeros(b: Builder, layer: Node) -> Value:
     rows, columns = layer.dilation_h_factor, layer.dilation_w_factor
     require((rows, columns) != (1, 1), "it is not dilated")
     weights, scales = _weights(layer)
-    shape = (len(weights), *spans(layer), weights.shape[3])
-    require(math.prod(shape) <= _MOST_WEIGHTS, "the filter would be too large")
-    filled = np.zeros(shape, np.int8)
+    filled = _zero_filter(len(weights), *spans(layer), weights.shape[3])
     filled[:, ::rows, ::columns] = weights
     kernel = b.constant(filled, DType.INT8, scales)
     return b.like(layer, layer.x, kernel, dilation_h_factor=1, dilation_w_factor=1)
@@ -106,46 +109,45 @@ def fold_columns_into_channels(b: Builder, layer: Node, pixels: int) -> Value:
     require(depth < _MOST_THIN_CHANNELS and layer.dilation_w_factor == 1, "it is deep or dilated")
     (count, rows, columns, _), results = weights.shape, static_shape(b.result)[2]
     group, pixels = (pixels * layer.stride_w, pixels) if pixels else (width, results)
-    require(group > 1 and not width % group and not results % pixels, "the width does not divide")
+    require(group > 1 and not results % pixels, "the width does not divide")
     # Where each weight meets the input, counted from the start of its result's own group.
     start = reads_of(layer)[0][2].offset
     places = start + layer.stride_w * np.arange(pixels)[:, None] + np.arange(columns)
-    before, behind = (0, 0) if group == width else (-(places.min() // group), places.max() // group)
+    before, after = (0, 0) if group == width else (-(places.min() // group), places.max() // group)
     if layer.padding == Padding.SAME:
-        taps = max(2 * before + 1, 2 * behind)
-        before, behind = (taps - 1) // 2, taps // 2
-    taps = int(before + 1 + behind)
-    require(
-        pixels * count * rows * taps * group * depth <= _MOST_WEIGHTS,
-        "the filter would be too large",
-    )
-    folded = np.zeros((pixels, count, rows, taps * group, depth), np.int8)
+        taps = max(2 * before + 1, 2 * after)
+        before, after = (taps - 1) // 2, taps // 2
+    taps = int(before + 1 + after)
+    folded = _zero_filter(pixels, count, rows, taps * group, depth)
     for (pixel, column), place in np.ndenumerate(places + before * group):
         if 0 <= place < taps * group:
             folded[pixel, :, :, place] = weights[:, :, column]
-    x = b.reshape(layer.x, (batch, height, width // group, group * depth))
-    wide = _convolution(b, x, folded.reshape(pixels * count, rows, taps, -1), scales, stride_w=1)
-    require(static_shape(wide)[2] * pixels == results, "the last window does not end with a group")
-    return reshaped(b, wide)
+    groups = results // pixels + (taps - 1 if layer.padding == Padding.VALID else 0)
+    x = b.reshape(_at_width(b, layer.x, groups * group), (batch, height, groups, group * depth))
+    weights = folded.reshape(pixels * count, rows, taps, -1)
+    return reshaped(b, _convolution(b, x, weights, scales, stride_w=1))
+
+
+def _at_width(b: Builder, x: Value, width: int) -> Value:
+    """Without its last columns, or with more zeros. A PAD before the layer adds those too."""
+    if (missing := width - static_shape(x)[2]) <= 0:
+        return run_of(b, x, 2, range(width))
+    amounts = np.array([[0, 0], [0, 0], [0, missing], [0, 0]])
+    if (pad := x.producer) and pad.kind == "PAD" and not pad.pinned and sole_user(x):
+        return b.like(pad, pad.x, amounts + pad_amounts(pad))
+    return b.Pad(x, amounts)
 
 
 @tuning((Conv2D | DepthwiseConv2D).any("layer"))
 def lay_column_as_row(b: Builder, layer: Node) -> Value:
     """An Nx1 convolution of one column → a 1xN convolution of one row"""
-    (batch, height, width, depth), (count, rows, columns, last) = map(
-        static_shape, (layer.x, layer.filter)
-    )
+    batch, height, width, depth = static_shape(layer.x)
+    count, rows, columns, last = static_shape(layer.filter)
     require(width == columns == 1 < height, "it is no single column")
     kernel = Value("", DType.INT8, (count, 1, rows, last), _weights(layer)[1], layer.filter.buffer)
-    turned = {
-        "stride_h": 1,
-        "stride_w": layer.stride_h,
-        "dilation_h_factor": 1,
-        "dilation_w_factor": layer.dilation_h_factor,
-    }
-    return reshaped(
-        b, b.like(layer, b.reshape(layer.x, (batch, 1, height, depth)), kernel, **turned)
-    )
+    row = b.reshape(layer.x, (batch, 1, height, depth))
+    along = {"stride_w": layer.stride_h, "dilation_w_factor": layer.dilation_h_factor}
+    return reshaped(b, b.like(layer, row, kernel, stride_h=1, dilation_h_factor=1, **along))
 
 
 @tuning(Conv2D.any("layer"))
@@ -156,10 +158,28 @@ def one_window_as_dense(b: Builder, layer: Node) -> Value:
     is_unpadded = layer.padding == Padding.VALID or shape[1:3] == (1, 1)
     require(is_whole and is_unpadded, "it has several windows")
     # With one scale, the dense kernel works out its multiplier in float32.
-    require(not scales.per_tensor, "a dense layer would round otherwise")
+    require(not scales.per_tensor, "a dense layer would round differently")
     kernel = Value("", DType.INT8, (len(weights), weights[0].size), scales, layer.filter.buffer)
-    options: dict[str, Any] = {
-        "activation": layer.activation,
-        "quantization": b.result.quantization,
-    }
-    return reshaped(b, b.FullyConnected(layer.x, kernel, layer.bias, **options))
+    return reshaped(b, b.FullyConnected(layer.x, kernel, layer.bias, **_result_options(layer)))
+
+
+def _result_options(layer: Node) -> dict[str, Any]:
+    return {"activation": layer.activation, "quantization": layer.output.quantization}
+
+
+@tuning(FullyConnected.any("layer"))
+def dense_as_convolution(b: Builder, layer: Node) -> Value:
+    """fully_connected(x, w) → a 1x1 convolution on a pixel for each row"""
+    (weights, scales), source = _weights(layer), one_scale(layer.x)
+    if scales.per_tensor:
+        # Only the dense kernel rounds the product of the scales to float32, so the filter holds it.
+        scales = Quantization.of(np.float32(source.scale) * np.float32(scales.scale))
+        source = Quantization.of(1.0, source.zero_point)
+    units, depth = weights.shape
+    rows = math.prod(static_shape(layer.x)) // depth
+    pixels = b.Reshape(layer.x, (1, 1, rows, depth), quantization=source)
+    kernel = Value("", DType.INT8, (units, 1, 1, depth), scales, layer.filter.buffer)
+    bias = layer.bias or zero_bias(pixels, kernel, units)
+    return reshaped(
+        b, b.Conv2D(pixels, kernel, bias, padding=Padding.VALID, **_result_options(layer))
+    )

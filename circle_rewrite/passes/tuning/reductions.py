@@ -10,7 +10,7 @@ import numpy as np
 from circle_rewrite.ir import Array, Node, Padding, Value
 from circle_rewrite.ops.fixed_point import multiply, quantize_multiplier
 from circle_rewrite.passes.shared.channels import stored_bounds
-from circle_rewrite.passes.shared.lines import Lines, depthwise_of, fit_lines
+from circle_rewrite.passes.shared.lines import Requantization, depthwise_of, fit_lines
 from circle_rewrite.passes.shared.values import one_scale, reduced_axes, reshaped
 from circle_rewrite.passes.tuning import tuning
 from circle_rewrite.rewrite import Builder, require, static_shape
@@ -62,7 +62,7 @@ def sum_as_filter(b: Builder, node: Node) -> Value:
     sums, wanted = _results_by_sum(node, terms := math.prod(window))
     for weight, nudge in product((1, 2), (0, -1, 1)):
         scale = np.array([1 / weight / (terms if node.kind == "MEAN" else 1)], np.float32)
-        line = Lines(np.array([weight]), np.array([0]), scale + nudge * np.spacing(scale))
+        line = Requantization(np.array([weight]), np.array([0]), scale + nudge * np.spacing(scale))
         with suppress(OverflowError):
             if (line.results(sums, source, result).clip(-128, 127) == wanted).all():
                 return reshaped(b, depthwise_of(b, image, line, result, window))

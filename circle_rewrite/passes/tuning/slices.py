@@ -30,7 +30,7 @@ def _long_rows(b: Builder, part: Part, shape: Shape, merges: bool) -> Value:
 
 @tuning((Slice | StridedSlice).any("node"), merges=(False, True))
 def slice_long_rows(b: Builder, node: Node, merges: bool) -> Value:
-    """x[a:b] → a STRIDED_SLICE, with the axes behind the cut merged into it if that pays"""
+    """x[a:b] → a STRIDED_SLICE, with the axes after the cut merged into it if that pays"""
     return _long_rows(b, part_of(node.output), known_shape(b.result), merges)
 
 

@@ -32,6 +32,8 @@ class CmsisNn(MemoryModel):
     def work(self, node: Node) -> Work:
         if found := self._dispatch(node):
             return found.work
+        if _flips_sign_bit(node):
+            return Work("QUANTIZE flip", {"outputs": elements(node.x)})
         return plain_work(node)._replace(slow_path=_why_not_accelerated(node))
 
     def scratch_bytes(self, node: Node) -> list[int]:
@@ -48,6 +50,15 @@ class CmsisNn(MemoryModel):
         choose = _KERNELS.get(node.kind)
         is_candidate = choose and is_countable(node) and node.x.dtype in _SUFFIXES
         return choose(node, self.helium) if choose and is_candidate else None
+
+
+def _flips_sign_bit(node: Node) -> bool:
+    """Between uint8 and int8 at one scale, QUANTIZE has a loop without arithmetic."""
+    if node.kind != "QUANTIZE" or not is_countable(node):
+        return False
+    scales = {value.dtype: value.quantization for value in (node.x, node.output)}
+    low, high = scales.get(DType.INT8), scales.get(DType.UINT8)
+    return bool(low and high and (high.scale, high.zero_point) == (low.scale, low.zero_point + 128))
 
 
 def _why_not_accelerated(node: Node) -> str | None:

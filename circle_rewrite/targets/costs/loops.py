@@ -14,6 +14,8 @@ Counter = Callable[[Node], tuple[str, Steps]]
 """Gives a word for the variant of the kernel, which may be empty, and the steps."""
 
 _COUNTERS: dict[str, Counter] = {}
+_COARSE_SCALE, _UNSATURATED_AT_COARSE_SCALE = 0.25, 0.65
+"""Only outliers make a scale that coarse. Most inputs of a real detector still lie near zero."""
 _RECURRENT = ("SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 
 
@@ -83,7 +85,9 @@ def _elementwise(node: Node) -> tuple[str, Steps]:
     count = elements(node.output)
     if not broadcasts(node):
         return "", {"outputs": count}
-    return "broadcast", {"outputs": count, "rows": count / innermost_run(node)}
+    # The kernels merge axes, but keep a last one of size 1 as their innermost loop.
+    run = innermost_run(node) if sizes(node.output)[-1] > 1 else 1
+    return "broadcast", {"outputs": count, "rows": count / run}
 
 
 @_counts("LOGISTIC", "TANH")
@@ -94,7 +98,8 @@ def _saturating(node: Node) -> tuple[str, Steps]:
         return "", {"outputs": count}
     radius, zero = 15 * 2.0 ** -math.frexp(scales.scale)[1] // 1, scales.zero_point
     inside = min(zero + radius, 128) - max(zero - radius + 1, -128)
-    return "", {"outputs": count * max(inside / 256, 0.1)}
+    share = inside / 256 if scales.scale < _COARSE_SCALE else _UNSATURATED_AT_COARSE_SCALE
+    return "", {"outputs": count * max(share, 0.1)}
 
 
 @_counts("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION")
@@ -214,7 +219,7 @@ def _gather(node: Node) -> tuple[str, Steps]:
 
 @_counts("BROADCAST_TO")
 def _broadcast(node: Node) -> tuple[str, Steps]:
-    """Along each axis that it repeats, it copies all that it has written of the axes behind."""
+    """Along each axis that it repeats, it copies all that it has written of the later axes."""
     result = sizes(node.output)
     given = ((1,) * len(result) + sizes(node.x))[len(sizes(node.x)) :]
     runs = (
