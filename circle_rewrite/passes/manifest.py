@@ -212,7 +212,7 @@ MANIFEST = {
     ],
     Phase.TUNE: [
         off("tabulate_int8", BITS, "tuning.tables"),
-        off("choose_cheaper_kernels", BITS, "tuning.reductions", "tuning.broadcasts",
+        off("choose_cheaper_kernels", BITS, "tuning", "tuning.reductions", "tuning.broadcasts",
             "tuning.layers", "lowering.layers", "tuning.slices"),
     ],
     Phase.TILE: [off("tile_to_fit", BITS, "tiling.fitting")],

@@ -79,6 +79,13 @@ lowering(Relu0To1(x).node("relu"), into=lower_for_shaders)(clamp_by_extremes)
 lowering(AddN(...).node("node"), into=lower_for_shaders)(add_in_pairs)
 
 
+@lowering(PRelu(x, Var("alpha")), into=lower_for_shaders)
+def leak_at_full_rank(b: Builder, x: Value, alpha: Value) -> Value:
+    """prelu(x, alpha) → the same decomposition, with the rank that a batch needs of alpha"""
+    added = len(static_shape(x)) - len(static_shape(alpha))
+    return leak_by_extremes(b, x, reshaped(b, alpha, (1,) * added + static_shape(alpha)))
+
+
 @lowering(Softmax(x, beta=Var("beta")), into=lower_for_shaders)
 def softmax_without_beta(b: Builder, x: Value, beta: float) -> list[Value]:
     """softmax(x, beta) → softmax(beta * x)"""
@@ -150,12 +157,18 @@ def pad_batch_apart(b: Builder, node: Node) -> list[Value]:
 
 @lowering((ArgMax | ReverseV2).any("node"), into=lower_for_shaders, quantized=ANY_SCALE)
 def channels_as_width(b: Builder, node: Node) -> list[Value]:
-    """arg_max(x, -1) or reverse(x, -1) → the same along the width of a view with one channel"""
+    """arg_max(x, -1) or reverse(x, -1) → the same along the width"""
     shape, axes = static_shape(node.x), named_axes(node)
     require(axes[-1:] == [len(shape) - 1], "it does not work along the channels")
+    if node.kind == "ARG_MAX":  # A transpose spares the int32 result a RESHAPE on the CPU.
+        last = len(shape) - 1
+        require(last, "it is a vector")
+        return accepted(
+            b, b.like(node, b.Transpose(node.x, [*range(last - 1), last, last - 1]), last - 1)
+        )
     rest = b.like(node, node.x, axes[:-1]) if axes[:-1] else node.x
     view = reshaped(b, rest, [1, math.prod(shape[:-1]), shape[-1], 1])
-    return accepted(b, b.like(node, view, 2 if node.kind == "ARG_MAX" else [2]))
+    return accepted(b, b.like(node, view, [2]))
 
 
 @lowering(Cumsum.any("node"), into=lower_for_shaders)
