@@ -11,6 +11,8 @@ import numpy as np
 
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import model_text
+from circle_rewrite.targets import blockers, load_target
+from circle_rewrite.targets.checks.gpu_faults import WrongResult
 from tests.gpu.accelerator import expected, is_right
 from tests.random_graphs.generator import _Generator
 from tests.support import copy, optimized
@@ -46,6 +48,11 @@ def random_model(seed):
     return copy(_Tiny(seed).model())
 
 
+def faults(model):
+    found = blockers(model, load_target("gpu"))
+    return [each for each in found if isinstance(each.reason, WrongResult)]
+
+
 def check_seed(seed):
     """What came of this seed's graph. Raises AssertionError if a result is wrong on the GPU."""
     original = random_model(seed)
@@ -64,8 +71,11 @@ def check_seed(seed):
         return "right with the target, and no default rewrite"
     if runs_rightly(to_bytes(plain)):
         return "right"
-    assert not runs_rightly(content), f"by default, {story}{model_text(plain)}"
-    return "came wrong, and right with the target"
+    if not runs_rightly(content):
+        return "came wrong, and right with the target"
+    # Only the largest run of operators goes to the GPU, so a wrong form may have been on the CPU.
+    assert faults(original), f"by default, {story}{model_text(plain)}"
+    return "came with a wrong form on the CPU, and right with the target"
 
 
 def main(first, count):

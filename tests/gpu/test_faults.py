@@ -6,10 +6,8 @@ import pytest
 from circle_rewrite import DType, Padding
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.runtime import Gpu
-from circle_rewrite.targets import blockers, load_target
-from circle_rewrite.targets.checks.gpu_faults import WrongResult
 from tests.gpu.accelerator import expected, is_right
-from tests.gpu.check import check_seed
+from tests.gpu.check import check_seed, faults
 from tests.support.checks import assert_same_results, optimized
 from tests.support.graphs import copy, half, kinds, model_of, signed
 from tests.support.quantizing import to_int8
@@ -92,11 +90,6 @@ def example(table, name):
     if name.startswith("int8"):
         to_int8(model)
     return copy(model)
-
-
-def faults(model):
-    found = blockers(model, load_target("gpu"))
-    return [each for each in found if isinstance(each.reason, WrongResult)]
 
 
 @pytest.fixture(scope="module")

@@ -174,7 +174,7 @@ def test_the_processor_decides():
 
 def test_a_form_that_would_round_otherwise_is_refused():
     dense = conv("Conv2D", (256, 4, 4, 32), padding=Padding.VALID, per_channel=False)
-    assert "round otherwise" in refusals(example(dense, (1, 4, 4, 32)))
+    assert "round differently" in refusals(example(dense, (1, 4, 4, 32)))
 
 
 def test_a_form_that_needs_more_ram_is_refused():

@@ -16,14 +16,14 @@ def build(b: Emitter, schedule: Schedule, cuts_fast: bool) -> list[tuple[Value, 
     for piece in schedule.pieces:
         count = len(b.nodes)
         sources = [each and built[each] for each in piece.sources]
-        made = built[piece] = _emit(b, piece, sources, cuts_fast)
+        made = built[piece] = emit_piece(b, piece, sources, cuts_fast)
         require(made.shape == piece.shape, f"{piece.value.name!r} cannot be computed in parts")
         for node in b.nodes[count:]:
             node.origin = piece.value.producer.origin if piece.value.producer else Origin()
     return [(value, built[piece]) for value, piece in schedule.results.items()]
 
 
-def _emit(b: Emitter, piece: Piece, sources: list[Any], cuts_fast: bool) -> Value:
+def emit_piece(b: Emitter, piece: Piece, sources: list[Any], cuts_fast: bool) -> Value:
     first = piece.parts[0]
     if piece.made is Made.COMPUTED and (node := piece.value.producer):
         b.like(node, *sources, **_changes(node, piece))
