@@ -25,6 +25,11 @@ def dense(g, x, depth=5, **options):
     return g.FullyConnected(x, signed(6, depth), signed(6), **options)
 
 
+def upsampled(g, x, height, width, padding):
+    options = {"stride_h": 2, "stride_w": 2, "padding": padding}
+    return g.TransposeConv([1, height, width, 2], signed(2, 3, 3, 5), x, signed(2), **options)
+
+
 WRONG = {
     "constant matrix": (lambda g, x: g.Add(x, signed(3, 5)), [3, 5]),
     "float16 column": (lambda g, x: g.Mul(x, half(g, signed(2, 1, 1))), [2, 3, 5]),
@@ -34,6 +39,7 @@ WRONG = {
     "flattening dense": (lambda g, x: dense(g, x, 60), IMAGE),
     "dense on a vector": (dense, [5]),
     "int8 dense of rank 3": (dense, [1, 3, 5]),
+    "SAME on an odd input": (lambda g, x: upsampled(g, x, 8, 6, Padding.SAME), IMAGE),
     "steep leak": (lambda g, x: g.LeakyRelu(x, alpha=1.5), IMAGE),
     "int8 negative leak": (lambda g, x: g.LeakyRelu(x, alpha=-0.7), IMAGE),
     "slopes on a batch": (lambda g, x: g.PRelu(x, signed(4, 3, 5)), [2, 4, 3, 5]),
@@ -79,6 +85,10 @@ TEMPTING = {
     "output before a SUB": (lambda g, x: [y := conv(g, x), g.Sub(y, signed(5))], IMAGE),
     "transposes before a pool": (
         lambda g, x: g.AveragePool2D(turned(g, turned(g, g.Pad(x, RIM))), **POOL),
+        IMAGE,
+    ),
+    "crop after upsampling": (
+        lambda g, x: g.Slice(upsampled(g, x, 9, 7, Padding.VALID), [0] * 4, [1, 8, 6, 2]),
         IMAGE,
     ),
     "equal factors": (lambda g, x: g.BatchMatmul(g.Abs(x), g.Abs(x)), [1, 4, 4]),

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from circle_rewrite.ir import Array, DType, Node, Quantization, Value
+from circle_rewrite.ir import Array, DType, Node, Padding, Quantization, Value
 from circle_rewrite.ops import DESCRIBED, Emitter, stored_constant
 from circle_rewrite.ops.axes import named_axes
 from circle_rewrite.ops.shapes import numbers
@@ -46,7 +46,9 @@ from circle_rewrite.rewrite.operators import (
     ReverseV2,
     Softmax,
     Sub,
+    TransposeConv,
 )
+from circle_rewrite.targets.checks.gpu_faults import top_paddings
 from circle_rewrite.targets.checks.gpu_fusions import wrong_fusion
 
 lower_for_shaders = Pass(
@@ -183,6 +185,16 @@ def plain_running_sum(b: Builder, node: Node) -> list[Value]:
         terms = b.Slice(b.Pad(terms, [[0, 0], [0, 0], [1, 0], [0, 0]]), [0] * 4, view)
     sums = b.Cumsum(terms, 2)
     return accepted(b, b.ReverseV2(sums, [2]) if node.reverse else sums)
+
+
+@lowering(TransposeConv.any("node"), into=lower_for_shaders, quantized=ANY_SCALE)
+def crop_instead_of_same(b: Builder, node: Node) -> list[Value]:
+    """transpose_conv(x, SAME) → slice(transpose_conv(x, VALID))"""
+    require(node.padding == Padding.SAME, "it is not padded")
+    result, (_, height, width, _), taps = map(static_shape, (b.result, node.x, node.filter))
+    rows, columns = (height - 1) * node.stride_h + taps[1], (width - 1) * node.stride_w + taps[2]
+    whole = b.like(node, shape=[result[0], rows, columns, result[3]], padding=Padding.VALID)
+    return accepted(b, b.Slice(whole, [0, *top_paddings(node, b.result), 0], result))
 
 
 def _opaque_copy(b: Emitter, x: Value) -> Value:

@@ -7,13 +7,15 @@ computed tensor of lower rank keeps its first axis as the batch, and a constant 
 
 from collections.abc import Callable
 
-from circle_rewrite.ir import DType, Node, Shape, Value, product
+from circle_rewrite.ir import DType, Node, Padding, Shape, Value, hint, product
 from circle_rewrite.ops import constant, stored_constant
+from circle_rewrite.ops.spatial import same_padding
 from circle_rewrite.targets.checks import node_check
 
 MAX_RANK = 4
 REAL_TYPES = frozenset({DType.FLOAT32, DType.FLOAT16, DType.INT8, DType.UINT8})
 _LANES = 4
+_COPIES = ("BROADCAST_TO", "CONCATENATION", "RESHAPE", "SLICE", "TILE")
 
 
 class WrongResult(str):
@@ -93,6 +95,8 @@ def _arg_max(node: Node) -> str | None:
 
 
 def _cumsum(node: Node) -> str | None:
+    if node.x.dtype is DType.INT32:
+        return None
     if node.exclusive or node.reverse:
         return "ignores `exclusive` and `reverse`"
     is_wrong = node.x.rank != MAX_RANK or any(axis < 1 for axis in _axes(node))
@@ -100,8 +104,12 @@ def _cumsum(node: Node) -> str | None:
 
 
 def _source(value: Value) -> Value:
-    """The accelerator drops a RESHAPE that leaves its own four axes as they are."""
-    return value.producer.x if value.producer and value.producer.kind == "RESHAPE" else value
+    """The accelerator drops copies, and a RESHAPE that leaves its own four axes as they are."""
+    while (node := value.producer) and node.kind in _COPIES and len(node.data) == 1:
+        if node.kind != "RESHAPE" and node.data[0].shape != value.shape:
+            break
+        value = node.data[0]
+    return value
 
 
 def _batch_matmul(node: Node) -> str | None:
@@ -110,7 +118,22 @@ def _batch_matmul(node: Node) -> str | None:
 
 
 def _pack(node: Node) -> str | None:
-    return "crashes on a repeated operand" if len(set(node.inputs)) < len(node.inputs) else None
+    is_wrong = len(set(map(_source, node.operands))) < len(node.operands)
+    return "crashes on a repeated operand" if is_wrong else None
+
+
+def _transpose_conv(node: Node) -> str | None:
+    if node.padding != Padding.SAME:
+        return None
+    is_wrong = top_paddings(node, node.x) != top_paddings(node, node.output)
+    return "works out SAME from the input's size, not the result's" if is_wrong else None
+
+
+def top_paddings(node: Node, image: Value) -> list[int]:
+    """What SAME puts before the rows and the columns of this image."""
+    sizes, taps = (map(hint, (value.shape or ())[1:3]) for value in (image, node.filter))
+    axes = zip(sizes, taps, (node.stride_h, node.stride_w), strict=True)
+    return [same_padding(*axis)[0] for axis in axes]
 
 
 def _softmax(node: Node) -> str | None:
@@ -148,4 +171,5 @@ _CHECKS: dict[str, Callable[[Node], str | None]] = {
     "REVERSE_V2": _reverse,
     "SELECT_V2": _select,
     "SOFTMAX": _softmax,
+    "TRANSPOSE_CONV": _transpose_conv,
 }
