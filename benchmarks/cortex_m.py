@@ -15,11 +15,12 @@ from statistics import geometric_mean
 import click
 
 from circle_rewrite import load, optimize, profile
+from circle_rewrite.evaluation.entries import Entry
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Model
 from circle_rewrite.runtime import InterpreterDied, Micro, RunError, Series, Tensors
 from circle_rewrite.runtime.runner import Runner
-from circle_rewrite.verification.inputs import DATA_STYLES, SIGNED_STYLES, Entry, draw
+from circle_rewrite.verification.inputs import DATA_STYLES, SIGNED_STYLES, draw
 from tests.random_graphs.generator import random_model
 
 

@@ -18,8 +18,9 @@ import click
 from ai_edge_litert.interpreter import Interpreter
 
 from circle_rewrite import load, optimize
+from circle_rewrite.evaluation.entries import entries
 from circle_rewrite.formats import to_bytes
-from circle_rewrite.verification.inputs import GENTLER_STYLES, draw, entries
+from circle_rewrite.verification.inputs import GENTLER_STYLES, draw
 
 ORIGINAL, OURS, GOOGLE = "original", "circle-rewrite", "Google's optimizer"
 FRESH_STARTS = 3

@@ -15,10 +15,11 @@ import click
 import numpy as np
 
 from circle_rewrite import load
+from circle_rewrite.evaluation.entries import entries
 from circle_rewrite.ir import Model, Node, Value
 from circle_rewrite.ops import mac_count
 from circle_rewrite.runtime import LiteRT, RunError, completed
-from circle_rewrite.verification.inputs import DATA_STYLES, SIGNED_STYLES, draw, entries
+from circle_rewrite.verification.inputs import DATA_STYLES, SIGNED_STYLES, draw
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verifier import Verifier
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from circle_rewrite import optimize_file, save
+from circle_rewrite.evaluation.entries import entries
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import model_text
 from circle_rewrite.rewrite.litert_workarounds.overwrites import overwrites
 from circle_rewrite.runtime import RunError
-from circle_rewrite.verification.inputs import DATA_STYLES, SIGNED_STYLES, draw, entries
+from circle_rewrite.verification.inputs import DATA_STYLES, SIGNED_STYLES, draw
 from tests.random_graphs.generator import random_model
 from tests.support import compare, optimized, run
 

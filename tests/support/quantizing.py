@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from circle_rewrite.evaluation.entries import entries
 from circle_rewrite.ir import DType, Quantization, Value
 from circle_rewrite.passes.shared.patterns import AnyLayer
 from circle_rewrite.runtime import RunError
-from circle_rewrite.verification.inputs import SIGNED_STYLES, draw, entries
+from circle_rewrite.verification.inputs import SIGNED_STYLES, draw
 from tests.support.graphs import copy
 from tests.support.interpreter import run
 

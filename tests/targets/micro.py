@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
+from circle_rewrite.evaluation.entries import Entry
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import model_text
 from circle_rewrite.runtime import LiteRT, Micro, RunError
-from circle_rewrite.verification.inputs import SIGNED_STYLES, Entry, draw
+from circle_rewrite.verification.inputs import SIGNED_STYLES, draw
 from tests.support import optimized
 
 pytest.importorskip("tflite_micro.python.tflite_micro.runtime")

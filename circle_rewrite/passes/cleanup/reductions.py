@@ -43,7 +43,7 @@ def merge_reductions(b: Builder, inner: Node, x: Value) -> Value:
     first = reduced_axes(inner)
     left = [a for a in range(len(known_shape(x))) if inner.keep_dims or a not in first]
     axes = sorted({*first, *(left[axis] for axis in reduced_axes(outer))})
-    if outer.kind in ("REDUCE_MAX", "REDUCE_MIN"):
+    if outer.op.picks:
         b.keeps(Keeps.NUMBERS)
     if outer.kind in ("MEAN", "SUM") and x.dtype.is_float:
         terms = product(known_shape(x)[axis] for axis in axes)
@@ -64,4 +64,4 @@ def reshape_into_keep_dims(b: Builder, reduce: Node, x: Value) -> Value:
 
 def _require_no_requantization(node: Node) -> None:
     rounds = node.x.quantization or (node.kind == "MEAN" and node.x.dtype is not DType.FLOAT32)
-    require(not rounds or node.kind in ("REDUCE_MAX", "REDUCE_MIN"), "its integer kernel rounds")
+    require(not rounds or node.op.picks, "its integer kernel rounds")
