@@ -1,4 +1,4 @@
-"""Rewrite finished .tflite and .circle models: fewer operators, the same results, nothing lost.
+"""Fit finished .tflite and .circle models to a device, as a model or as plain C.
 
 What this module, `circle_rewrite.rewrite` and `circle_rewrite.rewrite.operators` export is public.
 """

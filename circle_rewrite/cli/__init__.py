@@ -53,7 +53,7 @@ class _Commands(click.Group):
 )
 @click.version_option(__version__, prog_name="circle-rewrite")
 def main() -> None:
-    """Rewrite finished .tflite and .circle models: fewer operators, the same results.
+    """Fit finished .tflite and .circle models to a device, as a model or as plain C.
 
     Exit status: 0 done, 1 a check or some files failed, 2 a wrong call or an unusable input.
     """

@@ -62,7 +62,8 @@ class Verification:
         if self.fault:
             parts.append(str(self.fault))
         if self.ran_on:
-            parts.append(f"ran on {' and '.join(self.ran_on)}")
+            *others, last = self.ran_on
+            parts.append(f"ran on {', '.join(others)} and {last}" if others else f"ran on {last}")
         return "; ".join([*parts, *(f"not run on {each}" for each in self.not_run_on)])
 
 
