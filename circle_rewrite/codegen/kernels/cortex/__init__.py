@@ -11,10 +11,12 @@ from circle_rewrite.codegen.kernels.cortex.helium.convolution import HeliumConvo
 from circle_rewrite.codegen.kernels.cortex.helium.depthwise import HeliumDepthwise
 from circle_rewrite.codegen.kernels.cortex.helium.elementwise import HeliumElementwise
 from circle_rewrite.codegen.kernels.cortex.helium.lookup import HeliumLookup
+from circle_rewrite.codegen.kernels.cortex.helium.moves import HeliumMove
 from circle_rewrite.codegen.kernels.cortex.helium.vectorized import (
     HeliumLstm,
     HeliumPrelu,
     HeliumQuantize,
+    HeliumSvdf,
 )
 from circle_rewrite.codegen.kernels.cortex.planning import Tuning
 from circle_rewrite.codegen.kernels.interface import Core
@@ -43,12 +45,8 @@ def dsp_core(tuning: Tuning) -> Core:
 
 def helium_core(tuning: Tuning) -> Core:
     planned = (HeliumConvolution, HeliumDepthwise, HeliumElementwise, HeliumLookup)
-    kernels = [
-        *(kernel(tuning) for kernel in planned),
-        HeliumLstm(),
-        HeliumPrelu(),
-        HeliumQuantize(),
-    ]
+    others = (HeliumLstm, HeliumMove, HeliumPrelu, HeliumQuantize, HeliumSvdf)
+    kernels = [*(kernel(tuning) for kernel in planned), *(kernel() for kernel in others)]
     shared = _cortex(Lanes(16, 3, 5, 5, 10))
     return shared.extended("Helium", kernels, _FOLDER / "helium", _NEEDS_HELIUM)
 

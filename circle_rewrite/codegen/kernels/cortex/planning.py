@@ -142,8 +142,8 @@ class PlannedKernel(Kernel[L]):
         return self._best[layer]
 
     def _price(self, plan: Plan) -> float:
-        """Twice `unroll_bytes` of code have to save a tenth of the instructions."""
-        return plan.instructions * (1 + plan.code / (20 * self.unroll_bytes))
+        """To be worth it, twice `unroll_bytes` of code or 2 KB of RAM save a tenth of the work."""
+        return plan.instructions * (1 + (plan.code / self.unroll_bytes + plan.scratch / 1024) / 20)
 
     def accepts(self, layer: L) -> bool:
         plan = self._plan(layer)

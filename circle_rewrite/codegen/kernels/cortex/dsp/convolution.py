@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circle_rewrite.codegen.kernels.cortex.assembly import assemble
+from circle_rewrite.codegen.kernels.cortex.assembly import Routine, assemble
 from circle_rewrite.codegen.kernels.cortex.dsp.rounding import (
     Rounding,
     along_lines,
@@ -24,6 +24,7 @@ from circle_rewrite.codegen.kernels.cortex.planning import (
     Plan,
     PlannedKernel,
     calling,
+    loop_size,
     then_clamped,
 )
 from circle_rewrite.codegen.kernels.cortex.sums import as_words, sums_of
@@ -74,6 +75,14 @@ def _window_of(runs: Runs) -> tuple[Window, Array]:
     return Window(*runs, tuple(map(tuple, leftovers)), len(positions) // 4), positions
 
 
+class _Packed(NamedTuple):
+    window: Window
+    weights: Array
+    """[channels, elements], in the window's order."""
+    rounding: Rounding
+    is_paired: bool
+
+
 class DspConvolution(PlannedKernel[Convolution]):
     computes = Convolution
 
@@ -93,37 +102,32 @@ class DspConvolution(PlannedKernel[Convolution]):
         is_paired = rounding is not None
         if not (rounding := rounding or as_interpreter(sums)):
             return
+        packed = _Packed(window, weights, with_results(rounding, layer), is_paired)
         reach = max(
             item * layer.stride * layer.channels, len(weights) * layer.output.tensor.item_bytes
         )
         most = min(layer.pixels, 3, 1 + (_MOST_OFFSET - 8) // reach)
-        for pixels in range(min(most, 2), most + 1):
-            yield self._tiled(
-                layer, window, weights, with_results(rounding, layer), is_paired, pixels
-            )
+        plans = [self._tiled(layer, packed, pixels) for pixels in range(min(most, 2), most + 1)]
+        if (layer.pixels, item, window.runs, window.leftovers) == (1, 1, 1, ()):
+            plans.append(self._without_scratch(layer, packed))
+        for plan in plans:
+            yield then_clamped(plan.looped("group", layer.groups), layer, "dsp/clamp")
 
-    def _tiled(
-        self,
-        layer: Convolution,
-        window: Window,
-        weights: Array,
-        rounding: Rounding,
-        is_paired: bool,
-        pixels: int,
-    ) -> Plan:
-        results, group = len(weights) // layer.groups, 2 if pixels > 1 else 4
-        most_words = self.unroll_bytes // (11 * pixels * group)
-        loop_start, loop_words = _loop(window.words, max(most_words, 2))
+    def _tiled(self, layer: Convolution, packed: _Packed, pixels: int) -> Plan:
+        window, group = packed.window, 2 if pixels > 1 else 4
+        loop_start, loop_words = _loop(
+            window.words, max(self.unroll_bytes // (11 * pixels * group), 2)
+        )
         routine = assemble(
             "dsp/convolution",
             window=window,
-            form=rounding.form,
-            is_paired=is_paired,
+            form=packed.rounding.form,
+            is_paired=packed.is_paired,
             pixels=layer.pixels,
             item=layer.input.tensor.item_bytes,
             pixel_step=layer.input.tensor.item_bytes * layer.stride * layer.channels,
-            results=results,
-            pixel_results=len(weights),
+            results=len(layer.weights) // layer.groups,
+            pixel_results=len(layer.weights),
             tile_pixels=pixels,
             group=group,
             holds_out=window.words <= _SHORT_WINDOW,
@@ -131,20 +135,38 @@ class DspConvolution(PlannedKernel[Convolution]):
             loop_words=loop_words,
             unroll_bytes=self.unroll_bytes // 2,
         )
+        return _calling(routine, layer, packed, group, scratch=8 * pixels * window.words)
 
-        def arguments(call: Call) -> list[object]:
-            stream = _stream(weights, rounding, is_paired, layer.groups, group)
-            return [
-                call.inputs[0],
-                in_group(layer, call.outputs[0], len(weights)),
-                in_group(layer, call.array("weights", stream), stream.size),
-                call.scratch,
-                group_offset(layer),
-                *table_arguments(layer, call),
-            ]
+    def _without_scratch(self, layer: Convolution, packed: _Packed) -> Plan:
+        results, row_words = len(layer.weights) // layer.groups, packed.window.run // 4
+        word_code = 16 + 12 * min(results, 4)
+        routine = assemble(
+            "dsp/dense",
+            form=packed.rounding.form,
+            is_paired=packed.is_paired,
+            results=results,
+            height=packed.window.height,
+            row_words=row_words,
+            unroll=loop_size(row_words, max(self.unroll_bytes // 2 // word_code, 1)),
+        )
+        return _calling(routine, layer, packed, 4)
 
-        plan = calling(routine, arguments, 8 * pixels * window.words).looped("group", layer.groups)
-        return then_clamped(plan, layer, "dsp/clamp")
+
+def _calling(
+    routine: Routine, layer: Convolution, packed: _Packed, group: int, scratch: int = 0
+) -> Plan:
+    def arguments(call: Call) -> list[object]:
+        stream = _stream(packed, layer.groups, group)
+        return [
+            call.inputs[0],
+            in_group(layer, call.outputs[0], len(layer.weights)),
+            in_group(layer, call.array("weights", stream), stream.size),
+            *([call.scratch] if scratch else []),
+            group_offset(layer),
+            *table_arguments(layer, call),
+        ]
+
+    return calling(routine, arguments, scratch)
 
 
 def _loop(words: int, most: int) -> tuple[int, int]:
@@ -156,8 +178,9 @@ def _loop(words: int, most: int) -> tuple[int, int]:
     return min(fitting, key=lambda choice: (words // choice[1] * (3 + choice[1] % 2), sum(choice)))
 
 
-def _stream(weights: Array, rounding: Rounding, is_paired: bool, groups: int, group: int) -> Array:
+def _stream(packed: _Packed, groups: int, group: int) -> Array:
     """For each group of channels, all that it needs in the order of use."""
+    _, weights, rounding, is_paired = packed
     starts = rounding.starts
     if is_paired:
         starts = starts - 127 * weights[:, 1::2].sum(axis=1, dtype=np.int64)

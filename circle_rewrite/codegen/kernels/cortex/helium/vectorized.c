@@ -78,3 +78,14 @@ HELIUM_INLINE void quantize_helium(const float *in, int8_t *out, int32_t count, 
 #endif
     for (int32_t i = 0; i < count; i++) out[i] = (int8_t)(quantize(in[i], scale, low, high) + zero);
 }
+
+/* As svdf_sum. LOAD_HALVES fits the type WEIGHT. */
+HELIUM_INLINE int64_t svdf_sum_helium(const WEIGHT *times, const WEIGHT *state, int32_t memory, int32_t state_zero) {
+    int64_t sum = 0;
+    for (; memory > 0; memory -= 8, times += 8, state += 8) {
+        const mve_pred16_t within = vctp16q((uint32_t)memory);
+        const int16x8_t steps = vsubq_n_s16(LOAD_HALVES(state, within), (int16_t)state_zero);
+        sum = vmlaldavaq_s16(sum, LOAD_HALVES(times, within), steps);
+    }
+    return sum;
+}

@@ -1,11 +1,11 @@
-"""The cell of an LSTM, PRELU, and QUANTIZE from floats, with Helium's intrinsics."""
+"""The rest of an LSTM or SVDF, PRELU, and QUANTIZE from floats, with Helium's intrinsics."""
 
 import math
 
 from circle_rewrite.codegen.c.syntax import literal
 from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel
-from circle_rewrite.codegen.kernels.portable.recurrent import AnyLstm
-from circle_rewrite.codegen.layers import Elementwise, Lstm
+from circle_rewrite.codegen.kernels.portable.recurrent import AnyLstm, AnySvdf
+from circle_rewrite.codegen.layers import Elementwise, Lstm, Svdf
 from circle_rewrite.codegen.lowering.scales import requantization, scale, zero
 from circle_rewrite.ir import DType
 from circle_rewrite.ops.micro_evaluation import int8_quantization
@@ -20,6 +20,18 @@ class HeliumLstm(AnyLstm):
 
     def emit(self, layer: Lstm, call: Call) -> list[str]:
         return super().emit(layer, call.given(lstm_cell="lstm_cell_helium"))
+
+
+class HeliumSvdf(AnySvdf):
+    tap_instructions = 1.5
+
+    def accepts(self, layer: Svdf) -> bool:
+        return bool(layer.requantization) and (layer.times.itemsize == 1 or not layer.state_zero)
+
+    def emit(self, layer: Svdf, call: Call) -> list[str]:
+        load = "vldrbq_z_s16" if layer.times.itemsize == 1 else "vldrhq_z_s16"
+        call = call.given(svdf_sum="svdf_sum_helium", memmove="copy_helium", LOAD_HALVES=load)
+        return super().emit(layer, call)
 
 
 class HeliumPrelu(Kernel[Elementwise]):
