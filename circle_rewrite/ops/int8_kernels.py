@@ -1,8 +1,8 @@
 """What TFLite Micro's elementwise int8 kernels compute, to the bit.
 
 CMSIS-NN's kernels give the same. LiteRT's do not always: it fills tables for LOGISTIC and TANH in
-float, and its vectorized kernels round once. Where a scale is cast to float32 here, the kernel
-divides in float32 too.
+float, and its vectorized kernels round once. Scales are divided in float64, as in the tflite-micro
+wheel. Older sources do some of that in float32, which moves about one result in 500,000 by a step.
 
 Each function takes the node and its operands minus their zero points. It returns the result
 before the zero point is added and the range is applied.
@@ -10,7 +10,6 @@ before the zero point is added and the range is applied.
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -39,15 +38,15 @@ def _zero(value: Value) -> int:
     return value.quantization.zero_point
 
 
-def _float32_ratio(node: Node, factor: float = 1) -> float:
-    return float(np.float32(_scale(node.x)) * np.float32(factor) / np.float32(_scale(node.output)))
+def _ratio(node: Node, factor: float = 1) -> float:
+    return _scale(node.x) * float(np.float32(factor)) / _scale(node.output)
 
 
-def _aligned(node: Node, x: Array, y: Array, bits: int, real: Any = float) -> tuple[Any, ...]:
+def _aligned(node: Node, x: Array, y: Array, bits: int) -> tuple[Array, Array, float]:
     """Both operands on one scale, and that scale."""
     common = 2 * max(_scale(node.x), _scale(node.y))
-    left, right = (real(_scale(value)) / real(common) for value in (node.x, node.y))
-    return rescale(x << bits, left), rescale(y << bits, right), real(common / 2**bits)
+    left, right = (_scale(value) / common for value in (node.x, node.y))
+    return rescale(x << bits, left), rescale(y << bits, right), common / 2**bits
 
 
 def add(node: Node, x: Array, y: Array) -> Array:
@@ -56,8 +55,8 @@ def add(node: Node, x: Array, y: Array) -> Array:
 
 
 def sub(node: Node, x: Array, y: Array) -> Array:
-    x, y, scale = _aligned(node, x, y, _ADD_HEADROOM, np.float32)
-    return rescale(x - y, scale / np.float32(_scale(node.output)))
+    x, y, scale = _aligned(node, x, y, _ADD_HEADROOM)
+    return rescale(x - y, scale / _scale(node.output))
 
 
 def squared_difference(node: Node, x: Array, y: Array) -> Array:
@@ -80,11 +79,11 @@ def requantize(node: Node, x: Array) -> Array:
 
 
 def absolute(node: Node, x: Array) -> Array:
-    return rescale(np.abs(x), _float32_ratio(node))
+    return rescale(np.abs(x), _ratio(node))
 
 
 def relu(node: Node, x: Array) -> Array:
-    return rescale(np.maximum(x, 0), _float32_ratio(node))
+    return rescale(np.maximum(x, 0), _ratio(node))
 
 
 def relu6(node: Node, x: Array) -> Array:
@@ -96,7 +95,7 @@ def relu6(node: Node, x: Array) -> Array:
 def leaky_relu(node: Node, x: Array) -> Array:
     if node.alpha < 0:
         raise NotInferable("releases differ in how they round with a negative slope")
-    below, above = (rescale(x, _float32_ratio(node, slope)) for slope in (node.alpha, 1))
+    below, above = (rescale(x, _ratio(node, slope)) for slope in (node.alpha, 1))
     return np.where(x < 0, below, above)
 
 

@@ -15,7 +15,6 @@ from circle_rewrite.codegen.lowering.scales import (
     requantization,
     require_types,
     scale,
-    scale32,
     zero,
 )
 from circle_rewrite.codegen.lowering.windows import Window, windows_of
@@ -123,10 +122,8 @@ def _arithmetic(node: Node, axis: int) -> dict[str, Any]:
     if not is_float:
         scales, found = channel_scales(node.filter, axis, count), node.filter.quantization
         require(found and not any(found.zero_points), "its filter has a zero point")
-        products = scale(node.x) * scales
-        if node.kind == "FULLY_CONNECTED" and found and found.per_tensor:
-            products = products.astype(np.float32).astype(np.float64)
-        scaling = requantization(products / scale(node.output), zero(node.output), _is_wide(node))
+        factors = scale(node.x) * scales / scale(node.output)
+        scaling = requantization(factors, zero(node.output), _is_wide(node))
     return {
         "bias": bias,
         "input_zero": zero(node.x),
@@ -237,7 +234,7 @@ def matrix_product(lowering: Lowering, node: Node) -> None:
     inputs += [Access.whole(lowering.tensor(value), len(steps[0])) for value in bias]
     scaling = None
     if not is_float:
-        factor = float(scale32(x) * scale32(y)) / scale(node.output)
+        factor = scale(x) * scale(y) / scale(node.output)
         scaling = requantization(factor, zero(node.output), _is_wide(node))
     layer = MatrixProduct(
         inputs=inputs,

@@ -13,7 +13,6 @@ from circle_rewrite.codegen.lowering.scales import (
     requantization,
     require_types,
     scale,
-    scale32,
     type_limits,
     zero,
 )
@@ -39,7 +38,7 @@ def lstm(lowering: Lowering, node: Node) -> None:
         weights = np.concatenate([_weights(value, source) for value in filters])
         scaling = None
         if not x.dtype.is_float:
-            factors = [float(scale32(source) * scale32(value)) / _GATE_SCALE for value in filters]
+            factors = [scale(source) * scale(value) / _GATE_SCALE for value in filters]
             is_wide = x.dtype is DType.INT16
             scaling = requantization(np.repeat(factors, len(weights) // 4), is_wide=is_wide)
         return _dense(source, gate_type, weights, bias, scaling)
@@ -81,8 +80,8 @@ def svdf(lowering: Lowering, node: Node) -> None:
     weights, (batch, units) = _weights(node.features, x), sizes(node.output)
     first = second = None
     if not is_float:
-        first = requantization(scale32(x) * scale32(node.features) / scale32(state))
-        factor = scale32(state) * scale32(node.times) / scale32(node.output)
+        first = requantization(scale(x) * scale(node.features) / scale(state))
+        factor = scale(state) * scale(node.times) / scale(node.output)
         second = requantization(factor, zero(node.output))
     none = np.zeros(len(weights), np.float32 if is_float else np.int32)
     layer = Svdf(

@@ -27,11 +27,6 @@ def scale(value: Value) -> float:
     return quantization_of(value).scale
 
 
-def scale32(value: Value) -> np.float32:
-    """For where the interpreter multiplies or divides scales in float32."""
-    return np.float32(scale(value))
-
-
 def zero(value: Value) -> int:
     return 0 if value.dtype.is_float else quantization_of(value).zero_point
 

@@ -16,7 +16,6 @@ from circle_rewrite.codegen.lowering.scales import (
     limits,
     requantization,
     scale,
-    scale32,
     type_limits,
     zero,
 )
@@ -159,21 +158,20 @@ def _times(x: str, real: Any) -> str:
     return f"rescale({x}, {_factor(real)})"
 
 
-def _aligned(node: Node, x: str, y: str, bits: int, real: Any = float) -> tuple[str, str, Any]:
+def _aligned(node: Node, x: str, y: str, bits: int) -> tuple[str, str, float]:
     """Both operands on one scale, and that scale."""
     common = 2 * max(scale(node.x), scale(node.y))
-    left, right = (real(scale(value)) / real(common) for value in (node.x, node.y))
+    left, right = (scale(value) / common for value in (node.x, node.y))
     return (
         _times(f"{x} * {2**bits}", left),
         _times(f"{y} * {2**bits}", right),
-        real(common / 2**bits),
+        common / 2**bits,
     )
 
 
 def _sum(node: Node, call: Call, x: str, y: str) -> str:
-    real, sign = (float, "+") if node.kind == "ADD" else (np.float32, "-")
-    x, y, common = _aligned(node, x, y, 15 if node.x.dtype is DType.INT16 else 20, real)
-    return _times(f"{x} {sign} {y}", common / real(scale(node.output)))
+    x, y, common = _aligned(node, x, y, 15 if node.x.dtype is DType.INT16 else 20)
+    return _times(f"{x} {'+' if node.kind == 'ADD' else '-'} {y}", common / scale(node.output))
 
 
 def _sum_of_many(node: Node, call: Call, *steps: str) -> str:
@@ -193,13 +191,13 @@ def _squared_difference(node: Node, call: Call, x: str, y: str) -> str:
     return _times(f"({x} - {y}) * ({x} - {y})", common * common / scale(node.output))
 
 
-def _ratio(node: Node, factor: float = 1) -> Any:
-    return scale32(node.x) * np.float32(factor) / scale32(node.output)
+def _ratio(node: Node, factor: float = 1) -> float:
+    return scale(node.x) * float(np.float32(factor)) / scale(node.output)
 
 
 def _relu6(node: Node, call: Call, x: str) -> str:
     """It clamps in the operand's scale, and never looks at the result's."""
-    six = min(int(float(np.float32(6) / scale32(node.x)) + 0.5), 2**16)
+    six = min(int(float(np.float32(6) / np.float32(scale(node.x))) + 0.5), 2**16)
     return sum_of((1, f"clamp({x}, 0, {six})"), (zero(node.x) - zero(node.output), ""))
 
 
@@ -229,12 +227,12 @@ def _on_curve(node: Node, call: Call, x: str) -> str:
 
 
 def _quotient(node: Node, call: Call, x: str, y: str) -> str:
-    real = scale32(node.x) / (scale32(node.y) * scale32(node.output))
+    real = scale(node.x) / (scale(node.y) * scale(node.output))
     return f"divide_steps({x}, {y}, {_factor(real)})"
 
 
 def _inverse_root(node: Node, call: Call, x: str) -> str:
-    real = 1 / float(np.sqrt(scale32(node.x)) * scale32(node.output))
+    real = 1 / (scale(node.x) ** 0.5 * scale(node.output))
     return f"inverse_root_steps({x}, {_factor(real)})"
 
 
