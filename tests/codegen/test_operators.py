@@ -64,6 +64,8 @@ def test_functions_agree_over_their_whole_range(dtype):
         if is_byte:
             rows = g.Reshape(x, [-1, 8])
             results += [
+                g.Softmax(rows, quantization=unit),
+                g.Softmax(g.Pack(x, g.ReverseV2(x, [1]), axis=2), quantization=unit),
                 g.Elu(x, quantization=g.scaled(reach)),
                 g.LogSoftmax(rows, quantization=Quantization.of(1 / 16, 127)),
                 g.L2Normalization(rows, quantization=signed_unit),

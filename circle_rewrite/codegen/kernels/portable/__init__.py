@@ -14,6 +14,7 @@ PORTABLE = Core("", (), ()).extended(
         folds.AnyPool(),
         folds.AnyReduction(),
         axes.AnyAlongAxis(),
+        axes.AnySoftmaxOfTwo(),
         loops.AnyElementwise(),
         loops.CustomCall(),
         moves.AnyMove(),

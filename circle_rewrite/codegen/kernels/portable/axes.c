@@ -46,6 +46,15 @@ static void softmax_int8(const int8_t *in, RESULT *out, int32_t count, const int
     }
 }
 
+/* Of two scores only the difference counts. The table has the first one's result for each. */
+static void softmax_of_two(const int8_t *in, int8_t *out, int32_t pairs, const int8_t *results) {
+    for (const int8_t *end = in + 2 * pairs; in != end; in += 2, out += 2) {
+        const int32_t difference = in[0] - in[1];
+        out[0] = results[255 + difference];
+        out[1] = results[255 - difference];
+    }
+}
+
 /* From Q12 to Q5. x is 2^(n + 1/4) * r with r in [sqrt(1/2), 1), whose logarithm is taken as a
  * rational function. */
 static int32_t logarithm_of(int32_t x) {

@@ -11,22 +11,34 @@ from circle_rewrite.codegen.kernels.portable.curves import interpolation_table
 from circle_rewrite.codegen.layers import AlongAxis
 from circle_rewrite.codegen.lowering.context import require
 from circle_rewrite.codegen.lowering.scales import requantization, scale, zero
-from circle_rewrite.ir import DType
-from circle_rewrite.ops.fixed_point import exp_of_negative, multiply
+from circle_rewrite.ir import Array, DType
+from circle_rewrite.ops.fixed_point import (
+    exp_of_negative,
+    high_product,
+    multiply,
+    reciprocal_of_one_plus,
+    shift_right,
+)
 
 F32, I8, I16, I32, I64 = DType.FLOAT32, DType.INT8, DType.INT16, DType.INT32, DType.INT64
+_MANY_PAIRS = 16
 Arguments = Callable[[AlongAxis, Call], list[Any]]
 """Those after the operand, the result and the count."""
 
 
-def _powers(layer: AlongAxis, call: Call) -> list[Any]:
+def _exponentials(layer: AlongAxis) -> tuple[Array, int, int]:
     """exp() of each distance below the largest element that fits Q5, and that scaling."""
     real = layer.node.options.get("beta", 1) * scale(layer.node.x) * 2**26
     require(real > 1, "the scale of its operand is too small")
     multiplier, shift, *_ = requantization(min(real, 2**31 - 1))
     distances = np.arange(min((31 << 26 >> int(shift)) + 1, 256))
     powers = exp_of_negative(multiply(-distances, multiplier, shift), 5).astype(np.int32)
-    return [call.array("powers", powers), len(powers), int(multiplier), int(shift)]
+    return powers, int(multiplier), int(shift)
+
+
+def _powers(layer: AlongAxis, call: Call) -> list[Any]:
+    powers, multiplier, shift = _exponentials(layer)
+    return [call.array("powers", powers), len(powers), multiplier, shift]
 
 
 def _softmax_int16(layer: AlongAxis, call: Call) -> list[Any]:
@@ -108,3 +120,28 @@ class AnyAlongAxis(Kernel[AlongAxis]):
             if count > 1:
                 lines = block(f"for (int32_t {index} = 0; {index} < {count}; {index}++)", lines)
         return lines
+
+
+class AnySoftmaxOfTwo(Kernel[AlongAxis]):
+    """For the many anchors of a detector."""
+
+    computes = AlongAxis
+
+    def accepts(self, layer: AlongAxis) -> bool:
+        is_worth_a_table = layer.groups * layer.steps >= _MANY_PAIRS
+        return _key(layer) == ("SOFTMAX", I8, I8) and layer.count == 2 and is_worth_a_table
+
+    def cost(self, layer: AlongAxis, core: Core) -> Cost:
+        return Cost(8 + 13 * layer.groups, 60)
+
+    def emit(self, layer: AlongAxis, call: Call) -> list[str]:
+        known = _exponentials(layer)[0].astype(np.int64)
+        powers, differences = np.pad(known, (0, 256 - len(known))), np.arange(-255, 256)
+        own, other = powers[np.maximum(-differences, 0)], powers[np.maximum(differences, 0)]
+        sums = shift_right(own, 12) + shift_right(other, 12)
+        bits = np.frexp(sums)[1].astype(np.int64)
+        inverses = reciprocal_of_one_plus((sums << (32 - bits)) - 2**31)
+        results = np.minimum(shift_right(high_product(inverses, own), 3 + bits) - 128, 127)
+        table = call.array("results", results.astype(np.int8))
+        operands = f"{call.inputs[0]}, {call.outputs[0]}, {layer.groups}, {table}"
+        return [f"{call.c('softmax_of_two')}({operands});"]

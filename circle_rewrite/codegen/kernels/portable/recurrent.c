@@ -68,10 +68,10 @@ static inline SUM svdf_sum(const WEIGHT *times, const WEIGHT *state, int32_t mem
 static void svdf_memory(const struct svdf *s, const WEIGHT *newest, WEIGHT *state, RESULT *out) {
     const WEIGHT *times = s->times;
     const int32_t memory = s->memory;
+    memmove(state, state + 1, (size_t)(s->units * s->rank * memory - 1) * sizeof(WEIGHT));
     for (int32_t unit = 0; unit < s->units; unit++) {
         SUM total = 0;
         for (int32_t r = 0; r < s->rank; r++, state += memory, times += memory) {
-            memmove(state, state + 1, (size_t)(memory - 1) * sizeof(WEIGHT));
             state[memory - 1] = (WEIGHT)(*newest++ + s->state_zero);
             total += svdf_sum(times, state, memory, s->state_zero);
         }
