@@ -238,7 +238,6 @@ class Options(Edits, PassOptions, Quantizing):
             needed.append("fix_dynamic_shapes")
         if self.state == "io":
             needed = [name for name in needed if name != "merge_variables"]
-            needed += ["unroll_unidirseqlstm"] if format_name == "tflite" else []
         if self.max_ram is not None and target and target.cost.memory:
             needed += ["tile_to_fit", "plan_memory"]
         elif self.passes is None and not target and is_planned:

@@ -11,5 +11,6 @@ building     a schedule as nodes and variables
 first_state  what the variables hold before the first hop
 advice       what was gained, and what would gain more
 state_io     any model's state as inputs and outputs
+bypassing    resource variables as plain tensors, for that
 verifying    a long stream against the model over windows
 """

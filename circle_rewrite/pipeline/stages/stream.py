@@ -10,6 +10,8 @@ from circle_rewrite.ir import Model, Value, problems
 from circle_rewrite.pipeline.budget import LEAST, Budget, Limit
 from circle_rewrite.pipeline.candidate import Candidate, Choice, Contract, Stage, Trace
 from circle_rewrite.pipeline.options import Options
+from circle_rewrite.rewrite import Session
+from circle_rewrite.rewrite.driver import run_passes
 from circle_rewrite.streaming import advice, first_state
 from circle_rewrite.streaming.building import build
 from circle_rewrite.streaming.flow import Flow
@@ -19,6 +21,7 @@ from circle_rewrite.streaming.time_axis import flow_for
 from circle_rewrite.streaming.tradeoffs import fastest, leaner_than
 
 _MOST_CHOICES = 8
+_UNROLL = "unroll_unidirseqlstm"
 
 Keeps = tuple[tuple[int, Keep], ...]
 """A schedule's `keeps` by the number of the step, which is the same in every clone."""
@@ -75,12 +78,33 @@ class Stream(Stage):
                     "that are fastest, and computes the other rows again"
                 )
         if options.state == "io":
+            self._unroll_lstms(model)
             notes.append(_ports_note(model, state_to_ports(model)))
+            notes += _kernel_state_notes(model)
+        elif target and any(
+            n.kind == "READ_VARIABLE" and target.unsupported_reason(n) for n in model.main
+        ):
+            notes.append(f"{target.name} has no variables: --state io does without them")
         if problem := next(problems(model), None):
             raise RewriteError(f"streaming broke the graph: {problem}")
         if model.find_metadata(TASK_METADATA):
             notes.append(f"{TASK_METADATA} still describes the former inputs and outputs")
         return Trace(notes=notes, state_bytes=state_bytes)
+
+    def _unroll_lstms(self, model: Model) -> None:
+        """Their kernel insists on variable tensors. For Circle the pass would drop the state."""
+        selected = self.options.portable_passes(model.format, needed=[_UNROLL])
+        if model.format == "tflite":
+            passes = [each for each in selected if each.name == _UNROLL]
+            run_passes(Session(model, options=self.options), passes)
+
+
+def _kernel_state_notes(model: Model) -> Iterator[str]:
+    for node in model.nodes():
+        if node.op.macs and any(value.is_variable for value in node.operands):
+            yield f"{node} still works in a variable tensor, which each call fills from the state"
+        elif node.op.is_custom:
+            yield f"whatever state the custom operator {node} has stays inside it"
 
 
 def _keeps(flow: Flow, setting: Keeps) -> Mapping[Value, Keep]:
