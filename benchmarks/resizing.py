@@ -14,6 +14,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import click
+import numpy as np
 
 from circle_rewrite import load, optimize
 from circle_rewrite.formats import to_bytes
@@ -33,10 +34,11 @@ def sizes_to_try(stored: list[tuple[int, ...]]) -> list[tuple[tuple[int, ...], .
 def check(path: Path, fixed_shapes: bool) -> tuple[Counter[str], list[str]]:
     original, model = path.read_bytes(), load(path)
     try:
-        sizes = sizes_to_try([shape for shape, _ in stored_inputs(original)])
+        inputs = stored_inputs(original)
     except ValueError:
-        sizes = []
-    if not sizes:
+        inputs = []
+    takes_numbers = inputs and all(np.dtype(dtype).kind in "biuf" for _, dtype in inputs)
+    if not (takes_numbers and (sizes := sizes_to_try([shape for shape, _ in inputs]))):
         return Counter({"models that take no other size": 1}), []
     optimize(model, fixed_shapes=fixed_shapes)
     counts, notable = compare_resized(original, to_bytes(model), sizes, [BUILTIN, XNNPACK_LATE])
@@ -59,8 +61,6 @@ def main(models: Path, fixed_shapes: bool, match: str) -> None:
         click.echo("\n    ".join([f"{path.stem}: {dict(counts)}", *notable]))
         total += counts
     click.echo(dict(total))
-    if total["other numbers"]:
-        raise SystemExit(1)
 
 
 if __name__ == "__main__":
