@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from circle_rewrite.codegen.rows import Layer
 from circle_rewrite.ir import Array, DType
 
 _LOOP_INSTRUCTIONS, _LOOP_BYTES, _ARGUMENT_BYTES = 5, 16, 4
+_INSTRUCTIONS_PER_BYTE, _SHARE_PER_BYTE, _SHARE_PER_SCRATCH_BYTE = 20, 1 / 10_000, 1 / 20_000
 
 
 class Tuning(NamedTuple):
@@ -129,6 +131,7 @@ class PlannedKernel(Kernel[L]):
 
     def __init__(self, tuning: Tuning) -> None:
         self.unroll_bytes, self._least_instructions = tuning
+        self.unrolls = self.unroll_bytes, self.unroll_bytes // 2, self.unroll_bytes // 4
         self._best: dict[L, Plan | None] = {}
         """This keeps the layers alive, so each compilation makes its own kernels."""
 
@@ -138,12 +141,16 @@ class PlannedKernel(Kernel[L]):
 
     def _plan(self, layer: L) -> Plan | None:
         if layer not in self._best:
-            self._best[layer] = min(self.plans(layer), key=self._price, default=None)
+            self._best[layer] = min(
+                self.plans(layer), key=partial(self._price, layer), default=None
+            )
         return self._best[layer]
 
-    def _price(self, plan: Plan) -> float:
-        """To be worth it, twice `unroll_bytes` of code or 2 KB of RAM save a tenth of the work."""
-        return plan.instructions * (1 + (plan.code / self.unroll_bytes + plan.scratch / 1024) / 20)
+    def _price(self, layer: L, plan: Plan) -> float:
+        """A byte of code has to save some instructions, or in a small layer a share of them."""
+        total, thrift = plan.instructions * layer.steps, 1024 / self.unroll_bytes
+        per_byte = thrift * min(_INSTRUCTIONS_PER_BYTE, total * _SHARE_PER_BYTE)
+        return total * (1 + plan.scratch * _SHARE_PER_SCRATCH_BYTE) + plan.code * per_byte
 
     def accepts(self, layer: L) -> bool:
         plan = self._plan(layer)

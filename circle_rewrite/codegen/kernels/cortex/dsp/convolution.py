@@ -107,17 +107,16 @@ class DspConvolution(PlannedKernel[Convolution]):
             item * layer.stride * layer.channels, len(weights) * layer.output.tensor.item_bytes
         )
         most = min(layer.pixels, 3, 1 + (_MOST_OFFSET - 8) // reach)
-        plans = [self._tiled(layer, packed, pixels) for pixels in range(min(most, 2), most + 1)]
+        tiles = product(range(min(most, 2), most + 1), self.unrolls)
+        plans = [self._tiled(layer, packed, *tile) for tile in tiles]
         if (layer.pixels, item, window.runs, window.leftovers) == (1, 1, 1, ()):
             plans.append(self._without_scratch(layer, packed))
         for plan in plans:
             yield then_clamped(plan.looped("group", layer.groups), layer, "dsp/clamp")
 
-    def _tiled(self, layer: Convolution, packed: _Packed, pixels: int) -> Plan:
+    def _tiled(self, layer: Convolution, packed: _Packed, pixels: int, unroll_bytes: int) -> Plan:
         window, group = packed.window, 2 if pixels > 1 else 4
-        loop_start, loop_words = _loop(
-            window.words, max(self.unroll_bytes // (11 * pixels * group), 2)
-        )
+        loop_start, loop_words = _loop(window.words, max(unroll_bytes // (11 * pixels * group), 2))
         routine = assemble(
             "dsp/convolution",
             window=window,
@@ -133,7 +132,7 @@ class DspConvolution(PlannedKernel[Convolution]):
             holds_out=window.words <= _SHORT_WINDOW,
             loop_start=loop_start,
             loop_words=loop_words,
-            unroll_bytes=self.unroll_bytes // 2,
+            unroll_bytes=unroll_bytes // 2,
         )
         return _calling(routine, layer, packed, group, scratch=8 * pixels * window.words)
 

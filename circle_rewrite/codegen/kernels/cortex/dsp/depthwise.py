@@ -29,6 +29,7 @@ from circle_rewrite.ir import Array, DType
 _MOST_TAPS, _MOST_ROWS = 256, 64
 _MOST_OFFSET = 4095
 _LEAST_SCALE = 3
+_SHORT_ROW = 4
 
 
 class DspDepthwise(PlannedKernel[Depthwise]):
@@ -39,39 +40,39 @@ class DspDepthwise(PlannedKernel[Depthwise]):
             return
         _, height, width, _ = layer.weights.shape
         is_3x3 = (height, width, layer.dilation) == (3, 3, 1) and layer.stride <= 2
-        if is_3x3 and (sliding := self._sliding(layer, sums)):
-            yield sliding
-            if layer.pixels > 4:
-                return
+        sliding = list(self._sliding(layer, sums)) if is_3x3 else []
+        yield from sliding
         is_small = height * width <= _MOST_TAPS and height <= _MOST_ROWS
-        if is_small and layer.channels >= 4 and (by_fours := _by_fours(layer, sums)):
+        may_win = not sliding or layer.pixels <= _SHORT_ROW
+        if is_small and may_win and layer.channels >= 4 and (by_fours := _by_fours(layer, sums)):
             yield by_fours
 
-    def _sliding(self, layer: Depthwise, sums: Sums) -> Plan | None:
-        most = self.unroll_bytes // (40 + 16 * layer.stride)
-        if layer.channels >= 256:
-            most = min(most, (_MOST_OFFSET // layer.channels - 2) // layer.stride)
+    def _sliding(self, layer: Depthwise, sums: Sums) -> Iterator[Plan]:
         last = layer.weights[:, 2, 2, 0].astype(np.int64)
         rounding = along_lines(sums, _LEAST_SCALE, last) or as_interpreter(sums)
-        if most < 1 or not rounding or rounding.form.words > 2:
-            return None
-        rounding = with_results(rounding, layer)
-        unroll = loop_size(layer.pixels, most)
-        routine = assemble(
-            "dsp/depthwise_3x3",
-            form=rounding.form,
-            channels=layer.channels,
-            pixels=layer.pixels,
-            stride=layer.stride,
-            rounds=layer.pixels // unroll if layer.pixels > most else 0,
-            unroll=unroll,
-        )
+        reached = (_MOST_OFFSET // layer.channels - 2) // layer.stride
+        if reached < 1 or not rounding or rounding.form.words > 2:
+            return
         weights = _widened(layer, rounding)[:, [0, 3, 1, 4, 2, 5, 6, 7, 8]]
         if rounding.form.is_line:
             ends = [(rounding.starts >> 16).astype(np.int16)]
         else:
             ends = [np.zeros(layer.channels, np.int16), rounding.starts]
-        return _calling(routine, layer, as_words(rounding.words, weights, *ends))
+        stream = as_words(rounding.words, weights, *ends)
+        for unroll_bytes in self.unrolls:
+            most = max(unroll_bytes // (40 + 16 * layer.stride), 1)
+            most = most if layer.channels < 256 else min(most, reached)
+            unroll = loop_size(layer.pixels, most)
+            routine = assemble(
+                "dsp/depthwise_3x3",
+                form=with_results(rounding, layer).form,
+                channels=layer.channels,
+                pixels=layer.pixels,
+                stride=layer.stride,
+                rounds=layer.pixels // unroll if layer.pixels > most else 0,
+                unroll=unroll,
+            )
+            yield _calling(routine, layer, stream)
 
 
 def _by_fours(layer: Depthwise, sums: Sums) -> Plan | None:

@@ -56,9 +56,8 @@ class HeliumConvolution(PlannedKernel[Convolution]):
         runs, step = Runs.of(layer), layer.stride * layer.channels
         plans = []
         if runs.run >= 4 and runs.runs <= _MOST_RUNS:
-            plans.append(
-                self._filter(layer, sums, _Source(runs, layer.pixels, step, group_offset(layer)))
-            )
+            source = _Source(runs, layer.pixels, step, group_offset(layer))
+            plans += [self._filter(layer, sums, source, size) for size in self.unrolls]
         if runs.run * layer.input.tensor.item_bytes < _VECTOR:
             plans.append(self._packed(layer, sums, runs))
         for plan in plans:
@@ -89,7 +88,10 @@ class HeliumConvolution(PlannedKernel[Convolution]):
         rest = runs.size % (_VECTOR // item)
         run = runs.size - rest + next(lanes for lanes in (0, 4, 8, 16) if lanes >= rest)
         inner = self._filter(
-            layer, sums, _Source(Runs(1, 1, run, 0), pixels, runs.size, "0", pixel)
+            layer,
+            sums,
+            _Source(Runs(1, 1, run, 0), pixels, runs.size, "0", pixel),
+            self.unroll_bytes,
         )
 
         def emit(call: Call) -> list[str]:
@@ -99,14 +101,14 @@ class HeliumConvolution(PlannedKernel[Convolution]):
         filtered = inner._replace(emit=emit, scratch=item * ((pixels - 1) * runs.size + run))
         return pack.then(filtered).looped("pixel", layer.pixels, pixels)
 
-    def _filter(self, layer: Convolution, sums: Sums, source: _Source) -> Plan:
+    def _filter(self, layer: Convolution, sums: Sums, source: _Source, unroll_bytes: int) -> Plan:
         runs, item, count = source.runs, layer.input.tensor.item_bytes, len(layer.weights)
         form, words = rounding_of(sums, layer.output.tensor.dtype.bits)
         results, chunks = count // layer.groups, _chunks(runs.run, _VECTOR // item)
         overlaps_little = results % 8 == 0 or (results > 64 and results % 8 > 4)
         together = 8 if source.pixels == 1 and overlaps_little else min(results, 4)
         last = chunks[-2:] if item * runs.run % _VECTOR else chunks[-1:]
-        most = max(2 * self.unroll_bytes // _CHUNK_CODE // runs.runs, 1)
+        most = max(2 * unroll_bytes // _CHUNK_CODE // runs.runs, 1)
         routine = assemble(
             "helium/convolution",
             form=form,

@@ -76,6 +76,7 @@ def _by_lines(layer: Depthwise, sums: Sums, lines: list[tuple[int, int]], weight
         column_step=layer.channels * layer.stride // pixel_columns,
         pixel_columns=pixel_columns,
         vectors=vectors,
+        blocks=len(_blocks(layer.channels)),
         stream_bytes=stream.nbytes,
     )
     pixel = "pixel" if pixels < layer.pixels else "0"
@@ -117,16 +118,23 @@ def _of_halves(layer: Depthwise, sums: Sums) -> Plan:
     )
 
 
+def _blocks(count: int) -> list[range]:
+    """The channels of each, in fours. A last four that overlap those before are a block."""
+    whole = count - count % 4
+    blocks = [range(first, min(first + _BLOCK, whole)) for first in range(0, whole, _BLOCK)]
+    return [*blocks, range(count - 4, count)] if count % 4 else blocks
+
+
 def _stream(weights: Array, bias: Array, words: Array, lanes: Array, step: int) -> Array:
-    """The offsets of a gather's lanes, and then each block of 16 channels with its groups of 4."""
-    count, fours = len(weights), overlapping(len(weights), 4)
-    blocks = np.minimum(np.arange(len(fours)) // 4 * _BLOCK, max(count - _BLOCK, 0))
-    places = np.stack([4 * (fours[:, 0] - blocks) - step, fours[:, 0]], 1).astype(np.int64)
-    groups = as_words(
-        places, words[fours].swapaxes(1, 2), bias[fours], weights[fours].swapaxes(1, 2)
-    )
+    """The offsets of a gather's lanes, and then the blocks.
+
+    Each starts with the first channel to interleave, where its own first is in the scratch less
+    one step, that channel, and its number of fours.
+    """
     parts = [lanes]
-    for first in range(0, len(groups), 4):
-        chosen = groups[first : first + 4]
-        parts += [np.array([blocks[first], len(chosen)]), chosen.ravel()]
+    for block in _blocks(len(weights)):
+        fours, first = np.reshape(block, (-1, 4)), max(min(block.start, len(weights) - _BLOCK), 0)
+        parts.append(np.array([first, 4 * (block.start - first) - step, block.start, len(fours)]))
+        own = words[fours].swapaxes(1, 2), bias[fours], weights[fours].swapaxes(1, 2)
+        parts.append(as_words(*own).ravel())
     return np.concatenate(parts).astype(np.uint32)
