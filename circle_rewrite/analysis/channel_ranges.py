@@ -59,7 +59,7 @@ class ChannelRanges(dict[Value, Array]):
         return self._rescaled(node) if node.kind in _RESCALING else self._kept(node)
 
     def _of_layer(self, layer: Node) -> Array | None:
-        given = self[layer.x] - zero_of(layer.x)
+        given = self[layer.x] - layer.x.zero_point
         if may_pad(layer):
             given = np.array([np.minimum(given[0], 0), np.maximum(given[1], 0)])
         weights = centred_filter(layer)
@@ -81,15 +81,16 @@ class ChannelRanges(dict[Value, Array]):
         except OverflowError:
             return None
         low, high = _integers_near(sums * multipliers, _FLOAT_ROUNDING)
-        return np.array([np.minimum(low, twice[0]), np.maximum(high, twice[1])]) + zero_of(
-            layer.output
+        return (
+            np.array([np.minimum(low, twice[0]), np.maximum(high, twice[1])])
+            + layer.output.zero_point
         )
 
     def _rescaled(self, node: Node) -> Array | None:
         """These are monotonic in each operand on either side of zero."""
         if any(channel_count(v) not in (0, 1, channel_count(node.output)) for v in node.data):
             return None  # Beside an operand of unknown rank, the result has the file's shape.
-        reals = [(self[value] - zero_of(value)) * _scale(value) for value in node.data]
+        reals = [(self[value] - value.zero_point) * _scale(value) for value in node.data]
         points = ((low, np.clip(0, low, high), high) for low, high in reals)
         compute = node.op.evaluate or (lambda node, x: x)
         results = np.array([compute(node, *corner) for corner in product(*points)])
@@ -99,18 +100,18 @@ class ChannelRanges(dict[Value, Array]):
             return np.where(np.isnan(found), [[-math.inf], [math.inf]], found)
         if max(map(_scale, node.data)) > 64 * _scale(node.output) or np.abs(found).max() > 2**14:
             return None  # Kernels lose precision or wrap around here.
-        return _integers_near(found, _ROUNDING) + zero_of(node.output)
+        return _integers_near(found, _ROUNDING) + node.output.zero_point
 
     def _kept(self, node: Node) -> Array | None:
         result, count = node.output, channel_count(node.output)
-        if any((_scale(v), zero_of(v)) != (_scale(result), zero_of(result)) for v in node.data):
+        if any((_scale(v), v.zero_point) != (_scale(result), result.zero_point) for v in node.data):
             return None
         found = np.concatenate([self[value] for value in node.data], 1)
         if not keeps_channels(node):
             return None
         found = np.tile(found, count // found.shape[1])
         if node.kind == "PAD":
-            zero = zero_of(result)
+            zero = result.zero_point
             return np.array([np.minimum(found[0], zero), np.maximum(found[1], zero)])
         return found
 
@@ -139,10 +140,6 @@ def keeps_channels(node: Node) -> bool:
 def channel_count(value: Value) -> int:
     """0 if it is not known."""
     return value.shape[-1] if value.shape and isinstance(value.shape[-1], int) else 0
-
-
-def zero_of(value: Value) -> int:
-    return value.quantization.zero_point if value.quantization else 0
 
 
 def may_pad(layer: Node) -> bool:

@@ -49,7 +49,7 @@ class Cloner:
 
     def model(self, model: Model) -> Model:
         """Revisions and tensor indices carry over, so the clone is written to the same bytes."""
-        values = [value for graph in model.graphs for value in graph.values()]
+        values = model.values()
         self.twins |= {graph: Graph(graph.name) for graph in model.graphs}
         self.twins |= {b: Buffer(b.source, b.start, b.size) for v in values if (b := v.buffer)}
         for value in values:

@@ -27,7 +27,7 @@ class Signature:
     outputs: dict[str, Value]
 
     def inner_tensors(self) -> list[Value]:
-        """Older converters added QUANTIZE at the edges, and left the signature behind it."""
+        """Older converters added QUANTIZE at the edges, and left the signature inside it."""
         inputs = [value for value in self.inputs.values() if value not in self.graph.inputs]
         return inputs + [v for v in self.outputs.values() if v not in self.graph.outputs]
 
@@ -107,6 +107,13 @@ class Model:
     def nodes(self) -> Iterator[Node]:
         for graph in self.graphs:
             yield from graph
+
+    def values(self) -> list[Value]:
+        return [value for graph in self.graphs for value in graph.values()]
+
+    def callers(self) -> Counter[Graph]:
+        """How many operators call each subgraph."""
+        return Counter(callee for node in self.nodes() for callee in node.subgraphs)
 
     def operator_counts(self) -> Counter[str]:
         return Counter(node.kind for node in self.nodes())

@@ -58,6 +58,13 @@ class Quantization:
     def along(self, axis: int) -> Quantization:
         return self if self.per_tensor else replace(self, axis=axis)
 
+    def of_channels(self, channels: Array | slice) -> Quantization:
+        """For these positions along its axis."""
+        if self.per_tensor:
+            return self
+        zero_points = np.broadcast_to(self.zero_points or 0, len(self.scales))
+        return Quantization.of(np.array(self.scales)[channels], zero_points[channels], self.axis)
+
     def fits(self, shape: tuple[int, ...]) -> bool:
         """Whether `dequantize` can decode a tensor of this shape."""
         count = len(self.scales)

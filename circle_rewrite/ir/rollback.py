@@ -40,7 +40,7 @@ def adopt(model: Model, descendant: Model, clonings: Sequence[Mapping[Any, Any]]
     for twins in clonings[1:]:
         own = {twins[part]: first for part, first in own.items() if part in twins}
     own[descendant] = model
-    for value in (value for graph in descendant.graphs for value in graph.values()):
+    for value in descendant.values():
         if value.quantization and value.quantization.scheme:  # It is frozen, so it keeps its own.
             own |= {tensor: tensor for tensor in value.quantization.scheme.tensors}
 
@@ -60,7 +60,7 @@ def adopt(model: Model, descendant: Model, clonings: Sequence[Mapping[Any, Any]]
 
 
 def _state(model: Model) -> Iterator[tuple[Any, str, Any]]:
-    values = [value for graph in model.graphs for value in graph.values()]
+    values = model.values()
     buffers = {value.buffer for value in values if value.buffer}
     for part in (model, *model.graphs, *model.signatures, *model.nodes(), *values, *buffers):
         for name in getattr(part, "__slots__", ()) or vars(part):

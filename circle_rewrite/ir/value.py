@@ -96,6 +96,15 @@ class Value:
         return None if self.shape is None else len(self.shape)
 
     @property
+    def zero_point(self) -> int:
+        """The stored number that stands for 0."""
+        return self.quantization.zero_point if self.quantization else 0
+
+    @property
+    def has_several_scales(self) -> bool:
+        return bool(self.quantization and not self.quantization.per_tensor)
+
+    @property
     def users(self) -> list[Node]:
         return list(dict.fromkeys(node for node, _ in self.uses))
 

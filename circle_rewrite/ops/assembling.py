@@ -98,7 +98,7 @@ def _padded_shape(node: Node) -> Inferred:
 
 
 def _pad(node: Node, x: Array, paddings: Array, value: Array | None = None) -> Array:
-    zero = node.output.quantization.zero_point if node.output.quantization else 0
+    zero = node.output.zero_point
     return np.pad(x, paddings, constant_values=zero if value is None else value.flat[0])
 
 

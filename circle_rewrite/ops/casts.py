@@ -44,7 +44,7 @@ elementwise("FAKE_QUANT", "x", jumps=True, version={lambda node: node.narrow_ran
 
 
 def _per_axis(node: Node) -> bool:
-    return any(v.quantization and not v.quantization.per_tensor for v in (node.x, node.output))
+    return node.x.has_several_scales or node.output.has_several_scales
 
 
 elementwise(

@@ -1,6 +1,5 @@
 """Inferring the shapes of a whole model, through its calls and loops."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -27,7 +26,9 @@ from circle_rewrite.ops.inference import completed, infer_node
 from circle_rewrite.ops.shapes import ShapeError, expect
 
 _SIZED_BY_DATA = ("SEGMENT_SUM", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "SKIP_GRAM")
-CALLS = ("WHILE", "IF", "STABLEHLO_COMPOSITE")
+PLAIN_CALLS = ("IF", "STABLEHLO_COMPOSITE")
+"""These have the effects of their subgraphs and no others. A WHILE might also never end."""
+CALLS = ("WHILE", *PLAIN_CALLS)
 
 
 def infer_model(model: Model, *, strict: bool = False, specialize: bool = False) -> None:
@@ -51,7 +52,7 @@ def fix_sizes(model: Model, runs: Callable[[Node], bool]) -> None:
     A result without a shape rule gets its stored size only if the target `runs` the node, since
     the target has no other. Elsewhere, as in a tokenizer, the size may depend on the data.
     """
-    called = {callee for node in model.nodes() for callee in node.subgraphs}
+    called = model.callers()
     given = [value for graph in model.graphs if graph not in called for value in graph.inputs]
     for node in model.nodes():
         given += [value for value in node.operands if value.is_variable]
@@ -77,8 +78,7 @@ class _Inference:
     visited: set[Graph] = field(default_factory=set)
 
     def infer_all(self, model: Model) -> None:
-        called = {callee for node in model.nodes() for callee in node.subgraphs}
-        entry_points = set(model.entry_graphs())
+        called, entry_points = model.callers(), set(model.entry_graphs())
         for graph in model.graphs:
             if graph in entry_points or graph not in called:
                 self.infer(graph)
@@ -208,15 +208,15 @@ def _meet_sizes(a: Dim, b: Dim) -> Dim:
     return resizable(a) if isinstance(a, int) else a
 
 
-def pass_arguments(model: Model, graph: Graph, infer: Callable[[Node], None] = infer_node) -> None:
+def pass_arguments(model: Model, graph: Graph) -> None:
     """Start each subgraph at its caller's new shapes. Inference can only widen them from there."""
-    callers = Counter(callee for node in model.nodes() for callee in node.subgraphs)
+    callers = model.callers()
     for node in graph:
         for value in node.outputs:
             value.elements = None
             value.shape = None if node.op.pure else value.shape
         with suppress(ShapeError):
-            infer(node)
+            infer_node(node)
         for callee in node.subgraphs if node.kind in CALLS and not node.pinned else ():
             if callers[callee] == 1:
                 for parameter, argument in zip(callee.inputs, node.values, strict=True):

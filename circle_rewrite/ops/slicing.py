@@ -130,6 +130,15 @@ def known_subscript(node: Node) -> list[Any]:
     return items
 
 
+def slice_of_each_axis(node: Node) -> list[slice]:
+    """What a SLICE or STRIDED_SLICE takes, whichever axes of size 1 it adds or drops."""
+    if node.kind == "SLICE":
+        bounds = zip(numbers(node.begin), numbers(node.size), strict=True)
+        return [slice(at, None if size == -1 else at + size, 1) for at, size in bounds]
+    items = (item for item in known_subscript(node) if item is not None)
+    return [i if isinstance(i, slice) else slice(i, i + 1 or None) for i in items]
+
+
 def strided_slice_arguments(items: list[Any]) -> dict[str, Any]:
     """The operands and options of a STRIDED_SLICE, from what `known_subscript` gives."""
     parts = [slice(i, i + 1, 1) if isinstance(i, int) else i or slice(0, 0, 1) for i in items]

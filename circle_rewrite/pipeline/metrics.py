@@ -39,8 +39,7 @@ class Platform:
 
     def planned_file_bytes(self, model: Model) -> int:
         """Once it has a memory plan too."""
-        tensors = sum(len(graph.values()) for graph in model.graphs)
-        return self.file_bytes(model) + _BYTES_PER_PLAN + _BYTES_PER_OFFSET * tensors
+        return self.file_bytes(model) + _BYTES_PER_PLAN + _BYTES_PER_OFFSET * len(model.values())
 
 
 @dataclass(frozen=True, eq=False)

@@ -61,8 +61,7 @@ def _obstacle(node: Node, position: int, value: Value, new: Quantization) -> str
     if position == op.positions.get("bias"):
         return "adds no zero point" if any(new.zero_points) else None
     if position != op.positions.get("filter"):
-        is_by_channel = value.quantization and not value.quantization.per_tensor
-        return None if new.per_tensor or is_by_channel else "takes only one scale"
+        return None if new.per_tensor or value.has_several_scales else "takes only one scale"
     if value.dtype is not DType.UINT8 and any(new.zero_points):
         return "takes weights with a zero point of 0"
     if new.per_tensor:

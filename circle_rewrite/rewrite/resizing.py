@@ -64,7 +64,7 @@ class InputSizes:
 
 def _fingerprint(model: Model) -> list[int]:
     """Of all that inference finds. Comparing the nested polynomials themselves can take long."""
-    values = (value for graph in model.graphs for value in graph.values())
+    values = model.values()
     return [hash((v.shape, None if v.elements is None else tuple(v.elements.flat))) for v in values]
 
 

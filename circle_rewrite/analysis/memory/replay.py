@@ -53,7 +53,7 @@ class _Place(NamedTuple):
 
 def replay(model: Model, plan: bytes) -> Replayed:
     """`plan` is the content of the metadata, for the model as it would be written."""
-    count = sum(len(graph.values()) for graph in model.graphs)
+    count = len(model.values())
     words = struct.unpack_from(f"<{len(plan) // 4}i", plan)
     offsets = words[3 : 3 + count]
     if words[2:3] != (count,) or len(offsets) != count or min(offsets, default=0) < -1:

@@ -15,10 +15,9 @@ from circle_rewrite.analysis.channel_ranges import (
     is_plain_layer,
     keeps_channels,
     may_pad,
-    zero_of,
 )
 from circle_rewrite.analysis.coupled_channels import FIXED, CoupledChannels, Group
-from circle_rewrite.ir import Array, Node, Quantization, Value
+from circle_rewrite.ir import Array, Node, Value
 from circle_rewrite.ops import constant
 from circle_rewrite.passes.linear.weights import dense_storage, finite, stored_like
 from circle_rewrite.passes.shared.channels import bias_for
@@ -60,7 +59,7 @@ def _carried_operands(node: Node) -> list[Value]:
         return []
     if node.op.depthwise:
         return [node.x] if is_plain_layer(node) and channel_count(node.x) == count else []
-    if any(v.quantization and not v.quantization.per_tensor for v in (*node.data, node.output)):
+    if any(v.has_several_scales for v in (*node.data, node.output)):
         return []
     if node.op.elementwise:
         if any(v.shape is None or (v.shape and not channel_count(v)) for v in node.operands):
@@ -92,7 +91,7 @@ def _labels(arrays: Iterable[Array]) -> set[int]:
 def _needed_by(layer: Node, bounds: Array) -> Array:
     is_read = centred_filter(layer).reshape(-1, channel_count(layer.x)).any(0)
     # At the border, the padding takes the place of a constant.
-    is_constant = (bounds == (zero_of(layer.x) if may_pad(layer) else bounds[0])).all(0)
+    is_constant = (bounds == (layer.x.zero_point if may_pad(layer) else bounds[0])).all(0)
     return np.asarray(is_read & ~is_constant)
 
 
@@ -145,12 +144,12 @@ def _narrow_layer(b: Builder, x: Value, kept: dict[Value, Array], ranges: Channe
         if x is not layer.x:
             columns = np.resize(kept[layer.x], weights.shape[-1])
             low, high = ranges[layer.x]
-            constants = np.resize(np.where(low == high, low - zero_of(x), 0), len(columns))
+            constants = np.resize(np.where(low == high, low - x.zero_point, 0), len(columns))
             shares = centred_filter(layer)[..., ~columns].sum(1, np.float64) @ constants[~columns]
             bias = shares + (0 if bias is None else bias) if shares.any() else bias
             weights = weights[..., columns]
         weights = weights[results]
-    quantization = _of_channels(stored.quantization, results)
+    quantization = stored.quantization and stored.quantization.of_channels(results)
     new_filter = stored_like(b, layer.filter, weights, quantization)
     new_bias = None if bias is None else _bias(b, bias[results], new_filter)
     result: Value = b.like(layer, x, new_filter, new_bias)
@@ -162,14 +161,6 @@ def _bias(b: Builder, numbers: Array, weights: Value) -> Value:
         return b.constant(finite(numbers))
     require(np.abs(numbers).max() < 2**31, "the bias would overflow")
     return bias_for(b.root.x, weights, numbers)
-
-
-def _of_channels(quantization: Quantization | None, mask: Array | slice) -> Quantization | None:
-    if not quantization or quantization.per_tensor:
-        return quantization
-    scales = np.array(quantization.scales)
-    zero_points = np.broadcast_to(quantization.zero_points or 0, scales.shape)
-    return Quantization.of(scales[mask], zero_points[mask], quantization.axis)
 
 
 def _narrow_other(b: Builder, narrowed: dict[Value, Value], mask: Array) -> Value:

@@ -71,7 +71,7 @@ def reshape_constant(b: Builder, node: Node) -> Value:
     require(not stored.extras.get("compression_type"), "the constant is compressed")
     if stored is node.x:
         return Value("", stored.dtype, shape, b.result.quantization, stored.buffer)
-    require(_has_one_scale(stored), "the constant has a scale for each channel")
+    require(not stored.has_several_scales, "the constant has a scale for each channel")
     return b.Dequantize(Value("", stored.dtype, shape, stored.quantization, stored.buffer))
 
 
@@ -137,13 +137,9 @@ def _before_dequantize(value: Value) -> Value:
     return producer.x if producer and producer.kind == "DEQUANTIZE" else value
 
 
-def _has_one_scale(value: Value) -> bool:
-    return not value.quantization or value.quantization.per_tensor
-
-
 def _rearranges(node: Node, stored: Value) -> bool:
     """Whether the node can work on the stored numbers without knowing what they stand for."""
-    is_plain = stored.is_constant and stored.dtype.bits >= 8 and _has_one_scale(stored)
+    is_plain = stored.is_constant and stored.dtype.bits >= 8 and not stored.has_several_scales
     return _only_copies(node) and is_plain and len(node.outputs) == 1
 
 
@@ -177,7 +173,7 @@ def _require_same_scale(node: Node) -> None:
     if not any(value.quantization for value in values):
         return
     require(_computes_nothing(node) and not node.options.get("activation"), "its kernel rounds")
-    require(all(map(_has_one_scale, values)), "it has a scale for each channel")
+    require(not any(v.has_several_scales for v in values), "it has a scale for each channel")
     same = (same_quantization(value.quantization, values[0].quantization) for value in values)
     require(all(same), "its operands and results are quantized differently")
 

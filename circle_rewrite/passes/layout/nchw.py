@@ -112,7 +112,7 @@ def _in_nhwc(b: Builder, value: Value) -> Value:
     shape = known_shape(value)
     if len(shape) < 4 and set(shape) <= {1}:
         return value
-    require(not value.quantization or value.quantization.per_tensor, "it is quantized by channel")
+    require(not value.has_several_scales, "it is quantized by channel")
     if (array := value.array) is not None and value.dtype.bits >= 8:
         moved = np.expand_dims(array, tuple(range(4 - array.ndim))).transpose(TO_NHWC)
         return b.constant(moved, value.dtype, value.quantization)

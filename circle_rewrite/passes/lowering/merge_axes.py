@@ -19,8 +19,7 @@ def reshaped(b: Builder, x: Value, shape: Sequence[int]) -> Value:
         x = source
     if x.shape == tuple(shape):
         return x
-    has_one_scale = x.quantization is None or x.quantization.per_tensor
-    if x.array is not None and x.dtype.bits >= 8 and has_one_scale:
+    if x.array is not None and x.dtype.bits >= 8 and not x.has_several_scales:
         return Value("", x.dtype, tuple(shape), x.quantization, x.buffer)
     return b.reshape(x, shape)
 
@@ -44,7 +43,7 @@ def axis_groups(shape: Sequence[int], roles: Sequence[Hashable]) -> list[list[in
     """The axes that make up each axis of a view. There are more than RANK if none fits.
 
     Only neighbours of one role merge, and axes of size 1 without a role go. Accelerators like a
-    batch of 1 and their channels as they are, so merging starts in front and stops at three.
+    batch of 1 and their channels as they are, so merging goes from the left and stops at three.
     """
     groups = [[axis] for axis, size in enumerate(shape) if size != 1 or roles[axis] is not None]
     position = 0

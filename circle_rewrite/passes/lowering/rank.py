@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.ir import Node, Value
-from circle_rewrite.ops import DESCRIBED
 from circle_rewrite.ops.axes import named_axes, rigid_axes
 from circle_rewrite.ops.shapes import axes_of, normalize_axis, numbers
-from circle_rewrite.ops.slicing import known_subscript
+from circle_rewrite.ops.slicing import slice_of_each_axis
 from circle_rewrite.ops.splitting import split_sizes
 from circle_rewrite.passes.lowering import lowering
 from circle_rewrite.passes.lowering.merge_axes import (
@@ -30,7 +29,9 @@ from circle_rewrite.passes.lowering.merge_axes import (
     transposed,
     view,
 )
-from circle_rewrite.passes.shared.patterns import AnyJoin, AnyReduction
+from circle_rewrite.passes.shared.parts import AnySplit
+from circle_rewrite.passes.shared.patterns import AnyJoin, AnyReduction, Elementwise
+from circle_rewrite.passes.shared.values import pad_amounts
 from circle_rewrite.rewrite import (
     ANY_SCALE,
     Builder,
@@ -51,16 +52,13 @@ def _rule(operator: Operator) -> Callable[[Any], Any]:
     return lowering(operator.any("node"), into=reduce_rank, quantized=ANY_SCALE)
 
 
-_Elementwise = Operator(frozenset(each for each in DESCRIBED.values() if each.elementwise))
-
-
-@_rule(_Elementwise | op.BatchMatMul | op.Softmax | op.LogSoftmax | op.L2Normalization | op.Cumsum)
+@_rule(Elementwise | op.BatchMatMul | op.Softmax | op.LogSoftmax | op.L2Normalization | op.Cumsum)
 def parallel_axes_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """f(x, y) → reshape(f(reshape(x), reshape(y)))"""
     return accepted(b, _on_views(b, node))
 
 
-@lowering(_Elementwise.any("node"), quantized=ANY_SCALE)
+@lowering(Elementwise.any("node"), quantized=ANY_SCALE)
 def make_room_to_broadcast(b: Builder, node: Node) -> Value:
     """f(x) above rank 4 → reshape(f(reshape(x))), where the parts of f can take scalars"""
     result = static_shape(node.output)
@@ -121,22 +119,15 @@ def transpose_at_rank_4(b: Builder, node: Node) -> list[Value]:
 @_rule(op.Slice | op.StridedSlice)
 def slice_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """x[a, b, ...] → slices of views, with no mask that adds or drops an axis"""
-    if node.kind == "SLICE":
-        bounds = zip(numbers(node.begin), static_shape(node.output), strict=True)
-        items = [slice(begin, begin + size) for begin, size in bounds]
-    else:
-        items = [item for item in known_subscript(node) if item is not None]
-    spans = [
-        range(size)[item if isinstance(item, slice) else slice(item, item + 1 or None)]
-        for size, item in zip(static_shape(node.x), items, strict=True)
-    ]
+    pairs = zip(static_shape(node.x), slice_of_each_axis(node), strict=True)
+    spans = [range(size)[item] for size, item in pairs]
     return accepted(b, sliced(b, node.x, dict(enumerate(spans))))
 
 
 @_rule(op.Pad | op.PadV2 | op.MirrorPad)
 def pad_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """pad(x) → pads of views"""
-    amounts = dict(enumerate(np.reshape(numbers(node.paddings), (-1, 2)).tolist()))
+    amounts = dict(enumerate(pad_amounts(node).tolist()))
     return accepted(b, along_axes(b, node.x, amounts, [0, 0], lambda x, a: b.like(node, x, a)))
 
 
@@ -199,7 +190,7 @@ def join_at_rank_4(b: Builder, node: Node) -> list[Value]:
     return accepted(b, joined)
 
 
-@_rule(op.Split | op.SplitV | op.Unpack)
+@_rule(AnySplit)
 def split_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """split(x) or unpack(x) → a split of a view"""
     x, position = isolating(b, node.x, *named_axes(node))

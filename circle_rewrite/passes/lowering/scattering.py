@@ -7,7 +7,7 @@ import numpy as np
 from circle_rewrite.ir import Array, DType, Node, Value
 from circle_rewrite.ops import constant
 from circle_rewrite.ops.axes import named_axes
-from circle_rewrite.ops.slicing import known_subscript, strided_slice_arguments
+from circle_rewrite.ops.slicing import slice_of_each_axis, strided_slice_arguments
 from circle_rewrite.passes.lowering import decompose_operators, lowering
 from circle_rewrite.passes.lowering.data_movement import lower_data_movement
 from circle_rewrite.passes.lowering.merge_axes import accepted
@@ -105,8 +105,7 @@ def reverse_by_gather(b: Builder, node: Node) -> list[Value]:
 @lowering(StridedSlice.any("node"), into=lower_data_movement, quantized=SAME_SCALE)
 def slice_forwards(b: Builder, node: Node) -> Value:
     """x[a:b:-n] → reverse(x[c:d:n])"""
-    kept = [item for item in known_subscript(node) if item is not None]
-    items = [i if isinstance(i, slice) else slice(i, i + 1 or None) for i in kept]
+    items = slice_of_each_axis(node)
     spans = [range(size)[item] for size, item in zip(static_shape(node.x), items, strict=True)]
     axes, shape = [n for n, span in enumerate(spans) if span.step < 0], tuple(map(len, spans))
     require(axes and all(spans), "it reverses no axis")

@@ -26,10 +26,10 @@ fix_dynamic_shapes = Pass(
 def use_stored_sizes(session: Session) -> None:
     """Each -1 of an input becomes its stored size, and every shape is inferred from that."""
     model = session.model
-    if not any(_is_stale(value) or not is_static(value.shape) for value in _values(model)):
+    if not any(_is_stale(value) or not is_static(value.shape) for value in model.values()):
         return
     trial = model.clone()
-    values = _values(trial)
+    values = trial.values()
     suspects = [v for v in values if _is_stale(v) or not is_static(v.shape)]
     inputs = [value for graph in trial.entry_graphs() for value in graph.inputs]
     dynamic_inputs = [value for value in inputs if not is_static(value.shape or ())]
@@ -50,15 +50,11 @@ def use_stored_sizes(session: Session) -> None:
 def adopt_shapes(session: Session, trial: Model, subject: str) -> None:
     """Give the model the shapes that inference found on a clone of it."""
     with session.transaction(subject) as edit:
-        for value, twin in zip(_values(session.model), _values(trial), strict=True):
+        for value, twin in zip(session.model.values(), trial.values(), strict=True):
             edit.update(value, shape=twin.shape, declared=twin.declared, elements=twin.elements)
         for node, copy in zip(session.model.nodes(), trial.nodes(), strict=True):
             if copy.pinned and not node.pinned:
                 edit.update(node, pinned=True)
-
-
-def _values(model: Model) -> list[Value]:
-    return [value for graph in model.graphs for value in graph.values()]
 
 
 def _is_stale(value: Value) -> bool:

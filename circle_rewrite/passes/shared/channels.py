@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,9 +25,7 @@ def channels_of(b: Emitter, value: Value, axis: int, channels: Sequence[int] | A
     if scales and not scales.per_tensor:
         require(not scales.scheme, f"{value.name!r} is quantized in blocks")
         if stored.rank == 1 or scales.axis == axis:
-            zero_points = np.broadcast_to(scales.zero_points or 0, len(scales.scales))
-            taken = (np.take(each, channels) for each in (scales.scales, zero_points))
-            scales = Quantization.of(next(taken), next(taken), axis)
+            scales = replace(scales.of_channels(np.asarray(channels)), axis=axis)
     part = b.constant(np.take(numbers_of(stored), channels, axis), stored.dtype, scales)
     return part if stored is value else b.Dequantize(part)
 

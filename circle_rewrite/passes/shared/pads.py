@@ -1,6 +1,6 @@
 """What a PAD adds."""
 
-from circle_rewrite.ir import Node, Value, same_quantization
+from circle_rewrite.ir import Node, same_quantization
 from circle_rewrite.passes.shared.values import numbers_of
 from circle_rewrite.rewrite import require
 
@@ -10,17 +10,13 @@ def pad_fill(pad: Node) -> float:
     quantization = pad.x.quantization
     for value in (*pad.data, pad.output):
         require(same_quantization(value.quantization, quantization), f"{pad} changes the scale")
-    require(not quantization or quantization.per_tensor, f"{pad} does not have one scale")
+    require(not pad.x.has_several_scales, f"{pad} does not have one scale")
     if pad.kind == "PAD":
-        return _stored_zero(pad.x)
+        return pad.x.zero_point
     fill = numbers_of(pad.value)
     require(fill.size == 1, f"{pad} does not pad with one number")
     return fill.item()
 
 
 def require_zero_fill(pad: Node) -> None:
-    require(pad_fill(pad) == _stored_zero(pad.x), f"{pad} does not add zeros")
-
-
-def _stored_zero(value: Value) -> int:
-    return value.quantization.zero_point if value.quantization else 0
+    require(pad_fill(pad) == pad.x.zero_point, f"{pad} does not add zeros")

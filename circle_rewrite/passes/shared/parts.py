@@ -11,8 +11,8 @@ import numpy as np
 from circle_rewrite.ir import Dim, Node, Shape, Value, marked
 from circle_rewrite.ir.dims import only_resizable
 from circle_rewrite.ops import NotInferable
-from circle_rewrite.ops.shapes import normalize_axis, numbers, only_axis
-from circle_rewrite.ops.slicing import known_subscript, strided_slice_arguments
+from circle_rewrite.ops.shapes import normalize_axis, only_axis
+from circle_rewrite.ops.slicing import slice_of_each_axis, strided_slice_arguments
 from circle_rewrite.passes.shared.values import reshaped
 from circle_rewrite.rewrite import Builder, known_shape, refuse, require
 from circle_rewrite.rewrite.operators import Gather, Slice, Split, SplitV, StridedSlice, Unpack
@@ -115,15 +115,7 @@ def part_of(value: Value) -> Part:
 
 
 def _subscript(node: Node) -> dict[int, slice]:
-    if node.kind == "SLICE":
-        bounds = enumerate(zip(numbers(node.begin), numbers(node.size), strict=True))
-        return {
-            axis: slice(at, None if size == -1 else at + size, 1) for axis, (at, size) in bounds
-        }
-    if node.kind == "STRIDED_SLICE":
-        items = enumerate(item for item in known_subscript(node) if item is not None)
-        return {axis: i if isinstance(i, slice) else slice(i, i + 1 or None) for axis, i in items}
-    return _gathered(node)
+    return _gathered(node) if node.kind == "GATHER" else dict(enumerate(slice_of_each_axis(node)))
 
 
 def _gathered(node: Node) -> dict[int, slice]:

@@ -8,6 +8,7 @@ from circle_rewrite.rewrite import operators as op
 Arithmetic = op.Add | op.Sub | op.Mul | op.Div
 AnyConvolution = op.Conv2D | op.DepthwiseConv2D | op.TransposeConv
 AnyLayer = Operator(frozenset(each for each in DESCRIBED.values() if each.is_layer))
+Elementwise = Operator(frozenset(each for each in DESCRIBED.values() if each.elementwise))
 AnyJoin = op.Concatenation | op.Pack
 AnyPad = op.Pad | op.PadV2
 AnyClamp = op.Relu | op.Relu6 | op.ReluN1To1 | op.Relu0To1

@@ -11,12 +11,12 @@ from collections.abc import Iterator
 
 from circle_rewrite.ir import DType, Graph, Node, Value
 from circle_rewrite.ops import stored_constant
+from circle_rewrite.ops.propagation import PLAIN_CALLS
 from circle_rewrite.ops.registry import NUMBERS
 from circle_rewrite.rewrite.litert_workarounds.copies import is_copy, stage_copy
 from circle_rewrite.rewrite.rewriter import Rewriter, Session
 from circle_rewrite.rewrite.rules import Pass, Phase
 
-_CALLS = ("IF", "STABLEHLO_COMPOSITE")
 _GUARD = Pass("guard_constant_results", "Results are written on every call.", Phase.FINISH)
 
 
@@ -39,7 +39,9 @@ def copy_constant_results(session: Session) -> None:
 def _writers(session: Session) -> Iterator[tuple[Rewriter, Node]]:
     """The nodes that write such a result, or copy one."""
     model = session.model
-    callers = (node for node in model.nodes() if node.kind in _CALLS) if model.graphs[1:] else ()
+    callers = (
+        (node for node in model.nodes() if node.kind in PLAIN_CALLS) if model.graphs[1:] else ()
+    )
     branches = {graph for node in callers for graph in node.subgraphs}
     for rewriter in session.rewriters(all_graphs=True):
         graph = rewriter.graph

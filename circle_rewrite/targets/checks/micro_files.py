@@ -45,7 +45,7 @@ def scratch_is_planned(model: Model) -> Findings:
 def stored_shapes(model: Model) -> Findings:
     """The runtime infers no shapes: each stored one must be right for the stored inputs."""
     pairs: Iterable[tuple[Node, Node]]
-    if all(is_static(value.shape) for graph in model.graphs for value in graph.values()):
+    if all(is_static(value.shape) for value in model.values()):
         # An edited graph is written with its inferred shapes.
         pairs = ((node, node) for graph in model.graphs if not graph.revision for node in graph)
     else:
