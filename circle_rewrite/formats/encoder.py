@@ -1,4 +1,4 @@
-"""Writes dictionaries as FlatBuffer tables, with bulk data streamed behind them.
+"""Writes dictionaries as FlatBuffer tables, with bulk data streamed after them.
 
 The flatbuffers builder would hold all weights in memory, and takes a call for each field. Here a
 table is one `struct.pack`. As there, the file grows from its end toward its start, and a position
@@ -47,7 +47,7 @@ class _Layout(NamedTuple):
 
 class Encoder:
     """Takes what `Decoder` gives. A `Buffer` is not copied: its vector is laid out in a tail
-    behind the tables, which is allowed because FlatBuffer offsets point forward."""
+    after the tables, which is allowed because FlatBuffer offsets point forward."""
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
@@ -109,7 +109,7 @@ class Encoder:
 
     def _plan(self, name: str) -> list[_Field]:
         fields = self._schema.tables.get(name, ())
-        # A union writes the slot in front of it too, with the code of the table that it holds.
+        # A union writes the slot before it too, with the code of the table that it holds.
         tags = {field.slot - 1 for field in fields if field.type[0] == "|"}
         self._plans[name] = [
             _Field(

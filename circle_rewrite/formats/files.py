@@ -67,7 +67,7 @@ def format_named_by(path: StrPath) -> str | None:
 
 @contextmanager
 def naming(path: StrPath) -> Iterator[None]:
-    """Put the file's name in front of whatever goes wrong with it."""
+    """Put the file's name before whatever goes wrong with it."""
     try:
         yield
     except OSError as error:

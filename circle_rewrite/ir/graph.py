@@ -73,7 +73,7 @@ class Graph:
         self.revision += 1
 
     def insert(self, node: Node, before: Node | None = None) -> None:
-        """Add a node in front of another, or at the end."""
+        """Add a node before another, or at the end."""
         self._link(node, before)
         node.graph = self
         self._size += 1

@@ -49,7 +49,7 @@ class Archive:
     files: list[tuple[ZipInfo, bytes]]
     comment: bytes = b""
     suffix: bytes = b""
-    """Bytes behind the ZIP."""
+    """Bytes after the ZIP."""
 
 
 @dataclass(eq=False, repr=False)
@@ -64,9 +64,9 @@ class Model:
     unnamed_metadata: list[Buffer] = field(default_factory=list)
     archive: Archive | None = None
     trailer: Buffer | None = None
-    """Bytes behind the flatbuffer that are not a ZIP."""
+    """Bytes after the flatbuffer that are not a ZIP."""
     offset_buffers: bool = False
-    """Whether weights are stored behind the flatbuffer even though the file is under 2 GB."""
+    """Whether weights are stored after the flatbuffer even though the file is under 2 GB."""
     extras: Mapping[str, Any] = field(default_factory=dict)
     """Fields of the file that only need to be written back."""
     source: Buffer | None = None

@@ -30,11 +30,11 @@ def check(session: Session, keeps: Keeps, old: list[Node], results: list[Value])
     owner = session.step[0]
     if session.options.exact:
         require(keeps is Keeps.BITS and not owner.tolerance, "it would not keep every bit")
-        require(owner.phase is not Phase.TUNE, "LiteRT's kernels would round otherwise")
+        require(owner.phase is not Phase.TUNE, "LiteRT's kernels would round differently")
     if keeps is not Keeps.NEARLY or owner.tolerance:
         return
     if reason := session.amplifiers().reason(results, old):
         # Without a lowering, the model would not run at all.
         is_lowering = not owner.default and any(map(session.unsupported_reason, old))
         require(is_lowering, reason)
-        session.note(f"{owner.name} rounds otherwise than the original, and {reason}")
+        session.note(f"{owner.name} rounds differently from the original, and {reason}")

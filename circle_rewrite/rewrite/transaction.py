@@ -129,9 +129,9 @@ class Transaction:
         """Run a node before another, or last."""
         self._actions.append(partial((node.graph or self.graph).move, node, before))
 
-    def move_behind(self, node: Node, value: Value) -> None:
+    def move_after(self, node: Node, value: Value) -> None:
         """Run a node as soon as this value exists."""
-        self._actions.append(partial(_move_behind, node, value))
+        self._actions.append(partial(_move_after, node, value))
 
     def set_interface(
         self, graph: Graph, inputs: Iterable[Value], outputs: Iterable[Value]
@@ -317,7 +317,7 @@ def _set_operand(node: Node, position: int, value: Value, stem: str) -> None:
     node.graph.set_input(node, position, value)
 
 
-def _move_behind(node: Node, value: Value) -> None:
+def _move_after(node: Node, value: Value) -> None:
     assert node.graph
     if (place := node.graph.first_after(value)) is not node:
         node.graph.move(node, place)

@@ -11,7 +11,7 @@ from circle_rewrite.targets.target import Target
 
 _OLDEST = (1, 13, 0)
 _OFFSET_BUFFERS = (2, 15, 0)
-"""The first release that is relied on to read weights behind the flatbuffer."""
+"""The first release that is relied on to read weights after the flatbuffer."""
 _LOWERINGS = (
     "inline_composites",
     "restate_versions",

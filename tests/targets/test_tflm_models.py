@@ -158,7 +158,7 @@ def test_composites_are_inlined_also_when_nested_shared_and_passing_through():
 def test_weights_behind_the_flatbuffer_move_into_it():
     model, feeds = build("FullyConnected plain", F32)
     model.offset_buffers = True
-    assert_blocked(model, feeds, "behind the flatbuffer")
+    assert_blocked(model, feeds, "after the flatbuffer")
     assert "store_weights_inline" in rules(check_lowered(model, feeds)[1])
 
 

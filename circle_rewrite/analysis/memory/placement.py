@@ -123,7 +123,7 @@ class Placer:
     def _promoted(
         self, chosen: list[Cluster], order: list[Cluster], chance: random.Random
     ) -> list[Cluster]:
-        """Each chosen cluster moves in front of a random one of the earlier ones that it meets."""
+        """Each chosen cluster moves before a random one of the earlier ones that it meets."""
         rank = {block: float(position) for position, each in enumerate(order) for block in each}
         for cluster in chosen:
             if met := [rank[other] for block in cluster for other in self._conflicts[block]]:

@@ -31,13 +31,13 @@ _SPREAD = (1, 32)
 that hardly varies."""
 
 
-def absorbed_behind(b: Builder, value: Value, affine: Affine) -> Value:
+def absorbed_after(b: Builder, value: Value, affine: Affine) -> Value:
     """`affine(value)`, computed by the layers that the value comes from."""
     node = value.producer
     assert node
     if not AnyLayer.matches(node):
         across = partial(affine.across, node, upstream=True)
-        return rebuilt(b, node, lambda x: absorbed_behind(b, x, across(x)))
+        return rebuilt(b, node, lambda x: absorbed_after(b, x, across(x)))
     require_plain_float(node)
     affine.require_commutes_with_activation(node)
     scale, shift = affine.per_channel(output_channels(node))
@@ -46,7 +46,7 @@ def absorbed_behind(b: Builder, value: Value, affine: Affine) -> Value:
     return b.like(node, filter=scaled_filter(b, node, factors), bias=bias)
 
 
-def absorbed_in_front(b: Builder, layer: Node, x: Value, affine: Affine) -> Value:
+def absorbed_before(b: Builder, layer: Node, x: Value, affine: Affine) -> Value:
     """A layer that makes of `x` what this one makes of `affine(x)`."""
     require_plain_float(layer)
     require(not layer.filter.quantization, f"{layer} quantizes its input, and would round it anew")

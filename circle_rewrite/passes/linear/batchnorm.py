@@ -21,7 +21,7 @@ from circle_rewrite.rewrite.operators import Add, Mul
 
 make_batchnorm_gamma_positive = Pass(
     "make_batchnorm_gamma_positive",
-    "Negative scales of a batch norm in front of RELU become 1e-10. Their channels lose their "
+    "Negative scales of a batch norm before RELU become 1e-10. Their channels lose their "
     "signal, so measure the model's accuracy afterwards.",
     tolerance=1.0,
 )

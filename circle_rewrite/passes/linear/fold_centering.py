@@ -181,8 +181,8 @@ def _center(rewriter: Rewriter, stream: _Stream) -> None:
             value = uses[0][0].operands[uses[0][1]]
             if sub := stream.centering_outside(value):
                 centered = sub.output
-                edit.move_behind(producer_of(sub.y), value)
-                edit.move_behind(sub, sub.y)
+                edit.move_after(producer_of(sub.y), value)
+                edit.move_after(sub, sub.y)
             else:
                 b = Emitter()
                 centered = b.Sub(value, b.Mean(value, [-1], keep_dims=True))

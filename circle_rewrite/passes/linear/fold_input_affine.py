@@ -1,4 +1,4 @@
-"""A scale or a shift in front of layers goes into their filters and biases."""
+"""A scale or a shift before layers goes into their filters and biases."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from circle_rewrite.passes.linear.affine import (
     affine_of,
     is_step,
 )
-from circle_rewrite.passes.linear.affine_weights import absorbed_in_front
+from circle_rewrite.passes.linear.affine_weights import absorbed_before
 from circle_rewrite.passes.linear.upstream import LONGEST_PATH
 from circle_rewrite.passes.linear.weights import finite
 from circle_rewrite.passes.shared.patterns import AnyConvolution, AnyLayer, AnyReshape, nodes_of
@@ -23,15 +23,15 @@ from circle_rewrite.rewrite.operators import Add, Mul
 from circle_rewrite.rewrite.transaction import Transaction
 
 fuse_add_to_fullyconnected_bias = Pass(
-    "fuse_add_to_fullyconnected_bias", "A shift in front of FULLY_CONNECTED goes into its bias."
+    "fuse_add_to_fullyconnected_bias", "A shift before FULLY_CONNECTED goes into its bias."
 )
 fuse_mul_to_fullyconnected_weights = Pass(
     "fuse_mul_to_fullyconnected_weights",
-    "A scale in front of FULLY_CONNECTED goes into its weights.",
+    "A scale before FULLY_CONNECTED goes into its weights.",
 )
 fuse_mul_add_to_conv = Pass(
     "fuse_mul_add_to_conv",
-    "A scale in front of a convolution goes into its weights, as does a shift if it does not pad.",
+    "A scale before a convolution goes into its weights, as does a shift if it does not pad.",
 )
 fuse_preactivation_batchnorm = Pass(
     "fuse_preactivation_batchnorm",
@@ -87,7 +87,7 @@ def _fold_scales_across_shifts(rewriter: Rewriter, smallest: float) -> None:
 
 
 def _fold_steps(rewriter: Rewriter, steps: Operator, *, convolutions: bool) -> None:
-    """Backwards, so that of several steps in a row each finds the layers right behind it."""
+    """Backwards, so that of several steps in a row each finds the layers right after it."""
     for node in reversed(nodes_of(steps, rewriter.graph)):
         if node.graph and _feeds_layer(node) and is_step(node):
             with rewriter.transaction(node) as edit:
@@ -160,12 +160,12 @@ def _rebuild(edit: Transaction, step: Node, tree: _Tree, x: Value, affine: Affin
         source, pending = sources[operand]
         b = edit.builder(node, step)
         if AnyLayer.matches(node):
-            edit.replace(node.output, absorbed_in_front(b, node, source, pending))
+            edit.replace(node.output, absorbed_before(b, node, source, pending))
         else:
-            behind = pending.across(node, operand, upstream=False)
+            after = pending.across(node, operand, upstream=False)
             result = b.like(node, *with_operand(node, operand, source))
             _require_broadcast_can_wait(node, operand, source, result)
-            sources[node.output] = result, behind
+            sources[node.output] = result, after
 
 
 def _require_broadcast_can_wait(node: Node, old: Value, new: Value, result: Value) -> None:

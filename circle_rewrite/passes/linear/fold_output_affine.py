@@ -1,4 +1,4 @@
-"""A scale or a shift behind a layer goes into its filter and bias."""
+"""A scale or a shift after a layer goes into its filter and bias."""
 
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.passes.linear.activations import activated
@@ -9,7 +9,7 @@ from circle_rewrite.passes.linear.affine import (
     Affine,
     affine_of,
 )
-from circle_rewrite.passes.linear.affine_weights import absorbed_behind
+from circle_rewrite.passes.linear.affine_weights import absorbed_after
 from circle_rewrite.passes.linear.upstream import Upstream
 from circle_rewrite.passes.shared.patterns import AnyConvolution
 from circle_rewrite.rewrite import ANY, WEIGHTS, Builder, Operator, Pass, Pattern, Weights
@@ -26,7 +26,7 @@ from circle_rewrite.rewrite.operators import (
 
 
 def _into(name: str, what: str, layer: str) -> Pass:
-    return Pass(name, f"{what} behind {layer} goes into its weights.")
+    return Pass(name, f"{what} after {layer} goes into its weights.")
 
 
 fuse_mul_with_conv = _into("fuse_mul_with_conv", "A scale", "any convolution")
@@ -61,23 +61,23 @@ def _batchnorm(layers: Operator) -> Pattern:
 
 @fuse_mul_with_conv.rule(_scale(AnyConvolution), quantized=WEIGHTS)
 @fuse_mul_with_fullyconnected.rule(_scale(FullyConnected), quantized=WEIGHTS)
-def scale_behind_layer(b: Builder, step: Node) -> Value:
+def scale_after_layer(b: Builder, step: Node) -> Value:
     """layer(x, w, bias) * c → layer(x, w * c, bias * c), also across operators in between"""
-    return activated(b, absorbed_behind(b, *affine_of(step)), step.options.get("activation", 0))
+    return activated(b, absorbed_after(b, *affine_of(step)), step.options.get("activation", 0))
 
 
 @fuse_add_with_conv.rule(_shift(Conv2D | DepthwiseConv2D), quantized=WEIGHTS)
 @fuse_add_with_tconv.rule(_shift(TransposeConv), quantized=WEIGHTS)
 @fuse_add_with_fully_connected.rule(_shift(FullyConnected), quantized=WEIGHTS)
-def shift_behind_layer(b: Builder, step: Node) -> Value:
+def shift_after_layer(b: Builder, step: Node) -> Value:
     """layer(x, w, bias) + c → layer(x, w, bias + c), also across operators in between"""
-    return activated(b, absorbed_behind(b, *affine_of(step)), step.activation)
+    return activated(b, absorbed_after(b, *affine_of(step)), step.activation)
 
 
 @fuse_batchnorm_with_conv.rule(_batchnorm(Conv2D), quantized=WEIGHTS)
 @fuse_batchnorm_with_dwconv.rule(_batchnorm(DepthwiseConv2D), quantized=WEIGHTS)
 @fuse_batchnorm_with_tconv.rule(_batchnorm(TransposeConv), quantized=WEIGHTS)
-def batchnorm_behind_layer(b: Builder, scale: Node, shift: Node) -> Value:
+def batchnorm_after_layer(b: Builder, scale: Node, shift: Node) -> Value:
     """layer(x, w, bias) * gamma + c → layer(x, w * gamma, bias * gamma + c)"""
     (y, first), (_, second) = affine_of(scale), affine_of(shift)
-    return activated(b, absorbed_behind(b, y, Affine(first.scale, second.shift)), shift.activation)
+    return activated(b, absorbed_after(b, y, Affine(first.scale, second.shift)), shift.activation)

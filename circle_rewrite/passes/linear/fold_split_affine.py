@@ -1,4 +1,4 @@
-"""Scales and shifts behind the parts of a layer's result, as the gates of recurrent cells have."""
+"""Scales and shifts after the parts of a layer's result, as the gates of recurrent cells have."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from circle_rewrite.passes.linear.affine import (
     affine_of,
     is_step,
 )
-from circle_rewrite.passes.linear.affine_weights import absorbed_behind
+from circle_rewrite.passes.linear.affine_weights import absorbed_after
 from circle_rewrite.passes.linear.upstream import Upstream
 from circle_rewrite.passes.shared.patterns import AnyLayer, nodes_of
 from circle_rewrite.passes.shared.values import sole_user
@@ -23,20 +23,20 @@ from circle_rewrite.rewrite.transaction import Transaction
 
 fuse_affine_across_split = Pass(
     "fuse_affine_across_split",
-    "Scales and shifts behind the parts of a split layer go into its weights.",
+    "Scales and shifts after the parts of a split layer go into its weights.",
 )
 
 
 @fuse_affine_across_split.graph_step
-def affine_behind_split(rewriter: Rewriter) -> None:
+def affine_after_split(rewriter: Rewriter) -> None:
     """split(layer(x, w, bias))[i] * a + c → split(layer(x, w', bias'))[i], along the channels"""
     for node in nodes_of(Split | SplitV, rewriter.graph):
-        if node.graph and any(map(_step_behind, node.outputs)):
+        if node.graph and any(map(_step_after, node.outputs)):
             with rewriter.transaction(node) as edit:
                 _hoist(edit, node)
 
 
-def _step_behind(part: Value) -> Node | None:
+def _step_after(part: Value) -> Node | None:
     """The scale or shift that is all that reads this part."""
     user = sole_user(part)
     return user if is_step(user) else None
@@ -45,7 +45,7 @@ def _step_behind(part: Value) -> Node | None:
 def _hoist(edit: Transaction, split: Node) -> None:
     last = len(known_shape(split.x)) - 1
     require(numbers(split.axis) in ([-1], [last]), f"{split} does not divide the channels")
-    steps = {part: step for part in split.outputs if (step := _step_behind(part))}
+    steps = {part: step for part in split.outputs if (step := _step_after(part))}
     tables = []
     for part in split.outputs:
         count = known_shape(part)[-1]
@@ -62,7 +62,7 @@ def _hoist(edit: Transaction, split: Node) -> None:
     else:
         refuse(f"{split.x.name!r} does not come from a layer that nothing else reads")
     b = edit.builder(split, *match.nodes, *steps.values())
-    parts = b.like(split, x=absorbed_behind(b, split.x, whole))
+    parts = b.like(split, x=absorbed_after(b, split.x, whole))
     for old, new in zip(split.outputs, parts, strict=True):
         if step := steps.get(old):
             edit.replace(step.output, activated(b, new, step.options.get("activation", 0)))

@@ -103,7 +103,7 @@ _joins = (
 @fuse_parallel_layers.rule(reduce(or_, _joins))
 def joined_layers(b: Builder, join: Node) -> Value:
     """concat(layer(x, v), layer(x, w)) → layer(x, concat(v, w)), also for PACK and reshapes"""
-    layers = [_layer_behind(value) for value in join.values]
+    layers = [_layer_of(value) for value in join.values]
     first, shape = layers[0], known_shape(join.output)
     for layer in layers:
         require(layer.x is first.x, "the layers read different values")
@@ -132,7 +132,7 @@ def joined_layers(b: Builder, join: Node) -> Value:
     return wide if wide.shape == shape else b.reshape(wide, shape)
 
 
-def _layer_behind(value: Value) -> Node:
+def _layer_of(value: Value) -> Node:
     node = value.producer
     while node and AnyReshape.matches(node):
         node = node.x.producer

@@ -1,4 +1,4 @@
-"""A PAD in front of a sliding window becomes that operator's own padding."""
+"""A PAD before a sliding window becomes that operator's own padding."""
 
 import numpy as np
 

@@ -34,7 +34,7 @@ from circle_rewrite.rewrite.operators import Pack, Slice, StridedSlice, Transpos
 
 fuse_slice_with_tconv = Pass(
     "fuse_slice_with_tconv",
-    "A crop behind TRANSPOSE_CONV, and a PAD in front of it, go into its padding.",
+    "A crop after TRANSPOSE_CONV, and a PAD before it, go into its padding.",
 )
 
 replace_tconv_with_conv = Pass(
@@ -53,7 +53,7 @@ _tconv = TransposeConv(
 @fuse_slice_with_tconv.rule(
     (Slice | StridedSlice)(_tconv, ..., options=ANY).node("crop"), quantized=ANY_SCALE
 )
-def crop_behind_transpose_conv(
+def crop_after_transpose_conv(
     b: Builder, crop: Node, tconv: Node, x: Value, pad: Node | None, paddings: Array | None
 ) -> Value:
     """slice(tconv(pad(x))) → tconv(x), if SAME or VALID crops like that, or else slice(tconv(x))"""

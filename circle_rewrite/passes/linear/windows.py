@@ -21,7 +21,7 @@ def padding_for(
     befores: Sequence[int],
     counts: Sequence[Dim],
 ) -> Padding | None:
-    """The padding with which windows start `befores` in front of the data, and number `counts`."""
+    """The padding with which windows start `befores` before the data, and number `counts`."""
     axes = list(zip(sizes, extents, (window.stride_h, window.stride_w), strict=True))
     for padding in (Padding.VALID, Padding.SAME):
         starts = [window_start(padding, *axis) for axis in axes]

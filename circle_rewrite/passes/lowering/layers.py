@@ -133,7 +133,7 @@ def center_filter(b: Builder, layer: Node) -> Value:
     return reshaped(b, _plain(b, layer, x, kernel, keep_num_dims=False))
 
 
-# LiteRT's integer kernel for groups rounds otherwise than its plain one.
+# LiteRT's integer kernel for groups rounds differently from its plain one.
 @lowering(Conv2D.any("layer"), into=keep_integers, quantized=ANY_SCALE)
 @lowering(Conv2D.any("layer"), into=simplify_layers, quantized=WEIGHTS)
 def convolve_each_group(b: Builder, layer: Node) -> Value:

@@ -125,7 +125,7 @@ def with_repaired_loops(model: Model) -> Model:
 
 @repair_model.model_step
 def store_weights_inline(session: Session) -> None:
-    """Weights that lie behind the flatbuffer move into it."""
+    """Weights that lie after the flatbuffer move into it."""
     if session.model.offset_buffers:
         with session.transaction(session.model.main.name) as edit:
             edit.update(session.model, offset_buffers=False)

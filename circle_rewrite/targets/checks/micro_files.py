@@ -18,7 +18,7 @@ def tflite_format(model: Model) -> Findings:
 @model_check
 def inline_buffers(model: Model) -> Findings:
     if model.offset_buffers:
-        yield None, "the weights are stored behind the flatbuffer, where the runtime does not look"
+        yield None, "the weights are stored after the flatbuffer, where the runtime does not look"
     if model.extras.get("external_buffers"):
         yield None, "some weights are in another file"
 

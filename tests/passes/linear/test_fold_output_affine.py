@@ -16,7 +16,7 @@ from tests.support import (
     signed,
 )
 
-SCALE, SHIFT = "scale_behind_layer", "shift_behind_layer"
+SCALE, SHIFT = "scale_after_layer", "shift_after_layer"
 BOTH = [
     "fuse_mul_with_conv", "fuse_mul_with_fullyconnected", "fuse_add_with_conv",
     "fuse_add_with_tconv", "fuse_add_with_fully_connected",
@@ -60,7 +60,7 @@ def test_batchnorm_passes_take_their_own_layer(name, kind):
     example = g.model(g.Add(g.Mul(y, gamma), beta, activation=Activation.RELU))
     check = check_rule if name == "conv" else check_example
     check(
-        "batchnorm_behind_layer", example, [OPERATORS[kind]], passes=[f"fuse_batchnorm_with_{name}"]
+        "batchnorm_after_layer", example, [OPERATORS[kind]], passes=[f"fuse_batchnorm_with_{name}"]
     )
     assert len(kinds(optimized(example, passes=["fuse_mul_with_fullyconnected"])[0])) == 3
 
@@ -209,20 +209,20 @@ def test_gates_behind_a_split():
     first, second, third = g.Split(-1, both, num_splits=3)
     gates = g.Tanh(g.Add(first, SIGNS)), second, g.Sub(third, 0.5)
     leaves = ["FULLY_CONNECTED", "FULLY_CONNECTED", "ADD", "SPLIT", "TANH"]
-    check_example("affine_behind_split", g.model(*gates), leaves)
+    check_example("affine_after_split", g.model(*gates), leaves)
 
 
 def test_scales_behind_an_uneven_split():
     g = GraphBuilder()
     first, second = g.SplitV(layer(g, "conv", source(g)), [1, 3], 3, num_splits=2)
     example = g.model(g.Mul(first, -2.5), g.Sub(signed(3), second, activation=Activation.RELU))
-    check_rule("affine_behind_split", example, ["CONV_2D", "SPLIT_V", "RELU"])
+    check_rule("affine_after_split", example, ["CONV_2D", "SPLIT_V", "RELU"])
 
 
 def test_a_negation_behind_a_split():
     g = GraphBuilder()
     first, second = g.Split(3, layer(g, "conv", source(g)), num_splits=2)
-    check_example("affine_behind_split", g.model(first, g.Neg(second)), ["CONV_2D", "SPLIT"])
+    check_example("affine_after_split", g.model(first, g.Neg(second)), ["CONV_2D", "SPLIT"])
 
 
 def test_a_layer_with_a_quantization_recipe_is_left():
@@ -234,7 +234,7 @@ def test_a_layer_with_a_quantization_recipe_is_left():
 def test_a_split_along_another_axis_is_left():
     g = GraphBuilder()
     first, second = g.Split(1, layer(g, "conv", source(g)), num_splits=2)
-    check_refused("affine_behind_split", g.model(g.Add(first, SIGNS), second), "channels")
+    check_refused("affine_after_split", g.model(g.Add(first, SIGNS), second), "channels")
 
 
 def test_a_shift_stays_out_of_a_long_sum():

@@ -17,7 +17,7 @@ from tests.support import (
 )
 
 PAD, POOL = "pad_into_convolution", "pad_into_max_pool"
-DILATION, CROP = "dilated_convolution", "crop_behind_transpose_conv"
+DILATION, CROP = "dilated_convolution", "crop_after_transpose_conv"
 VALID, SAME = Padding.VALID, Padding.SAME
 
 
