@@ -9,6 +9,7 @@ import numpy as np
 
 from circle_rewrite.analysis.channel_ranges import channel_count
 from circle_rewrite.ir import Array, Graph, Node, Value
+from circle_rewrite.ops.shapes import numbers
 
 FIXED = 0
 """The label of the channels that cannot change, such as those of an input."""
@@ -65,7 +66,7 @@ class CoupledChannels:
                 self._tie(parts[0], other)
             return parts[0]
         if node.kind == "PAD":
-            before, after = map(self._fresh, node.paddings.array.flat[-2:])
+            before, after = map(self._fresh, numbers(node.paddings)[-2:])
             parts = [before, *parts, after]
         # A RESHAPE that flattens positions repeats the channels.
         return np.resize(np.concatenate(parts), count)
@@ -76,7 +77,9 @@ class CoupledChannels:
         return np.arange(start, start + count)
 
     def _tie(self, first: Array, second: Array) -> None:
-        for pair in zip(*(side.tolist() for side in np.broadcast_arrays(first, second)), strict=True):
+        for pair in zip(
+            *(side.tolist() for side in np.broadcast_arrays(first, second)), strict=True
+        ):
             low, high = sorted(map(self._root, pair))
             self._parents[high] = low
 

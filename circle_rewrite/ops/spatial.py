@@ -147,7 +147,7 @@ def _depth_multiplier(node: Node) -> dict[str, Any]:
     return {"depth_multiplier": multiplier} if isinstance(multiplier, int) else {}
 
 
-_CONVOLUTION = LAYER | {"nhwc_only": True}
+_CONVOLUTION: dict[str, Any] = LAYER | {"nhwc_only": True}
 describe(
     "CONV_2D",
     "x filter bias?",
