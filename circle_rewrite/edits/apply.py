@@ -15,8 +15,6 @@ from circle_rewrite.ir import DType, Graph, Model, marked, problems
 from circle_rewrite.ir.walks import reachable
 from circle_rewrite.passes.cleanup.dead_code import may_call_by_number
 
-_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
-
 
 def apply_edits(model: Model, edits: Edits, *, nhwc_sides: Sequence[str] = SIDES) -> Applied:
     """Edit a model in place. After a UsageError or ModelError it may be half edited."""
@@ -58,7 +56,7 @@ def finish_edits(model: Model, edits: Edits) -> None:
 
 
 def _signatures_to_interface(model: Model, edits: Edits, notes: list[str]) -> None:
-    """An edit of the interface has no meaning for a signature that lies behind it."""
+    """An edit of the interface has no meaning for a signature that lies inside it."""
     for signature in (each for each in model.signatures if each.inner_tensors()):
         graph = signature.graph
         is_cut = graph is model.main or edits.signature is not None
@@ -67,8 +65,8 @@ def _signatures_to_interface(model: Model, edits: Edits, notes: list[str]) -> No
         for side in SIDES:
             keyed, ports = getattr(signature, side), getattr(graph, side)
             for key, value in keyed.items():
-                neighbours = (value, *(n.output for n in value.users if n.kind in _CONVERSIONS))
-                if value.producer and value.producer.kind in _CONVERSIONS:
+                neighbours = (value, *(n.output for n in value.users if n.op.converts))
+                if value.producer and value.producer.op.converts:
                     neighbours += (value.producer.x,)
                 if port := next((v for v in neighbours if v in ports), None):
                     keyed[key] = port

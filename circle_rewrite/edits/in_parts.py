@@ -8,7 +8,7 @@ import numpy as np
 
 from circle_rewrite.ir import Array, Shape
 from circle_rewrite.runtime import Outcome, Runtime, Series, Tensors
-from circle_rewrite.runtime.base import PLAIN, How
+from circle_rewrite.runtime.base import PLAIN, RunOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,17 +24,19 @@ class InParts(Runtime):
     has_state: bool
     """Whether each part needs an interpreter of its own."""
 
-    def run(self, model: str | bytes, series: Sequence[Series], how: How = PLAIN) -> list[Outcome]:
-        return [self._run_series(model, each.calls, how) for each in series]
+    def run(
+        self, model: str | bytes, series: Sequence[Series], options: RunOptions = PLAIN
+    ) -> list[Outcome]:
+        return [self._run_series(model, each.calls, options) for each in series]
 
-    def _run_series(self, model: str | bytes, calls: list[Tensors], how: How) -> Outcome:
+    def _run_series(self, model: str | bytes, calls: list[Tensors], options: RunOptions) -> Outcome:
         count = len(calls[0][self.batched[0]])
         parts = [
             [self._part(call, start) for call in calls] for start in range(0, count, self.size)
         ]
         groups = parts if self.has_state else [[call for part in parts for call in part]]
         results: list[Tensors] = []
-        for outcome in self.runtime.run(model, [Series(None, each) for each in groups], how):
+        for outcome in self.runtime.run(model, [Series(None, each) for each in groups], options):
             if isinstance(outcome, str):
                 return outcome
             results += outcome

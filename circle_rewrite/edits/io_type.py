@@ -17,7 +17,6 @@ from circle_rewrite.ir import (
 )
 from circle_rewrite.ops import Emitter
 
-_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 _QUANTIZED = (DType.INT8, DType.UINT8, DType.INT16, DType.INT32)
 
 
@@ -31,7 +30,7 @@ def set_io_type(model: Model, dtype: DType, applied: Applied) -> None:
                 others.append(f"{what} stays {port.dtype}: it has no single scale")
                 continue
             if port.dtype is not dtype:
-                core = _behind_input(port) if side == "inputs" else _behind_output(port)
+                core = _inside_input(port) if side == "inputs" else _inside_output(port)
                 if _obstacle(core, dtype) and port.quantization:
                     core = port
                 if obstacle := _obstacle(core, dtype):
@@ -62,12 +61,12 @@ def _holds_reals(value: Value) -> bool:
 
 
 def _is_conversion(node: Node | None) -> bool:
-    if not node or node.kind not in _CONVERSIONS or node.pinned:
+    if not node or not node.op.converts or node.pinned:
         return False
     return _holds_reals(node.x) and _holds_reals(node.output)
 
 
-def _behind_input(port: Value) -> Value:
+def _inside_input(port: Value) -> Value:
     """What the input is converted to, if that is all that happens to it. Otherwise itself."""
     users = port.users
     if port.is_output or not users or not all(map(_is_conversion, users)):
@@ -82,7 +81,7 @@ def _behind_input(port: Value) -> Value:
     return core if alike else port
 
 
-def _behind_output(port: Value) -> Value:
+def _inside_output(port: Value) -> Value:
     producer = port.producer
     return producer.x if producer and _is_conversion(producer) else port
 

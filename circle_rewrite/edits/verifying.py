@@ -22,14 +22,14 @@ from circle_rewrite.edits.liveness import prune
 from circle_rewrite.edits.ports import Applied
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import UsageError
+from circle_rewrite.evaluation.entries import Entry, entries
 from circle_rewrite.formats import StrPath, load
 from circle_rewrite.ir import Array, Graph, Model, Value, hint, is_static
 from circle_rewrite.ir.walks import upstream
 from circle_rewrite.ops import declare
 from circle_rewrite.passes.layout.nchw import TO_NCHW, TO_NHWC
 from circle_rewrite.runtime import LiteRT, Outcome, Runtime, Series, Tensors
-from circle_rewrite.runtime.base import PLAIN, How
-from circle_rewrite.verification.inputs import Entry, entries
+from circle_rewrite.runtime.base import PLAIN, RunOptions
 from circle_rewrite.verification.interface import interface_differences
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verdict import Verification
@@ -259,10 +259,12 @@ class _InterfaceAdapter(Runtime):
     to_inputs: Callable[[Sequence[Series], bool], list[Series] | str]
     from_outputs: Callable[[Tensors], Tensors]
 
-    def run(self, model: str | bytes, series: Sequence[Series], how: How = PLAIN) -> list[Outcome]:
-        if isinstance(fed := self.to_inputs(series, how.delegate), str):
+    def run(
+        self, model: str | bytes, series: Sequence[Series], options: RunOptions = PLAIN
+    ) -> list[Outcome]:
+        if isinstance(fed := self.to_inputs(series, options.delegate), str):
             return [fed] * len(series)
         return [
             outcome if isinstance(outcome, str) else list(map(self.from_outputs, outcome))
-            for outcome in self.runtime.run(model, fed, how)
+            for outcome in self.runtime.run(model, fed, options)
         ]

@@ -1,18 +1,22 @@
 """What a report says of one model. `schema/report.schema.json` describes it."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from circle_rewrite.pipeline.footprint import Footprint
 from circle_rewrite.pipeline.result import Result
-from circle_rewrite.quantization.quality import Quality
 from circle_rewrite.rewrite.trace import NodeSnapshot, Rewrite
-from circle_rewrite.verification.verdict import Verification
+
+if TYPE_CHECKING:
+    from circle_rewrite.quantization.quality import Quality
+    from circle_rewrite.verification.verdict import Verification
 
 Entry = dict[str, Any]
 

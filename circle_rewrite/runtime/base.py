@@ -25,7 +25,7 @@ class Series(NamedTuple):
     calls: list[Tensors]
 
 
-class How(NamedTuple):
+class RunOptions(NamedTuple):
     """What only LiteRT heeds."""
 
     delegate: bool = False
@@ -34,7 +34,7 @@ class How(NamedTuple):
     """Tensors of the main graph to return too, as ("inner", name). "#index" stands for no name."""
 
 
-PLAIN = How()
+PLAIN = RunOptions()
 
 
 class RunError(Error):
@@ -46,7 +46,9 @@ class Runtime(ABC):
     timeout: float = DEFAULT_TIMEOUT
 
     @abstractmethod
-    def run(self, model: str | bytes, series: Sequence[Series], how: How = PLAIN) -> list[Outcome]:
+    def run(
+        self, model: str | bytes, series: Sequence[Series], options: RunOptions = PLAIN
+    ) -> list[Outcome]:
         """Run a model's path or bytes. Raises InterpreterDied on a crash or a timeout."""
 
     def outputs(

@@ -12,9 +12,9 @@ from circle_rewrite.ir import Array, Model
 from circle_rewrite.ops import GraphBuilder
 from circle_rewrite.runtime.base import (
     PLAIN,
-    How,
     Outcome,
     RunError,
+    RunOptions,
     Runtime,
     Series,
     Tensors,
@@ -36,7 +36,9 @@ class Placement(NamedTuple):
 class Gpu(Runtime):
     """It runs the first signature only, at its stored sizes, and in float32."""
 
-    def run(self, model: str | bytes, series: Sequence[Series], how: How = PLAIN) -> list[Outcome]:
+    def run(
+        self, model: str | bytes, series: Sequence[Series], options: RunOptions = PLAIN
+    ) -> list[Outcome]:
         return in_worker(LIBRARY, self.timeout, _run, content_of(model), series)
 
     def placement(self, model: str | bytes) -> Placement:

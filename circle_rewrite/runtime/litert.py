@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 from circle_rewrite.ir import Array
 from circle_rewrite.runtime.base import (
     PLAIN,
-    How,
     Outcome,
     RunError,
+    RunOptions,
     Runtime,
     Series,
     Tensors,
@@ -41,8 +41,10 @@ class LiteRT(Runtime):
     reference_kernels: bool = False
     """Use the plain kernels that TFLite Micro shares, and not the optimized ones."""
 
-    def run(self, model: str | bytes, series: Sequence[Series], how: How = PLAIN) -> list[Outcome]:
-        return in_worker(LIBRARY, self.timeout, self.run_here, model, series, *how)
+    def run(
+        self, model: str | bytes, series: Sequence[Series], options: RunOptions = PLAIN
+    ) -> list[Outcome]:
+        return in_worker(LIBRARY, self.timeout, self.run_here, model, series, *options)
 
     def time(self, model: str | bytes, inputs: Tensors, seconds: float = 0.5) -> Timing:
         """Call the main graph for about that long. Raises RunError."""

@@ -9,9 +9,9 @@ import numpy as np
 
 from circle_rewrite.runtime.base import (
     PLAIN,
-    How,
     Outcome,
     RunError,
+    RunOptions,
     Runtime,
     Series,
     Tensors,
@@ -27,7 +27,9 @@ _ARENA_BYTES = 1 << 30
 class Micro(Runtime):
     """It runs the main graph only, at its stored sizes."""
 
-    def run(self, model: str | bytes, series: Sequence[Series], how: How = PLAIN) -> list[Outcome]:
+    def run(
+        self, model: str | bytes, series: Sequence[Series], options: RunOptions = PLAIN
+    ) -> list[Outcome]:
         return in_worker(LIBRARY, self.timeout, _run, model, series)
 
     def arena(self, model: str | bytes) -> int:

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from circle_rewrite.runtime.base import PLAIN, How, Outcome, Runtime, Series, content_of
+from circle_rewrite.runtime.base import PLAIN, Outcome, RunOptions, Runtime, Series, content_of
 from circle_rewrite.runtime.worker import in_worker
 
 
 class Onert(Runtime):
     """It runs the main graph only, and exits on a model that it does not take."""
 
-    def run(self, model: str | bytes, series: Sequence[Series], how: How = PLAIN) -> list[Outcome]:
+    def run(
+        self, model: str | bytes, series: Sequence[Series], options: RunOptions = PLAIN
+    ) -> list[Outcome]:
         with TemporaryDirectory() as folder:
             path = Path(folder, "model.circle")  # It goes by the extension.
             path.write_bytes(content_of(model))

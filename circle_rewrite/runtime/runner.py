@@ -17,9 +17,9 @@ from circle_rewrite.formats import from_bytes
 from circle_rewrite.ir import Value, hint
 from circle_rewrite.runtime.base import (
     PLAIN,
-    How,
     Outcome,
     RunError,
+    RunOptions,
     Runtime,
     Series,
     Tensors,
@@ -43,7 +43,9 @@ class Runner(Runtime):
 
     command: str
 
-    def run(self, model: str | bytes, series: Sequence[Series], how: How = PLAIN) -> list[Outcome]:
+    def run(
+        self, model: str | bytes, series: Sequence[Series], options: RunOptions = PLAIN
+    ) -> list[Outcome]:
         outcomes: list[Outcome] = []
         for each in series:
             try:

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from circle_rewrite.evaluation.entries import Entry as Entry
-from circle_rewrite.evaluation.entries import entries as entries
+from circle_rewrite.evaluation.entries import Entry
 from circle_rewrite.ir import Array, DType, Value
 from circle_rewrite.ops import declare
 from circle_rewrite.runtime import Series

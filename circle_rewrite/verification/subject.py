@@ -8,7 +8,7 @@ from circle_rewrite.formats import StrPath, load, to_bytes
 from circle_rewrite.ir import Model, Node
 from circle_rewrite.passes.circle.conversion import convert
 from circle_rewrite.runtime import Outcome, Runtime, Series
-from circle_rewrite.runtime.base import How
+from circle_rewrite.runtime.base import RunOptions
 
 _RANDOM = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")
 
@@ -46,7 +46,7 @@ class Subject:
     ) -> list[Outcome]:
         if self.obstacle:
             return [self.obstacle] * len(series)
-        return self.runtime.run(self.content, series, How(delegate, inner))
+        return self.runtime.run(self.content, series, RunOptions(delegate, inner))
 
 
 def _unseeded(model: Model) -> list[Node]:

@@ -9,7 +9,7 @@ from circle_rewrite.ir.cloning import Cloner
 from circle_rewrite.ir.walks import upstream
 from circle_rewrite.rewrite import Pass, Session
 from circle_rewrite.runtime import LiteRT, Micro, RunError, Runtime, Series
-from circle_rewrite.runtime.base import How
+from circle_rewrite.runtime.base import RunOptions
 from circle_rewrite.targets.target import MICRO_RUNTIME, Target
 
 fold_initializers = Pass(
@@ -48,7 +48,7 @@ def contents_on(initializer: Graph, runtime: Runtime, delegate: bool = False) ->
     for node in filter(needed.__contains__, initializer):
         graph.insert(cloner.node(node))
     graph.set_interface((), map(cloner.value, values))
-    (outcome,) = runtime.run(to_bytes(Model([graph])), [Series(None, [{}])], How(delegate))
+    (outcome,) = runtime.run(to_bytes(Model([graph])), [Series(None, [{}])], RunOptions(delegate))
     if isinstance(outcome, str):
         raise RunError(outcome)
     return list(outcome[0].values())
