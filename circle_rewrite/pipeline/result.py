@@ -203,6 +203,8 @@ def _hop_notes(result: Result, best: Candidate) -> Iterator[str]:
             if hop.unit != "operators":
                 costs.append(f"an estimated {hop.cost:,} {hop.unit} against {window.cost:,}")
             yield f"a hop takes {', and '.join(costs)}; it keeps {size:,} bytes of state"
+            if hop.unit != "operators" and hop.cost >= window.cost:
+                yield "warning: with the copying of its state, a hop is no faster than a window"
 
 
 def _budget_notes(result: Result, best: Candidate, options: Options) -> Iterator[str]:

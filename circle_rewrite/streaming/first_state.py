@@ -4,13 +4,14 @@ In such a stream every hop appends the same rows, so each tensor is computed for
 alone, and any other steady rows are repetitions of those.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 import numpy as np
 
 from circle_rewrite.analysis.memory.sizes import sizes
 from circle_rewrite.errors import ModelError
-from circle_rewrite.ir import Array, Model, Node, Value
+from circle_rewrite.ir import Array, Graph, Model, Node, Value
 from circle_rewrite.ir.cloning import Cloner
 from circle_rewrite.ir.walks import upstream
 from circle_rewrite.ops import Emitter
@@ -102,12 +103,21 @@ def settle(model: Model, target: Target | None, timeout: float, *, insist: bool)
         contents = contents_on_target(initializer, target, timeout)
         if not target:
             plain = contents_on(initializer, LiteRT(timeout, reference_kernels=True))
-            pairs = list(zip(contents, plain, strict=True))
-            if not insist and any(a.dtype.kind != "f" and (a != b).any() for a, b in pairs):
+            if not (insist or _same_integers(contents, plain, *_on_xnnpack(initializer, timeout))):
                 return
-            contents = [b if b.dtype.kind == "f" else a for a, b in pairs]
+            contents = [
+                b if b.dtype.kind == "f" else a for a, b in zip(contents, plain, strict=True)
+            ]
     except RunError as error:
-        raise ModelError(
-            f"its layers do not run, so their first state is unknown: {error}"
-        ) from None
+        raise ModelError(f"its layers do not run, so their state is unknown: {error}") from None
     set_contents(Session(model), initializer, contents)
+
+
+def _on_xnnpack(initializer: Graph, timeout: float) -> Iterator[list[Array]]:
+    with suppress(RunError):  # Then no app runs the model there.
+        yield contents_on(initializer, LiteRT(timeout), delegate=True)
+
+
+def _same_integers(*results: list[Array]) -> bool:
+    integers = (each for each in zip(*results, strict=True) if each[0].dtype.kind != "f")
+    return all(np.array_equal(first, other) for first, *others in integers for other in others)

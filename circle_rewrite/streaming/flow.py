@@ -8,7 +8,7 @@ from circle_rewrite.analysis.memory.sizes import sizes
 from circle_rewrite.ir import Graph, Node, Read, Value
 from circle_rewrite.ops import NotInferable, mac_count
 from circle_rewrite.passes.tiling.stencils import overlap
-from circle_rewrite.streaming.steps import NeedsWindow, Step, steps_of
+from circle_rewrite.streaming.steps import Framing, NeedsWindow, Step, steps_of
 
 
 class Motion(NamedTuple):
@@ -79,6 +79,8 @@ class Flow:
         """Of an input. That is 1 unless it arrives flat, and a reshape then cuts it into frames."""
         if math.prod(sizes(source)) > len(self.rows(source)):
             return 1
+        if any(isinstance(step, Framing) for step in self.steps.values()):
+            return 1  # The model frames a signal itself, and its reshapes are only a means to that.
         flat = {source}
         for step in self.steps.values():
             for operand, read in step.reads:

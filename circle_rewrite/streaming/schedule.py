@@ -6,8 +6,11 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from circle_rewrite.ir import Value
+from circle_rewrite.ops import builtin_op
 from circle_rewrite.passes.tiling.stencils import overlap
 from circle_rewrite.streaming.flow import Flow, Motion
+
+_KEPT_TYPES = builtin_op("CONCATENATION").types or frozenset()
 
 
 class Keep(IntEnum):
@@ -54,7 +57,7 @@ class Schedule:
             needed[value].append(flow.rows(value))
         for value, step in reversed(flow.steps.items()):
             runs = _merged(needed[value])
-            if value in motions and not step.flattens:
+            if value in motions and value.dtype in _KEPT_TYPES and not step.flattens:
                 runs = self._after_history(value, runs, keeps.get(value, Keep.ALL))
             self.computed[value] = runs
             for part in map(step.part, runs):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from circle_rewrite.analysis.memory.sizes import sizes
-from circle_rewrite.ir import Node, Read, Value, is_static
+from circle_rewrite.ir import Array, Node, Read, Value, is_static
 from circle_rewrite.ops import RESHAPES, Emitter, constant, mac_count
-from circle_rewrite.ops.axes import reads_of
+from circle_rewrite.ops.axes import named_axes, reads_of
 from circle_rewrite.ops.matmul import is_hybrid
 from circle_rewrite.ops.slicing import strided_slice_arguments
 from circle_rewrite.passes.shared.channels import box_of
@@ -20,6 +20,7 @@ from circle_rewrite.passes.tiling.stencils import (
     Run,
     Stencil,
     can_be_tiled,
+    overlap,
     whole,
     with_span,
 )
@@ -59,8 +60,8 @@ class Step(ABC):
         self.row_macs = mac_count(self.node) / self.rows
         self.row_size = math.prod(sizes(value)) // self.rows
 
-    @abstractmethod
-    def part(self, wanted: range) -> Part: ...
+    def part(self, wanted: range) -> Part:
+        return Part(wanted, [(x, read.needed(wanted, 0)) for x, read in self.reads])
 
     @abstractmethod
     def emit(self, b: Emitter, wanted: range, fetch: Fetch) -> Value:
@@ -165,10 +166,6 @@ class _Cut(Step):
         own = longer[sum(len(span) > 1 for span in self._box[:axis])] if len(rows) > 1 else None
         super().__init__(value, own, [(x, Read(own, 1, rows.step, rows.start))])
 
-    def part(self, wanted: range) -> Part:
-        ((x, read),) = self.reads
-        return Part(wanted, [(x, read.needed(wanted, 0))])
-
     def emit(self, b: Emitter, wanted: range, fetch: Fetch) -> Value:
         ((x, rows),), axis = self.part(wanted).operands, self._operand_axis
         x = fetch(x, rows)
@@ -180,6 +177,49 @@ class _Cut(Step):
             x = box_of(b, x, box)
         shape = self.shape(wanted)
         return x if list(sizes(x)) == shape else b.reshape(x, shape)
+
+
+class Framing(Step):
+    """A GATHER that takes the same pattern of rows at every stride, as `tf.signal.frame` does."""
+
+    def __init__(self, node: Node, axis: int, indices: Array) -> None:
+        self._indices, least = indices, int(indices[0].min())
+        stride, *others = np.unique(np.diff(indices, axis=0)).tolist()
+        if others or stride < 1 or least < 0 or indices.max() >= sizes(node.x)[axis]:
+            raise NeedsWindow("picks its frames irregularly")
+        read = Read(axis, int(indices[0].max()) + 1 - least, stride, least)
+        super().__init__(node.output, axis, [(node.x, read)])
+
+    def emit(self, b: Emitter, wanted: range, fetch: Fetch) -> Value:
+        ((x, rows),) = self.part(wanted).operands
+        return b.like(self.node, fetch(x, rows), self._indices[wanted] - rows.start)
+
+
+class _Mirrored(Step):
+    """A MIRROR_PAD along time. A part that reaches into a margin brings all of that margin."""
+
+    def __init__(self, node: Node, axis: int, amounts: Array) -> None:
+        self._amounts, self._size = amounts, sizes(node.x)[axis]
+        self._before, self._after = amounts[axis].tolist()
+        super().__init__(node.output, axis, [(node.x, Read(axis, 1, offset=-self._before))])
+
+    def _margins(self, wanted: range) -> tuple[int, int]:
+        is_early, is_late = wanted.start < self._before, wanted.stop > self._before + self._size
+        return self._before * is_early, self._after * is_late
+
+    def part(self, wanted: range) -> Part:
+        before, after = self._margins(wanted)
+        start, stop = wanted.start - self._before, wanted.stop - self._before
+        start = min(start, self._size - after - 1) if after else start
+        stop = max(stop, before + 1) if before else stop
+        given = overlap(range(start, stop), range(self._size))
+        rows = range(given.start + self._before - before, given.stop + self._before + after)
+        return Part(rows, [(self.node.x, given)])
+
+    def emit(self, b: Emitter, wanted: range, fetch: Fetch) -> Value:
+        amounts, x = self._amounts.copy(), fetch(*self.part(wanted).operands[0])
+        amounts[self.axis] = self._margins(wanted)
+        return b.like(self.node, x, amounts) if amounts.any() else x
 
 
 def _taken(result: Value, axis: int) -> range:
@@ -221,4 +261,10 @@ def steps_of(node: Node, axes: Mapping[Value, int], constants: Container[Value])
         if node.kind in RESHAPES and node.x.quantization != node.output.quantization:
             raise NeedsWindow("changes the scale")
         return [_Regrouped(node, axes[node.x])]
+    if node.kind == "GATHER" and (indices := constant(node.indices)) is not None:
+        is_along_time = not node.batch_dims and named_axes(node) == [axes[node.x]]
+        if is_along_time and indices.shape[:1] > (1,):
+            return [Framing(node, axes[node.x], indices)]
+    if node.kind == "MIRROR_PAD" and (amounts := constant(node.paddings)) is not None:
+        return [_Mirrored(node, axes[node.x], amounts)]
     return [_Stencilled(node, axes)]

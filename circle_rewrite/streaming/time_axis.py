@@ -4,10 +4,17 @@ from collections.abc import Sequence
 
 from circle_rewrite.analysis.memory.sizes import sizes
 from circle_rewrite.errors import ModelError, UsageError
-from circle_rewrite.ir import Model, Value, is_static
+from circle_rewrite.ir import Model, Value, hint, is_static
 from circle_rewrite.streaming.flow import Flow
 from circle_rewrite.streaming.schedule import Schedule
 from circle_rewrite.support.spelling import unknown
+
+
+def require_window(model: Model) -> None:
+    """For the model as it came: a file stores 1 for a size that it leaves open."""
+    for value in model.main.inputs:
+        if any(not isinstance(size, int) and hint(size) <= 1 for size in (value.shape or ())[1:]):
+            raise UsageError(f"input {value.name!r} has no fixed window: give it --input-shape")
 
 
 def flow_for(model: Model, hop: int, named: Sequence[str]) -> Flow:

@@ -7,7 +7,18 @@ from circle_rewrite.ops import GraphBuilder
 from tests.support.graphs import cut, signed
 from tests.support.int8 import Q, int8_input, layer
 
-_BLOCKS = "conv", "conv", "strided", "pool", "causal", "residual", "cropped", "gate", "other"
+_BLOCKS = (
+    "conv",
+    "conv",
+    "strided",
+    "pool",
+    "causal",
+    "residual",
+    "cropped",
+    "gate",
+    "other",
+    "other",
+)
 SAME, VALID = Padding.SAME, Padding.VALID
 
 
@@ -135,7 +146,19 @@ def _random_block(net, x, pick):
             left, right = g.Split(3, both, num_splits=2)
             gate = g.Logistic(right, quantization=Q(1 / 256, -128) if net.is_int8 else None)
             return g.Mul(left, gate, quantization=left.quantization)
-    match pick("dense", "thin", "repeat", "stack", "join", "transposed", "position"):
+    match pick(
+        "dense",
+        "thin",
+        "repeat",
+        "stack",
+        "join",
+        "transposed",
+        "position",
+        "mirror",
+        "mirror",
+        "frame",
+        "frame",
+    ):
         case "dense":
             if pick(True, False):
                 return net.dense(x, 4, keep_num_dims=True)
@@ -149,6 +172,15 @@ def _random_block(net, x, pick):
             return g.reshape(x, (1, *net.pair(length // 2, 1), 2 * channels))
         case "join":
             return g.Concatenation(x, net.pool("MaxPool2D", x, 3, 1, SAME), axis=3)
+        case "mirror":
+            amounts = [(0, 0), *net.pair((pick(0, 1, 3), pick(0, 2)), (0, 0)), (0, 0)]
+            return g.MirrorPad(x, amounts, mode=pick(0, 1))
+        case "frame" if x.shape[3 - net.axis] == 1:
+            starts = np.arange(pick(0, 1), length - 3, pick(1, 2))
+            frames = g.Gather(x, np.add.outer(starts, pick([0, 1, 2], [3, 0])), axis=net.axis)
+            return g.reshape(
+                frames, (1, *net.pair(len(starts), 1), np.prod(frames.shape).item() // len(starts))
+            )
         case "position" if not net.is_int8:
             return g.Add(x, signed(*x.shape))
     turned = g.Transpose(x, (0, 3, 1, 2))

@@ -117,7 +117,9 @@ def test_the_initializer_stays_only_where_kernels_disagree(monkeypatch):
         return {node.kind for node in model.graphs[1]}
 
     on_target = first_state.contents_on_target
-    monkeypatch.setattr(first_state, "contents_on", lambda graph, _: on_target(graph, None, 60))
+    monkeypatch.setattr(
+        first_state, "contents_on", lambda graph, *_, **__: on_target(graph, None, 60)
+    )
     assert initializer_kinds() == {"VAR_HANDLE", "ASSIGN_VARIABLE"}
     monkeypatch.setattr(first_state, "contents_on_target", lambda *a: [~x for x in on_target(*a)])
     assert "CONV_2D" in initializer_kinds()

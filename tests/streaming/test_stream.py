@@ -73,6 +73,25 @@ def test_a_flat_window_is_counted_in_frames():
     assert state_shapes(model) == [(1, 3, 10, 1), (1, 15, 8, 8)]
 
 
+def test_a_front_end_that_frames_a_signal_is_counted_in_samples():
+    net = Net(is_int8=False)
+    g, indices = net.g, np.add.outer(np.arange(0, 37, 2), np.arange(4))
+    frames = g.Gather(g.reshape(net.input((1, 160)), (40, 4)), indices, axis=0)
+    spectra = g.ComplexAbs(g.Rfft2D(g.reshape(frames, (19, 1, 16)), [1, 16]))
+    model, result = streamed(g.model(net.dense(spectra, 5)), 8, tolerance=1e-5)
+    assert model.main.inputs[0].shape == (1, 8) and result.after.macs == 9 * 5
+    assert [node.output.shape for node in model.main if node.kind == "RFFT2D"] == [(1, 1, 9)]
+
+
+def test_a_window_of_no_fixed_length_has_to_be_given_one():
+    net = Net()
+    original = net.g.model(net.conv(net.input((1, None, 1, 8)), 3, 8, SAME))
+    with pytest.raises(UsageError, match="no fixed window: give it --input-shape"):
+        cr.optimize(copy(original), stream=1)
+    cr.optimize(original, stream=2, input_shapes={"input_0": [1, 30, 1, 8]})
+    assert original.main.inputs[0].shape == (1, 2, 1, 8)
+
+
 def test_float16_weights_stay_float16():
     g = Net(is_int8=False).g
     x = g.Conv2D(g.input((1, 20, 1, 4)), half(g, signed(8, 3, 1, 4)), signed(8), padding=1)

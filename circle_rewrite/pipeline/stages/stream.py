@@ -17,7 +17,7 @@ from circle_rewrite.streaming.building import build
 from circle_rewrite.streaming.flow import Flow
 from circle_rewrite.streaming.schedule import Keep, Schedule
 from circle_rewrite.streaming.state_io import state_to_ports
-from circle_rewrite.streaming.time_axis import flow_for
+from circle_rewrite.streaming.time_axis import flow_for, require_window
 from circle_rewrite.streaming.tradeoffs import fastest, leaner_than
 
 _MOST_CHOICES = 8
@@ -62,6 +62,7 @@ class Stream(Stage):
         target = parent.metrics.platform.target
         state_bytes = None
         if hop := options.stream:
+            require_window(parent.as_edited.model)
             flow = flow_for(model, hop, options.time_axes)
             best = fastest(flow, hop)
             schedule = (
