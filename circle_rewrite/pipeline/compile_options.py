@@ -1,6 +1,6 @@
 """The options of `compile`: those of `optimize`, for a result that is C and has no interpreter."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from circle_rewrite.errors import UsageError
@@ -10,7 +10,6 @@ from circle_rewrite.targets import Target
 from circle_rewrite.targets.target import MICRO_RUNTIME
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class CompileOptions(Options):
     def __post_init__(self) -> None:
         object.__setattr__(self, "target", self.target or "tflm")
