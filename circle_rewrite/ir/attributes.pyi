@@ -35,6 +35,7 @@ class Attributes:
     depth: Value
     depth_multiplier: int
     diagonal_recurrent_tensors: bool
+    dilation_d_factor: int
     dilation_h_factor: int
     dilation_w_factor: int
     ellipsis_mask: int
@@ -96,6 +97,7 @@ class Attributes:
     sizes: Value
     squeeze_dims: Any
     start: Value
+    stride_d: int
     stride_h: int
     stride_w: int
     strides: Value
@@ -108,6 +110,7 @@ class Attributes:
     value: Value
     values: list[Value]
     values_count: int
+    weights: Value
     weights_format: int
     x: Value
     y: Value

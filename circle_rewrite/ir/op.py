@@ -175,7 +175,7 @@ class Op:
     @property
     def has_window(self) -> bool:
         """Whether it is a convolution or a pool of images."""
-        return "stride_h" in self.defaults
+        return "stride_h" in self.defaults and "stride_d" not in self.defaults
 
     @cached_property
     def positions(self) -> dict[str, int]:

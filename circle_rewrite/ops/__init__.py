@@ -16,6 +16,7 @@ from circle_rewrite.ops import (  # noqa: F401 - importing them records the desc
     spectral,
     splitting,
     stateful,
+    volumes,
 )
 from circle_rewrite.ops.declared import declare, stored_shape, written_shape
 from circle_rewrite.ops.emit import Emitter

@@ -173,7 +173,7 @@ MANIFEST = {
         off("replace_non_const_fc_with_batch_matmul", NEARLY, "linear.matmul"),
         off("decompose_operators", NEARLY, "lowering.arithmetic", "lowering.indexing",
             "lowering.rank", "lowering.reductions", "lowering.scattering", "lowering.resizing",
-            "lowering.spectral", "lowering.recurrent"),
+            "lowering.spectral", "lowering.recurrent", "lowering.volumes"),
         off("simplify_layers", ORDER, "lowering.layers", "lowering.windows"),
         off("lower_strides", ORDER, "lowering.convolutions"),
         off("shrink_float_islands", BITS, "lowering.float_islands"),

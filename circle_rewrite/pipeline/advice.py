@@ -8,11 +8,15 @@ from dataclasses import replace
 from circle_rewrite.analysis.memory.ram import persistent_bytes
 from circle_rewrite.analysis.memory.sizes import live_bytes, tensor_bytes
 from circle_rewrite.edits.naming import strip
-from circle_rewrite.ir import Graph, Value
+from circle_rewrite.errors import Error
+from circle_rewrite.ir import Graph, Model, Value, hint
 from circle_rewrite.pipeline.budget import LEAST, Budget, Limit
 from circle_rewrite.pipeline.candidate import Candidate, Contract
+from circle_rewrite.pipeline.options import Options
+from circle_rewrite.pipeline.plan import plan_for
 from circle_rewrite.pipeline.search import Search
 
+SINGLE_BATCH = "the batch that the file stores is the obstacle: add --batch 1"
 _LARGE_SLOWDOWN = 2.0
 _MOST_OBJECTIONS = 3
 
@@ -30,6 +34,19 @@ def misses(search: Search, budget: Budget, best: Candidate) -> list[str]:
     *lines, last = (_miss(limit, budget, each) for limit, each in nearest.items())
     remedies = [*_tried_remedies(search, budget, best), *_model_remedies(budget, best)]
     return [*lines, f"{last}. What would help: {'; '.join(remedies)}" if remedies else last]
+
+
+def is_cured_by_single_batch(model: Model, options: Options, c_stem: str | None = None) -> bool:
+    """Whether the file stores a larger batch, and the model runs and fits at a batch of 1."""
+    firsts = [hint(v.shape[0]) for v in model.main.inputs if v.shape and v.shape[1:]]
+    if options.batch or options.quantize or max(firsts, default=1) <= 1:
+        return False
+    single = replace(options, batch=1)
+    try:
+        best = Search(plan_for(model, single, None, c_stem), model).best(options.budget)
+    except Error:
+        return False
+    return not (best.metrics.blockers or options.budget.missed(best))
 
 
 def _miss(limit: Limit, budget: Budget, best: Candidate) -> str:

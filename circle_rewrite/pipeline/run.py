@@ -156,6 +156,11 @@ def _search(
         from circle_rewrite.pipeline.advice import misses
 
         result.failures += misses(search, budget, best)
+    if options.target and (result.blockers or budget.missed(best)):
+        from circle_rewrite.pipeline.advice import SINGLE_BATCH, is_cured_by_single_batch
+
+        if is_cured_by_single_batch(model, options, c_stem):
+            (result.failures if result.failures else result.notes).append(SINGLE_BATCH)
     if options.calibrate or options.data:
         from circle_rewrite.pipeline.accuracy import add_accuracy
 

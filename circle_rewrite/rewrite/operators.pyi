@@ -19,6 +19,8 @@ Ceil: Operator
 ComplexAbs: Operator
 Concatenation: Operator
 Conv2D: Operator
+Conv3D: Operator
+Conv3DTranspose: Operator
 Cos: Operator
 Cumsum: Operator
 Densify: Operator

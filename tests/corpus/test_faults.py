@@ -16,19 +16,13 @@ from circle_rewrite.runtime.vela import compile_with_vela
 from circle_rewrite.verification.inputs import GENTLER_STYLES, SIGNED_STYLES, draw
 from tests.support import kinds, run_command
 
-NOT_BUILT = {"sensor": "there are no lowerings for an MFCC's DCT or for CONV_3D"}
-
 
 def pytest_generate_tests(metafunc):
     folder = metafunc.config.getoption("models")
     table = folder and folder.resolve().with_name("faults") / "faults.tsv"
     lines = table.read_text().splitlines() if table and table.exists() else []
     rows = [
-        pytest.param(
-            row | {"folder": table.parent},
-            id=row["file"],
-            marks=[pytest.mark.xfail(reason=why)] if (why := NOT_BUILT.get(row["topic"])) else [],
-        )
+        pytest.param(row | {"folder": table.parent}, id=row["file"])
         for row in csv.DictReader(lines, delimiter="\t")
     ]
     absent = pytest.param({}, marks=pytest.mark.skip(reason="no faults: pass --models=FOLDER"))

@@ -286,8 +286,8 @@ def test_a_loop_over_the_former_steps_is_refused():
 def test_a_builtin_without_a_shape_rule_is_refused():
     g, y = GraphBuilder(), Value("y", DType.FLOAT32, (1, 4, 4, 4, 2))
     operands = g.input([1, 4, 4, 4, 1]), g.constant(signed(1, 1, 1, 1, 2))
-    g.opaque(builtin_op("CONV_3D"), *operands, results=[y], stride_h=1)
-    with pytest.raises(ModelError, match=r"CONV_3D .* not known to take another size"):
+    g.opaque(builtin_op("HASHTABLE_LOOKUP"), *operands, results=[y])
+    with pytest.raises(ModelError, match=r"HASHTABLE_LOOKUP .* not known to take another size"):
         optimized(g.model(y), input_shapes={"input_0": [1, 4, 6, 4, 1]})
 
 

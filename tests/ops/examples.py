@@ -345,6 +345,22 @@ def transpose_conv(d, name):
     return operands, {"stride_h": 2, "stride_w": 2}
 
 
+@example("CONV_3D")
+def conv_3d(d, name):
+    *taps, channels = d.shape(4)
+    options = {f"stride_{axis}": d.int(1, 2) for axis in "dhw"} | {"padding": d.int(0, 1)}
+    options["dilation_d_factor"] = d.int(1, 2)
+    return [d.tensor([2, 8, 5, 6, channels]), *d.weights([*taps, channels, 2], 2)], options
+
+
+@example("CONV_3D_TRANSPOSE")
+def conv_3d_transpose(d, name):
+    *sizes, channels = d.shape(4)
+    weights, bias = d.weights([3, 2, 3, 2, channels], 2)
+    operands = [[1, *(2 * n for n in sizes), 2], weights, d.tensor([1, *sizes, channels]), bias]
+    return operands, {f"stride_{axis}": 2 for axis in "dhw"}
+
+
 @example("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 def resize(d, name):
     options = d.pick({}, {"align_corners": True}, {"half_pixel_centers": True})

@@ -6,6 +6,8 @@ import click
 from circle_rewrite.cli.terminal import EXIT_FAILED, say
 from circle_rewrite.formats import load
 from circle_rewrite.formats.files import naming
+from circle_rewrite.pipeline.advice import SINGLE_BATCH, is_cured_by_single_batch
+from circle_rewrite.pipeline.options import Options
 from circle_rewrite.queries.target_check import Finding, check, is_cured_by_quantizing
 
 
@@ -33,6 +35,9 @@ def command(path: str, target: str | None, runtime: str | None, as_json: bool) -
         _show(findings, path, name, flags)
         if target and is_cured_by_quantizing(model, target):
             say("the target wants integers: add --quantize int8 --calibrate SAMPLES --io-type int8")
+        stays = not all(finding.fixable for finding in findings)
+        if stays and is_cured_by_single_batch(model, Options(target=target, runtime=runtime)):
+            say(SINGLE_BATCH)
     else:
         say(f"{path}: {name} can run every operator")
     if findings:

@@ -1,0 +1,139 @@
+"""Three-dimensional convolutions and pools become two-dimensional ones."""
+
+from typing import Any
+
+import numpy as np
+
+from circle_rewrite.analysis.ranges import ACTIVATION_BOUNDS
+from circle_rewrite.ir import Array, Node, Padding, Value
+from circle_rewrite.ops.spatial import same_padding, window_count
+from circle_rewrite.ops.volumes import dilations_of, strides_of
+from circle_rewrite.passes.custom.attributes import attributes, tensorflow
+from circle_rewrite.passes.lowering import lowering
+from circle_rewrite.passes.lowering.merge_axes import reshaped, sliced
+from circle_rewrite.passes.shared.channels import concatenated
+from circle_rewrite.passes.shared.values import numbers_of, require_float
+from circle_rewrite.rewrite import SAME_SCALE, Builder, require, static_shape
+from circle_rewrite.rewrite.operators import Conv3D, Conv3DTranspose
+
+_POOL = {"ksize": [], "strides": [], "padding": "", "data_format": "NDHWC"}
+
+
+@lowering(Conv3D.any("conv"))
+def convolve_stacked_planes(b: Builder, conv: Node) -> Value:
+    """conv_3d(x) → conv_2d of the planes that each window covers, stacked as channels"""
+    require_float(conv.x)
+    batch, depth, height, width, channels = static_shape(conv.x)
+    weights, shape = numbers_of(conv.data[1]), static_shape(conv.output)
+    strides, gaps = strides_of(conv), dilations_of(conv)
+    x = reshaped(b, conv.x, [batch, depth, height * width, channels])
+    if weights.shape[1:3] == (1, 1) and strides[1:] == [1, 1]:  # Depth alone: it is the height.
+        options = _options(conv, [strides[0], 1], [gaps[0], 1])
+        return reshaped(
+            b, b.Conv2D(x, weights[:, 0].transpose(3, 0, 1, 2), _bias(conv), **options), shape
+        )
+    taps, count = len(weights), shape[1]
+    margins = same_padding(depth, (taps - 1) * gaps[0] + 1, strides[0])
+    if conv.padding == Padding.SAME and any(margins):
+        x = b.Pad(x, [(0, 0), margins, (0, 0), (0, 0)])
+    planes = []
+    for start in range(0, taps * gaps[0], gaps[0]):
+        taken = sliced(b, x, {1: range(start, start + (count - 1) * strides[0] + 1, strides[0])})
+        planes.append(reshaped(b, taken, [batch, count, height * width, channels]))
+    stacked = reshaped(
+        b, concatenated(b, planes, 3), [batch * count, height, width, taps * channels]
+    )
+    flat = _side_by_side(weights.transpose(4, 1, 2, 0, 3))
+    y = b.Conv2D(stacked, flat, _bias(conv), **_options(conv, strides[1:], gaps[1:]))
+    return reshaped(b, y, shape)
+
+
+@lowering(Conv3DTranspose.any("conv"))
+def spread_stacked_planes(b: Builder, conv: Node) -> Value:
+    """conv_3d_transpose(x) → transpose_conv of the planes that reach each one, stacked"""
+    require_float(conv.x)
+    batch, depth, height, width, channels = static_shape(conv.x)
+    weights, shape = numbers_of(conv.data[0]), static_shape(conv.output)
+    strides, gaps = strides_of(conv), dilations_of(conv)
+    require(gaps[1:] == [1, 1], "TRANSPOSE_CONV has no dilation")
+    axes = zip(shape[1:4], weights.shape, gaps, strides, strict=False)
+    sizes = [window_count(n, (k - 1) * gap + 1, step, conv.padding) for n, k, gap, step in axes]
+    require(sizes == [depth, height, width], "the result's size does not follow from the input's")
+    taps, count = len(weights), shape[1]
+    before, _ = same_padding(count, (taps - 1) * gaps[0] + 1, strides[0])
+    places = np.arange(count) + (before if conv.padding == Padding.SAME else 0)
+    sources, between = np.divmod(places - gaps[0] * np.arange(taps)[:, None], strides[0])
+    # Where no plane lies under a tap, it takes one of zeros.
+    sources[(between != 0) | (sources < 0) | (sources >= depth)] = depth
+    x = reshaped(b, conv.x, [batch, depth, height * width, channels])
+    x = b.Pad(x, [(0, 0), (0, 1), (0, 0), (0, 0)])
+    planes = concatenated(b, [b.Gather(x, each, axis=1) for each in sources], 3)
+    y = b.TransposeConv(
+        [batch * count, *shape[2:]],
+        _side_by_side(weights.transpose(3, 1, 2, 0, 4)),
+        reshaped(b, planes, [batch * count, height, width, taps * channels]),
+        _bias(conv),
+        padding=conv.padding,
+        stride_h=strides[1],
+        stride_w=strides[2],
+    )
+    if conv.activation:  # Older kernels of TRANSPOSE_CONV ignore a fused one.
+        require(conv.activation in ACTIVATION_BOUNDS, "its activation is no clamp")
+        low, high = ACTIVATION_BOUNDS[conv.activation]
+        y = b.Maximum(y, low) if high == np.inf else b.Minimum(b.Maximum(y, low), high)
+    return reshaped(b, y, shape)
+
+
+@lowering(tensorflow("MaxPool3D", "AvgPool3D").any("pool"), quantized=SAME_SCALE)
+def pool_planes_then_depth(b: Builder, pool: Node) -> Value:
+    """pool_3d(x) → a pool of each plane, and then one along the depth"""
+    require(len(pool.inputs) == len(pool.outputs) == 1, "it does not take and give one tensor")
+    (x,), settings = pool.operands, attributes(pool, _POOL)
+    require(settings["data_format"] == "NDHWC" and x.rank == 5, "its data is not NDHWC")
+    require(settings["padding"] in Padding.__members__, f"its padding is {settings['padding']!r}")
+    window, strides = settings["ksize"], settings["strides"]
+    for each in (window, strides):
+        require(len(each) == 5 and each[0] == each[4] == 1, "it pools over the batch or channels")
+    is_max = pool.kind.endswith("MaxPool3D")
+    require(is_max or x.dtype.is_float, "two averages of integers would round twice")
+    pool_2d = b.MaxPool2D if is_max else b.AveragePool2D
+
+    def pooled(x: Value, rows: int, columns: int) -> Value:
+        """`rows` and `columns` are axes of the volume."""
+        if {window[rows], window[columns], strides[rows], strides[columns]} == {1}:
+            return x
+        return pool_2d(
+            x,
+            filter_height=window[rows],
+            filter_width=window[columns],
+            stride_h=strides[rows],
+            stride_w=strides[columns],
+            padding=Padding[settings["padding"]],
+            quantization=x.quantization,
+        )
+
+    batch, depth, height, width, channels = static_shape(x)
+    y = pooled(reshaped(b, x, [batch * depth, height, width, channels]), 2, 3)
+    _, height, width, _ = static_shape(y)
+    y = pooled(reshaped(b, y, [batch, depth, height * width, channels]), 1, 4)
+    return reshaped(b, y, [batch, static_shape(y)[1], height, width, channels])
+
+
+def _side_by_side(weights: Array) -> Array:
+    """From results, rows, columns, planes and channels to a filter for stacked planes."""
+    return weights.reshape(*weights.shape[:3], -1)
+
+
+def _bias(conv: Node) -> Value | Array:
+    return conv.bias or np.zeros(static_shape(conv.output)[4])
+
+
+def _options(conv: Node, strides: list[int], gaps: list[int]) -> dict[str, Any]:
+    return {
+        "padding": conv.padding,
+        "activation": conv.activation,
+        "stride_h": strides[0],
+        "stride_w": strides[1],
+        "dilation_h_factor": gaps[0],
+        "dilation_w_factor": gaps[1],
+    }
