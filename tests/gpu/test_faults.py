@@ -59,6 +59,10 @@ WRONG = {
     "output before a factor": (lambda g, x: [y := conv(g, x), g.Add(y, y)], IMAGE),
     "output before a layer": (lambda g, x: [y := g.Mul(x, signed(5)), conv(g, y)], IMAGE),
     "reader on the CPU": (lambda g, x: [g.LogSoftmax(y := conv(g, x)), g.Mul(y, 3.0)], IMAGE),
+    "reader of rank 5": (
+        lambda g, x: [g.Reshape(y := conv(g, x), [1, *IMAGE]), g.Mul(y, 3.0)],
+        IMAGE,
+    ),
     "pad before a mean": (lambda g, x: g.AveragePool2D(g.Pad(x, RIM), **POOL), IMAGE),
     "pad before a maximum": (lambda g, x: g.MaxPool2D(g.Pad(x, RIM), **POOL), IMAGE),
     "pad of ones": (lambda g, x: conv(g, g.PadV2(x, RIM, 1.0), padding=Padding.VALID), IMAGE),

@@ -118,7 +118,11 @@ def _batch_matmul(node: Node) -> str | None:
 
 
 def _pack(node: Node) -> str | None:
-    is_wrong = len(set(map(_source, node.operands))) < len(node.operands)
+    """It is a join of reshapes, and drops those that leave the accelerator's axes as they are."""
+    part, result = node.operands[0].shape or (), list(node.output.shape or ())
+    result[node.axis] = 1
+    is_dropped = _places(part, len(part)) == _places(tuple(result), len(result))
+    is_wrong = is_dropped and len(set(map(_source, node.operands))) < len(node.operands)
     return "crashes on a repeated operand" if is_wrong else None
 
 

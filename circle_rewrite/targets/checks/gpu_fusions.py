@@ -61,7 +61,8 @@ def _rejoins(split: Node, join: Node) -> bool:
 def _runs_on_gpu(node: Node) -> bool:
     from circle_rewrite.targets.loading import load_target  # That imports every check.
 
-    return not load_target("gpu").unsupported_reason(node)
+    is_low = all((value.rank or 0) <= MAX_RANK for value in (*node.data, *node.outputs))
+    return is_low and not load_target("gpu").unsupported_reason(node)
 
 
 def _are_fused(writer: Node, reader: Node) -> bool:
