@@ -18,9 +18,7 @@ def concat_of_slices(join: Node) -> Chain | None:
     if join.kind != "CONCATENATION" or join.pinned or join.activation or not join.output.shape:
         return None
     slices = [value.producer for value in join.values if value.producer]
-    if not slices or not all(
-        n.kind == "STRIDED_SLICE" and has_one_reader(n.output) for n in slices
-    ):
+    if {n.kind for n in slices} != {"STRIDED_SLICE"} or not all(map(has_one_reader, join.values)):
         return None
     x, quantization = slices[0].x, join.output.quantization
     values = [x, *join.values]

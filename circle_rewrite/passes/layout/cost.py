@@ -1,63 +1,59 @@
-"""Estimates the run time of reshapes, transposes and the operators that a layout slows down."""
+"""What a layout costs: the target's price of moving data, and the count of operators."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
-from circle_rewrite.ir import Node, Shape, hint, product
+from circle_rewrite.analysis.cost import CostModel
+from circle_rewrite.ir import DType, Node, Value
+from circle_rewrite.ops import Emitter
 from circle_rewrite.ops.index_map import IndexMap
-from circle_rewrite.passes.layout.moves import index_map_of, route
-from circle_rewrite.passes.layout.plan import Plan
+from circle_rewrite.passes.layout.moves import moved
+from circle_rewrite.rewrite import Session
+from circle_rewrite.rewrite.refusal import REFUSALS
+from circle_rewrite.targets.costs import cost_model
 
-# Rough figures from XNNPACK, in elements that could be copied meanwhile.
-OPERATOR_OVERHEAD = 4096
-_PADDED_ROW_OVERHEAD = 32
+
+def prices_for(session: Session) -> CostModel:
+    """A target that only counts operators cannot tell layouts apart, so XNNPACK stands in."""
+    cost = session.pricing.cost
+    return cost if len(cost.prices) > 1 else cost_model("xnnpack")
+
+
+def is_priced(node: Node) -> bool:
+    """A slice is not, since it may yet fold into the layer beside it."""
+    return node.op.moves_data and "begin" not in node.op.positions
 
 
 class Cost(NamedTuple):
-    transposed: int = 0
+    time: int = 0
     operators: int = 0
-    copied: int = 0
-    """Elements that reshapes pass on, which a runtime may have to copy, and like overheads."""
 
     @staticmethod
-    def of(nodes: Iterable[Node]) -> Cost:
-        return Cost(*map(sum, zip(*map(node_cost, nodes), strict=True)))
+    def of(prices: CostModel, nodes: Iterable[Node]) -> Cost:
+        times = [round(prices.of(node)) if is_priced(node) else 0 for node in nodes]
+        return Cost(sum(times), len(times))
 
-    def by_elements(self) -> int:
-        """One number, in which transposed elements count before all else."""
-        return (self.transposed << 64) + self.operators * OPERATOR_OVERHEAD + self.copied
+    def by_time(self) -> int:
+        return (self.time << 32) + self.operators
 
     def by_operators(self) -> int:
-        return (self.operators << 64) + self.transposed
+        return (self.operators << 64) + self.time
 
-    def improves_on(self, other: Cost) -> bool:
-        return self.operators <= other.operators and self.by_elements() < other.by_elements()
+    def improves_on(self, other: Cost, tolerance: float = 0) -> bool:
+        """Fewer operators may take longer, by as much as the estimates can be off."""
+        return self.by_operators() < other.by_operators() and self.time <= other.time + tolerance
 
 
-def map_cost(mapping: IndexMap | None) -> Cost | None:
-    """None if no operators can express the map."""
-    if mapping is None or (steps := route(mapping)) is None:
+@lru_cache(maxsize=4096)
+def map_cost(prices: CostModel, mapping: IndexMap | None, dtype: DType) -> tuple[Cost, int] | None:
+    """Of the operators for a map, with the time of its transpose. None if none can express it."""
+    b = Emitter()
+    try:
+        moved(b, Value("", dtype, mapping.source if mapping else ()), mapping)
+    except REFUSALS:
         return None
-    elements, transposes = mapping.elements, bool(mapping.order)
-    return Cost(elements * transposes, len(steps), elements * (len(steps) - transposes))
-
-
-def node_cost(node: Node, plan: Plan | None = None) -> Cost:
-    """The part of a node's work that depends on the layout, as it is or under a plan."""
-    if mapping := index_map_of(node):
-        return Cost(mapping.elements, 1) if mapping.order else Cost(0, 1, mapping.elements)
-    if node.pinned or node.kind not in ("PAD", "CONCATENATION", "PACK"):
-        return Cost(operators=1)
-    layout = plan.layouts.get(len(node.inputs)) if plan else None
-    shape = (layout.target if layout else node.output.shape) or (1,)
-    if node.kind == "PAD":
-        return Cost(0, 1, _PADDED_ROW_OVERHEAD * hint(product(shape[:-1])))
-    axis = plan.changes.get("axis", node.axis) if plan else node.axis
-    # Joining element by element takes several times as long as a transpose.
-    return Cost(2 * hint(product(shape)) * _interleaves(shape, axis, len(node.inputs)), 1)
-
-
-def _interleaves(shape: Shape, axis: int, count: int) -> bool:
-    return product(shape[axis:]) == count > 1 and hint(product(shape)) > OPERATOR_OVERHEAD
+    transposes = (node for node in b.nodes if node.kind == "TRANSPOSE")
+    return Cost.of(prices, b.nodes), Cost.of(prices, transposes).time

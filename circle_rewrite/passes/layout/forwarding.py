@@ -1,9 +1,9 @@
-"""Moves one TRANSPOSE or RESHAPE behind the operator that reads it."""
+"""Moves one TRANSPOSE or RESHAPE after the operator that reads it."""
 
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops import DESCRIBED, stored_constant
 from circle_rewrite.ops.index_map import IndexMap
-from circle_rewrite.passes.layout.cost import Cost
+from circle_rewrite.passes.layout.cost import Cost, prices_for
 from circle_rewrite.passes.layout.moves import index_map_of, moved, moved_constant
 from circle_rewrite.passes.layout.propagation import follow
 from circle_rewrite.passes.layout.rebuild import switched
@@ -23,12 +23,12 @@ from circle_rewrite.rewrite.operators import Mean, Reshape, Transpose
 
 forward_transpose_op = Pass(
     "forward_transpose_op",
-    "TRANSPOSE moves behind elementwise operators, also where that saves nothing.",
+    "TRANSPOSE moves after elementwise operators, also where that saves nothing.",
     includes=("choose_layouts",),
 )
 forward_reshape_to_unaryop = Pass(
     "forward_reshape_to_unaryop",
-    "RESHAPE moves behind elementwise operators and MEAN, also where that saves nothing.",
+    "RESHAPE moves after elementwise operators and MEAN, also where that saves nothing.",
 )
 fuse_transpose_with_mean = Pass(
     "fuse_transpose_with_mean", "MEAN reads the operand of a TRANSPOSE directly."
@@ -37,7 +37,7 @@ fuse_transpose_with_mean = Pass(
 Elementwise = Operator(frozenset(op for op in DESCRIBED.values() if op.elementwise))
 
 
-def _behind(operator: Operator, move: Operator) -> Pattern:
+def _after(operator: Operator, move: Operator) -> Pattern:
     first, second, other = move.any("first"), move.any("second"), Var("other")
     options = {"options": ANY, "activation": ANY}
     return (
@@ -47,14 +47,15 @@ def _behind(operator: Operator, move: Operator) -> Pattern:
     )
 
 
-@forward_transpose_op.rule(_behind(Elementwise, Transpose), quantized=ANY_SCALE)
-@forward_reshape_to_unaryop.rule(_behind(Elementwise | Mean, Reshape), quantized=ANY_SCALE)
+@forward_transpose_op.rule(_after(Elementwise, Transpose), quantized=ANY_SCALE)
+@forward_reshape_to_unaryop.rule(_after(Elementwise | Mean, Reshape), quantized=ANY_SCALE)
 def forward_move(b: Builder, first: Node) -> Value:
     """f(move(x)) → move(f(x)), where any other operand is a constant or moved alike"""
-    result, back = _ahead_of(b, first)
+    result, back = _before(b, first)
     result = moved(b, result, back)
-    old = Cost.of(b.match.nodes)
-    new = Cost.of(node for node in b.nodes if not stored_constant(node.output))
+    prices = prices_for(b.session)
+    old = Cost.of(prices, b.match.nodes)
+    new = Cost.of(prices, (node for node in b.nodes if not stored_constant(node.output)))
     require(new == old or new.improves_on(old), "more elements would be moved")
     return result
 
@@ -64,12 +65,12 @@ def forward_move(b: Builder, first: Node) -> Value:
 )
 def mean_of_transpose(b: Builder, first: Node) -> Value:
     """mean(transpose(x), axes) → mean(x, perm[axes]), if the other axes keep their order"""
-    result, back = _ahead_of(b, first)
+    result, back = _before(b, first)
     require(back.is_identity, "the result would need a transpose or a reshape")
     return result
 
 
-def _ahead_of(b: Builder, move: Node) -> tuple[Value, IndexMap]:
+def _before(b: Builder, move: Node) -> tuple[Value, IndexMap]:
     """The root's work on what `move` reads, and the map from there to the root's result."""
     node, mapping = b.root, index_map_of(move)
     slot = node.inputs.index(move.output)

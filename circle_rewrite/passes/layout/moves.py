@@ -118,9 +118,8 @@ def moved_constant(b: Emitter, value: Value, mapping: IndexMap) -> Value:
     stored = stored_constant(value)
     if not stored or stored.sparsity or stored.extras.get("compression_type"):
         refuse(f"the constant {value.name!r} is sparse or compressed")
-    quantization = _channels_reordered(stored.quantization, mapping) or quantization_after(
-        stored.quantization, mapping
-    )
+    scales = stored.quantization
+    quantization = _channels_reordered(scales, mapping) or quantization_after(scales, mapping)
     if not mapping.order:
         result = Value("", stored.dtype, mapping.target, quantization, stored.buffer)
     elif stored.buffer and stored.buffer.size > _MAX_REORDERED_BYTES:

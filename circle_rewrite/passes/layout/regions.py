@@ -6,19 +6,23 @@ Each of those operators can then stay or switch, and a minimum cut finds the che
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
-from functools import lru_cache
+from typing import NamedTuple
 
+from circle_rewrite.analysis.cost import CostModel
 from circle_rewrite.ir import Node, Value
-from circle_rewrite.ops import stored_constant
+from circle_rewrite.ops import Emitter, stored_constant
 from circle_rewrite.ops.index_map import IndexMap
-from circle_rewrite.passes.layout.cost import Cost, map_cost, node_cost
+from circle_rewrite.passes.layout.cost import Cost, is_priced, map_cost, prices_for
 from circle_rewrite.passes.layout.min_cut import NO, Choices
 from circle_rewrite.passes.layout.moves import MOVES
 from circle_rewrite.passes.layout.plan import Plan, value_at
 from circle_rewrite.passes.layout.propagation import follow
+from circle_rewrite.passes.layout.rebuild import switched
 from circle_rewrite.passes.layout.relayout import Relayout
 from circle_rewrite.passes.layout.tensor_groups import TensorGroup, TensorGroups
+from circle_rewrite.passes.layout.weight_layouts import on_a_matrix
 from circle_rewrite.rewrite import Pass, Rewriter
+from circle_rewrite.rewrite.refusal import REFUSALS
 
 choose_layouts = Pass(
     "choose_layouts", "Whole regions take the layout that needs the fewest transposes and reshapes."
@@ -37,7 +41,7 @@ def switch_regions(rewriter: Rewriter) -> None:
     tensors = TensorGroups(rewriter.graph)
     for group, layout, transposing in _seeds(tensors):
         if group.visits_left > 0 and layout not in group.tried:
-            region = _Region(tensors, transposing)
+            region = _Region(tensors, transposing, prices_for(rewriter.session))
             region.spread(group, layout)
             _improve(rewriter, region)
 
@@ -55,7 +59,7 @@ def _seeds(tensors: TensorGroups) -> Iterator[tuple[TensorGroup, IndexMap, bool]
 
 
 def _improve(rewriter: Rewriter, region: "_Region") -> None:
-    weigh: Weigh = Cost.by_elements
+    weigh: Weigh = Cost.by_operators
     for _ in range(_ATTEMPTS):
         if not (plans := region.cheapest(weigh)):
             return
@@ -63,29 +67,28 @@ def _improve(rewriter: Rewriter, region: "_Region") -> None:
         if edit.refusals:
             for node, reason in edit.refusals.items():
                 rewriter.session.refused(node, reason)
-                del region.plans[node]
+                if plainer := on_a_matrix(node, region.plans.pop(node)):
+                    region.plans[node] = plainer
         elif edit.pays_off():
             edit.commit()
             return
-        elif weigh is Cost.by_elements:
-            weigh = Cost.by_operators
+        elif weigh is Cost.by_operators:
+            weigh = Cost.by_time
         else:
             return
 
 
-class _Demand:
+class _Demand(NamedTuple):
     """Who needs a tensor in one form: choices that do if they stay, and if they switch."""
 
-    def __init__(self, layout: IndexMap) -> None:
-        self.layout = layout
-        self.staying: dict[int, None] = {}
-        self.switching: dict[int, None] = {}
+    layout: IndexMap
+    staying: dict[int, None]
+    switching: dict[int, None]
 
 
 class _Region:
-    def __init__(self, tensors: TensorGroups, transposing: bool) -> None:
-        self.tensors = tensors
-        self.transposing = transposing
+    def __init__(self, tensors: TensorGroups, transposing: bool, prices: CostModel) -> None:
+        self.tensors, self.transposing, self._prices = tensors, transposing, prices
         self.plans: dict[Node, Plan] = {}
         self._groups: dict[TensorGroup, None] = {}
         self._proposals: deque[tuple[Node, int, IndexMap]] = deque()
@@ -132,10 +135,8 @@ class _Region:
         if not wanted or wanted.is_identity or node in self.plans:
             return
         # A new order says more about the node's other tensors than a new shape does.
-        if wanted.order:
-            self._proposals.appendleft((node, slot, wanted))
-        else:
-            self._proposals.append((node, slot, wanted))
+        add = self._proposals.appendleft if wanted.order else self._proposals.append
+        add((node, slot, wanted))
 
     def cheapest(self, weigh: Weigh) -> dict[Node, Plan]:
         """The fewest plans that give the lowest cost."""
@@ -144,7 +145,7 @@ class _Region:
         choices = Choices()
         switches = {node: choices.new() for node in self.plans}
         for node, plan in self.plans.items():
-            extra = weigh(node_cost(node, plan)) - weigh(node_cost(node))
+            extra = weigh(Cost(self._slowdown(node, plan)))
             choices.charge(extra, if_yes=switches[node])
             choices.charge(-extra, if_no=switches[node])
         for group in self._groups:
@@ -152,9 +153,26 @@ class _Region:
             if group.writer and (layout := group.written(self.plans)):
                 writer, written = switches[group.writer[0]], layout
             for is_order, demand in self._demands(group, switches):
-                _charge(choices, demand, writer, *_prices(written, demand.layout, is_order, weigh))
+                # What the form costs if the writer stays, and if it switches.
+                maps = demand.layout, written.inverse.then(demand.layout)
+                costs = (map_cost(self._prices, each, group.root.dtype) for each in maps)
+                _charge(choices, demand, writer, *(_price(c, is_order, weigh) for c in costs))
         chosen = choices.solve()
         return {node: plan for node, plan in self.plans.items() if switches[node] in chosen}
+
+    def _slowdown(self, node: Node, plan: Plan) -> int:
+        """Pads and joins copy longer runs in some layouts than in others."""
+        if not is_priced(node):
+            return 0
+        operands = [
+            Value("", v.dtype, plan.layouts[slot].target) if v and slot in plan.layouts else v
+            for slot, v in enumerate(node.inputs)
+        ]
+        try:
+            twin = switched(Emitter(), node, plan, operands)
+        except REFUSALS:
+            return 0
+        return round(self._prices.of(twin) - self._prices.of(node))
 
     def _demands(self, group: TensorGroup, switches: dict[Node, int]) -> list[tuple[bool, _Demand]]:
         """Readers of one element order share a transpose, and those of one shape all the rest."""
@@ -162,7 +180,7 @@ class _Region:
 
         def of(layout: IndexMap) -> Iterator[_Demand]:
             for key in (True, layout.order), (False, layout):
-                yield demands.get(key) or demands.setdefault(key, _Demand(layout))
+                yield demands.setdefault(key, _Demand(layout, {}, {}))
 
         def need(value: Value, choice: int, change: IndexMap | None) -> None:
             for demand in of(group.members[value]):
@@ -180,17 +198,11 @@ class _Region:
         return [(is_order, demand) for (is_order, _), demand in demands.items()]
 
 
-@lru_cache(maxsize=4096)
-def _prices(written: IndexMap, needed: IndexMap, is_order: bool, weigh: Weigh) -> tuple[int, int]:
-    """What a form costs if the writer stays, and if it switches to the layout `written`."""
-    return _price(needed, is_order, weigh), _price(written.inverse.then(needed), is_order, weigh)
-
-
-def _price(layout: IndexMap | None, is_order: bool, weigh: Weigh) -> int:
-    if is_order:
-        return weigh(Cost(layout.elements)) if layout and layout.order else 0
-    cost = map_cost(layout)
-    return _IMPOSSIBLE if cost is None else weigh(cost._replace(transposed=0))
+def _price(found: tuple[Cost, int] | None, is_order: bool, weigh: Weigh) -> int:
+    if found is None:
+        return 0 if is_order else _IMPOSSIBLE
+    (time, operators), transposing = found
+    return weigh(Cost(transposing) if is_order else Cost(time - transposing, operators))
 
 
 def _charge(choices: Choices, demand: _Demand, writer: int, stay: int, switch: int) -> None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from circle_rewrite.ir import Buffer, Node, Value
 from circle_rewrite.ops import Emitter, stored_constant
 from circle_rewrite.ops.index_map import IndexMap, Order
-from circle_rewrite.passes.layout.cost import Cost
+from circle_rewrite.passes.layout.cost import Cost, prices_for
 from circle_rewrite.passes.layout.moves import moved, moved_constant
 from circle_rewrite.passes.layout.plan import Plan, result_slots, value_at
 from circle_rewrite.passes.layout.rebuild import switched
@@ -45,7 +45,7 @@ class Relayout:
         self._constants: dict[tuple[Value, IndexMap], Value] = {}
         self._reordered: dict[Buffer, list[tuple[Node, Value, Value]]] = {}
         self._created: dict[Node, list[Node]] = {}
-        """New nodes, by the old node that they go in front of."""
+        """New nodes, by the old node that they go before."""
         self._removed: dict[Node, None] = dict.fromkeys(plans)
         self._successors: dict[Value, Value] = {}
         self._outputs: set[Value] = set()
@@ -58,12 +58,12 @@ class Relayout:
         self._build()
 
     def pays_off(self) -> bool:
-        unpacking = {
-            value.producer
-            for value, _ in self._constants
-            if value.producer and self._only_switched_nodes_read(value)
-        }
-        return Cost.of(self._new_nodes()).improves_on(Cost.of([*self._removed, *unpacking]))
+        freed = (value for value, _ in self._constants if self._only_switched_nodes_read(value))
+        unpacking = {value.producer for value in freed if value.producer}
+        prices = prices_for(self._rewriter.session)
+        old = Cost.of(prices, [*self._removed, *unpacking])
+        tolerance = prices.margin * prices.total(self._removed) + prices.slack
+        return Cost.of(prices, self._new_nodes()).improves_on(old, tolerance)
 
     def commit(self) -> None:
         groups = self._tensors.by_value
@@ -177,10 +177,8 @@ class Relayout:
         growth, blamed = 0, []
         for buffer, uses in self._reordered.items():
             reads = sum(len(value.uses) for value in {value for _, value, _ in uses})
-            is_freed = reads == len(uses) and all(
-                map(self._only_switched_nodes_read, buffer.holders)
-            )
-            if copies := len({new for _, _, new in uses}) - is_freed:
+            is_private = all(map(self._only_switched_nodes_read, buffer.holders))
+            if copies := len({new for _, _, new in uses}) - (is_private and reads == len(uses)):
                 growth += copies * buffer.size
                 blamed += uses
         saved = len(self._removed) - len(self._new_nodes())
@@ -192,7 +190,7 @@ class Relayout:
         return [node for nodes in self._created.values() for node in nodes]
 
     def _only_switched_nodes_read(self, value: Value) -> bool:
-        """Whether every reader of a constant, also behind DEQUANTIZE, takes it in a new layout."""
+        """Whether every reader of a constant, also after DEQUANTIZE, takes it in a new layout."""
         return not value.is_output and all(
             slot in self._plans[node].layouts
             if node in self._plans

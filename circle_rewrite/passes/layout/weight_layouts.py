@@ -39,18 +39,23 @@ def fully_connected_plan(node: Node, slot: int, wanted: IndexMap) -> Plan | None
     return Plan(layouts, {"keep_num_dims": len(leading) != 1})
 
 
+def on_a_matrix(node: Node, plan: Plan) -> Plan | None:
+    """A dense layer's plan with a RESHAPE before it, for the kernels that cannot flatten."""
+    if node.kind != "FULLY_CONNECTED" or plan.changes["keep_num_dims"] or 0 not in plan.layouts:
+        return None
+    matrix = product(known_shape(node.output)[:-1]), known_shape(node.filter)[-1]
+    layouts = plan.layouts | {0: plan.layouts[0]._replace(target=matrix)}
+    return Plan(layouts, plan.changes) if layouts != plan.layouts else None
+
+
 def convolution_plan(node: Node, slot: int, wanted: IndexMap) -> Plan | None:
     """A new order of the channels goes into the weights."""
     result, shape = len(node.inputs), wanted.source
     if slot not in (0, result) or not wanted.order or None in (node.x.shape, node.filter.shape):
         return None
     parts = wanted.order.separated(product(shape[:-1]), shape[-1])
-    if (
-        not parts
-        or parts[0]
-        or known_shape(node.x)[-1] != known_shape(node.filter)[-1]
-        or not node.output.shape
-    ):
+    is_grouped = known_shape(node.x)[-1] != known_shape(node.filter)[-1]
+    if not parts or parts[0] or is_grouped or not node.output.shape:
         return None
     weights = _outputs_moved(node, parts[1]) if slot else {1: _inputs_moved(node, parts[1])}
     if weights is None:

@@ -26,7 +26,7 @@ def test_image_to_tokens_is_a_reshape_that_stems_from_the_whole_chain():
     y = g.Reshape(g.Transpose(g.input([1, 4, 5, 3]), TO_NCHW), [-1, 3, 20])
     original = g.model(g.Transpose(y, [0, 2, 1]))
     check_rule("shorten_chains", original, ["RESHAPE"])
-    optimize(model := copy(original), passes=["remove_unnecessary_transpose"])
+    optimize(model := copy(original), passes=["remove_unnecessary_transpose"], fixed_shapes=True)
     assert [list(node.origin) for node in model.main] == [[0, 1, 2]]
 
 
@@ -154,8 +154,11 @@ def test_a_large_interleaving_becomes_a_transpose_and_stays_one():
     check_rule("interleaved_join", interleaved(300), leaves, passes=passes)
 
 
-def test_a_small_interleaving_stays():
-    check_refused("interleaved_join", interleaved(3), "small")
+def test_a_join_of_whole_rows_stays():
+    g = GraphBuilder()
+    halves = [g.Reshape(g.input([1, 30, 8]), [1, 30, 1, 8]) for _ in range(2)]
+    original = g.model(g.Reshape(g.Concatenation(*halves, axis=2), [1, 30, 16]))
+    check_refused("interleaved_join", original, "whole rows")
 
 
 def test_a_transpose_moves_behind_unary_and_binary_operators():

@@ -9,6 +9,7 @@ from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import DType, Quantization, hint
 from circle_rewrite.ops import ShapeError
 from circle_rewrite.passes.layout.cost import Cost
+from circle_rewrite.targets.costs import cost_model
 from tests.support import GraphBuilder, compare, half, optimized, signed
 from tests.support.quantizing import to_int8
 
@@ -174,9 +175,8 @@ class RandomGraph:
 def test_results_stay_cost_never_rises_and_a_second_run_changes_nothing(seed):
     original = RandomGraph(seed).model()
     model, result = optimized(original, passes=PASSES)
-    before, after = Cost.of(original.main), Cost.of(model.main)
-    assert after.transposed <= before.transposed
-    assert after.operators <= before.operators
+    before, after = (Cost.of(cost_model("xnnpack"), each.main) for each in (original, model))
+    assert (after.operators, after.time) <= (before.operators, before.time)
     if result.rewrites:
         verification = compare(original, model)
         assert verification.passed or "stays constant" in verification.message, verification

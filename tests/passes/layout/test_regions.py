@@ -171,9 +171,9 @@ def test_a_transpose_before_a_flatten_goes_into_the_weights(storage):
     original = g.model(g.FullyConnected(flat, weights, signed(7)))
     model = switched(
         original,
-        ["RELU", "FULLY_CONNECTED"]
+        ["RELU", "RESHAPE", "FULLY_CONNECTED"]
         if storage != "float16"
-        else ["RELU", "DEQUANTIZE", "FULLY_CONNECTED"],
+        else ["RELU", "RESHAPE", "DEQUANTIZE", "FULLY_CONNECTED"],
     )
     assert len(to_bytes(model)) < len(to_bytes(original))
 
