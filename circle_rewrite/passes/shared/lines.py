@@ -40,9 +40,8 @@ def fit_lines(
     slopes, intercepts, room = _widest_lines(steps, lower, upper)
     if (room < -0.5).any():
         return None
-    found = Requantization(
-        *(np.zeros(len(slopes), kind) for kind in (np.int64, np.int64, np.float32))
-    )
+    zeros = np.zeros(len(slopes), np.int64)
+    found = Requantization(zeros, zeros, zeros.astype(np.float32))
     flattest = 2.0**-4 / np.ptp(steps)
     for weight, nudge in product(_WEIGHTS, (0, -1, 1)):
         multipliers = np.maximum(np.abs(slopes), flattest) / weight
@@ -53,10 +52,8 @@ def fit_lines(
         )
         with suppress(OverflowError):
             given = trial.results(steps, source, result)
-            is_news = ((lows <= given) & (given <= highs)).all(0) & (found.scales == 0)
-            found = Requantization(
-                *(np.where(is_news, *pair) for pair in zip(trial, found, strict=True))
-            )
+            is_new = ((lows <= given) & (given <= highs)).all(0) & (found.scales == 0)
+            found = found._make(np.where(is_new, *pair) for pair in zip(trial, found, strict=True))
         if found.scales.all():
             return found
     return None

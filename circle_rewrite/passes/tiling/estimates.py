@@ -144,13 +144,12 @@ def _starts(parts: Sequence[Piece], host: Piece) -> list[int]:
 def _sample(value: Value, made: Made, by_rows: bool) -> Node:
     """A node that copies this tensor as the glue between tiles does."""
     b, shape = Emitter(), sizes(value)
-    axis = next((axis for axis, size in enumerate(shape) if size > 1), 0)
     if by_rows:
         box_of(b, value, whole(value))
     elif made is Made.CUT:
         b.Slice(value, [0] * len(shape), shape)
     elif made is Made.JOINED:
-        b.Concatenation(value, value, axis=axis)
+        b.Concatenation(value, value, axis=next((n for n, size in enumerate(shape) if size > 1), 0))
     else:
         b.Pad(value, [(0, 0), (1, 1), (1, 1), (0, 0)])
     return b.nodes[0]

@@ -63,9 +63,8 @@ class Stencil:
             self._reads = reads_of(node)
         except NotInferable:
             self._reads = {}
-        self._is_same = (
-            node.options.get("padding") == Padding.SAME and node.kind != "TRANSPOSE_CONV"
-        )
+        is_same = node.options.get("padding") == Padding.SAME
+        self._is_same = is_same and node.kind != "TRANSPOSE_CONV"
         self.pads_itself = self._is_same and max(spans(node)) > 1
         self.is_crop = self._only_crops()
         """A tile then needs no node: it asks for just the part of the operand that it keeps."""
@@ -87,9 +86,8 @@ class Stencil:
         if self.is_crop:
             return True
         is_spatial = read.axis in (1, 2) and (node.op.has_window or node.kind in RESIZES)
-        if node.kind == "STRIDED_SLICE" or not all(
-            v.is_constant for v in node.operands if v not in node.data
-        ):
+        indices = (value for value in node.operands if value not in node.data)
+        if node.kind == "STRIDED_SLICE" or not all(value.is_constant for value in indices):
             return False
         return read.is_parallel or (read.span is not None and (is_spatial or node.kind in _PADS))
 

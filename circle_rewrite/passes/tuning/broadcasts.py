@@ -17,9 +17,7 @@ def broadcast_beforehand(b: Builder, node: Node) -> Value:
 def without_broadcasting(b: Builder, nodes: Sequence[Node]) -> Value:
     """The result of the last of these nodes, from copies of them whose operands have one shape."""
     shape, copies = static_shape(b.result), dict[Value, Value]()
-    slow = [
-        n for n in nodes if n.kind in ("ADD", "MUL") and {v.shape for v in n.operands} != {shape}
-    ]
+    slow = [n for n in nodes if n.kind in ("ADD", "MUL") and not n.x.shape == n.y.shape == shape]
     require(slow, "nothing is broadcast")
     for node in nodes:
         operands = [copies.get(value, value) for value in node.operands]

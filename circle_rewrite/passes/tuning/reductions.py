@@ -13,7 +13,7 @@ from circle_rewrite.passes.shared.channels import stored_bounds
 from circle_rewrite.passes.shared.lines import Requantization, depthwise_of, fit_lines
 from circle_rewrite.passes.shared.values import one_scale, reduced_axes, reshaped
 from circle_rewrite.passes.tuning import tuning
-from circle_rewrite.rewrite import Builder, require, static_shape
+from circle_rewrite.rewrite import Builder, refuse, require, static_shape
 from circle_rewrite.rewrite import operators as op
 
 _MOST_TERMS = 1 << 14
@@ -30,15 +30,12 @@ def _as_image(b: Builder, node: Node) -> tuple[Value, tuple[int, int]]:
     return reshaped(b, node.x, (1, outer, terms, math.prod(shape[axes[-1] + 1 :]))), (1, terms)
 
 
-def _pool_options(window: tuple[int, int]) -> dict[str, Any]:
-    return {"filter_height": window[0], "filter_width": window[1], "padding": Padding.VALID}
-
-
 @tuning(op.ReduceMax.any("node"))
 def maximum_as_pool(b: Builder, node: Node) -> Value:
     """reduce_max(x) → max_pool(x)"""
-    image, window = _as_image(b, node)
-    return reshaped(b, b.MaxPool2D(image, quantization=image.quantization, **_pool_options(window)))
+    x, (rows, columns) = _as_image(b, node)
+    window: dict[str, Any] = {"filter_height": rows, "filter_width": columns}
+    return reshaped(b, b.MaxPool2D(x, padding=Padding.VALID, quantization=x.quantization, **window))
 
 
 def _results_by_sum(node: Node, terms: int) -> tuple[Array, Array]:
@@ -71,7 +68,6 @@ def sum_as_filter(b: Builder, node: Node) -> Value:
     ends = is_step[:-1] | is_step[1:]
     steps = wanted[ends, None]
     lows, highs = np.where(steps > -128, steps, -np.inf), np.where(steps < 127, steps, np.inf)
-    found = fit_lines(sums[ends, None], lows, highs, source, result)
-    require(found, "no filter rounds every sum alike")
-    assert found
+    if not (found := fit_lines(sums[ends, None], lows, highs, source, result)):
+        refuse("no filter rounds every sum alike")
     return reshaped(b, depthwise_of(b, image, found, result, window))

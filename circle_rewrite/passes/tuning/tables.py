@@ -31,14 +31,9 @@ def tabulate_chains(rewriter: Rewriter) -> None:
     # RAM goes where it saves most. A chain costs more than its parts, so it is met at full length.
     for root in sorted(rewriter.graph, key=dearest, reverse=True):
         if root.graph and len(root.outputs) == 1 and (result := int8_quantization(root.output)):
+            stage = partial(stage_rule, root=root, quantized=ANY_SCALE)
             forms = (
-                partial(
-                    stage_rule,
-                    root=root,
-                    replace=form,
-                    match=Match({}, chain.nodes[::-1]),
-                    quantized=ANY_SCALE,
-                )
+                partial(stage, replace=form, match=Match({}, chain.nodes[::-1]))
                 for chain in chains_to(root)
                 for form in _forms(chain, result)
             )

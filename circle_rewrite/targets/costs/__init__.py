@@ -1,6 +1,7 @@
 """What each operator costs on each runtime. `benchmarks/fit_costs.py` fits the prices."""
 
 import json
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -26,19 +27,11 @@ def cost_model(name: str) -> CostModel:
             slack=4000,
             unpacks_once=True,
         )
-    kernels = CmsisNn(helium=name == "cortex-m55")
     if name == "tflm":
         # The processor is not known. Kernels without vectors are the usual case.
-        prices, memory = prices_of("cortex-m4"), REFERENCE
-        return CostModel(
-            name=name,
-            unit="Cortex-M4 instructions",
-            work=kernels.work,
-            prices=prices,
-            margin=0.1,
-            slack=1000,
-            memory=memory,
-        )
+        usual, unit = cost_model("cortex-m4"), "Cortex-M4 instructions"
+        return replace(usual, name=name, unit=unit, margin=0.1, slack=1000, memory=REFERENCE)
+    kernels = CmsisNn(helium=name == "cortex-m55")
     return CostModel(
         name=name,
         unit=INSTRUCTIONS,

@@ -9,15 +9,9 @@ from circle_rewrite.analysis.memory.model import MemoryModel
 from circle_rewrite.analysis.memory.sizes import elements, sizes
 from circle_rewrite.ir import DType, Node
 from circle_rewrite.targets.costs import cmsis_layers as layers
+from circle_rewrite.targets.costs import loops
 from circle_rewrite.targets.costs.cmsis_layers import Dispatch, vectors
-from circle_rewrite.targets.costs.loops import (
-    broadcasts,
-    copies,
-    data_type,
-    innermost_run,
-    is_countable,
-    plain_work,
-)
+from circle_rewrite.targets.costs.loops import broadcasts, copies, is_countable, plain_work
 from circle_rewrite.targets.costs.windows import Window
 
 _SUFFIXES = {DType.INT8: "s8", DType.INT16: "s16"}
@@ -41,7 +35,7 @@ class CmsisNn(MemoryModel):
         return list(found.scratch) if found else super().scratch_bytes(node)
 
     def kept_buffers(self, node: Node) -> list[int]:
-        if node.kind in ("CONV_2D", "DEPTHWISE_CONV_2D") and data_type(node) is DType.FLOAT32:
+        if node.kind in ("CONV_2D", "DEPTHWISE_CONV_2D") and loops.data_type(node) is DType.FLOAT32:
             return []
         found = self._dispatch(node)
         return [*super().kept_buffers(node), *(found.kept if found else ())]
@@ -75,15 +69,13 @@ def _named(node: Node) -> str:
 
 
 def _arithmetic(node: Node, helium: bool) -> Dispatch | None:
-    if broadcasts(node):
-        return None
-    return Dispatch(Work(_named(node), {"outputs": elements(node.output)}))
+    return None if broadcasts(node) else Dispatch(Work(_named(node), plain_work(node).steps))
 
 
 def _extremum(node: Node, helium: bool) -> Dispatch | None:
     if node.x.dtype is not DType.INT8:
         return None
-    count, run = elements(node.output), innermost_run(node)
+    count, run = elements(node.output), loops.innermost_run(node)
     steps: Steps = {"rows": count / run, "vectors": count / run * vectors(run, 16 if helium else 1)}
     # With one number on one side, the loop loads half as much.
     lengths = [math.prod(sizes(value)[-1:]) for value in node.data]

@@ -155,17 +155,10 @@ def _batch_matmul(node: Node) -> tuple[str, Steps]:
 @_counts(*_RECURRENT)
 def _recurrent(node: Node) -> tuple[str, Steps]:
     rows = math.prod(sizes(node.x)[:-1])
-    matrices = [
-        sizes(value) for value in node.operands[1:] if value.is_constant and value.rank == 2
-    ]
-    vectors = sum(count * -(-depth // 16) for count, depth in matrices)
-    leftovers = sum(count * (depth % 4) for count, depth in matrices)
-    return "", {
-        **_sizes_only(node),
-        "rows": rows,
-        "vectors": rows * vectors,
-        "leftover_macs": rows * leftovers,
-    }
+    matrices = [sizes(v) for v in node.operands[1:] if v.is_constant and v.rank == 2]
+    vectors = rows * sum(count * -(-depth // 16) for count, depth in matrices)
+    leftovers = rows * sum(count * (depth % 4) for count, depth in matrices)
+    return "", {**_sizes_only(node), "rows": rows, "vectors": vectors, "leftover_macs": leftovers}
 
 
 @_counts("TRANSPOSE")
@@ -222,17 +215,9 @@ def _broadcast(node: Node) -> tuple[str, Steps]:
     """Along each axis that it repeats, it copies all that it has written of the later axes."""
     result = sizes(node.output)
     given = ((1,) * len(result) + sizes(node.x))[len(sizes(node.x)) :]
-    runs = (
-        (
-            math.prod(given[:axis]) * (result[axis] - 1),
-            node.x.dtype.bytes_for(math.prod(result[axis + 1 :])),
-        )
-        for axis in _differing_axes(given, result)
-    )
-    return "", {
-        **copies(runs),
-        "sources": math.prod(given[: max(_differing_axes(given, result), default=0)]),
-    }
+    axes = _differing_axes(given, result)
+    runs = ((math.prod(given[:n]) * (result[n] - 1), _runs(node.output, n + 1)[1]) for n in axes)
+    return "", {**copies(runs), "sources": math.prod(given[: max(axes, default=0)])}
 
 
 @_counts("RESIZE_NEAREST_NEIGHBOR", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
@@ -247,13 +232,8 @@ def _rows(node: Node) -> tuple[str, Steps]:
     if node.kind == "STRIDED_SLICE":
         steps, shape = slice_steps(node)
         variant = "" if steps[-1:] in ([], [1]) else "stepping"
-    rows, count = math.prod(shape[:-1]), math.prod(shape)
-    row_bytes = node.output.dtype.bytes_for(math.prod(shape[-1:]))
-    return variant, {
-        **copies([(rows, row_bytes)]),
-        "planes": math.prod(shape[:-2]),
-        "outputs": count,
-    }
+    rows = copies([(math.prod(shape[:-1]), node.output.dtype.bytes_for(math.prod(shape[-1:])))])
+    return variant, {**rows, "planes": math.prod(shape[:-2]), "outputs": math.prod(shape)}
 
 
 def slice_steps(node: Node) -> tuple[list[int | None], tuple[int, ...]]:
