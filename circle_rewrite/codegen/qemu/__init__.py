@@ -31,6 +31,8 @@ _FOLDER = Path(__file__).parent
 _INSTRUCTION_NANOSECONDS = 128
 """What `-icount shift=7` makes of each instruction."""
 _STACK_BYTES = 1 << 16
+_LEAST_INSTRUCTIONS_A_SECOND = 2e6
+"""On a busy machine. A timeout is for what hangs, so it starts after this much time."""
 
 
 class Board(NamedTuple):
@@ -136,7 +138,9 @@ def _noise(port: Port, rng: np.random.Generator) -> Array:
 
 def _with_probes(program: Program, board: Board) -> str:
     invoke = f"{program.name}_invoke"
-    before, _, entry = program.source.rpartition(f"void {invoke}(")
+    # Comments hold names from the model, which may look like calls.
+    code = re.sub(r"/\*.*?\*/", " ", program.source, flags=re.DOTALL)
+    before, _, entry = code.rpartition(f"void {invoke}(")
     timed = re.sub(r"\b(layer(\d+)\([^;]*\));", r"TIMED(\2, \1);", entry)
     macros = {
         "INVOKE": invoke,
@@ -146,12 +150,27 @@ def _with_probes(program: Program, board: Board) -> str:
     }
     return "\n".join(
         [
-            f"{before}void plain_invoke({entry}",
+            f"{before}void invoke_unprobed({entry}",
             *(f"#define {name} {value}" for name, value in macros.items()),
             (_FOLDER / "probes.c").read_text(),
-            f"static void timed_invoke({timed}",
+            f"static void invoke_probed({timed}",
         ]
     )
+
+
+def _build(programs: Sequence[Program], board: Board, command: list[str], folder: Path) -> None:
+    """Writes the file `image`."""
+    objects = [f"model{number}.o" for number in range(len(programs))]
+    for source, built in zip(write_programs(programs, folder), objects, strict=True):
+        # Fused multiply-adds would round differently from the interpreter.
+        options = [*board.flags, "-ffp-contract=off", "-c", str(source), "-o", built]
+        execute([*command, *options], b"", BUILD_SECONDS, folder)
+    end = board.ram_start + board.ram_bytes
+    symbols = f"-Wl,--defsym=ram_start={board.ram_start},--defsym=stack_top={end}"
+    linking = ["--specs=rdimon.specs", "-nostartfiles", symbols, "-T", str(_FOLDER / "memory.ld")]
+    sources = [str(_FOLDER / "start.c"), str(DRIVER), *objects, "-lm"]
+    options = [*board.flags, "-O1", "-I.", *linking, "-o", "image"]
+    execute([GCC, *options, *sources], b"", BUILD_SECONDS, folder)
 
 
 def _run(
@@ -164,22 +183,10 @@ def _run(
     programs = [program for program, _ in jobs]
     require_no_custom_operators(programs)
     require_qemu(board, programs)
-    objects = [f"model{number}.o" for number in range(len(programs))]
-    for source, built in zip(write_programs(programs, folder), objects, strict=True):
-        # Fused multiply-adds would round differently from the interpreter.
-        options = [*board.flags, "-ffp-contract=off", "-c", str(source), "-o", built]
-        execute([*command, *options], b"", BUILD_SECONDS, folder)
-    end = board.ram_start + board.ram_bytes
-    symbols = f"-Wl,--defsym=ram_start={board.ram_start},--defsym=stack_top={end}"
-    linking = ["--specs=rdimon.specs", "-nostartfiles", symbols, "-T", str(_FOLDER / "memory.ld")]
-    sources = [str(_FOLDER / "start.c"), str(DRIVER), *objects]
-    execute(
-        [GCC, *board.flags, "-O1", "-I.", *linking, *sources, "-lm", "-o", "image"],
-        b"",
-        BUILD_SECONDS,
-        folder,
-    )
+    _build(programs, board, command, folder)
     (folder / "requests").write_bytes(requests_of(jobs))
     machine = ["-machine", board.machine, "-nodefaults", "-display", "none", "-icount", "shift=7"]
+    work = sum(program.instructions * sum(map(len, series)) for program, series in jobs)
+    timeout += work / _LEAST_INSTRUCTIONS_A_SECOND
     execute([QEMU, *machine, "-semihosting", "-kernel", "image"], b"", timeout, folder)
     return outputs_of(jobs, (folder / "outputs").read_bytes())

@@ -1,4 +1,4 @@
-/* Follows a model's source, in which the entry point is renamed to plain_invoke, and takes its place.
+/* Follows a model's source, whose entry point is renamed to invoke_unprobed, and takes its place.
  * The first call is timed whole. The second runs a copy that times each layer, and reports. */
 
 #include <stdio.h>
@@ -12,15 +12,16 @@
 
 static uint64_t spent[LAYER_COUNT + 1];
 
-#define TIMED(layer, call)                          \
-    do {                                            \
-        const uint32_t before = NOW;                \
-        call;                                       \
+#define TIMED(layer, call)                              \
+    do {                                                \
+        const uint32_t before = NOW;                    \
+        call;                                           \
         spent[layer] += INSTRUCTIONS(NOW - before) - 1; \
     } while (0)
 
-PROBE static void timed_invoke(void *arena_start, void *state_start);
+PROBE static void invoke_probed(void *arena_start, void *state_start);
 
+/* Literals would count as the model's constants. */
 static char format[] = "%lu ", file_name[] = "figures", mode[] = "w";
 
 PROBE void INVOKE(void *arena, void *state) {
@@ -30,7 +31,7 @@ PROBE void INVOKE(void *arena, void *state) {
         volatile uint32_t *top, *word;
         __asm__ volatile("mov %0, sp" : "=r"(top));
         for (word = top - PAINTED_WORDS; word < top; word++) *word = 0xDEADBEEF;
-        void (*volatile invoke)(void *, void *) = plain_invoke;
+        void (*volatile invoke)(void *, void *) = invoke_unprobed;
         const uint32_t before = NOW;
         invoke(arena, state);
         whole = NOW - before;
@@ -38,7 +39,7 @@ PROBE void INVOKE(void *arena, void *state) {
         stack = 4 * (uint32_t)(top - word);
         return;
     }
-    timed_invoke(arena, state);
+    invoke_probed(arena, state);
     FILE *file = fopen(file_name, mode);
     fprintf(file, format, (unsigned long)whole);
     fprintf(file, format, (unsigned long)stack);

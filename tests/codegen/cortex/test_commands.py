@@ -28,6 +28,7 @@ def model(here):
     y = b.Mean(features, [1, 2], keep_dims=False, quantization=b.scaled())
     y = b.layer("FullyConnected", y, (10, 32), activation=Activation.NONE)
     y = b.Softmax(y, beta=1.0, quantization=Quantization.of(1 / 256, -128))
+    y.name = "void net_invoke(layer7(); layer1("
     cr.save(b.model(y, features), "model.tflite")
     return "model.tflite"
 

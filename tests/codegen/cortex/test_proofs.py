@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from circle_rewrite.codegen import generate
+from circle_rewrite.codegen.kernels.cores import CORES, FASTEST
 from circle_rewrite.codegen.kernels.cortex.dsp.rounding import along_lines, as_interpreter
 from circle_rewrite.codegen.kernels.cortex.elementwise import plane_of
 from circle_rewrite.codegen.kernels.cortex.helium.rounding import rounding_of
@@ -95,3 +97,12 @@ def test_a_plane_gives_every_sum_of_two_bytes(bits):
 
 def test_no_plane_rounds_ties_away_from_zero():
     assert plane_of(addition(0.25, 0.125, 1), 8) is None
+
+
+@pytest.mark.parametrize("kernels", ["dsp", "helium"])
+def test_a_factor_that_no_tuned_kernel_takes_is_left_to_the_portable_one(kernels):
+    network = Network(0, I8)
+    x, y = network.fed(1, 8), network.fed(1, 8)
+    model = network.model(network.Mul(x, y, quantization=Quantization.of(1e-14)))
+    (layer,) = generate(model, core=CORES[kernels](FASTEST)).layers
+    assert layer.is_portable

@@ -13,6 +13,7 @@ from circle_rewrite.codegen.c.syntax import block, sum_of
 from circle_rewrite.codegen.kernels.cortex.assembly import Routine, assemble
 from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel, L
 from circle_rewrite.codegen.layers import Filter, Limits
+from circle_rewrite.codegen.lowering.context import Refusal
 from circle_rewrite.codegen.rows import Layer
 from circle_rewrite.ir import Array, DType
 
@@ -137,13 +138,15 @@ class PlannedKernel(Kernel[L]):
 
     @abstractmethod
     def plans(self, layer: L) -> Iterator[Plan]:
-        """None for a layer that the kernel cannot compute exactly."""
+        """There are none for a layer that the kernel cannot compute exactly."""
 
     def _plan(self, layer: L) -> Plan | None:
         if layer not in self._best:
-            self._best[layer] = min(
-                self.plans(layer), key=partial(self._price, layer), default=None
-            )
+            try:
+                plans = list(self.plans(layer))
+            except Refusal:  # The portable kernel may manage, or says why not.
+                plans = []
+            self._best[layer] = min(plans, key=partial(self._price, layer), default=None)
         return self._best[layer]
 
     def _price(self, layer: L, plan: Plan) -> float:
