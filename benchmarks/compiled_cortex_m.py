@@ -49,7 +49,7 @@ def compiled_and_measured(path: Path, target: str, board: Board) -> tuple[Progra
     inputs = noise_for(program)
     found, (expected,) = (
         measure(program, board, inputs, _SECONDS),
-        Micro(_SECONDS).outputs(path, [inputs]),
+        Micro(_SECONDS).outputs(path.read_bytes(), [inputs]),
     )
     if not all(map(np.array_equal, found.outputs, expected)):
         raise click.ClickException(f"{path.name}: the outputs differ")

@@ -14,7 +14,8 @@ int main(void);
 void _fini(void) {}
 
 static void fault(void) {
-    fprintf(stderr, "the processor faulted, with the status %#lx\n", *(volatile uint32_t *)0xE000ED28);
+    fprintf(stderr, "the processor faulted, with the status %#lx\n",
+            *(volatile uint32_t *)0xE000ED28);
     _exit(4);
 }
 

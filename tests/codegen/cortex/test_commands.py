@@ -21,12 +21,12 @@ each_target = pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
 def model(here):
     b = Network(3, I8)
     same = {"padding": Padding.SAME, "activation": Activation.RELU}
-    x = b.layer("Conv2D", b.fed(1, 16, 16, 3), (24, 3, 3, 3), **same)
-    y = b.layer("DepthwiseConv2D", x, (1, 3, 3, 24), **same)
-    y = b.Add(x, b.layer("Conv2D", y, (24, 1, 1, 24), **same), quantization=b.scaled())
-    features = b.layer("Conv2D", y, (32, 3, 3, 24), stride_h=2, stride_w=2, **same)
+    x = b.layer("Conv2D", b.fed(1, 16, 16, 3), (48, 3, 3, 3), **same)
+    y = b.layer("DepthwiseConv2D", x, (1, 3, 3, 48), **same)
+    y = b.Add(x, b.layer("Conv2D", y, (48, 1, 1, 48), **same), quantization=b.scaled())
+    features = b.layer("Conv2D", y, (64, 3, 3, 48), stride_h=2, stride_w=2, **same)
     y = b.Mean(features, [1, 2], keep_dims=False, quantization=b.scaled())
-    y = b.layer("FullyConnected", y, (10, 32), activation=Activation.NONE)
+    y = b.layer("FullyConnected", y, (10, 64), activation=Activation.NONE)
     y = b.Softmax(y, beta=1.0, quantization=Quantization.of(1 / 256, -128))
     y.name = "void net_invoke(layer7(); layer1("
     cr.save(b.model(y, features), "model.tflite")

@@ -43,7 +43,8 @@ NOT_INLINED static void max_pool(const int8_t *const *rows, int8_t *out) {
                     best = greater_bytes(best, load_bytes(in + x * CHANNELS, CHANNELS));
                 }
             }
-            store_bytes(out + c, HIGH < 127 ? lesser_bytes(best, same_bytes(HIGH)) : best, CHANNELS);
+            store_bytes(out + c, HIGH < 127 ? lesser_bytes(best, same_bytes(HIGH)) : best,
+                        CHANNELS);
         }
     }
 }
@@ -52,7 +53,8 @@ NOT_INLINED static void average_pool(const int8_t *const *rows, int8_t *out) {
     const struct extent down = rows_within(rows);
     for (int32_t pixel = 0; pixel < PIXELS; pixel++, out += CHANNELS) {
         const struct extent across = columns_within(pixel);
-        const int32_t factor = reciprocal_of_count((down.end - down.first) * (across.end - across.first));
+        const int32_t factor =
+            reciprocal_of_count((down.end - down.first) * (across.end - across.first));
         for (int32_t next = 0; next < CHANNELS; next += 4) {
             const int32_t c = first_of(next, 4);
             FOUR_WORDS sums = same_four(0);
@@ -69,12 +71,14 @@ NOT_INLINED static void average_pool(const int8_t *const *rows, int8_t *out) {
 
 /* Folds the middle axis of [GROUPS, COUNT, CHANNELS], which is one of PARTS parts of it, with the
  * function COMBINE. With several parts, CHANNELS is a multiple of 4. */
-NOT_INLINED static void reduce_by_fours(int32_t part, const int8_t *in, int8_t *out, int32_t *so_far) {
+NOT_INLINED static void reduce_by_fours(int32_t part, const int8_t *in, int8_t *out,
+                                        int32_t *so_far) {
     for (int32_t group = 0; group < GROUPS; group++, in += COUNT * CHANNELS, out += CHANNELS) {
         for (int32_t next = 0; next < CHANNELS; next += 4) {
             const int32_t c = first_of(next, 4);
             FOUR_WORDS sums = PARTS > 1 && part ? load_four(so_far + c) : same_four(FIRST);
-            for (int32_t i = 0; i < COUNT; i++) sums = COMBINE(sums, widen_four(in + i * CHANNELS + c));
+            for (int32_t i = 0; i < COUNT; i++)
+                sums = COMBINE(sums, widen_four(in + i * CHANNELS + c));
             if (PARTS > 1 && part + 1 < PARTS) store_four(so_far + c, sums);
             else narrow_four(out + c, rescale_four(sums, MULTIPLIER, SHIFT), LOW, HIGH, ZERO);
         }

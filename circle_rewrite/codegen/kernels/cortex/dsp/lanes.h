@@ -20,15 +20,23 @@ static inline void store_bytes(int8_t *out, BYTE_VECTOR bytes, int32_t count) {
 }
 
 /* SEL reads the flags that SSUB8 sets, and only one statement keeps the two together. */
-static inline BYTE_VECTOR select_bytes(BYTE_VECTOR a, BYTE_VECTOR b, BYTE_VECTOR if_greater, BYTE_VECTOR otherwise) {
+static inline BYTE_VECTOR select_bytes(BYTE_VECTOR a, BYTE_VECTOR b, BYTE_VECTOR if_greater,
+                                       BYTE_VECTOR otherwise) {
     BYTE_VECTOR chosen;
-    __asm__("ssub8 %0, %1, %2\n sel %0, %3, %4" : "=&r"(chosen) : "r"(a), "r"(b), "r"(if_greater), "r"(otherwise) : "cc");
+    __asm__("ssub8 %0, %1, %2\n sel %0, %3, %4"
+            : "=&r"(chosen)
+            : "r"(a), "r"(b), "r"(if_greater), "r"(otherwise)
+            : "cc");
     return chosen;
 }
 
-static inline BYTE_VECTOR greater_bytes(BYTE_VECTOR a, BYTE_VECTOR b) { return select_bytes(a, b, a, b); }
+static inline BYTE_VECTOR greater_bytes(BYTE_VECTOR a, BYTE_VECTOR b) {
+    return select_bytes(a, b, a, b);
+}
 
-static inline BYTE_VECTOR lesser_bytes(BYTE_VECTOR a, BYTE_VECTOR b) { return select_bytes(a, b, b, a); }
+static inline BYTE_VECTOR lesser_bytes(BYTE_VECTOR a, BYTE_VECTOR b) {
+    return select_bytes(a, b, b, a);
+}
 
 struct four_words {
     int32_t a, b, c, d;
@@ -43,9 +51,13 @@ static inline FOUR_WORDS four_of(int32_t a, int32_t b, int32_t c, int32_t d) {
 
 static inline FOUR_WORDS same_four(int32_t x) { return four_of(x, x, x, x); }
 
-static inline FOUR_WORDS widen_four(const int8_t *in) { return four_of(in[0], in[1], in[2], in[3]); }
+static inline FOUR_WORDS widen_four(const int8_t *in) {
+    return four_of(in[0], in[1], in[2], in[3]);
+}
 
-static inline FOUR_WORDS load_four(const int32_t *in) { return four_of(in[0], in[1], in[2], in[3]); }
+static inline FOUR_WORDS load_four(const int32_t *in) {
+    return four_of(in[0], in[1], in[2], in[3]);
+}
 
 static inline void store_four(int32_t *out, FOUR_WORDS x) {
     out[0] = x.a, out[1] = x.b, out[2] = x.c, out[3] = x.d;
@@ -56,11 +68,13 @@ static inline FOUR_WORDS plus_four(FOUR_WORDS x, FOUR_WORDS y) {
 }
 
 static inline FOUR_WORDS greater_four(FOUR_WORDS x, FOUR_WORDS y) {
-    return four_of(x.a > y.a ? x.a : y.a, x.b > y.b ? x.b : y.b, x.c > y.c ? x.c : y.c, x.d > y.d ? x.d : y.d);
+    return four_of(x.a > y.a ? x.a : y.a, x.b > y.b ? x.b : y.b, x.c > y.c ? x.c : y.c,
+                   x.d > y.d ? x.d : y.d);
 }
 
 static inline FOUR_WORDS lesser_four(FOUR_WORDS x, FOUR_WORDS y) {
-    return four_of(x.a < y.a ? x.a : y.a, x.b < y.b ? x.b : y.b, x.c < y.c ? x.c : y.c, x.d < y.d ? x.d : y.d);
+    return four_of(x.a < y.a ? x.a : y.a, x.b < y.b ? x.b : y.b, x.c < y.c ? x.c : y.c,
+                   x.d < y.d ? x.d : y.d);
 }
 
 static inline FOUR_WORDS rescale_four(FOUR_WORDS x, int32_t multiplier, int32_t shift) {
