@@ -24,6 +24,8 @@ class Risk(Enum):
     """Each value says what the operator does to an error."""
 
     STEP = "would turn a change in the last bit into a whole step"
+    QUANTIZED = "would round other floats, and its integers have to keep their bits"
+    """By chance, after learned weights. It only counts for a result that promises those bits."""
     PHASE = "would turn the last bit of a large phase into a visible error"
     CANCELLED = "would magnify a change in the last bit of terms that cancel"
     NEAR_POLE = "would magnify a change in the last bit, since terms may cancel here"
@@ -56,10 +58,14 @@ class Amplifiers:
             for risk, blamed in self._risks.get(value, {}).items():
                 yield from _through(node, risk, blamed)
 
-    def reason(self, results: Iterable[Value], replaced: list[Node]) -> str | None:
+    def reason(
+        self, results: Iterable[Value], replaced: list[Node], is_strict: bool = False
+    ) -> str | None:
         """Why these nodes must not give these results with other rounding."""
         for value in results:
             for risk, blamed in self._risks.get(value, {}).items():
+                if risk is Risk.QUANTIZED and not is_strict:
+                    continue
                 # Sums of learned weights land on a tie or a whole number only by chance.
                 if risk is Risk.STEP and any(map(has_learned_weights, replaced)):
                     continue
@@ -80,6 +86,8 @@ def is_step(node: Node) -> bool:
 def _own_risks(node: Node) -> Iterator[tuple[Value, Risk]]:
     if node.pinned or not (floats := [value for value in node.operands if value.dtype.is_float]):
         return
+    if any(value.quantization and value.dtype.is_integer for value in node.outputs):
+        yield from ((value, Risk.QUANTIZED) for value in floats)
     if is_step(node):
         yield from ((value, Risk.STEP) for value in floats)
     elif node.kind in ("SIN", "COS") and max(map(abs, value_range(node.x))) > _SMALL_PHASE:
@@ -96,7 +104,9 @@ def _through(node: Node, risk: Risk, blamed: Node) -> list[tuple[Value, Risk, No
     """What a risk at a node's result means for its operands."""
     if risk is Risk.NEAR_POLE and _is_designed_filter(node):
         return [(value, Risk.CANCELLED, blamed) for value in node.operands]
-    if node.kind in CALLS or (risk is not Risk.PHASE and has_learned_weights(node)):
+    if node.kind in CALLS or (
+        risk not in (Risk.PHASE, Risk.QUANTIZED) and has_learned_weights(node)
+    ):
         return []
     if risk is Risk.NEAR_POLE:
         if not (node.op.elementwise or node.op.moves_data):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 from circle_rewrite.errors import UsageError
 from circle_rewrite.pipeline.options import C_EXTENSIONS, Options
@@ -11,6 +12,8 @@ from circle_rewrite.targets.target import MICRO_RUNTIME
 
 
 class CompileOptions(Options):
+    keeps_quantized_bits: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "target", self.target or "tflm")
         # A configuration may serve `optimize` too, and C is never partial nor an array.

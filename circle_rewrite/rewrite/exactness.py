@@ -26,14 +26,21 @@ def _computes_floats(node: Node) -> bool:
     return not node.op.moves_data and any(value.dtype.is_float for value in node.outputs)
 
 
-def check(session: Session, keeps: Keeps, old: list[Node], results: list[Value]) -> None:
+def check(
+    session: Session, declared: Keeps, keeps: Keeps, old: list[Node], results: list[Value]
+) -> None:
     owner = session.step[0]
     if session.options.exact:
         require(keeps is Keeps.BITS and not owner.tolerance, "it would not keep every bit")
         require(owner.phase is not Phase.TUNE, "LiteRT's kernels would round differently")
     if keeps is not Keeps.NEARLY or owner.tolerance:
         return
-    if reason := session.amplifiers().reason(results, old):
+    # TFLite Micro's elementwise kernels round an element alike wherever it lies.
+    moves_only = declared is Keeps.ORDER and all(
+        n.op.elementwise for n in old if _computes_floats(n)
+    )
+    is_strict = session.options.keeps_quantized_bits and not moves_only
+    if reason := session.amplifiers().reason(results, old, is_strict):
         # Without a lowering, the model would not run at all.
         is_lowering = not owner.default and any(map(session.unsupported_reason, old))
         require(is_lowering, reason)

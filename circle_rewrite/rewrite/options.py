@@ -1,6 +1,7 @@
 """The options that passes read, as `session.options`."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from circle_rewrite.support.limits import DEFAULT_TIMEOUT
 
@@ -8,6 +9,9 @@ from circle_rewrite.support.limits import DEFAULT_TIMEOUT
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PassOptions:
     """The options of `optimize` extend these, so a pass is handed all that the user gave."""
+
+    keeps_quantized_bits: ClassVar[bool] = False
+    """Floats that are quantized later keep the bits that TFLite Micro gives them."""
 
     exact: bool = False
     """Only make rewrites that keep every bit on LiteRT's builtin kernels."""

@@ -195,9 +195,9 @@ class Transaction:
         with at_stored_sizes([*new, *old]):
             safety.check_kernels(new, old, self.session.kernel_checks)
         self._check_readers()
-        self.keeps = exactness.resolved(self.keeps, old, new)
+        declared, self.keeps = self.keeps, exactness.resolved(self.keeps, old, new)
         results = [*self._replacements, *(v for node in self._operands for v in node.outputs)]
-        exactness.check(self.session, self.keeps, old, results)
+        exactness.check(self.session, declared, self.keeps, old, results)
         if not self.session.step[0].grows_file:
             safety.check_growth(change.removed, new, list(self._replacements.values()))
         with at_stored_sizes([*new, *change.removed]):

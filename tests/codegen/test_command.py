@@ -15,6 +15,7 @@ from circle_rewrite.pipeline import checking_c
 from circle_rewrite.pipeline.stages import compile as stage
 from circle_rewrite.runtime import LiteRT
 from tests.batch.test_build_systems import ROOT, build  # noqa: F401 - a fixture.
+from tests.codegen.networks import F32, I8, Network
 from tests.codegen.oracle import needs_micro, random_calls
 from tests.codegen.test_schedule import hourglass, network
 from tests.support import custom, model_of, run_command
@@ -85,6 +86,21 @@ def test_an_operator_without_c_is_refused_by_name(here):
     assert done.exit_code == 1
     assert "ATAN2 'output_0'" in done.stderr
     assert not Path("net.c").exists()
+
+
+def test_floats_that_are_quantized_later_keep_their_bits(here):
+    def rewrites(is_quantized):
+        g = Network(1, F32)
+        y = g.layer("FullyConnected", g.fed(4, 16), (16, 16), activation=0)
+        y = g.layer("FullyConnected", g.Tanh(g.Mul(y, g.stored(16))), (16, 16))
+        if is_quantized:
+            y = g.Quantize(y, dtype=I8, quantization=cr.Quantization.of(0.02))
+        model = g.model(y)
+        return cr.compile(model, "net.c").rewrites_by_pass, cr.optimize(model).rewrites_by_pass
+
+    folding = "fuse_mul_with_fullyconnected"
+    assert [folding in each for each in rewrites(False)] == [True, True]
+    assert [folding in each for each in rewrites(True)] == [False, True]
 
 
 def test_a_model_for_an_npu_is_refused(here):

@@ -151,13 +151,14 @@ def test_a_product_on_a_vanishing_scale_saturates():
 def _overwritten_variables():
     """What was read of a variable keeps its value when the variable gets another."""
     g, first = GraphBuilder(), GraphBuilder()
-    assign(first, "a", first.constant([1.0, 2, 3]))
+    assign(first, "a", first.constant([1.5, 1.5, 1.5]))
+    assign(first, "b", first.constant([1.0, 2, 3]))
     init, old = initialize(g, first), read(g, "a", (3,))
     moved = g.ReverseV2(old, [0])
     assign(g, "a", g.Add(old, g.input([3])))
     joined = g.Concatenation(moved, new := read(g, "a", (3,)), axis=0)
     assign(g, "a", g.ReverseV2(new, [0]))
-    return g.model(joined, read(g, "a", (3,)), subgraphs=[init])
+    return g.model(joined, read(g, "a", (3,)), read(g, "b", (3,)), subgraphs=[init])
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from circle_rewrite.codegen.lowering import Network
 from circle_rewrite.codegen.pricing import Part
 from circle_rewrite.codegen.rows import Control, Layer, Tensor
 from circle_rewrite.codegen.schedule import Schedule
+from circle_rewrite.ir import Array
 
 _CALL_BYTES, _RUN_BYTES, _INTERFACE_BYTES = 16, 30, 110
 
@@ -107,11 +108,14 @@ class Source:
             assert tensor.data is not None
             first = np.ascontiguousarray(tensor.data).view(np.uint8)
             start = sum_of((1, "(uint8_t *)state"), (offset, ""))
-            if (first == first[0]).all():
+            if (period := _period(first)) == 1:
                 line = f"memset({start}, {first[0]}, {first.size});"
             else:
-                stored = self._unit.array("first_state", tensor.data)
-                line = f"memcpy({start}, {stored}, {first.size});"
+                stored = self._unit.array("first_state", first[:period])
+                line = f"memcpy({start}, {stored}, {period});"
+                if period < first.size:
+                    loop = f"for (size_t i = 0; i < {first.size}; i += {period})"
+                    line = f"{loop} memcpy({start} + i, {stored}, {period});"
             lines.append(f"{line} /* {as_text(tensor.name)} */")
         return block(f"void {self._name}_reset(void *state)", lines or ["(void)state;"])
 
@@ -145,6 +149,12 @@ class Source:
         return block(
             f"void {self._name}_invoke(void *arena_start, void *state_start)", starts + lines
         )
+
+
+def _period(data: Array) -> int:
+    """The shortest part of which the bytes are copies, as the rows of a silent stream are."""
+    content = data.tobytes()
+    return (content * 2).find(content, 1)
 
 
 def _kinds(layer: Layer) -> str:
