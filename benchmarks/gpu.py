@@ -9,6 +9,7 @@ With `--results` it runs each float model there instead: as it came, after a def
 It needs a GPU or a software driver: see `docs/accelerators.md`.
 """
 
+import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -56,6 +57,7 @@ def main(models: Path, prefixes: tuple[str, ...], compares: bool) -> None:
         raise click.ClickException("the accelerator finds no GPU")
     sources = [p for p in sorted(models.glob("*.tflite")) if p.name.startswith(prefixes or "")]
     if compares:
+        os.environ["GALLIVM_PERF"] = ""  # Models this large are worth optimized shaders.
         click.echo("| model | original | default | `--target gpu` |\n|---|---|---|---|")
         for source in sources:
             if not any(value.quantization for value in load(source).main.values()):

@@ -59,7 +59,8 @@ def _worker():
 def _start():
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    os.environ.update(LP_NUM_THREADS="0", GALLIVM_PERF="nopt")  # Mesa then compiles sooner.
+    os.environ.setdefault("GALLIVM_PERF", "nopt")  # Mesa then compiles sooner, and runs slower.
+    os.environ.setdefault("LP_NUM_THREADS", "0")
 
 
 def _is_right(content, inputs, outputs):

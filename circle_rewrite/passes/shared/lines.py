@@ -53,7 +53,7 @@ def fit_lines(
         with suppress(OverflowError):
             given = trial.results(steps, source, result)
             is_new = ((lows <= given) & (given <= highs)).all(0) & (found.scales == 0)
-            found = found._make(np.where(is_new, *pair) for pair in zip(trial, found, strict=True))
+            found = Requantization(*map(np.where, [is_new] * len(found), trial, found))
         if found.scales.all():
             return found
     return None

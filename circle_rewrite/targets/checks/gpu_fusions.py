@@ -117,6 +117,6 @@ def _changes_padding(pad: Node, reader: Node) -> bool:
     if scales and pad.kind == "PADV2":
         fill = scales.dequantize(fill)
     if reader.kind == "MAX_POOL_2D":
-        least = max(known_bounds(pad.data[0])[0], np.finfo(np.float32).min)
+        least = max(known_bounds(pad.data[0])[0], float(np.finfo(np.float32).min))
         return bool((fill > least).any())
     return reader.kind == "AVERAGE_POOL_2D" or bool(fill.any())
