@@ -16,7 +16,7 @@ from circle_rewrite.evaluation.entries import Entry
 from circle_rewrite.evaluation.state import keeps_state
 from circle_rewrite.ir import Array, Model, Value
 from circle_rewrite.ops import mac_count
-from circle_rewrite.runtime import InterpreterDied, RunError, Series, Tensors
+from circle_rewrite.runtime import InterpreterDied, LiteRT, RunError, Series, Tensors
 from circle_rewrite.verification.comparison import difference, varies
 from circle_rewrite.verification.inputs import DATA_STYLES, GENTLER_STYLES, SIGNED_STYLES, draw
 from circle_rewrite.verification.on_target import Device
@@ -27,8 +27,9 @@ _STYLES = (*SIGNED_STYLES, DATA_STYLES[-1], *GENTLER_STYLES[1:3])
 _HOPS, _FEWEST_CALLS = 500, 12
 _MACS = 300_000_000
 """What each side may take, beyond the fewest calls. Reference kernels need seconds for it."""
-_MOST_FED_BACK = 100
-"""Calls with state as inputs and outputs, each of which loads the model afresh."""
+_OPTIMIZED_SPEEDUP = 20
+_FED_BACK = 60
+"""Calls beyond one window where the state is fed back. Each of them loads the model afresh."""
 
 
 class Stream:
@@ -82,8 +83,8 @@ class _Port(NamedTuple):
         return _Port(axis, old[axis], new[axis], zeros, not sizes(window))
 
 
-def _affordable(model: Model) -> int:
-    macs = sum(map(mac_count, model.nodes()))
+def _affordable(model: Model, is_fast: bool = False) -> int:
+    macs = sum(map(mac_count, model.nodes())) // (_OPTIMIZED_SPEEDUP if is_fast else 1)
     return min(max(_MACS // max(macs, 1), _FEWEST_CALLS), _HOPS)
 
 
@@ -97,12 +98,14 @@ def verify_stream(
     """Integers have to be equal. Raises nothing: a model that does not run is a verdict."""
     stream = Stream(windowed.model, streamed.model, samples)
     states = len(streamed.model.main.inputs) - len(windowed.model.main.inputs)
-    hops = min(stream.hops, _MOST_FED_BACK) if states else stream.hops
-    compared: Sequence[int] = range(min(hops, _affordable(windowed.model)))
+    hops = min(stream.hops, _FED_BACK + min(stream.hops_per_window, _HOPS)) if states else stream.hops
+    is_fast = isinstance(device.runtime, LiteRT) and not device.runtime.reference_kernels
+    compared: Sequence[int] = range(min(hops, _affordable(windowed.model, is_fast)))
     if any(map(keeps_state, windowed.model.nodes())):
         hops = len(compared)
-    else:
-        compared = np.linspace(0, hops - 1, len(compared)).round().astype(int).tolist()
+    elif len(compared) < hops:  # The early hops are the closer ones: they show the first state.
+        places = np.linspace(0, 1, len(compared)) ** 2 * (hops - len(compared))
+        compared = (places.round().astype(int) + compared).tolist()
     try:
         expected = _outputs(windowed, [stream.window(hop) for hop in compared])
     except RunError as error:

@@ -55,7 +55,7 @@ def test_the_command_verifies_a_long_stream(flags):
     result = optimize(keyword_spotter(padding=SAME), "--stream", "2", "--verify", *flags)
     assert result.exit_code == 0, result.output
     assert re.search(r"a hop takes [\d,]+ MACs against a window's", result.stdout)
-    assert re.search(r"passed: .*00 hops in a row, results are bit-identical", result.stdout)
+    assert re.search(r"passed: .*\d\d hops in a row, results are bit-identical", result.stdout)
 
 
 def test_verification_sees_a_wrong_first_state(monkeypatch):
