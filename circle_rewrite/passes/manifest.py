@@ -182,7 +182,6 @@ MANIFEST = {
         off("reduce_rank", ORDER, "lowering.rank"),
         off("lower_for_shaders", NEARLY, "lowering.gpu_arithmetic", "lowering.arithmetic"),
         off("drop_other_signatures", BITS, "lowering.signatures"),
-        off("fold_initializers", BITS, "lowering.initializers"),
         off("merge_variables", BITS, "lowering.variables"),
         off("widen_types", BITS, "lowering.widening"),
         off("compute_in_float", NEARLY, "lowering.widening"),
@@ -211,6 +210,7 @@ MANIFEST = {
         off("reorder_for_memory", BITS, "memory.planning"),
     ],
     Phase.TUNE: [
+        off("fold_initializers", BITS, "lowering.initializers"),
         off("tabulate_int8", BITS, "tuning.tables"),
         off("choose_cheaper_kernels", BITS, "tuning", "tuning.reductions", "tuning.broadcasts",
             "tuning.layers", "lowering.layers", "tuning.slices"),

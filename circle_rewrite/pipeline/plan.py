@@ -15,6 +15,7 @@ from circle_rewrite.pipeline.options import Options
 from circle_rewrite.pipeline.stages.rewrite import PassContext, Rewrite
 from circle_rewrite.rewrite import Pass, Phase
 from circle_rewrite.targets import Target
+from circle_rewrite.targets.target import MICRO_RUNTIME
 
 
 class Plan(NamedTuple):
@@ -37,6 +38,9 @@ def plan_for(
         format_name or model.format,
     )
     passes = options.selected_passes(written_format, is_planned=is_planned)
+    if target and target.runtime == MICRO_RUNTIME and _computes_first_state(model):
+        wanted = options.portable_passes(written_format, ["fold_initializers"])
+        passes += [p for p in wanted if p.name == "fold_initializers" and p not in passes]
     context = PassContext(platform, options, options.named_passes())
     if model.sealed:
         stages = [_edit(options, format_name)]
@@ -58,6 +62,11 @@ def plan_for(
 
         stages.append(Compile(c_stem, Aim.of(options)))
     return Plan(stages, platform, passes)
+
+
+def _computes_first_state(model: Model) -> bool:
+    calls = (node for node in model.nodes() if node.kind == "CALL_ONCE" and node.init_subgraph)
+    return any(inner.op.pure for call in calls for inner in call.init_subgraph)
 
 
 def _edit(edits: Edits, format_name: str | None) -> Stage:

@@ -90,27 +90,36 @@ class _Silence:
         return run_of(self.b, tensor, axis, range(start, start + len(rows)))
 
 
-def settle(model: Model, target: Target | None, timeout: float, *, insist: bool) -> None:
-    """Turn what the new initializer computes into constants, where those are right.
+def settle(model: Model, target: Target | None, timeout: float, *, insist: bool) -> bool:
+    """Turn what initializers compute into constants. Returns whether those suit the runtime.
 
     Without a target, nothing says which kernels will run the model. If those at hand round the
-    integers differently, the initializer stays, and each runtime gets its own bits.
+    integers differently, an initializer stays unless the caller insists, so that each runtime
+    gets its own bits.
     """
-    initializer = model.graphs[-1]
-    if not computed_assignments(initializer):
-        return
-    try:
-        contents = contents_on_target(initializer, target, timeout)
-        if not target:
-            plain = contents_on(initializer, LiteRT(timeout, reference_kernels=True))
-            if not (insist or _same_integers(contents, plain, *_on_xnnpack(initializer, timeout))):
-                return
-            contents = [
-                b if b.dtype.kind == "f" else a for a, b in zip(contents, plain, strict=True)
-            ]
-    except RunError as error:
-        raise ModelError(f"its layers do not run, so their state is unknown: {error}") from None
-    set_contents(Session(model), initializer, contents)
+    is_certain = True
+    for initializer in [node.init_subgraph for node in model.nodes() if node.kind == "CALL_ONCE"]:
+        if computed_assignments(initializer):
+            try:
+                contents, agree = _contents(initializer, target, timeout)
+            except RunError as error:
+                raise ModelError(f"its first state cannot be computed: {error}") from None
+            if agree or insist:
+                set_contents(Session(model), initializer, contents)
+            is_certain &= agree
+    return is_certain
+
+
+def _contents(
+    initializer: Graph, target: Target | None, timeout: float
+) -> tuple[list[Array], bool]:
+    """Floats come from the reference kernels, whose rounding no tensor's size affects."""
+    contents = contents_on_target(initializer, target, timeout)
+    if target:
+        return contents, True
+    plain = contents_on(initializer, LiteRT(timeout, reference_kernels=True))
+    chosen = [b if b.dtype.kind == "f" else a for a, b in zip(contents, plain, strict=True)]
+    return chosen, _same_integers(contents, plain, *_on_xnnpack(initializer, timeout))
 
 
 def _on_xnnpack(initializer: Graph, timeout: float) -> Iterator[list[Array]]:

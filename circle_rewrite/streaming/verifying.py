@@ -98,7 +98,9 @@ def verify_stream(
     """Integers have to be equal. Raises nothing: a model that does not run is a verdict."""
     stream = Stream(windowed.model, streamed.model, samples)
     states = len(streamed.model.main.inputs) - len(windowed.model.main.inputs)
-    hops = min(stream.hops, _FED_BACK + min(stream.hops_per_window, _HOPS)) if states else stream.hops
+    hops = (
+        min(stream.hops, _FED_BACK + min(stream.hops_per_window, _HOPS)) if states else stream.hops
+    )
     is_fast = isinstance(device.runtime, LiteRT) and not device.runtime.reference_kernels
     compared: Sequence[int] = range(min(hops, _affordable(windowed.model, is_fast)))
     if any(map(keeps_state, windowed.model.nodes())):

@@ -111,6 +111,13 @@ def test_an_initializer_that_computes_is_right_on_any_kernels(kernels):
     assert_streams(*computing_its_first_state(), kernels=kernels)
 
 
+def test_state_that_is_computed_at_first_can_become_ports():
+    original, model = computing_its_first_state()
+    cr.optimize(model, state="io")
+    assert len(model.graphs) == 1
+    assert_streams(original, model, 30, BUILTIN)
+
+
 def test_the_initializer_stays_only_where_kernels_disagree(monkeypatch):
     def initializer_kinds():
         cr.optimize(model := keyword_spotter(), stream=1)
@@ -131,6 +138,7 @@ def test_a_target_runs_the_initializer_ahead():
     assert not cr.optimize(model.clone(), enable=["fold_initializers"]).rewrites_by_pass[
         "fold_initializers"
     ]
+    assert cr.compile(model, "net.c").program.state
     assert cr.optimize(model, target="tflm").rewrites_by_pass["fold_initializers"]
     assert {node.kind for node in model.graphs[1]} == {"VAR_HANDLE", "ASSIGN_VARIABLE"}
     assert_streams_on_micro(original, model)

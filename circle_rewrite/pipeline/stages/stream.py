@@ -1,26 +1,33 @@
 """Makes the model take one hop at a time, and puts its state where the user asked."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 from circle_rewrite.errors import RewriteError
 from circle_rewrite.formats.task_metadata import TASK_METADATA
-from circle_rewrite.ir import Model, Value, problems
+from circle_rewrite.ir import Model, problems
 from circle_rewrite.pipeline.budget import LEAST, Budget, Limit
 from circle_rewrite.pipeline.candidate import Candidate, Choice, Contract, Stage, Trace
+from circle_rewrite.pipeline.metrics import Platform
 from circle_rewrite.pipeline.options import Options
 from circle_rewrite.rewrite import Session
 from circle_rewrite.rewrite.driver import run_passes
 from circle_rewrite.streaming import advice, first_state
 from circle_rewrite.streaming.building import build
-from circle_rewrite.streaming.flow import Flow
 from circle_rewrite.streaming.schedule import Keep, Schedule
 from circle_rewrite.streaming.state_io import state_to_ports
 from circle_rewrite.streaming.time_axis import flow_for, require_window
 from circle_rewrite.streaming.tradeoffs import fastest, leaner_than
 
 _MOST_CHOICES = 8
+_FIRST_STATE_COMPUTED = (
+    "runtimes round its first state differently, so the first call computes it: --target saves that"
+)
+_FIRST_STATE_OF_LITERT = (
+    "warning: runtimes round its first state differently, and it has that of LiteRT's builtin "
+    "kernels: for TFLite Micro's bits during the first window too, give --target"
+)
 _UNROLL = "unroll_unidirseqlstm"
 
 Keeps = tuple[tuple[int, Keep], ...]
@@ -40,7 +47,7 @@ class Stream(Stage):
     ) -> Iterator[Choice]:
         yield Choice(None)
         hop, percent = self.options.stream, self.options.max_slowdown
-        if not hop or not self._is_limited(aim):
+        if not hop or min(aim.ram, aim.flash, aim.arena) == math.inf:
             return
         first = fastest(flow := flow_for(parent.model, hop, self.options.time_axes), hop)
         leaner = list(leaner_than(first))
@@ -49,48 +56,43 @@ class Stream(Stage):
         fitting = [each for each in leaner if aim.ram == LEAST or each.state_bytes < aim.ram]
         every = -(-len(fitting) // _MOST_CHOICES) or 1
         numbers = {value: number for number, value in enumerate(flow.steps)}
-        for schedule in reversed(list(islice(reversed(fitting), 0, None, every))):
+        for schedule in fitting[(len(fitting) - 1) % every :: every]:
             keeps = tuple((numbers[value], keep) for value, keep in schedule.keeps.items())
             yield Choice(keeps, {Limit.RAM, Limit.FLASH, Limit.ARENA})
 
-    @staticmethod
-    def _is_limited(aim: Budget) -> bool:
-        return min(aim.ram, aim.flash, aim.arena) < Budget().ram
-
     def run(self, model: Model, parent: Candidate, setting: Keeps | None) -> Trace:
-        options, notes = self.options, []
-        target = parent.metrics.platform.target
-        state_bytes = None
-        if hop := options.stream:
+        notes, state_bytes, platform = list[str](), None, parent.metrics.platform
+        as_ports = self.options.state == "io"
+        if hop := self.options.stream:
             require_window(parent.as_edited.model)
-            flow = flow_for(model, hop, options.time_axes)
-            best = fastest(flow, hop)
-            schedule = (
-                best if setting is None else Schedule(flow, best.motions, _keeps(flow, setting))
-            )
-            remarks, state_bytes = list(advice.advice(best, hop)), schedule.state_bytes
-            build(model, schedule)
-            if schedule.histories:
-                first_state.settle(model, target, options.timeout, insist=options.state == "io")
-            notes += [*advice.interface_notes(model, flow, hop), *remarks]
-            if setting is not None:
-                notes.append(
-                    f"to fit, it keeps {state_bytes:,} of the {best.state_bytes:,} bytes of state "
-                    "that are fastest, and computes the other rows again"
-                )
-        if options.state == "io":
+            state_bytes, notes = self._stream(model, hop, setting)
+        if not first_state.settle(model, platform.target, platform.timeout, insist=as_ports):
+            notes.append(_FIRST_STATE_OF_LITERT if as_ports else _FIRST_STATE_COMPUTED)
+        if as_ports:
             self._unroll_lstms(model)
-            notes.append(_ports_note(model, state_to_ports(model)))
-            notes += _kernel_state_notes(model)
-        elif target and any(
-            n.kind == "READ_VARIABLE" and target.unsupported_reason(n) for n in model.main
-        ):
-            notes.append(f"{target.name} has no variables: --state io does without them")
+            notes += [_ports_note(model, state_to_ports(model)), *_kernel_state_notes(model)]
+        else:
+            notes += _variable_notes(model, platform)
         if problem := next(problems(model), None):
             raise RewriteError(f"streaming broke the graph: {problem}")
         if model.find_metadata(TASK_METADATA):
             notes.append(f"{TASK_METADATA} still describes the former inputs and outputs")
         return Trace(notes=notes, state_bytes=state_bytes)
+
+    def _stream(self, model: Model, hop: int, keeps: Keeps | None) -> tuple[int, list[str]]:
+        """Returns the bytes of state, and the notes."""
+        flow = flow_for(model, hop, self.options.time_axes)
+        schedule = best = fastest(flow, hop)
+        notes = list(advice.advice(best, hop))
+        if keeps is not None:
+            values = list(flow.steps)
+            schedule = Schedule(flow, best.motions, {values[n]: keep for n, keep in keeps})
+            notes.append(
+                f"to fit, it keeps {schedule.state_bytes:,} of the {best.state_bytes:,} bytes of "
+                "state that are fastest, and computes the other rows again"
+            )
+        build(model, schedule)
+        return schedule.state_bytes, [*advice.interface_notes(model, flow, hop), *notes]
 
     def _unroll_lstms(self, model: Model) -> None:
         """Their kernel insists on variable tensors. For Circle the pass would drop the state."""
@@ -108,9 +110,12 @@ def _kernel_state_notes(model: Model) -> Iterator[str]:
             yield f"whatever state the custom operator {node} has stays inside it"
 
 
-def _keeps(flow: Flow, setting: Keeps) -> Mapping[Value, Keep]:
-    values = list(flow.steps)
-    return {values[number]: keep for number, keep in setting}
+def _variable_notes(model: Model, platform: Platform) -> Iterator[str]:
+    reads = [node for node in model.main if node.kind == "READ_VARIABLE"]
+    if (target := platform.target) and any(map(target.unsupported_reason, reads)):
+        yield f"{target.name} has no variables: --state io does without them"
+    elif reads and platform.memory:
+        yield f"give the interpreter MicroResourceVariables with room for {len(reads)} variables"
 
 
 def _ports_note(model: Model, count: int) -> str:
