@@ -40,7 +40,7 @@ def assess(
         found.failures.append(f"the outputs are not finite on {count:,} samples")
     if metric:
         _by_metric(found, metric, kept, samples.labels)
-    elif head:
+    elif head and all(head.fits(outputs[0]) for own in kept for outputs in own):
         scores = [np.stack([outputs[0].ravel() for outputs in own]) for own in kept]
         truth = None if labels is None else truth_of(samples, labels, head, model)
         _by_class(found, head, scores, truth, samples)

@@ -8,7 +8,7 @@ import numpy as np
 from circle_rewrite.errors import UsageError
 from circle_rewrite.evaluation.fitting import has_scale
 from circle_rewrite.evaluation.samples import Samples
-from circle_rewrite.ir import Array, Graph, Model, Node, Value, hint
+from circle_rewrite.ir import Array, DType, Graph, Model, Node, Value, hint
 
 
 class Head(NamedTuple):
@@ -18,6 +18,10 @@ class Head(NamedTuple):
     classes: int | None
     """None for an output that is the class number itself."""
     gives_probabilities: bool
+
+    def fits(self, output: Array) -> bool:
+        """The file may not state the size that an output turns out to have."""
+        return output.size == (self.classes or 1) or (output.size == 1 and self.classes == 2)
 
     def answers(self, outputs: Array) -> Array:
         """`outputs` has a row for each sample. A lone score is that of class 1."""
@@ -60,7 +64,7 @@ def head_of(graph: Graph, labels: Array | None) -> Head | None:
         is_real = value.dtype.is_float or has_scale(value)
         if is_real and len(sizes) <= 1:
             heads.append(Head(position, max((*sizes, 2)), is_probability(value)))
-        elif not is_real and not sizes and value.dtype.has_numpy:
+        elif not is_real and not sizes and (value.dtype.is_integer or value.dtype is DType.BOOL):
             heads.append(Head(position, None, False))
     needed = 0 if labels is None else len(np.unique(labels))
     roomy = [head for head in heads if (head.classes or needed) >= needed] or heads

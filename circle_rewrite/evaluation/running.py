@@ -22,8 +22,8 @@ Item = TypeVar("Item")
 
 _BATCH_MACS, _BATCH_ELEMENTS, _LARGEST_BATCH = 2e9, 4e6, 500
 """Bounds on one trip to the interpreter's process, which has to end within the timeout."""
-_STREAM_BATCH = 4096
-"""State starts afresh on each trip."""
+_STREAM_BATCH = 1024
+"""State starts afresh on each trip, so two models have to make the same trips."""
 
 
 class Device(NamedTuple):

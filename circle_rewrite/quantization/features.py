@@ -15,6 +15,7 @@ from circle_rewrite.rewrite import Rewriter
 
 _WORTHWHILE = 32
 """By this factor the power of the rounding noise has to fall: two and a half bits."""
+_WORTH_A_SHIFT = 3
 _REASON = "it normalizes features of unlike ranges, which one scale would not hold"
 
 
@@ -58,41 +59,45 @@ def _unlikeness(seen: Channels) -> float:
 
 def _unfolded(rewriter: Rewriter, x: Value, seen: Channels) -> list[Node]:
     """layer(x, w) → layer((x - centre) / spread, w * spread), where that is much more precise"""
-    layers, count = x.users, channel_count(x)
-    is_plain = all(_reads_channels(layer, x) for layer in layers)
-    if not (layers and is_plain and 0 < seen.span() < np.inf):
+    layers, count, b = x.users, channel_count(x), Emitter()
+    if not (layers and all(_reads_channels(layer, x) for layer in layers)):
         return []
     filters = [real_numbers_of(layer.filter).astype(float) for layer in layers]
     gains = np.sqrt(sum((each.reshape(-1, count) ** 2).sum(0) for each in filters)) + 1e-30
     # A padded zero stands for zero only as long as nothing is subtracted.
     is_padded = any(n.options.get("padding") == Padding.SAME and _taps(n) > 1 for n in layers)
-    off_centre = np.sum((2 * seen.peaks * gains) ** 2) / np.sum((seen.spans() * gains) ** 2 + 1e-30)
-    is_shifted = off_centre > 3 and not is_padded
-    centres = (seen.lows + seen.highs) / 2 * is_shifted
-    spreads = seen.spans() if is_shifted else 2 * seen.peaks
-    # A feature that matters little gets room for numbers that the samples lack.
-    spreads = np.maximum(spreads, np.minimum(np.mean(spreads * gains) / gains / 2, seen.span()))
-    if (
-        np.sum((seen.span() * gains) ** 2) < _WORTHWHILE * np.sum((spreads * gains) ** 2)
-        or not spreads.all()
-    ):
+    if not (found := _normalization(seen, gains, may_shift=not is_padded)):
         return []
-    b = Emitter()
+    centres, factors = found
     with rewriter.transaction("normalized features", forced=True) as edit:
-        centres, factors = centres.astype(np.float32), (1 / spreads).astype(np.float32)
-        normal = b.Mul(b.Add(x, -centres) if is_shifted else x, factors)
+        normal = b.Mul(b.Add(x, -centres) if centres.any() else x, factors)
         edit.insert(b.nodes, next(node for node in rewriter.graph if node in layers))
         for layer, weights in zip(layers, filters, strict=True):
-            biases: Array = weights.reshape(len(weights), -1, count).sum(1) @ centres
+            biases = weights.reshape(len(weights), -1, count).sum(1) @ centres
             biases += real_numbers_of(layer.bias).ravel() if layer.bias else 0
+            changes = {"filter": weights / np.resize(factors, weights.shape), "bias": biases}
             edit.set_operand(layer, layer.op.positions["x"], normal)
-            for name, numbers in (
-                ("filter", weights / np.resize(factors, weights.shape)),
-                ("bias", biases),
-            ):
-                constant = Value.constant(numbers.astype(np.float32))
-                edit.set_operand(layer, layer.op.positions[name], constant, name)
+            for name, numbers in changes.items():
+                edit.set_operand(layer, layer.op.positions[name], b.constant(numbers), name)
     return b.nodes
+
+
+def _normalization(seen: Channels, gains: Array, may_shift: bool) -> tuple[Array, Array] | None:
+    """A centre and a factor for each feature. `gains` says how much of each reaches the layers."""
+
+    def noise(spreads: Array | float) -> float:
+        return float(np.sum((spreads * gains) ** 2))
+
+    if not 0 < seen.span() < np.inf:
+        return None
+    centres, spreads = np.zeros_like(gains), 2 * seen.peaks
+    if may_shift and noise(spreads) > _WORTH_A_SHIFT * noise(seen.spans()):
+        centres, spreads = (seen.lows + seen.highs) / 2, seen.spans()
+    # A feature that matters little gets room for numbers that the samples lack.
+    spreads = np.maximum(spreads, np.minimum(np.mean(spreads * gains) / gains / 2, seen.span()))
+    if noise(seen.span()) < _WORTHWHILE * noise(spreads) or not spreads.all():
+        return None
+    return centres.astype(np.float32), (1 / spreads).astype(np.float32)
 
 
 def _reads_channels(layer: Node, x: Value) -> bool:

@@ -1,5 +1,6 @@
 """Measures any model against the one that a lossy step started from, on samples set aside."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
@@ -11,7 +12,7 @@ from circle_rewrite.evaluation.names import Purpose, split_key
 from circle_rewrite.evaluation.running import Device, device_for, outputs_of
 from circle_rewrite.evaluation.samples import Samples, find_samples
 from circle_rewrite.evaluation.split import Split, split_samples
-from circle_rewrite.ir import Array, Model
+from circle_rewrite.ir import Array, Model, hint
 from circle_rewrite.quantization.calibration import needing_a_run
 from circle_rewrite.quantization.request import Quantizing
 from circle_rewrite.quantization.standards import Standard
@@ -21,6 +22,7 @@ from circle_rewrite.support.progress import progress_bar
 from circle_rewrite.targets import Target, blockers
 
 Part = Literal["choice", "report"]
+_KEPT_ELEMENTS = 5e7
 
 
 class Judge:
@@ -34,11 +36,11 @@ class Judge:
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
         """`reference` has the interface that the samples are for. The judge keeps a copy."""
-        self.reference = self._running = reference.clone()
-        self._stand_in: Model | None = None
+        self.reference = reference.clone()
+        self._stand_ins: list[Model] = []
         self._asked, self._target, self._timeout = asked, target, timeout
         self._litert = device_for(None, timeout)
-        self._wanted: dict[tuple[Part, int], list[list[Array]]] = {}
+        self._wanted: dict[int, list[list[Array]]] = {}
         self.splits = self._split(self.reference)
 
     def _split(self, model: Model) -> list[Split]:
@@ -64,15 +66,15 @@ class Judge:
 
     def fall_back_on(self, model: Model) -> None:
         """A float model with the reference's results, in case LiteRT cannot run the reference."""
-        self._stand_in = model.clone()
+        self._stand_ins = [model.clone()]
 
     def sample_faults(self) -> list[str]:
         """Signs that the samples are wrong for the model, whatever is done to it."""
         faults = []
-        for number, split in enumerate(self.splits):
+        for split in (each for each in self.splits if each.report.labels is not None):
             choice, report = (
-                self._assess(getattr(split, part), [self._reference_outputs(part, number)], "")
-                for part in ("choice", "report")
+                self._assess(samples, [self._reference_outputs(samples)], "")
+                for samples in (split.choice, split.report)
             )
             faults += report.failures if choice.is_at_chance and report.is_at_chance else []
             if self._asked.max_accuracy_loss is not None and report.notes:
@@ -81,11 +83,11 @@ class Judge:
 
     def measure(self, model: Model, on: Part, *, on_target: bool = True) -> list[Evaluation]:
         """On the target's runtime, where that is installed and runs the model."""
-        total = sum(len(getattr(split, on)) for split in self.splits)
-        with progress_bar("measuring", total if on_target else 0) as advance:
+        parts: list[Samples] = [getattr(split, on) for split in self.splits]
+        with progress_bar("measuring", sum(map(len, parts))) as advance:
             return [
-                self._measure(model, on, number, self._device(model, split, on_target), advance)
-                for number, split in enumerate(self.splits)
+                self._measure(model, samples, self._device(model, samples, on_target), advance)
+                for samples in parts
             ]
 
     def objections(self, found: list[Evaluation], *, with_margin: bool = False) -> list[str]:
@@ -96,21 +98,18 @@ class Judge:
             text for each, split in pairs for text in standard.objections(each, split.report.graph)
         ]
 
-    def _device(self, model: Model, split: Split, on_target: bool) -> Device:
-        target, is_main = self._target, split.report.entry.graph_in(model) is model.main
+    def _device(self, model: Model, samples: Samples, on_target: bool) -> Device:
+        target, is_main = self._target, samples.entry.graph_in(model) is model.main
         if not (on_target and target and is_main):
             return self._litert
         faults = [each for each in blockers(model, target) if not (target.falls_back and each.kind)]
         return self._litert if faults else device_for(target, self._timeout)
 
     def _measure(
-        self, model: Model, on: Part, number: int, device: Device, advance: Callable[[int], None]
+        self, model: Model, samples: Samples, device: Device, advance: Callable[[int], None]
     ) -> Evaluation:
-        samples: Samples = getattr(self.splits[number], on)
-        wanted, got = (
-            self._reference_outputs(on, number),
-            outputs_of(model, samples, device.runtime, advance),
-        )
+        wanted = self._reference_outputs(samples)
+        got = outputs_of(model, samples, device.runtime, advance)
         try:
             found = self._assess(samples, [wanted, got], device.name)
         except RunError as error:
@@ -132,13 +131,29 @@ class Judge:
             self.reference, samples, runs, device, self._asked.metric if is_data else None
         )
 
-    def _reference_outputs(self, on: Part, number: int) -> list[list[Array]]:
-        if (on, number) not in self._wanted:
-            samples, runtime = getattr(self.splits[number], on), self._litert.runtime
-            try:
-                self._wanted[on, number] = list(outputs_of(self._running, samples, runtime))
-            except RunError:
-                self._running = self._stand_in or self._running
-                with needing_a_run():
-                    self._wanted[on, number] = list(outputs_of(self._running, samples, runtime))
-        return self._wanted[on, number]
+    def _reference_outputs(self, samples: Samples) -> Outputs:
+        """They are kept for the next measurement, unless they are very many."""
+        if id(samples) in self._wanted:
+            return self._wanted[id(samples)]
+        ways: list[tuple[Model, Device]] = [
+            (self.reference, self._litert),
+            (self.reference, self._device(self.reference, samples, on_target=True)),
+            *((model, self._litert) for model in self._stand_ins),
+        ]
+        model, device = next((each for each in ways if _runs(*each, samples)), ways[-1])
+
+        def outputs() -> Outputs:
+            with needing_a_run(device.name):
+                yield from outputs_of(model, samples, device.runtime)
+
+        size = sum(math.prod(map(hint, value.shape or ())) for value in samples.graph.outputs)
+        if size * len(samples) > _KEPT_ELEMENTS:
+            return outputs()
+        return self._wanted.setdefault(id(samples), list(outputs()))
+
+
+def _runs(model: Model, device: Device, samples: Samples) -> bool:
+    try:
+        return bool(list(outputs_of(model, samples.subset([0]), device.runtime)))
+    except RunError:
+        return False

@@ -118,8 +118,9 @@ class Quantizer:
         if faults:
             yield replace(self._choice(calibrated, Plan(), request), failures=faults)
             return
-        trials = [self._feed(_affordable(split.choice)) for split in splits]
-        yield from self._holding(calibrated, Plans(calibrated, trials, request), request)
+        fitting = [self._feed(_affordable(split.calibration)) for split in splits]
+        choosing = [self._feed(_affordable(split.choice)) for split in splits]
+        yield from self._holding(calibrated, Plans(calibrated, fitting, choosing, request), request)
 
     def _prepare(self) -> None:
         session = self._session

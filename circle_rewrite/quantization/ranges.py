@@ -14,7 +14,7 @@ _SHARES = np.geomspace(1, 1 / 200, 80)
 """Of the observed range, on each side of zero."""
 _TAIL = np.array([0.5, 1.5, 2.5, 3.5, 4.5, 5.5])
 """Places beyond the observed range, in units of the mean excess of a sample that gets there."""
-_TAIL_WEIGHT = 16
+_TAIL_WEIGHTS = 1, 16
 _FEW_ELEMENTS = 256
 """A smaller tensor clips in few samples and then badly, so a trial on some would not show it."""
 _HEADROOM_OF_16_BITS = 1.5
@@ -58,16 +58,19 @@ def best_range(
     numbers, shares = (np.concatenate(each) for each in zip(*(h.bins() for h in seen), strict=True))
     counts = [max(int(each.counts.sum()), 1) for each in seen]
     size = max(count / max(each.samples, 1) for count, each in zip(counts, seen, strict=True))
-    weights = shares * max(clipping_weight, _FEW_ELEMENTS / size)
+    weight = max(clipping_weight, _FEW_ELEMENTS / size)
     # About one new number in as many as were seen lies beyond them.
-    unseen = _TAIL_WEIGHT * np.exp(-_TAIL) / min(counts)
+    unseen = np.clip(weight, *_TAIL_WEIGHTS) * np.exp(-_TAIL) / min(counts)
     sides = []
     for sign, (end, tail) in zip((-1, 1), _ends(seen), strict=True):
         beyond = end + tail * _TAIL
         ends, places = np.r_[end * _SHARES, beyond], np.r_[numbers, beyond]
         squares = (response(ends)[:, None] - response(places)) ** 2
         sides.append(
-            (ends, (squares * (sign * places > sign * ends[:, None])) @ np.r_[weights, unseen])
+            (
+                ends,
+                (squares * (sign * places > sign * ends[:, None])) @ np.r_[weight * shares, unseen],
+            )
         )
     (lows, below), (highs, above) = sides
     nudge = np.maximum(np.abs(numbers), _NARROWEST) / 64

@@ -69,7 +69,9 @@ class Histogram:
         extremes = self._extremes()
         with np.errstate(invalid="ignore"):
             excesses = extremes[1:] - extremes[:1]
-        return Tails(*(excesses.sum(0) / max(len(excesses), 1)).tolist())
+        # An end that two samples share is a bound, as white is for pixels.
+        is_open = (extremes == extremes[-1:]).sum(0) < 2
+        return Tails(*(is_open * excesses.sum(0) / max(len(excesses), 1)).tolist())
 
     def magnitude(self, share: float) -> float:
         """That which this share of the numbers stays below."""
