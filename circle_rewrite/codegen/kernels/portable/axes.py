@@ -64,11 +64,11 @@ def _running_sum_int8(layer: AlongAxis, call: Call) -> list[Any]:
 
 
 _FUNCTIONS: dict[tuple[str, DType, DType], tuple[str, int, Arguments]] = {
-    ("SOFTMAX", F32, F32): ("softmax_float", 95, lambda layer, call: [layer.node.beta]),
+    ("SOFTMAX", F32, F32): ("softmax_float", 65, lambda layer, call: [layer.node.beta]),
     ("SOFTMAX", I8, I8): ("softmax_int8", 48, lambda layer, call: _powers(layer, call)[:2]),
     ("SOFTMAX", I8, I16): ("softmax_int8", 48, lambda layer, call: _powers(layer, call)[:2]),
     ("SOFTMAX", I16, I16): ("softmax_int16", 55, _softmax_int16),
-    ("LOG_SOFTMAX", F32, F32): ("log_softmax_float", 95, lambda layer, call: []),
+    ("LOG_SOFTMAX", F32, F32): ("log_softmax_float", 65, lambda layer, call: []),
     ("LOG_SOFTMAX", I8, I8): ("log_softmax_int8", 55, _powers),
     ("L2_NORMALIZATION", F32, F32): ("normalize_float", 10, lambda layer, call: []),
     ("L2_NORMALIZATION", I8, I8): ("normalize_int8", 28, lambda layer, _: [zero(layer.node.x)]),

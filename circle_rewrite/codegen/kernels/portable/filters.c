@@ -49,7 +49,8 @@ struct filter {
     (s0 += in[i] * w[4 * i], s1 += in[i] * w[4 * i + 1], s2 += in[i] * w[4 * i + 2], \
      s3 += in[i] * w[4 * i + 3])
 
-/* Four results at a time. Their weights are interleaved, in the order of use. */
+/* Four results at a time. Their weights are interleaved, in the order of use. RUNS is
+ * `f->runs`, or 1 where that is known. */
 static void convolution(const struct filter *f, const DATA *const *rows, RESULT *out) {
     const WEIGHT *block = f->weights;
     const struct CHANNEL *channels = f->channels;
@@ -62,7 +63,7 @@ static void convolution(const struct filter *f, const DATA *const *rows, RESULT 
                 const int32_t start = pixel * f->pixel_step + group * run;
                 SUM s0 = 0, s1 = 0, s2 = 0, s3 = 0;
                 for (int32_t y = 0; y < f->height; y++) {
-                    for (int32_t x = 0; x < f->runs; x++) {
+                    for (int32_t x = 0; x < RUNS; x++) {
                         const DATA *in = rows[y] + start + x * f->run_step, *end = in + run;
                         for (const DATA *most = end - (run & 3); in != most; in += 4, w += 16) {
                             ACCUMULATE(0), ACCUMULATE(1), ACCUMULATE(2), ACCUMULATE(3);

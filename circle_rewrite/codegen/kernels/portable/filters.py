@@ -11,6 +11,7 @@ from circle_rewrite.ir import Array, DType
 _LANES = 4
 _FINISH = {DType.FLOAT32: 14, DType.INT8: 27, DType.INT16: 45}
 """Instructions that turn one sum into a result."""
+_FOUR_PRODUCTS = {DType.FLOAT32: 14, DType.INT8: 10, DType.INT16: 19}
 
 
 def with_types(call: Call, layer: Layer, scaling: Requantization | None, weight: DType) -> Call:
@@ -75,8 +76,10 @@ class AnyConvolution(Kernel[Filter]):
         count, height, width, depth = layer.weights.shape
         dtype = layer.input.tensor.dtype
         blocks = layer.groups * -(-count // layer.groups // _LANES)
-        inner = width * depth * (19 if dtype is DType.INT16 else 10)
-        window = 24 + height * (9 + 10 * self._runs(layer) + inner)
+        runs = self._runs(layer)
+        run = width * depth // runs
+        inner = run * _FOUR_PRODUCTS[dtype] + 6 * (run % 4)
+        window = 29 + height * (24 + inner if runs == 1 else 27 + runs * (25 + inner))
         return Cost(
             30 + blocks * (24 + layer.pixels * window) + layer.pixels * count * _FINISH[dtype], 760
         )
@@ -85,6 +88,7 @@ class AnyConvolution(Kernel[Filter]):
         weights = layer.weights.reshape(layer.groups, len(layer.weights) // layer.groups, -1)
         padded = np.pad(weights, [(0, 0), (0, -weights.shape[1] % _LANES), (0, 0)])
         packed = padded.reshape(-1, _LANES, weights.shape[2]).swapaxes(1, 2)
+        call = call.given(RUNS=1 if self._runs(layer) == 1 else "f->runs")
         return _call_filter("convolution", layer, call, packed, self._runs(layer))
 
     @staticmethod
@@ -102,7 +106,7 @@ class AnyDepthwise(Kernel[Depthwise]):
     def cost(self, layer: Depthwise, core: Core) -> Cost:
         _, height, width, _ = layer.weights.shape
         dtype = layer.input.tensor.dtype
-        window = 20 + height * (8 + width * (25 if dtype is DType.INT16 else 17))
+        window = 19 + height * (8 + width * (25 if dtype is DType.INT16 else 16.5))
         block = 24 + layer.pixels * (window + _LANES * _FINISH[dtype])
         return Cost(30 + -(-layer.channels // _LANES) * block, 680)
 

@@ -38,7 +38,7 @@ class AnyPool(Kernel[Pool]):
     computes = Pool
 
     def cost(self, layer: Pool, core: Core) -> Cost:
-        window = 18 + layer.input.index.shape[1] * (7 + 7 * min(layer.window_width, layer.width))
+        window = 16 + layer.input.index.shape[1] * (7 + 5 * min(layer.window_width, layer.width))
         return Cost(50 + layer.pixels * (25 + layer.channels * window), 330)
 
     def emit(self, layer: Pool, call: Call) -> list[str]:
@@ -61,7 +61,7 @@ class AnyReduction(Kernel[Reduction]):
     computes = Reduction
 
     def cost(self, layer: Reduction, core: Core) -> Cost:
-        each = 16 + 6 * layer.count + 22 / layer.parts
+        each = 12 + 4 * layer.count + 22 / layer.parts
         return Cost(35 + layer.groups * (10 + layer.channels * each), 260)
 
     def emit(self, layer: Reduction, call: Call) -> list[str]:

@@ -51,7 +51,7 @@ def _advanced(pointer: str, offset: str) -> str:
 
 def _copy_instructions(layer: Layer, pattern: Pattern) -> float:
     counts = [count for count, _, _ in pattern.loops]
-    run = 6 if pattern.run == 1 else 28 + pattern.run * layer.output.tensor.item_bytes * 0.6
+    run = 6 if pattern.run == 1 else 12 + pattern.run * layer.output.tensor.item_bytes * 0.55
     if not counts and len(pattern.starts) == 1:
         return run
     return 35 + len(pattern.starts) * math.prod(counts[1:]) * (28 + math.prod(counts[:1]) * run)

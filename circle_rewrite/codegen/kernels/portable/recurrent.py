@@ -82,7 +82,7 @@ class AnyLstm(Kernel[Lstm]):
 
 class AnySvdf(Kernel[Svdf]):
     computes = Svdf
-    tap_instructions: float = 11
+    tap_instructions: float = 13
 
     def cost(self, layer: Svdf, core: Core) -> Cost:
         own = (
