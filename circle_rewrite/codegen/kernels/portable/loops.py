@@ -13,8 +13,9 @@ from circle_rewrite.ir import Node
 from circle_rewrite.targets.c_source import identifier
 
 _FLOAT_INSTRUCTIONS = {
-    "QUANTIZE": 19, "ADD": 7, "SUB": 7, "MUL": 7, "DIV": 7, "EXP": 70, "LOG": 70, "LOGISTIC": 85, "TANH": 110, "SIN": 70, "COS": 70,
+    "QUANTIZE": 19, "EXP": 70, "LOG": 70, "LOGISTIC": 85, "TANH": 110, "SIN": 70, "COS": 70,
     "ELU": 50, "POW": 200, "FLOOR_MOD": 90, "FLOOR_DIV": 600, "ROUND": 50, "FLOOR": 25, "CEIL": 25,
+    "ADD": 7, "SUB": 7, "MUL": 7, "DIV": 7,
 }  # fmt: skip
 _QUANTIZED_INSTRUCTIONS = {"ADD": 31, "SUB": 31, "SQUARED_DIFFERENCE": 33, "DIV": 150, "RSQRT": 260}
 
