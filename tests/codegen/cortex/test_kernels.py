@@ -6,17 +6,19 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from circle_rewrite.codegen import generate
 from circle_rewrite.codegen.host import run_on_host
 from circle_rewrite.codegen.kernels.cores import CORES, FASTEST, SMALLER
 from circle_rewrite.codegen.qemu import BOARDS, GCC, run_on_qemu
+from circle_rewrite.ir import Quantization
 from circle_rewrite.runtime import RunError
-from tests.codegen.cortex.check import KINDS, differences, needs_qemu, sample
+from tests.codegen.cortex.check import KINDS, Sample, differences, needs_qemu, sample
 from tests.codegen.cortex.fences import with_fences
 from tests.codegen.cortex.layers import odd_calls, odd_layers
-from tests.codegen.networks import I8, Network
+from tests.codegen.networks import F32, I8, Network
 from tests.codegen.oracle import STRICT, difference, needs_micro, trial
 from tests.support import copy
 
@@ -42,6 +44,21 @@ def test_nearly_all_odd_layers_are_tuned(kind, kernels):
     program = generate(known_sample(kind, 0).model, max_ram=1 << 30, core=CORES[kernels](FASTEST))
     portable = [layer.is_portable for layer in program.layers if layer.kind not in ("PAD", "")]
     assert sum(portable) <= len(portable) / 3
+
+
+def test_floats_next_to_a_tie_are_quantized_as_by_a_division():
+    network, scales = Network(0, I8), np.float32([1 / 255, 0.1, 0.0371, 3, 1e-9])
+    ties = np.arange(-140.5, 140)[:, None] * (1 + np.arange(-8, 9) * 2.0**-24)
+    inputs = [np.float32([*(ties * scale).ravel(), np.inf, -np.inf, np.nan]) for scale in scales]
+    outputs = [
+        network.Quantize(
+            network.input(x.shape, F32), dtype=I8, quantization=Quantization.of(scale, 3)
+        )
+        for x, scale in zip(inputs, scales, strict=True)
+    ]
+    model = network.model(*outputs)
+    ((expected,),) = run_on_host([(generate(model), [[inputs]])])
+    assert differences(Sample(model, [inputs], expected), "helium") == []
 
 
 def clang():

@@ -6,6 +6,7 @@ from circle_rewrite.codegen.kernels.cortex.dsp.convolution import DspConvolution
 from circle_rewrite.codegen.kernels.cortex.dsp.depthwise import DspDepthwise
 from circle_rewrite.codegen.kernels.cortex.dsp.elementwise import DspElementwise
 from circle_rewrite.codegen.kernels.cortex.dsp.lookup import DspLookup
+from circle_rewrite.codegen.kernels.cortex.dsp.svdf import DspSvdf
 from circle_rewrite.codegen.kernels.cortex.folds import CortexPool, CortexReduction, Lanes
 from circle_rewrite.codegen.kernels.cortex.helium.convolution import HeliumConvolution
 from circle_rewrite.codegen.kernels.cortex.helium.depthwise import HeliumDepthwise
@@ -39,7 +40,7 @@ _NEEDS_HELIUM = (
 
 def dsp_core(tuning: Tuning) -> Core:
     planned = (DspConvolution, DspDepthwise, DspElementwise, DspLookup)
-    kernels = [kernel(tuning) for kernel in planned]
+    kernels = [*(kernel(tuning) for kernel in planned), DspSvdf()]
     return _cortex(Lanes(4, 4, 11, 9, 45)).extended("DSP", kernels, _FOLDER / "dsp", _NEEDS_DSP)
 
 

@@ -12,7 +12,7 @@ from circle_rewrite.ops.micro_evaluation import int8_quantization
 
 
 class HeliumLstm(AnyLstm):
-    cell_instructions, cell_code = 50, 900
+    cell_instructions, cell_code = 68, 900
 
     def accepts(self, layer: Lstm) -> bool:
         is_int8 = layer.output.tensor.dtype is DType.INT8
@@ -23,7 +23,7 @@ class HeliumLstm(AnyLstm):
 
 
 class HeliumSvdf(AnySvdf):
-    tap_instructions = 1.5
+    tap_instructions = 2.2
 
     def accepts(self, layer: Svdf) -> bool:
         return bool(layer.requantization) and (layer.times.itemsize == 1 or not layer.state_zero)
