@@ -195,7 +195,10 @@ def test_the_minimum_runtime_is_recomputed():
 def test_a_memory_plan_is_made_anew_after_a_change_or_dropped_with_a_note():
     plan = struct.pack("<12i", 1, 0, 9, *[-1] * 9)
     assert rewritten_metadata("OfflineMemoryAllocation", plan, passes=[])[0] == plan
-    assert rewritten_metadata("OfflineMemoryAllocation", plan)[0] not in (None, plan)
+    g = GraphBuilder()  # Its RESHAPE can share bytes, which any plan allows.
+    model = g.model(g.Reshape(g.Neg(g.Neg(g.input([8, 8]))), [4, 16]))
+    fitting = struct.pack("<8i", 1, 0, 5, *[-1] * 5)
+    assert rewritten_metadata("OfflineMemoryAllocation", fitting, model)[0] not in (None, fitting)
     data, result = rewritten_metadata("OfflineMemoryAllocation", plan, disable=["plan_memory"])
     assert data is None
     assert "dropped the metadata OfflineMemoryAllocation" in result.notes[0]
