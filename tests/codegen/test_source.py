@@ -66,6 +66,11 @@ def test_it_has_no_variables_no_dependencies_and_a_small_stack(here):
     assert sum(frames[-4:]) < 1024  # No chain of calls is longer.
 
 
+def test_position_independent_code_needs_no_relocated_data(here):
+    output_of("gcc", "-fPIC", "-c", written(generate(many_kernels(I8)), here))
+    assert not re.search(" [dDbB] ", output_of("nm", "net.o"))
+
+
 def test_the_sanitizers_find_nothing_even_in_indices_out_of_range():
     if "ziglang" in compiler():
         pytest.skip("Zig has no address sanitizer")

@@ -55,7 +55,7 @@ class Functions:
             lines.append(f"{kind}{variable} = {self.pointer(access, call, kind)};")
             lines += self._margins(access, variable, call)
         for part in parts:
-            known = len(self._unit.library.used)
+            known = self._unit.unsized_definitions
             try:
                 lines += part.kernel.emit(part.layer, call)
             except Refusal as refusal:
@@ -63,7 +63,7 @@ class Functions:
                     f"cannot compile {layer.kind} {layer.name!r}: {refusal}"
                 ) from None
             self.code_bytes += part.cost.inline_code
-            if len(self._unit.library.used) > known:
+            if self._unit.unsized_definitions > known:
                 self.code_bytes += part.cost.code
             call = Call(self._unit, self._core, name, outputs[:1], outputs[:1], own)
         self.code_bytes += _FUNCTION_BYTES + _OPERAND_BYTES * len(layer.accesses)

@@ -1,5 +1,6 @@
 """The definitions and constants that a source file has gathered so far."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 from pathlib import Path
@@ -23,6 +24,7 @@ class Unit:
         self.constant_bytes = 0
         self._names: dict[object, str] = {}
         self._taken: set[str] = set()
+        self._sized = 0
 
     def array(self, name: str, numbers: Array, alignment: int = 1) -> str:
         """Equal arrays are stored once, under the name that came first."""
@@ -40,8 +42,14 @@ class Unit:
         """One whose size is known, and is counted with the constants. Equal ones are kept once."""
         known = len(self.library.used)
         own = self.library.add(name, text)
-        self.constant_bytes += size * (len(self.library.used) - known)
+        if len(self.library.used) > known:
+            self.constant_bytes += size
+            self._sized += 1
         return own
+
+    @property
+    def unsized_definitions(self) -> int:
+        return len(self.library.used) - self._sized
 
     def record(self, name: str, struct: str, copy: str, values: Mapping[str, Any]) -> str:
         """One struct. C++ before 20 has no designated initializers, so comments name the fields."""
@@ -50,10 +58,13 @@ class Unit:
             item = f"/* {field} */ {literal(values[field])}, "
             if len(lines[-1]) + len(item) > WIDTH:
                 lines.append(INDENT)
-            lines[-1] += item
+            lines[-1] += textwrap.fill(item, WIDTH - 8, subsequent_indent=INDENT * 2) + " "
         body = "\n".join(line.rstrip() for line in lines)
         if (key := (copy, body)) not in self._names:
-            size = _WORD * sum(np.size(value) for value in values.values())
+            size = sum(
+                v.nbytes if isinstance(v, np.ndarray) else _WORD * np.size(v)
+                for v in values.values()
+            )
             self._add(f"static const struct {copy} {self._claim(key, name)}", body, size)
         return self._names[key]
 

@@ -109,7 +109,7 @@ class Call:
         return self.unit.array(f"{self.stem}_{role}", numbers, alignment)
 
     def record(self, struct: str, **fields: Any) -> str:
-        """The address of a constant struct."""
+        """The address of a constant struct. It holds no pointer, which a loader would write."""
         return "&" + self.unit.record(f"{self.stem}_{struct}", struct, self.c(struct), fields)
 
     def records(self, struct: str, **columns: Array) -> str:

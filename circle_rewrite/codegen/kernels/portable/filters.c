@@ -37,8 +37,6 @@ static inline float add_bias(float sum, const struct float_channel *c, const str
 
 /* In each of `height` rows, a window is `runs` runs of `run` elements. Steps count elements. */
 struct filter {
-    const WEIGHT *weights;
-    const struct CHANNEL *channels;
     int32_t groups, results; /* Results of one group. */
     int32_t height, runs, run, run_step;
     int32_t pixels, pixel_step;
@@ -51,9 +49,8 @@ struct filter {
 
 /* Four results at a time. Their weights are interleaved, in the order of use. RUNS is
  * `f->runs`, or 1 where that is known. */
-static void convolution(const struct filter *f, const DATA *const *rows, RESULT *out) {
-    const WEIGHT *block = f->weights;
-    const struct CHANNEL *channels = f->channels;
+static void convolution(const struct filter *f, const WEIGHT *block, const struct CHANNEL *channels,
+                        const DATA *const *rows, RESULT *out) {
     const int32_t run = f->run, out_step = f->groups * f->results;
     for (int32_t group = 0; group < f->groups; group++) {
         for (int32_t left = f->results; left > 0; left -= 4) {
@@ -86,12 +83,12 @@ static void convolution(const struct filter *f, const DATA *const *rows, RESULT 
 }
 
 /* Four channels at a time, of at least four. The last four may overlap those before. */
-static void depthwise(const struct filter *f, const DATA *const *rows, RESULT *out) {
-    const WEIGHT *block = f->weights;
+static void depthwise(const struct filter *f, const WEIGHT *block, const struct CHANNEL *every,
+                      const DATA *const *rows, RESULT *out) {
     const int32_t count = f->groups, runs = f->runs, run_step = f->run_step;
     for (int32_t next = 0; next < count; next += 4, block += 4 * f->height * runs) {
         const int32_t first = next + 4 > count ? count - 4 : next;
-        const struct CHANNEL *channels = f->channels + first;
+        const struct CHANNEL *channels = every + first;
         for (int32_t pixel = 0; pixel < f->pixels; pixel++) {
             const WEIGHT *w = block;
             const int32_t start = pixel * f->pixel_step + first;

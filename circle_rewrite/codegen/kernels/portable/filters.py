@@ -54,8 +54,6 @@ def _call_filter(name: str, layer: Filter, call: Call, packed: Array, runs: int)
     count, height, width, depth = layer.weights.shape
     shape = call.record(
         "filter",
-        weights=call.array("weights", packed),
-        channels=channel_records(call, layer.folded_bias, layer.requantization),
         groups=layer.groups,
         results=count // layer.groups,
         height=height,
@@ -66,7 +64,9 @@ def _call_filter(name: str, layer: Filter, call: Call, packed: Array, runs: int)
         pixel_step=layer.stride * layer.channels,
         bounds=bounds(layer.limits, layer.requantization),
     )
-    return [f"{call.c(name)}({shape}, {call.inputs[0]}, {call.outputs[0]});"]
+    weights = call.array("weights", packed)
+    channels = channel_records(call, layer.folded_bias, layer.requantization)
+    return [f"{call.c(name)}({shape}, {weights}, {channels}, {call.inputs[0]}, {call.outputs[0]});"]
 
 
 class AnyConvolution(Kernel[Filter]):

@@ -6,13 +6,12 @@
 struct pattern {
     int32_t run, counts[3], to_steps[3], from_steps[3];
     int32_t start_count;
-    const START *starts;
 };
 
-static void copy_pattern(const struct pattern *p, DATA *out, const DATA *in) {
+static void copy_pattern(const struct pattern *p, const START *starts, DATA *out, const DATA *in) {
     const int32_t run = p->run, count = p->counts[0];
     const int32_t to_step = p->to_steps[0], from_step = p->from_steps[0];
-    for (const START *start = p->starts; start != p->starts + 2 * p->start_count; start += 2) {
+    for (const START *start = starts; start != starts + 2 * p->start_count; start += 2) {
         for (int32_t k = 0; k < p->counts[2]; k++) {
             for (int32_t j = 0; j < p->counts[1]; j++) {
                 DATA *to = out + (start[0] + k * p->to_steps[2] + j * p->to_steps[1]);
@@ -46,13 +45,13 @@ static int32_t offset_of(const int32_t *axes, int32_t rank, const INDEX *coordin
 
 struct gathering {
     int32_t groups, group_size, count, run, rank;
-    const int32_t *axes;
 };
 
-static void gather(const struct gathering *g, const DATA *in, const INDEX *coordinates, DATA *out) {
+static void gather(const struct gathering *g, const int32_t *axes, const DATA *in,
+                   const INDEX *coordinates, DATA *out) {
     for (int32_t group = 0; group < g->groups; group++, in += g->group_size) {
         for (int32_t i = 0; i < g->count; i++, out += g->run) {
-            const DATA *from = in + offset_of(g->axes, g->rank, coordinates + i * g->rank);
+            const DATA *from = in + offset_of(axes, g->rank, coordinates + i * g->rank);
             memcpy(out, from, (size_t)g->run * sizeof(DATA));
         }
     }
@@ -70,20 +69,15 @@ static inline int32_t blend_bytes(int32_t a, int32_t b, int32_t c, int32_t d, in
     return shift_right((a * up + c * down) * left + (b * up + d * down) * right, 20);
 }
 
-struct resizing {
-    int32_t pixels, channels;
-    const int32_t *columns; /* The left and the right neighbour of each pixel. */
-    const WEIGHT *weights;  /* Of the right one. */
-};
-
-/* BLEND is the function above that fits DATA and WEIGHT. */
-static void bilinear(const struct resizing *r, WEIGHT down, const DATA *const *rows, DATA *out) {
+/* `columns` has the left and the right neighbour of each pixel, and `weights` the right one's share.
+ * BLEND is the function above that fits DATA and WEIGHT. */
+static void bilinear(int32_t pixels, int32_t channels, const int32_t *columns,
+                     const WEIGHT *weights, WEIGHT down, const DATA *const *rows, DATA *out) {
     const DATA *upper = rows[0], *lower = rows[1];
-    const int32_t channels = r->channels;
-    for (int32_t pixel = 0; pixel < r->pixels; pixel++) {
-        const int32_t left = r->columns[2 * pixel] * channels;
-        const int32_t right = r->columns[2 * pixel + 1] * channels;
-        const WEIGHT weight = r->weights[pixel];
+    for (int32_t pixel = 0; pixel < pixels; pixel++) {
+        const int32_t left = columns[2 * pixel] * channels;
+        const int32_t right = columns[2 * pixel + 1] * channels;
+        const WEIGHT weight = weights[pixel];
         for (int32_t c = 0; c < channels; c++) {
             *out++ = (DATA)BLEND(upper[left + c], upper[right + c], lower[left + c],
                                  lower[right + c], down, weight);

@@ -38,9 +38,8 @@ def _copy(call: Call, layer: Layer, pattern: Pattern, target: str, source: str) 
         to_steps=to_steps,
         from_steps=from_steps,
         start_count=len(pattern.starts),
-        starts=call.array("starts", starts),
     )
-    return f"{call.c('copy_pattern')}({shape}, {target}, {source});"
+    return f"{call.c('copy_pattern')}({shape}, {call.array('starts', starts)}, {target}, {source});"
 
 
 def _advanced(pointer: str, offset: str) -> str:
@@ -126,9 +125,10 @@ class AnyGather(Kernel[Gather]):
             count=layer.count,
             run=layer.run,
             rank=len(layer.strides),
-            axes=axes,
         )
-        return [f"{call.c('gather')}({shape}, {', '.join(call.inputs)}, {call.outputs[0]});"]
+        return [
+            f"{call.c('gather')}({shape}, {axes}, {', '.join(call.inputs)}, {call.outputs[0]});"
+        ]
 
 
 class AnyBlock(Kernel[Block]):
@@ -163,12 +163,7 @@ class AnyBilinear(Kernel[Bilinear]):
             WEIGHT=c_type(DType.of(layer.row_weights)),
             BLEND="blend_floats" if dtype.is_float else "blend_bytes",
         )
-        shape = call.record(
-            "resizing",
-            pixels=len(layer.columns),
-            channels=layer.channels,
-            columns=call.array("columns", layer.columns),
-            weights=call.array("across", layer.column_weights),
-        )
+        tables = call.array("columns", layer.columns), call.array("across", layer.column_weights)
+        shape = f"{len(layer.columns)}, {layer.channels}, {', '.join(tables)}"
         down = f"{call.array('down', layer.row_weights)}[{STEP if layer.steps > 1 else 0}]"
         return [f"{call.c('bilinear')}({shape}, {down}, {call.inputs[0]}, {call.outputs[0]});"]

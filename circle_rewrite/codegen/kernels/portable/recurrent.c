@@ -24,7 +24,7 @@ struct lstm {
     int32_t cell_factor, cell_bits; /* They take the cell state to the curve's steps. */
     struct scaling kept, added, shown;
     struct range bounds;
-    const uint16_t *curve;
+    uint16_t curve[256];
 };
 
 /* Gates are in steps of 1/4096. */
@@ -50,8 +50,6 @@ static void lstm_cell(const struct lstm *m, const int16_t *from_input, const int
 }
 
 struct svdf {
-    const WEIGHT *times;
-    const struct CHANNEL *channels;
     int32_t units, rank, memory;
     LIMIT state_zero;
     struct range bounds;
@@ -65,8 +63,8 @@ static inline SUM svdf_sum(const WEIGHT *times, const WEIGHT *state, int32_t mem
 }
 
 /* Each filter forgets its oldest value and takes its newest. The state has the type WEIGHT. */
-static void svdf_memory(const struct svdf *s, const WEIGHT *newest, WEIGHT *state, RESULT *out) {
-    const WEIGHT *times = s->times;
+static void svdf_memory(const struct svdf *s, const WEIGHT *times, const struct CHANNEL *channels,
+                        const WEIGHT *newest, WEIGHT *state, RESULT *out) {
     const int32_t memory = s->memory;
     memmove(state, state + 1, (size_t)(s->units * s->rank * memory - 1) * sizeof(WEIGHT));
     for (int32_t unit = 0; unit < s->units; unit++) {
@@ -75,6 +73,6 @@ static void svdf_memory(const struct svdf *s, const WEIGHT *newest, WEIGHT *stat
             state[memory - 1] = (WEIGHT)(*newest++ + s->state_zero);
             total += svdf_sum(times, state, memory, s->state_zero);
         }
-        out[unit] = (RESULT)FINISH(total, s->channels + unit, &s->bounds);
+        out[unit] = (RESULT)FINISH(total, channels + unit, &s->bounds);
     }
 }

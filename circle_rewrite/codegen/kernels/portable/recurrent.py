@@ -75,7 +75,7 @@ class AnyLstm(Kernel[Lstm]):
             added=added,
             shown=shown,
             bounds=bounds(type_limits(dtype), products),
-            curve=call.array("curve", logistic_curve()),
+            curve=logistic_curve(),
         )
         return [*lines, f"{call.c('lstm_cell')}({shape}, {rest});"]
 
@@ -100,12 +100,12 @@ class AnySvdf(Kernel[Svdf]):
             call = call.given(SUM="int64_t")
         shape = call.record(
             "svdf",
-            times=call.array("times", layer.times),
-            channels=channel_records(call, layer.bias, layer.requantization),
             units=units,
             rank=len(layer.times) // units,
             memory=layer.times.shape[1],
             state_zero=layer.state_zero,
             bounds=bounds(layer.limits, layer.requantization),
         )
-        return [*lines, f"{call.c('svdf_memory')}({shape}, newest, {state}, {result});"]
+        times = call.array("times", layer.times)
+        constants = f"{shape}, {times}, {channel_records(call, layer.bias, layer.requantization)}"
+        return [*lines, f"{call.c('svdf_memory')}({constants}, newest, {state}, {result});"]
