@@ -23,7 +23,7 @@ from circle_rewrite.quantization.precision import (
     Precisions,
     has_constant_weights,
 )
-from circle_rewrite.quantization.ranges import own_noise
+from circle_rewrite.quantization.ranges import Response, own_noise, softmax_response
 from circle_rewrite.quantization.scales import Scales, Stored
 from circle_rewrite.quantization.statistics import Channels, Histogram, Observer, RowPeaks, Windows
 from circle_rewrite.quantization.weights import Rounded, Weights, sharing_weights
@@ -63,6 +63,7 @@ class CalibratedModel:
         self._weights: dict[Node, Weights] = {}
         self._gates: dict[Node, dict[int, Rounded]] = {}
         self._given = dict(request.pinned)
+        self._responses: dict[Node, Response] = {}
         self._needs: dict[Node, Need] = {}
         self.graphs: list[Graph] = []
         self.unbounded_divisions: list[Node] = []
@@ -100,7 +101,7 @@ class CalibratedModel:
         lstms = [n for n in graph if n.kind == FUSED_LSTM and not kernels.obstacle(n, DType.INT8)]
         watched |= {(n, side): each for n in lstms for side, each in enumerate(lstm_windows(n))}
         softmaxes = [node for node in graph if node.kind == "SOFTMAX" and node.output in watched]
-        watched |= {node: (node.output, RowPeaks()) for node in softmaxes}
+        watched |= {(n, v): (v, RowPeaks()) for n in softmaxes for v in (n.x, n.output)}
 
         seen: dict[Any, Any] = feed.observe(watched)
         self._seen |= {value: seen[value] for value in tensors}
@@ -110,8 +111,14 @@ class CalibratedModel:
         for lstm in lstms:
             self._gates[lstm] = rounded_gates(lstm, seen[lstm, 0], seen[lstm, 1])
             self._given[lstm.output, DType.INT8] = output_scale(seen[lstm.output])
-        for softmax in (node for node in softmaxes if seen[node].lowest < _FLAT_SOFTMAX):
-            dtype = FLOAT if kernels.obstacle(softmax, DType.INT16) else DType.INT16
+        for softmax in softmaxes:
+            self._consider_softmax(softmax, seen[softmax, softmax.x], seen[softmax, softmax.output])
+
+    def _consider_softmax(self, softmax: Node, logits: RowPeaks, results: RowPeaks) -> None:
+        if softmax.beta > 0:
+            self._responses[softmax] = softmax_response(softmax, logits.lowest)
+        if results.lowest < _FLAT_SOFTMAX:
+            dtype = FLOAT if self._request.kernels.obstacle(softmax, DType.INT16) else DType.INT16
             self._needs[softmax] = Need(dtype, "its rows are too long and flat for 8 bits")
 
     def precisions(self, plan: Plan) -> Precisions:
@@ -129,7 +136,9 @@ class CalibratedModel:
     def _recipe(self, plan: Plan) -> Recipe:
         types = self.precisions(plan).types
         carried = list(carried_integers(self._model, types))
-        scales = Scales(types, carried, self._seen, self._given, plan.clipping_weight)
+        scales = Scales(
+            types, carried, self._seen, self._given, self._responses, plan.clipping_weight
+        )
         return Recipe(types, scales, carried, self._weights, self._gates, self._request.misread)
 
     @contextmanager

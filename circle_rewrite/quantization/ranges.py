@@ -1,9 +1,11 @@
 """Chooses a tensor's scale and zero point by the error that they cause."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
+from circle_rewrite.analysis.channel_ranges import channel_count
 from circle_rewrite.ir import Array, DType, Node, Quantization, Value
 from circle_rewrite.ops import evaluate, real_constant
 from circle_rewrite.quantization.statistics import Histogram
@@ -14,11 +16,13 @@ _SHARES = np.geomspace(1, 1 / 200, 80)
 """Of the observed range, on each side of zero."""
 _TAIL = np.array([0.5, 1.5, 2.5, 3.5, 4.5, 5.5])
 """Places beyond the observed range, in units of the mean excess of a sample that gets there."""
-_TAIL_WEIGHTS = 1, 16
+_MOST_TAIL_WEIGHT = 16
 _FEW_ELEMENTS = 256
 """A smaller tensor clips in few samples and then badly, so a trial on some would not show it."""
 _HEADROOM_OF_16_BITS = 1.5
 """Other samples reach further, and 16 bits have steps to spare."""
+_FAINTEST_SHARE = 1 / 512
+"""What all clipped logits of a row may take of a softmax: half of an 8-bit step."""
 _NARROWEST = 1e-5
 _LONGEST_RESPONSE = 8
 
@@ -57,10 +61,10 @@ def best_range(
         return widest_range(seen, dtype)
     numbers, shares = (np.concatenate(each) for each in zip(*(h.bins() for h in seen), strict=True))
     counts = [max(int(each.counts.sum()), 1) for each in seen]
-    size = max(count / max(each.samples, 1) for count, each in zip(counts, seen, strict=True))
+    size = 1 + max(count / max(each.samples, 1) for count, each in zip(counts, seen, strict=True))
     weight = max(clipping_weight, _FEW_ELEMENTS / size)
     # About one new number in as many as were seen lies beyond them.
-    unseen = np.clip(weight, *_TAIL_WEIGHTS) * np.exp(-_TAIL) / min(counts)
+    unseen = min(4 * _FEW_ELEMENTS / size, _MOST_TAIL_WEIGHT) * np.exp(-_TAIL) / min(counts)
     sides = []
     for sign, (end, tail) in zip((-1, 1), _ends(seen), strict=True):
         beyond = end + tail * _TAIL
@@ -89,6 +93,12 @@ def own_noise(seen: Histogram, quantization: Quantization, dtype: DType) -> floa
     clipped = numbers.clip(*quantization.dequantize(np.array([limits.min, limits.max])))
     errors = (clipped - numbers) ** 2 + (np.abs(numbers) > 1e-30) * quantization.scale**2 / 12
     return float(errors @ shares) / (seen.variance() or np.inf)
+
+
+def softmax_response(softmax: Node, lowest_peak: float) -> Response:
+    """Logits far below the largest of every row all give a probability of zero."""
+    depth = np.log(_FAINTEST_SHARE / max(channel_count(softmax.x), 1)) / softmax.beta
+    return partial(np.maximum, lowest_peak + depth)
 
 
 def response_of(value: Value) -> Response:

@@ -8,7 +8,13 @@ import numpy as np
 from circle_rewrite.ir import DType, Node, Quantization, Value
 from circle_rewrite.ops import real_constant, stored_constant
 from circle_rewrite.quantization.loops import Carried
-from circle_rewrite.quantization.ranges import best_range, covering, response_of, widest_range
+from circle_rewrite.quantization.ranges import (
+    Response,
+    best_range,
+    covering,
+    response_of,
+    widest_range,
+)
 from circle_rewrite.quantization.statistics import Histogram
 
 _AVERAGING = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
@@ -40,11 +46,13 @@ class Scales:
         carried: Sequence[Carried],
         seen: Mapping[Value, Histogram],
         given: Mapping[Stored, Quantization],
+        responses: Mapping[Node, Response],
         clipping_weight: float,
     ) -> None:
-        """`given` has the scales that are not up to calibration."""
+        """`given` has the scales that are not up to calibration. `responses` has what some 8-bit
+        operators make of their operand, where the graph alone does not say."""
         self._types, self._seen, self._given = types, seen, given
-        self._clipping_weight = clipping_weight
+        self._responses, self._clipping_weight = responses, clipping_weight
         self._sets: dict[Stored, list[Stored]] = {}
         self._chosen: dict[Stored, Quantization] = {}
         for node, dtype in types.items():
@@ -105,11 +113,16 @@ class Scales:
             if value.is_output
             or any(not (u in self._types and u.op.shares_scale) for u in value.users)
         ]
-        response = response_of(read[0]) if len(read) == 1 else np.asarray
+        response = self._response(read[0]) if len(read) == 1 else np.asarray
         seen = [self._seen[value] for value in read or values]
         # What a pool averages has to fit too.
         seen += [self._seen[v] for v in values if any(u.kind in _AVERAGING for u in v.users)]
         return best_range(seen, response, dtype, self._clipping_weight)
+
+    def _response(self, value: Value) -> Response:
+        users = [] if value.is_output else value.users
+        is_known = len(users) == 1 and self._types.get(users[0]) is DType.INT8
+        return (self._responses.get(users[0]) if is_known else None) or response_of(value)
 
     def _coarse_enough(self, members: list[Stored], found: Quantization) -> Quantization:
         """Some kernels do not take a result that is far finer than their operands."""

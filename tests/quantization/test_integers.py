@@ -245,3 +245,24 @@ def test_a_mask_does_not_take_the_steps_of_a_softmax(quantize):
 def test_a_sum_that_all_but_cancels_gets_a_scale_that_kernels_take(quantize, mode):
     original = around(lambda g, x: g.Add(x, g.Sub(g.Mul(g.Relu(x), 1 + 1e-6), g.Relu(x))))
     assert snr(original, quantize(original, mode)[0]) > 22
+
+
+def test_logits_that_a_softmax_ignores_get_no_steps(quantize):
+    def compute(g, x):
+        return g.Softmax(g.FullyConnected(x, signed(4, 8) / 4, [0, 0, 0, -90]))
+
+    original = model_of(compute, [64, 8])
+    model, _ = quantize(original)
+    (softmax,) = (node for node in model.main if node.kind == "SOFTMAX")
+    assert softmax.x.quantization.scale < 0.1 and snr(original, model) > 30
+
+
+def test_a_small_tensor_gets_room_for_numbers_that_calibration_missed():
+    seen, bounded = Histogram(), Histogram()
+    for sample in signed(60, 8):
+        seen.add(sample)
+        bounded.add(sample.clip(-1, 1))
+    assert 255 * best_range([seen], np.asarray, DType.INT8, 0.5).scale > 1.2 * (
+        seen.high - seen.low
+    )
+    assert best_range([bounded], np.asarray, DType.INT8, 0.5).scale == pytest.approx(2 / 255)
