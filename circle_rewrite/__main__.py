@@ -1,5 +1,6 @@
 """The entry point of the command."""
 
+import atexit
 import gc
 import io
 import os
@@ -15,6 +16,7 @@ def run() -> None:
     gc.set_threshold(200_000)  # Modules and graphs are many objects, and little garbage.
     main.commands.get("".join(sys.argv[1:2]))  # Loads the subcommand, and NumPy with it.
     gc.freeze()  # Modules live as long as the process, so no collection needs to visit them.
+    atexit.register(gc.freeze)  # Nor does the last one, since the process is ending.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that files are cleaned up.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A log may not take every name.

@@ -52,7 +52,7 @@ def test_the_order_of_imports_does_not_matter(imported, pytestconfig):
     assert (f"{passes.__name__}.lowering.uint8" in modules) == bool(imported)
 
 
-def test_a_plain_command_loads_only_the_passes_that_it_runs(tmp_path, pytestconfig):
+def test_a_plain_command_loads_only_what_it_runs(tmp_path, pytestconfig):
     model = pytestconfig.rootpath / "testdata" / "gated_int8.tflite"
     script = (
         "import sys, circle_rewrite.cli as c; c.main(standalone_mode=False); print(*sys.modules)"
@@ -60,7 +60,9 @@ def test_a_plain_command_loads_only_the_passes_that_it_runs(tmp_path, pytestconf
     command = [sys.executable, "-c", script, "optimize", model, "-o", tmp_path / "out.tflite"]
     modules = subprocess.check_output(command, text=True).split()
     assert f"{passes.__name__}.layout.regions" in modules
-    assert f"{passes.__name__}.lowering.uint8" not in modules
+    unused = "passes.lowering.uint8 runtime verification codegen evaluation.figures formats.archive"
+    assert [name for name in unused.split() if f"circle_rewrite.{name}" in modules] == []
+    assert "flatbuffers" not in modules
 
 
 def test_every_pattern_binds_the_labels_that_its_function_takes():

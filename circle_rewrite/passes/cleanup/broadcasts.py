@@ -96,7 +96,7 @@ def leading_ones(b: Builder, node: Node, reshaped: Value, x: Value, y: Value) ->
     # ADD and MUL compare shapes after padding. The others would switch to another kernel.
     same_kernel = node.kind in ("ADD", "MUL") or y.shape not in (x.shape, reshaped.shape)
     is_harmless = not x.quantization and (Arithmetic.matches(node) or is_tiny(b.result))
-    require(same_kernel or is_harmless, "its kernel for broadcasting is slower or rounds otherwise")
+    require(same_kernel or is_harmless, "broadcasting is slower or rounds differently")
     require(x.dtype.bits != 16, "not every 16-bit kernel broadcasts")
     return _broadcasting(b, node, reshaped, x)
 

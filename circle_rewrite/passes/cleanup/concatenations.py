@@ -8,14 +8,14 @@ from circle_rewrite.passes.shared.patterns import AnyJoin
 from circle_rewrite.passes.shared.values import DELEGATED_TYPES, is_tiny, sole_user
 from circle_rewrite.rewrite import ANY, SAME_SCALE, Builder, Pass, known_shape, refuse, require
 from circle_rewrite.rewrite.operators import Concatenation, Reshape
+from circle_rewrite.targets.checks.micro_kernels import MOST_CONCATENATED
+from circle_rewrite.targets.costs.xnnpack import MOST_JOINED
 
 fuse_concatenations = Pass(
     "fuse_concatenations",
     "Nested concatenations become one, and concatenated neighbouring slices become one slice.",
 )
 
-_MOST_DELEGATED_OPERANDS = 5  # XNNPACK's limit.
-_MOST_OPERANDS = 10  # TFLite Micro's.
 
 _concatenation = Concatenation(..., axis=ANY).node("join")
 _join = AnyJoin(..., axis=ANY).node("join")
@@ -45,9 +45,9 @@ def _is_plain_concatenation(node: Node, axis: int) -> bool:
 
 
 def _operand_limit(outer: Node, inner: Node) -> int:
-    fit = all(len(node.values) <= _MOST_DELEGATED_OPERANDS for node in (outer, inner))
+    fit = all(len(node.values) <= MOST_JOINED for node in (outer, inner))
     is_delegated = fit and outer.output.dtype in DELEGATED_TYPES
-    return _MOST_DELEGATED_OPERANDS if is_delegated else _MOST_OPERANDS
+    return MOST_JOINED if is_delegated else MOST_CONCATENATED
 
 
 @fuse_concatenations.rule(_concatenation, quantized=SAME_SCALE)
@@ -90,7 +90,7 @@ def concatenation_to_pack(b: Builder, join: Node) -> Value:
     for value in join.values:
         inner = value.producer
         if value.array is not None and is_tiny(value):
-            require(value.array.shape[axis] <= _MOST_OPERANDS, "a constant is long")
+            require(value.array.shape[axis] <= MOST_CONCATENATED, "a constant is long")
             rows = np.moveaxis(value.array, axis, 0)
             operands += [b.constant(row, value.dtype, value.quantization) for row in rows]
         else:

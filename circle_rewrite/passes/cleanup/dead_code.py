@@ -6,14 +6,13 @@ Buffers need no step: a file only gets those that a tensor still has.
 from circle_rewrite.ir import Node
 from circle_rewrite.ir.graph import is_unused
 from circle_rewrite.ir.walks import reachable
+from circle_rewrite.ops.propagation import PLAIN_CALLS
 from circle_rewrite.rewrite import Pass, Rewriter, Session
 
 remove_dead_code = Pass(
     "remove_dead_code", "Operators, tensors and subgraphs that nothing needs are removed."
 )
 
-_ONLY_CALL = ("IF", "STABLEHLO_COMPOSITE")
-"""These have the effects of their subgraphs and no others. A WHILE might also never end."""
 _RUN_BY_NAME = "VALIDATION:"
 """LiteRT's mini-benchmark looks for subgraphs whose name starts like this."""
 
@@ -28,7 +27,7 @@ def remove_dead_nodes(rewriter: Rewriter) -> None:
 
 
 def _is_harmless(node: Node) -> bool:
-    if node.kind in _ONLY_CALL and not node.pinned:
+    if node.kind in PLAIN_CALLS and not node.pinned:
         return not any(inner.has_effects for graph in node.subgraphs for inner in graph)
     return not node.has_effects
 

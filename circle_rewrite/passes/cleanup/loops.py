@@ -1,6 +1,5 @@
 """Removes the variables of a WHILE that no result depends on."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
@@ -22,7 +21,7 @@ def private_loops(session: Session) -> Iterator[tuple[Rewriter, Node]]:
     model = session.model
     if len(model.graphs) == 1 or any(map(may_call_by_number, model.nodes())):
         return
-    callers = Counter(graph for node in model.nodes() for graph in node.subgraphs)
+    callers = model.callers()
     callers.update(model.entry_graphs())
     for rewriter in session.rewriters():
         for loop in nodes_of(While, rewriter.graph):

@@ -1,12 +1,13 @@
 """Moves one TRANSPOSE or RESHAPE after the operator that reads it."""
 
 from circle_rewrite.ir import Node, Value
-from circle_rewrite.ops import DESCRIBED, stored_constant
+from circle_rewrite.ops import stored_constant
 from circle_rewrite.ops.index_map import IndexMap
 from circle_rewrite.passes.layout.cost import Cost, prices_for
 from circle_rewrite.passes.layout.moves import index_map_of, moved, moved_constant
 from circle_rewrite.passes.layout.propagation import follow
 from circle_rewrite.passes.layout.rebuild import switched
+from circle_rewrite.passes.shared.patterns import Elementwise
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -33,8 +34,6 @@ forward_reshape_to_unaryop = Pass(
 fuse_transpose_with_mean = Pass(
     "fuse_transpose_with_mean", "MEAN reads the operand of a TRANSPOSE directly."
 )
-
-Elementwise = Operator(frozenset(op for op in DESCRIBED.values() if op.elementwise))
 
 
 def _after(operator: Operator, move: Operator) -> Pattern:

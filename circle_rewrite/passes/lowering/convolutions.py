@@ -5,7 +5,7 @@ import numpy as np
 from circle_rewrite.ir import Node, Padding, Value
 from circle_rewrite.ops.spatial import same_padding, window_count
 from circle_rewrite.passes.lowering import lowering
-from circle_rewrite.passes.lowering.merge_axes import accepted, reshaped, sliced, transposed
+from circle_rewrite.passes.lowering.merge_axes import accepted, sliced, transposed, viewed_as
 from circle_rewrite.passes.shared.values import numbers_of
 from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, require, static_shape
 from circle_rewrite.rewrite.operators import TransposeConv
@@ -48,7 +48,7 @@ def transpose_conv_by_phases(b: Builder, conv: Node) -> list[Value]:
         phases.append(b.like(conv, shape, own, **plain))
     y = b.Concatenation(*phases, axis=3) if phases[1:] else phases[0]
     y = transposed(b, y, [batch * height, width, stride_h, stride_w * count], [0, 2, 1, 3])
-    y = reshaped(b, y, [batch, height * stride_h, width * stride_w, count])
+    y = viewed_as(b, y, [batch, height * stride_h, width * stride_w, count])
     return accepted(b, sliced(b, y, {1: range(top, top + rows), 2: range(left, left + columns)}))
 
 

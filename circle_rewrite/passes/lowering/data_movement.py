@@ -14,10 +14,10 @@ from circle_rewrite.passes.lowering.merge_axes import (
     accepted,
     isolating,
     outer_and_inner,
-    reshaped,
     sliced,
     tiled,
     transposed,
+    viewed_as,
 )
 from circle_rewrite.rewrite import (
     ANY,
@@ -73,7 +73,7 @@ def _along_one_axis(
     if axis is None:
         depth = indices.shape[-1]
         limits, rows = shape[:depth], indices.reshape(-1, depth)
-        x, axis = reshaped(b, x, [math.prod(limits), *shape[depth:]]), 0
+        x, axis = viewed_as(b, x, [math.prod(limits), *shape[depth:]]), 0
     else:
         axis = normalize_axis(axis, len(shape))
         limits, rows = (shape[axis],), indices.reshape(-1, 1)
@@ -100,7 +100,7 @@ def broadcast_as_tile(b: Builder, x: Value) -> list[Value]:
     result, shape = static_shape(b.result), static_shape(x)
     shape = (1,) * (len(result) - len(shape)) + shape
     multiples = [wanted if size == 1 else 1 for size, wanted in zip(shape, result, strict=True)]
-    return accepted(b, tiled(b, reshaped(b, x, shape), multiples))
+    return accepted(b, tiled(b, viewed_as(b, x, shape), multiples))
 
 
 @_rule(op.ResizeNearestNeighbor(x, Var("size"), half_pixel_centers=ANY))
@@ -113,7 +113,7 @@ def nearest_as_tile(b: Builder, x: Value) -> list[Value]:
         centres = np.arange(wanted, dtype=np.float32) + 0.5 * b.root.half_pixel_centers
         sources = np.floor(centres * (np.float32(size) / np.float32(wanted)))
         require((sources == np.arange(wanted) // (wanted // size)).all(), "it repeats unevenly")
-    x = reshaped(b, x, [batch * height, 1, width, 1, depth])
+    x = viewed_as(b, x, [batch * height, 1, width, 1, depth])
     return accepted(b, tiled(b, x, [1, result[1] // height, 1, result[2] // width, 1]))
 
 
@@ -135,7 +135,7 @@ def arg_max_on_last_axis(b: Builder, node: Node) -> list[Value]:
     axis = normalize_axis(numbers(node.axis)[0], len(shape))
     (outer, inner), size = outer_and_inner(shape, axis), shape[axis]
     x = transposed(b, node.x, [outer, size, inner], [0, 2, 1])
-    return accepted(b, b.like(node, reshaped(b, x, [1, outer, inner, size]), axis=3))
+    return accepted(b, b.like(node, viewed_as(b, x, [1, outer, inner, size]), axis=3))
 
 
 @lowering(op.Pack.any("node"), into=lower_data_movement)
@@ -147,5 +147,5 @@ def pack_as_sum(b: Builder, node: Node) -> list[Value]:
     axis = normalize_axis(node.axis, len(shape))
     (outer, inner), count = outer_and_inner(shape, axis), shape[axis]
     places = np.eye(count).reshape(count, 1, 1, count, 1)
-    views = [reshaped(b, value, [1, outer, 1, inner]) for value in node.values]
+    views = [viewed_as(b, value, [1, outer, 1, inner]) for value in node.values]
     return accepted(b, reduce(b.Add, map(b.Mul, views, places)))

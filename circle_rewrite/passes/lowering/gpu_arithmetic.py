@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Padding, Quantization, Value
-from circle_rewrite.ops import DESCRIBED, Emitter, stored_constant
+from circle_rewrite.ops import Emitter, stored_constant
 from circle_rewrite.ops.axes import named_axes
 from circle_rewrite.ops.shapes import numbers
 from circle_rewrite.passes.lowering import lowering
@@ -14,14 +14,14 @@ from circle_rewrite.passes.lowering.arithmetic import (
     clamp_by_extremes,
     leak_by_extremes,
 )
-from circle_rewrite.passes.lowering.merge_axes import accepted, outer_and_inner, reshaped
+from circle_rewrite.passes.lowering.merge_axes import accepted, outer_and_inner, viewed_as
+from circle_rewrite.passes.shared.patterns import Elementwise
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
     SAME_SCALE,
     Builder,
     Const,
-    Operator,
     Pass,
     Rewriter,
     Var,
@@ -58,7 +58,6 @@ lower_for_shaders = Pass(
 )
 
 x = Var("x")
-_Elementwise = Operator(frozenset(op for op in DESCRIBED.values() if op.elementwise))
 
 
 @lower_for_shaders.rule(PRelu(x, Const("slope")), quantized=ANY_SCALE)
@@ -67,7 +66,7 @@ def slope_per_channel(b: Builder, x: Value, slope: Array) -> Value:
     channels, old = static_shape(x)[-1:], b.value("slope")
     require(channels and slope.shape != channels, "the slope has that shape already")
     require(slope.size and broadcasts_to(slope, x), "the slope would enlarge the input")
-    require(not old.quantization or old.quantization.per_tensor, "the slope has several scales")
+    require(not old.has_several_scales, "the slope has several scales")
     rows = slope.reshape(-1, *slope.shape[-1:] or [1])
     require((rows == rows[0]).all(), "the slope does not only depend on the channel")
     return b.like(
@@ -85,7 +84,7 @@ lowering(AddN(...).node("node"), into=lower_for_shaders)(add_in_pairs)
 def leak_at_full_rank(b: Builder, x: Value, alpha: Value) -> Value:
     """prelu(x, alpha) → the same decomposition, with the rank that a batch needs of alpha"""
     added = len(static_shape(x)) - len(static_shape(alpha))
-    return leak_by_extremes(b, x, reshaped(b, alpha, (1,) * added + static_shape(alpha)))
+    return leak_by_extremes(b, x, viewed_as(b, alpha, (1,) * added + static_shape(alpha)))
 
 
 @lowering(Softmax(x, beta=Var("beta")), into=lower_for_shaders)
@@ -111,7 +110,7 @@ def tell_operands_apart(b: Builder, x: Value) -> list[Value]:
     return accepted(b, b.like(b.root, x, b.identity(x)))
 
 
-@lowering(_Elementwise.any("node"), into=lower_for_shaders, quantized=ANY_SCALE)
+@lowering(Elementwise.any("node"), into=lower_for_shaders, quantized=ANY_SCALE)
 def repeat_along_batch(b: Builder, node: Node) -> list[Value]:
     """f(x, constant), where only the constant has a batch → f(tile(x), constant)"""
     shape = static_shape(b.result)
@@ -121,7 +120,7 @@ def repeat_along_batch(b: Builder, node: Node) -> list[Value]:
         own = (1,) * (len(shape) - (value.rank or 0)) + static_shape(value)
         if stored_constant(value) or own[:1] == shape[:1]:
             return value
-        return b.Tile(reshaped(b, value, own), [shape[0], *[1] * (len(shape) - 1)])
+        return b.Tile(viewed_as(b, value, own), [shape[0], *[1] * (len(shape) - 1)])
 
     return accepted(b, b.like(node, *map(repeated, node.data)))
 
@@ -131,7 +130,7 @@ def flatten_before_dense(b: Builder, node: Node) -> list[Value]:
     """fully_connected(x) → fully_connected(x as a matrix)"""
     count, depth = math.prod(static_shape(node.x)), static_shape(node.filter)[-1]
     require(depth, "the filter is empty")
-    return accepted(b, b.like(node, reshaped(b, node.x, [count // depth, depth])))
+    return accepted(b, b.like(node, viewed_as(b, node.x, [count // depth, depth])))
 
 
 @lowering(LeakyRelu(x, alpha=Var("alpha")), into=lower_for_shaders, quantized=ANY_SCALE)
@@ -151,9 +150,9 @@ def pad_batch_apart(b: Builder, node: Node) -> list[Value]:
     """pad(x) → a pad of the first axis on a view, and one of the other axes"""
     shape, amounts = static_shape(node.x), np.reshape(numbers(node.paddings), (-1, 2))
     require(amounts[:1].any() and amounts[1:].any(), "it does not pad the batch and more")
-    rows = reshaped(b, node.x, [1, 1, shape[0], math.prod(shape[1:])])
+    rows = viewed_as(b, node.x, [1, 1, shape[0], math.prod(shape[1:])])
     rows = b.like(node, rows, [[0, 0], [0, 0], amounts[0].tolist(), [0, 0]])
-    batch = reshaped(b, rows, [static_shape(b.result)[0], *shape[1:]])
+    batch = viewed_as(b, rows, [static_shape(b.result)[0], *shape[1:]])
     return accepted(b, b.like(node, batch, [[0, 0], *amounts[1:].tolist()]))
 
 
@@ -169,7 +168,7 @@ def channels_as_width(b: Builder, node: Node) -> list[Value]:
             b, b.like(node, b.Transpose(node.x, [*range(last - 1), last, last - 1]), last - 1)
         )
     rest = b.like(node, node.x, axes[:-1]) if axes[:-1] else node.x
-    view = reshaped(b, rest, [1, math.prod(shape[:-1]), shape[-1], 1])
+    view = viewed_as(b, rest, [1, math.prod(shape[:-1]), shape[-1], 1])
     return accepted(b, b.like(node, view, [2]))
 
 
@@ -179,7 +178,7 @@ def plain_running_sum(b: Builder, node: Node) -> list[Value]:
     require(node.exclusive or node.reverse, "it is plain")
     shape, (axis,) = static_shape(node.x), named_axes(node)
     outer, inner = outer_and_inner(shape, axis)
-    terms = reshaped(b, node.x, view := [1, outer, shape[axis], inner])
+    terms = viewed_as(b, node.x, view := [1, outer, shape[axis], inner])
     terms = b.ReverseV2(terms, [2]) if node.reverse else terms
     if node.exclusive:
         terms = b.Slice(b.Pad(terms, [[0, 0], [0, 0], [1, 0], [0, 0]]), [0] * 4, view)

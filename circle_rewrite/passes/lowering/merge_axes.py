@@ -13,8 +13,8 @@ RANK = 4
 Setting = TypeVar("Setting")
 
 
-def reshaped(b: Builder, x: Value, shape: Sequence[int]) -> Value:
-    """With no operator if `x` has that shape or is a plain constant."""
+def viewed_as(b: Builder, x: Value, shape: Sequence[int]) -> Value:
+    """`x` in a static shape, through as few RESHAPEs as can be: a constant needs none."""
     while x.shape != tuple(shape) and (source := _before_new_reshape(x)):
         x = source
     if x.shape == tuple(shape):
@@ -32,7 +32,7 @@ def _before_new_reshape(x: Value) -> Value | None:
 def accepted(b: Builder, *results: Value) -> list[Value]:
     """The results in the shapes of those that they replace, if the target runs every new node."""
     pairs = zip(results, b.root.outputs, strict=True)
-    shaped = [reshaped(b, new, static_shape(old)) for new, old in pairs]
+    shaped = [viewed_as(b, new, static_shape(old)) for new, old in pairs]
     for node in reversed(b.needed_for(shaped)):
         if reason := b.unsupported_reason(node):
             refuse(f"it would need {node.kind}: {reason}")
@@ -57,7 +57,7 @@ def axis_groups(shape: Sequence[int], roles: Sequence[Hashable]) -> list[list[in
 
 def view(b: Builder, x: Value, shape: Sequence[int], groups: Sequence[Sequence[int]]) -> Value:
     require(len(groups) <= RANK, f"its axes do not merge into {RANK}")
-    return reshaped(b, x, [math.prod(shape[axis] for axis in group) for group in groups])
+    return viewed_as(b, x, [math.prod(shape[axis] for axis in group) for group in groups])
 
 
 def around(shape: Sequence[int], *axes: int) -> list[list[int]]:
@@ -126,7 +126,7 @@ def transposed(b: Builder, x: Value, shape: Sequence[int], perm: Sequence[int]) 
     while order := Order.of(shape, perm):
         shape, perm = [hint(size) for size in order.factors], order.perm
         if (added := RANK - len(perm)) >= 0:
-            x = reshaped(b, x, [1] * added + shape)
+            x = viewed_as(b, x, [1] * added + shape)
             return b.Transpose(x, [*range(added), *(axis + added for axis in perm)])
         # Bring the first axis that is out of place to its place, which joins it to those before.
         done = int(perm[0] == 0)

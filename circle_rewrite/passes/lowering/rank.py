@@ -23,11 +23,11 @@ from circle_rewrite.passes.lowering.merge_axes import (
     around,
     axis_groups,
     isolating,
-    reshaped,
     sliced,
     tiled,
     transposed,
     view,
+    viewed_as,
 )
 from circle_rewrite.passes.shared.parts import AnySplit
 from circle_rewrite.passes.shared.patterns import AnyJoin, AnyReduction, Elementwise
@@ -63,7 +63,7 @@ def make_room_to_broadcast(b: Builder, node: Node) -> Value:
     """f(x) above rank 4 → reshape(f(reshape(x))), where the parts of f can take scalars"""
     result = static_shape(node.output)
     require(len(result) > RANK, "its rank is not the obstacle")
-    return reshaped(b, _on_views(b, node), result)
+    return viewed_as(b, _on_views(b, node), result)
 
 
 def _on_views(b: Builder, node: Node) -> Value:
@@ -87,7 +87,7 @@ def softmax_of_rows(b: Builder, node: Node) -> list[Value]:
     """softmax(x) → reshape(softmax(x as a matrix))"""
     shape = static_shape(node.x)
     require(shape, "the input is a scalar")
-    return accepted(b, b.like(node, reshaped(b, node.x, [math.prod(shape[:-1]), shape[-1]])))
+    return accepted(b, b.like(node, viewed_as(b, node.x, [math.prod(shape[:-1]), shape[-1]])))
 
 
 @_rule(op.Mean)
@@ -96,7 +96,7 @@ def mean_along_one_row(b: Builder, node: Node) -> list[Value]:
     shape = static_shape(node.x)
     axes = sorted(axes_of(node.axes, len(shape)))
     require(axes and axes == [*range(axes[0], len(shape))], "it keeps an axis after a reduced one")
-    row = reshaped(b, node.x, [1, 1, math.prod(shape[: axes[0]]), math.prod(shape[axes[0] :])])
+    row = viewed_as(b, node.x, [1, 1, math.prod(shape[: axes[0]]), math.prod(shape[axes[0] :])])
     return accepted(b, b.like(node, row, [3], keep_dims=True))
 
 
@@ -144,7 +144,7 @@ def reverse_at_rank_4(b: Builder, node: Node) -> list[Value]:
     for axis in axes:
         shape = static_shape(x)
         x = along_axes(b, x, {axis: True}, False, lambda v, on: b.ReverseV2(v, np.flatnonzero(on)))
-        x = reshaped(b, x, shape)
+        x = viewed_as(b, x, shape)
     return accepted(b, x)
 
 
@@ -170,7 +170,7 @@ def _with_runs_merged(b: Builder, node: Node) -> tuple[Value, list[int]]:
     axes = named_axes(node)
     roles = [None if axis in axes else axis for axis in range(len(shape))]
     runs = [list(run) for _, run in groupby(range(len(shape)), roles.__getitem__)]
-    x = reshaped(b, node.x, [math.prod(shape[axis] for axis in run) for run in runs])
+    x = viewed_as(b, node.x, [math.prod(shape[axis] for axis in run) for run in runs])
     return x, [position for position, run in enumerate(runs) if run[0] in axes]
 
 
@@ -205,6 +205,6 @@ def one_axis_at_rank_4(b: Builder, node: Node) -> list[Value]:
     changes = {}
     if node.kind == "GATHER":
         require(not node.batch_dims, "it has batch dimensions")
-        changes["indices"] = reshaped(b, node.indices, [math.prod(static_shape(node.indices))])
+        changes["indices"] = viewed_as(b, node.indices, [math.prod(static_shape(node.indices))])
     x, position = isolating(b, node.x, *named_axes(node))
     return accepted(b, b.like(node, x, axis=position, **changes))

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.analysis.ranges import ACTIVATION_BOUNDS
 from circle_rewrite.ir import Array, Node, Padding, Value
+from circle_rewrite.ops.functions import ACTIVATION_BOUNDS
 from circle_rewrite.ops.spatial import same_padding, window_count
 from circle_rewrite.ops.volumes import dilations_of, strides_of
 from circle_rewrite.passes.custom.attributes import attributes, tensorflow
 from circle_rewrite.passes.lowering import lowering
-from circle_rewrite.passes.lowering.merge_axes import reshaped, sliced
+from circle_rewrite.passes.lowering.merge_axes import sliced, viewed_as
 from circle_rewrite.passes.shared.channels import concatenated
 from circle_rewrite.passes.shared.values import numbers_of, require_float
 from circle_rewrite.rewrite import SAME_SCALE, Builder, require, static_shape
@@ -26,10 +26,10 @@ def convolve_stacked_planes(b: Builder, conv: Node) -> Value:
     batch, depth, height, width, channels = static_shape(conv.x)
     weights, shape = numbers_of(conv.data[1]), static_shape(conv.output)
     strides, gaps = strides_of(conv), dilations_of(conv)
-    x = reshaped(b, conv.x, [batch, depth, height * width, channels])
+    x = viewed_as(b, conv.x, [batch, depth, height * width, channels])
     if weights.shape[1:3] == (1, 1) and strides[1:] == [1, 1]:  # Depth alone: it is the height.
         options = _options(conv, [strides[0], 1], [gaps[0], 1])
-        return reshaped(
+        return viewed_as(
             b, b.Conv2D(x, weights[:, 0].transpose(3, 0, 1, 2), _bias(conv), **options), shape
         )
     taps, count = len(weights), shape[1]
@@ -39,13 +39,13 @@ def convolve_stacked_planes(b: Builder, conv: Node) -> Value:
     planes = []
     for start in range(0, taps * gaps[0], gaps[0]):
         taken = sliced(b, x, {1: range(start, start + (count - 1) * strides[0] + 1, strides[0])})
-        planes.append(reshaped(b, taken, [batch, count, height * width, channels]))
-    stacked = reshaped(
+        planes.append(viewed_as(b, taken, [batch, count, height * width, channels]))
+    stacked = viewed_as(
         b, concatenated(b, planes, 3), [batch * count, height, width, taps * channels]
     )
     flat = _side_by_side(weights.transpose(4, 1, 2, 0, 3))
     y = b.Conv2D(stacked, flat, _bias(conv), **_options(conv, strides[1:], gaps[1:]))
-    return reshaped(b, y, shape)
+    return viewed_as(b, y, shape)
 
 
 @lowering(Conv3DTranspose.any("conv"))
@@ -65,13 +65,13 @@ def spread_stacked_planes(b: Builder, conv: Node) -> Value:
     sources, between = np.divmod(places - gaps[0] * np.arange(taps)[:, None], strides[0])
     # Where no plane lies under a tap, it takes one of zeros.
     sources[(between != 0) | (sources < 0) | (sources >= depth)] = depth
-    x = reshaped(b, conv.x, [batch, depth, height * width, channels])
+    x = viewed_as(b, conv.x, [batch, depth, height * width, channels])
     x = b.Pad(x, [(0, 0), (0, 1), (0, 0), (0, 0)])
     planes = concatenated(b, [b.Gather(x, each, axis=1) for each in sources], 3)
     y = b.TransposeConv(
         [batch * count, *shape[2:]],
         _side_by_side(weights.transpose(3, 1, 2, 0, 4)),
-        reshaped(b, planes, [batch * count, height, width, taps * channels]),
+        viewed_as(b, planes, [batch * count, height, width, taps * channels]),
         _bias(conv),
         padding=conv.padding,
         stride_h=strides[1],
@@ -81,7 +81,7 @@ def spread_stacked_planes(b: Builder, conv: Node) -> Value:
         require(conv.activation in ACTIVATION_BOUNDS, "its activation is no clamp")
         low, high = ACTIVATION_BOUNDS[conv.activation]
         y = b.Maximum(y, low) if high == np.inf else b.Minimum(b.Maximum(y, low), high)
-    return reshaped(b, y, shape)
+    return viewed_as(b, y, shape)
 
 
 @lowering(tensorflow("MaxPool3D", "AvgPool3D").any("pool"), quantized=SAME_SCALE)
@@ -113,10 +113,10 @@ def pool_planes_then_depth(b: Builder, pool: Node) -> Value:
         )
 
     batch, depth, height, width, channels = static_shape(x)
-    y = pooled(reshaped(b, x, [batch * depth, height, width, channels]), 2, 3)
+    y = pooled(viewed_as(b, x, [batch * depth, height, width, channels]), 2, 3)
     _, height, width, _ = static_shape(y)
-    y = pooled(reshaped(b, y, [batch, depth, height * width, channels]), 1, 4)
-    return reshaped(b, y, [batch, static_shape(y)[1], height, width, channels])
+    y = pooled(viewed_as(b, y, [batch, depth, height * width, channels]), 1, 4)
+    return viewed_as(b, y, [batch, static_shape(y)[1], height, width, channels])
 
 
 def _side_by_side(weights: Array) -> Array:
