@@ -73,7 +73,7 @@ class Body:
         lines = block(f"for (int32_t i = 0; i < {len(run.order)}; i++)", switch)
         if any(STEP in callee.parameters for callee in callees):
             self.counters = max(self.counters, len(callees))
-            lines.insert(0, f"memset(next, 0, {len(callees)} * sizeof *next);")
+            lines.insert(0, "memset(next, 0, sizeof next);")
         return ["/* Fused: each layer computes a row when the next needs it. */", *lines]
 
     def _add(self, lines: list[str]) -> None:
