@@ -1,10 +1,10 @@
 """Keeps a model that is right on LiteRT's GPU accelerator right there."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from circle_rewrite.ir import Node, Value
-from circle_rewrite.rewrite import Session, refuse
+from circle_rewrite.ir import Model, Node, Value
+from circle_rewrite.rewrite import Phase, Session, refuse
 from circle_rewrite.rewrite.pricing import Change
 from circle_rewrite.rewrite.resizing import at_stored_sizes
 from circle_rewrite.targets.checks.gpu_faults import gpu_faults
@@ -12,28 +12,59 @@ from circle_rewrite.targets.checks.gpu_fusions import gpu_fusions, wrong_fusion
 from circle_rewrite.targets.target import GPU_RUNTIME, Target
 
 
-def guard_for_gpu(session: Session, target: Target | None) -> None:
-    """Without a target, any app may turn the accelerator on, so no edit creates one of its faults.
+class GpuGuard:
+    """Without a target, any app may turn the accelerator on, so no default pass creates its faults.
 
     A model that came with a fault is not for the GPU, and may get more of that kind. The GPU's own
     target lowers them all, and only has to keep the MAXIMUM that `lower_for_shaders` put between.
     """
-    model = session.model
-    is_for_gpu = bool(target and target.runtime == GPU_RUNTIME)
-    if model.format != "tflite" or (target and not (is_for_gpu or target.has_every_kernel)):
-        return
-    known: set[str | None] = {None}
-    if not is_for_gpu:
-        known.update(map(gpu_faults, model.nodes()), (fault for _, fault in gpu_fusions(model)))
-        session.kernel_checks.append(lambda n: None if (f := gpu_faults(n)) in known else f)
 
-    def check(change: Change) -> None:
-        if not is_for_gpu or any(node.kind == "MAXIMUM" for node in change.removed):
-            for node, fault in _faults_around(change):
-                if fault not in known:
-                    refuse(f"it would affect {node.kind}: {fault}")
+    def __init__(self, session: Session, target: Target | None, named: Collection[str]) -> None:
+        self._session, self._named = session, named
+        self._known: set[str | None] = {None}
+        is_tflite = session.model.format == "tflite"
+        self._runs_anywhere = is_tflite and (not target or target.has_every_kernel)
+        if self._runs_anywhere:
+            self._known.update(fault for _, fault in _faults_of(session.model))
+            session.kernel_checks.append(self._new_fault)
+            session.edit_checks.append(self._check)
+        elif target and target.runtime == GPU_RUNTIME:
+            session.edit_checks.append(self._keep_barriers)
 
-    session.edit_checks.append(check)
+    def _is_held(self) -> bool:
+        """A user who names a pass wants it, and a model with a custom operator did not run."""
+        owner = self._session.step[0]
+        return owner.default and owner.name not in self._named and owner.phase is not Phase.RESOLVE
+
+    def _new_fault(self, node: Node) -> str | None:
+        fault = gpu_faults(node)
+        return fault if fault not in self._known and self._is_held() else None
+
+    def _check(self, change: Change) -> None:
+        if self._is_held():
+            self._refuse_faults(change)
+
+    def _keep_barriers(self, change: Change) -> None:
+        if any(node.kind == "MAXIMUM" for node in change.removed):
+            self._refuse_faults(change)
+
+    def _refuse_faults(self, change: Change) -> None:
+        for node, fault in _faults_around(change):
+            if fault not in self._known:
+                refuse(f"it would affect {node.kind}: {fault}")
+
+    def notes(self) -> Iterator[str]:
+        """After the run."""
+        if self._runs_anywhere and self._session.rewrites:
+            found = {fault: node.kind for node, fault in _faults_of(self._session.model) if node}
+            for fault, kind in found.items():
+                if fault not in self._known:
+                    yield f"for the GPU, give --target gpu: the result has a {kind}, and {fault}"
+
+
+def _faults_of(model: Model) -> Iterator[tuple[Node | None, str]]:
+    yield from ((node, fault) for node in model.nodes() if (fault := gpu_faults(node)))
+    yield from gpu_fusions(model)
 
 
 def _faults_around(change: Change) -> Iterator[tuple[Node, str | None]]:

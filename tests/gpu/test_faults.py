@@ -146,6 +146,13 @@ def test_a_model_that_came_with_a_form_loses_no_rewrite():
     assert kinds(model) == ["ADD"]
 
 
+def test_a_pass_that_the_user_names_may_create_a_form_and_says_so():
+    original = example(TEMPTING, "steep leak by a minimum")
+    model, result = optimized(original, enable=["fuse_leaky_relu"])
+    assert kinds(model) == ["LEAKY_RELU"]
+    assert any("--target gpu" in note and "slope from 0 to 1" in note for note in result.notes)
+
+
 def test_a_constant_of_equal_rows_is_right():
     assert not faults(model_of(lambda g, x: g.Add(x, np.tile(signed(5), (3, 1))), [3, 5]))
 

@@ -9,7 +9,7 @@ from circle_rewrite.rewrite.pricing import Change
 from circle_rewrite.targets import Target, blockers, load_target
 from circle_rewrite.targets.checks.vendor_kernels import vendor_kernels
 from circle_rewrite.targets.firmware import firmware_check
-from circle_rewrite.targets.gpu import guard_for_gpu
+from circle_rewrite.targets.gpu import GpuGuard
 
 _OLDEST_IN_USE: Release = (2, 7, 0)
 _WORTH_A_NEWER_RUNTIME = 2
@@ -27,7 +27,7 @@ class Compatibility:
         session.kernel_checks.append(firmware_check(model, target))
         # Circle's runtimes and TFLite Micro ignore operator versions.
         self._uses_versions = model.format == "tflite" and (not target or target.uses_versions)
-        guard_for_gpu(session, target)
+        self._gpu = GpuGuard(session, target, named)
         if not target:
             runtime = load_target("onert" if model.format == "circle" else "tflm")
             self._ran_on = runtime if _has_kernels(runtime, model) else None
@@ -62,6 +62,7 @@ class Compatibility:
 
     def notes(self) -> Iterator[str]:
         """After the run."""
+        yield from self._gpu.notes()
         model = self._session.model
         release, kind = _newest_need(model)
         if self._uses_versions and release > self._release and kind in self._makers:

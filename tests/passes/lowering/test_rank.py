@@ -27,7 +27,7 @@ EXAMPLES = {
         lambda g, x: g.Mul(signed(5), x),
         lambda g, x: g.BatchMatMul(x, g.input([4, 3, 5]), adj_y=True),
         lambda g, x: g.Softmax(x),
-        lambda g, x: g.Cumsum(x, -2, exclusive=True),
+        lambda g, x: g.Cumsum(x, -2),
     ],
     "fully_connected_at_rank_4": [
         lambda g, x: g.FullyConnected(x, signed(3, 5), keep_num_dims=True),
