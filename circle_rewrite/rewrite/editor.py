@@ -1,6 +1,6 @@
 """`edit`: a user's own changes to a graph, made in one transaction."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,6 +9,8 @@ import numpy as np
 from circle_rewrite.errors import ModelError, UsageError
 from circle_rewrite.ir import (
     Array,
+    Dim,
+    DType,
     Graph,
     Model,
     Node,
@@ -17,12 +19,14 @@ from circle_rewrite.ir import (
     Value,
     is_static,
     same_quantization,
+    symbol,
 )
 from circle_rewrite.ir.rollback import restored_on_error
 from circle_rewrite.ir.walks import execution_order
-from circle_rewrite.ops.graph_builder import UserEmitter
 from circle_rewrite.ops.validation import first_problem, type_problem
 from circle_rewrite.rewrite import safety
+from circle_rewrite.rewrite.interface import Side, require_entry_point, set_interface
+from circle_rewrite.rewrite.real_numbers import RealEmitter
 from circle_rewrite.rewrite.refusal import REFUSALS, require
 from circle_rewrite.rewrite.rescaling import (
     accumulator_scales,
@@ -33,8 +37,8 @@ from circle_rewrite.rewrite.rescaling import (
 from circle_rewrite.rewrite.rewriter import Rewriter, Session
 
 
-class Editor(UserEmitter):
-    """The builder that rules use, plus `replace`."""
+class Editor(RealEmitter):
+    """The builder that rules use, plus `replace`, and the changes to inputs and outputs."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
@@ -42,6 +46,66 @@ class Editor(UserEmitter):
         self._replacements: dict[Value, Value] = {}
         self._without_scale: set[Value] = set()
         """The constants whose new numbers came with no quantization."""
+        self._inputs, self._outputs = Side("input", graph.inputs), Side("output", graph.outputs)
+
+    def add_input(
+        self,
+        shape: Iterable[Dim | None],
+        dtype: DType = DType.FLOAT32,
+        quantization: Quantization | None = None,
+        name: str | None = None,
+    ) -> Value:
+        """A new last input. None or -1 is a size that is chosen at run time."""
+        value = self._new_input(shape, dtype, quantization)
+        self._inputs.added[value] = name
+        return value
+
+    def replace_input(
+        self,
+        old: Value,
+        shape: Iterable[Dim | None],
+        dtype: DType = DType.FLOAT32,
+        quantization: Quantization | None = None,
+    ) -> Value:
+        """A new input with the place and name of `old`, whose readers then need a `replace`."""
+        value = self._new_input(shape, dtype, quantization)
+        self._inputs.retire(old, value)
+        return value
+
+    def drop_input(self, old: Value) -> None:
+        """Nothing may read it when the block ends, so `replace` it if something does."""
+        self._inputs.retire(old)
+
+    def add_output(self, value: Value, name: str | None = None) -> None:
+        self._outputs.added[self._new_output(value)] = name
+
+    def replace_output(self, old: Value, new: Value) -> None:
+        """`new` gets the place and name of `old`, and may have any shape and type."""
+        new = self._new_output(new)
+        layer, former = new.producer, old.producer
+        is_new_head = layer and former and layer.op is former.op and layer.op.is_layer
+        if is_new_head and layer in self.nodes and new.dtype is old.dtype:
+            new.quantization = new.quantization or old.quantization
+        self._outputs.retire(old, new)
+
+    def drop_output(self, old: Value) -> None:
+        self._outputs.retire(old)
+
+    def _new_input(
+        self, shape: Iterable[Dim | None], dtype: DType, quantization: Quantization | None
+    ) -> Value:
+        dims = tuple(symbol() if size is None or size == -1 else size for size in shape)
+        if any(isinstance(size, int) and size < 0 for size in dims):
+            raise UsageError(f"an input cannot have the shape {list(dims)}")
+        self._own_values.add(value := Value("", dtype, dims, quantization))
+        return value
+
+    def _new_output(self, value: Value) -> Value:
+        """Each output is a tensor of its own, which an operator writes."""
+        if not isinstance(value, Value):
+            raise UsageError(f"an output is a Value, not a {type(value).__name__}")
+        is_taken = value.is_output or value in self._outputs.newcomers
+        return self.identity(value) if is_taken or not value.producer else value
 
     def replace(self, old: Value, new: Any) -> None:
         """When the block ends, all that read `old` get `new`: a value, or a constant's numbers.
@@ -61,6 +125,8 @@ class Editor(UserEmitter):
 
     def _typed_like(self, old: Value, new: Value) -> Value:
         """What is new and states no quantization takes that of the old value."""
+        if new in self.chosen and not same_quantization(new.quantization, old.quantization):
+            return self._rescaled_like(old, new)
         if new in self._own_values or new.quantization:
             return new
         if (numbers := new.array) is None:
@@ -72,8 +138,36 @@ class Editor(UserEmitter):
         self._without_scale.add(old)
         return typed
 
+    def _rescaled_like(self, old: Value, new: Value) -> Value:
+        """The operator itself gives the wanted scale, if it can and nothing else relies on it."""
+        assert new.producer
+        op, taken = new.producer.op, [*self._replacements.values(), *self._outputs.newcomers]
+        is_read = new in taken or any(new in node.operands for node in self.nodes)
+        is_free = op.rescales and not (op.shares_scale or op.fixed_scales or is_read)
+        if is_free and new.dtype is old.dtype and old.quantization:
+            new.quantization = old.quantization
+            return new
+        is_real = old.quantization or old.dtype is DType.FLOAT32
+        return self.stored_as(new, old.dtype, old.quantization) if is_real else new
+
     def _commit(self, rewriter: Rewriter) -> None:
-        read = [*self._replacements.values(), *(v for node in self.nodes for v in node.operands)]
+        inputs, outputs, graph = self._inputs, self._outputs, rewriter.graph
+        if not (inputs or outputs):
+            self._replace_all(rewriter, [])
+            return
+        require_entry_point(rewriter.session.model, graph)
+        # Until the replacements are made, the graph has both its old and its new ports.
+        present = [value for value in outputs.newcomers if value in self._own_values]
+        graph.set_interface([*graph.inputs, *inputs.newcomers], [*graph.outputs, *present])
+        staged = [value for value in outputs.newcomers if value not in present]
+        places = {v: (v.producer, v.producer.outputs.index(v)) for v in staged if v.producer}
+        self._replace_all(rewriter, staged)
+        outputs.follow({value: node.outputs[index] for value, (node, index) in places.items()})
+        set_interface(rewriter.session.model, graph, inputs, outputs)
+
+    def _replace_all(self, rewriter: Rewriter, new_outputs: list[Value]) -> None:
+        read = [*self._replacements.values(), *new_outputs]
+        read += [value for node in self.nodes for value in node.operands]
         known = self._own_values.union(value for node in self.nodes for value in node.outputs)
         for value in read:
             is_new_constant = value.is_constant and not (value.uses or value.is_output)
@@ -92,6 +186,8 @@ class Editor(UserEmitter):
             new = self._final(old)
             change.update(old, **_changes(old, new))
             change.replace(old, new)
+        if new_outputs:
+            change.set_interface(graph, graph.inputs, [*graph.outputs, *new_outputs])
         change.commit()
         for node, meant in biases.items():
             if node.graph and meant is not None and (bias := bias_in_step(node, meant)):

@@ -48,6 +48,7 @@ class Transaction:
         self._insertions: list[tuple[list[Node], Node | Graph, Origin]] = []
         self._replacements: dict[Value, Value] = {}
         self._claimed: set[Value] = set()
+        self._outputs: list[Value] = []
         self._operands: dict[Node, dict[int, Value]] = {}
         self._updates: dict[Any, dict[str, Any]] = {}
         self._removals: dict[Node, None] = {}
@@ -136,6 +137,7 @@ class Transaction:
     def set_interface(
         self, graph: Graph, inputs: Iterable[Value], outputs: Iterable[Value]
     ) -> None:
+        self._outputs += (outputs := list(outputs))
         self._actions.append(partial(graph.set_interface, inputs, outputs))
 
     def set_graphs(self, graphs: list[Graph]) -> None:
@@ -177,7 +179,8 @@ class Transaction:
     def _needed_nodes(self) -> dict[Node, None]:
         staged = [node for nodes, _, _ in self._insertions for node in nodes]
         effects = [node for node in staged if node.has_effects]
-        wanted = [*self._replacements.values(), *(v for node in effects for v in node.operands)]
+        wanted = [*self._replacements.values(), *self._outputs]
+        wanted += [value for node in effects for value in node.operands]
         wanted += [value for operands in self._operands.values() for value in operands.values()]
         needed = staged if self._forced else upstream(wanted, within=set(staged)).union(effects)
         return dict.fromkeys(filter(set(needed).__contains__, staged))
