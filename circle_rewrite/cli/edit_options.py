@@ -85,6 +85,12 @@ _OPTIONS = (
         type=click.Choice(IO_TYPES),
         help="The type of a quantized model's inputs and outputs.",
     ),
+    click.option(
+        "--camera",
+        type=lambda text: tuple(map(int, text.split(","))),
+        metavar="H,W,C",
+        help="Take raw uint8 frames of this size. Needs --pixel-range, or --mean and --std.",
+    ),
     click.option("--strip", is_flag=True, help="Drop inner names and debug data."),
 )
 

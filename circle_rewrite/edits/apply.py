@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from circle_rewrite.edits.channels import to_channels_last
 from circle_rewrite.edits.cutting import cut, keep_signature
 from circle_rewrite.edits.io_type import set_io_type
-from circle_rewrite.edits.naming import rename, strip
+from circle_rewrite.edits.naming import rename
 from circle_rewrite.edits.ports import SIDES, Applied
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.edits.sizes import resize
 from circle_rewrite.errors import ModelError, RewriteError
 from circle_rewrite.formats.task_metadata import TASK_METADATA
-from circle_rewrite.ir import DType, Graph, Model, marked, problems
+from circle_rewrite.ir import DType, Graph, Model, Value, marked, problems
 from circle_rewrite.ir.walks import reachable
 from circle_rewrite.passes.cleanup.dead_code import may_call_by_number
 
@@ -38,7 +38,7 @@ def apply_edits(model: Model, edits: Edits, *, nhwc_sides: Sequence[str] = SIDES
     applied.fed = {graph: graph.inputs for graph in model.entry_graphs()}
     if edits.io_type:
         is_current = _interface(model) == before
-        set_io_type(model, DType[edits.io_type.upper()], applied)
+        set_io_type(model, DType[edits.io_type.upper()], applied, _camera_input(model, edits))
         before = _interface(model) if is_current else before  # The metadata follows a type.
     if edits.channels_last:
         to_channels_last(model, nhwc_sides, applied)
@@ -49,10 +49,13 @@ def apply_edits(model: Model, edits: Edits, *, nhwc_sides: Sequence[str] = SIDES
     return applied
 
 
-def finish_edits(model: Model, edits: Edits) -> None:
-    """The part that comes after the passes, because they make names of their own."""
-    if edits.strip:
-        strip(model)
+def _camera_input(model: Model, edits: Edits) -> Value | None:
+    """It ends up as uint8, whatever type the other ports get."""
+    if not edits.camera:
+        return None
+    from circle_rewrite.edits.camera.image import image_input
+
+    return image_input(model, edits.camera).port
 
 
 def _signatures_to_interface(model: Model, edits: Edits, notes: list[str]) -> None:

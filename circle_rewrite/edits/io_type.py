@@ -20,17 +20,19 @@ from circle_rewrite.ops import Emitter
 _QUANTIZED = (DType.INT8, DType.UINT8, DType.INT16, DType.INT32)
 
 
-def set_io_type(model: Model, dtype: DType, applied: Applied) -> None:
+def set_io_type(model: Model, dtype: DType, applied: Applied, spared: Value | None = None) -> None:
     """Indices, counts and text keep their types. Only real numbers are converted."""
     converted, obstacles, others = [], [], []
     for graph in model.entry_graphs():
         for side, port in ports(graph):
             what = f"{side[:-1]} {port.name!r}"
+            if port is spared:
+                continue
             if not _holds_reals(port):
                 others.append(f"{what} stays {port.dtype}: it has no single scale")
                 continue
             if port.dtype is not dtype:
-                core = _inside_input(port) if side == "inputs" else _inside_output(port)
+                core = inside_input(port) if side == "inputs" else _inside_output(port)
                 if _obstacle(core, dtype) and port.quantization:
                     core = port
                 if obstacle := _obstacle(core, dtype):
@@ -66,7 +68,7 @@ def _is_conversion(node: Node | None) -> bool:
     return _holds_reals(node.x) and _holds_reals(node.output)
 
 
-def _inside_input(port: Value) -> Value:
+def inside_input(port: Value) -> Value:
     """What the input is converted to, if that is all that happens to it. Otherwise itself."""
     users = port.users
     if port.is_output or not users or not all(map(_is_conversion, users)):

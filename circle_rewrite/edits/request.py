@@ -1,5 +1,6 @@
 """The edits that a user can ask for."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -30,6 +31,8 @@ class Edits:
     batch: int | None = None
     io_type: str | None = None
     channels_last: bool = False
+    camera: Sequence[int] = ()
+    """The height, width and channels of raw uint8 frames. A stage of its own makes this edit."""
     rename: Mapping[str, str] = field(default_factory=dict)
     strip: bool = False
 
@@ -53,6 +56,9 @@ class Edits:
             "rename",
             "old names with new ones, none of them empty",
         )
+        is_frame = isinstance(self.camera, list | tuple) and all(map(_is_size, self.camera))
+        _expect(is_frame and len(self.camera) in (0, 3), "camera", "a height, a width and channels")
+        _expect(math.prod(self.camera) <= _MAX_SIZE, "camera", f"of at most {_MAX_SIZE} bytes")
         if (self.follow_size or self.keep_size) and not (self.input_shapes or self.batch):
             raise UsageError("follow_size and keep_size need an input shape or a batch")
         if self.io_type not in (None, *IO_TYPES):
@@ -60,7 +66,7 @@ class Edits:
 
     @property
     def asks_for_edits(self) -> bool:
-        return self.changes_interface or self.strip
+        return self.changes_interface or self.strip or bool(self.camera)
 
     @property
     def changes_interface(self) -> bool:

@@ -16,20 +16,20 @@ _OVERSHOOT = 0.25
 """Resampling may leave numbers this share of the range beyond black and white."""
 
 
-class _Frame(NamedTuple):
+class Frame(NamedTuple):
     height: int
     width: int
     channels: int
     is_planar: bool
 
 
-def _frame_of(shape: tuple[int, ...]) -> _Frame | None:
+def frame_of(shape: tuple[int, ...]) -> Frame | None:
     if len(shape) == 4 and shape[3] in (1, 3):
-        return _Frame(*shape[1:], is_planar=False)
+        return Frame(*shape[1:], is_planar=False)
     if len(shape) == 4 and shape[1] in (1, 3):
-        return _Frame(shape[2], shape[3], shape[1], is_planar=True)
+        return Frame(shape[2], shape[3], shape[1], is_planar=True)
     if len(shape) == 3 and (shape[0] == 1 or shape[2] in (1, 3)):
-        return _Frame(*((*shape[1:], 1) if shape[0] == 1 else shape), is_planar=False)
+        return Frame(*((*shape[1:], 1) if shape[0] == 1 else shape), is_planar=False)
     return None
 
 
@@ -40,7 +40,7 @@ def read_image(file: Path, value: Value, scaling: PixelScaling) -> Array:
     except ImportError as error:
         raise UsageError("images need Pillow: pip install 'circle-rewrite[images]'") from error
     shape = tuple(map(hint, value.shape or ()))
-    if not (frame := _frame_of(shape)):
+    if not (frame := frame_of(shape)):
         raise UsageError(f"{file}: the input {value.name!r} of shape {list(shape)} is no image")
     try:
         with Image.open(file) as image:

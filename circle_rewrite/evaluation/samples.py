@@ -13,6 +13,7 @@ import numpy as np
 from circle_rewrite.errors import UsageError
 from circle_rewrite.evaluation.entries import Entry, entries
 from circle_rewrite.evaluation.fitting import has_scale, real_numbers, shaped_for, stored_for
+from circle_rewrite.evaluation.frames import camera_stacks
 from circle_rewrite.evaluation.names import Purpose
 from circle_rewrite.evaluation.scaling import PixelScaling
 from circle_rewrite.evaluation.sources import Source, Stack
@@ -116,7 +117,8 @@ def find_samples(
         try:
             if not entry.inputs:
                 raise UsageError(f"{opened.path}: {entry.title} has no input to take samples")
-            stacks = opened.stacks(entry.inputs)
+            read = camera_stacks if scaling.camera else Source.stacks
+            stacks = read(opened, entry.inputs)
         except UsageError as problem:
             problems.append(problem)
         else:

@@ -19,6 +19,8 @@ class PixelScaling:
     pixel_range: Sequence[float] = ()
     mean: Sequence[float] = ()
     std: Sequence[float] = ()
+    camera: Sequence[int] = ()
+    """Set if the model takes raw frames of this height, width and channels, and scales them."""
 
     def __bool__(self) -> bool:
         return bool(len(self.pixel_range) or len(self.mean) or len(self.std))

@@ -212,13 +212,13 @@ class Source:
                 if white := white_of(self.path, arrays, self.scaling):
                     convert = partial(scaled, scaling=self.scaling, white=white)
                     stacks = [
-                        stack._replace(read=partial(_mapped, stack.read, position, convert))
+                        stack._replace(read=partial(mapped, stack.read, position, convert))
                         for stack in stacks
                     ]
         return stacks
 
 
-def _mapped(
+def mapped(
     read: Callable[[], Iterable[Sequence[Array]]], position: int, convert: Callable[[Array], Array]
 ) -> Iterator[list[Array]]:
     for sample in read():

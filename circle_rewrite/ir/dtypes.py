@@ -56,6 +56,11 @@ class DType(Enum):
     def __str__(self) -> str:
         return self.name.lower()
 
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The lowest and the highest integer of a type that NumPy has."""
+        return int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)
+
     def bytes_for(self, elements: int) -> int:
         return (elements * self.bits + 7) // 8
 

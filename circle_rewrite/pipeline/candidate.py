@@ -24,6 +24,7 @@ class Contract(Enum):
     """What a stage's candidate keeps of its parent."""
 
     INTERFACE = "the same results, through the interface that was asked for"
+    PIXELS = "on a camera's frames, the results of what NumPy makes of them"
     TOLERANCE = "the same results on LiteRT, within the tolerance of the passes that fired"
     ACCURACY = "results whose accuracy was measured on samples"
     TARGET_BITS = "the same bits on the target's kernels"
@@ -125,9 +126,12 @@ class Candidate:
     @property
     def as_edited(self) -> Candidate:
         """The input, with the interface that the user's samples are for."""
-        root, *links = self.lineage
-        is_edited = links and links[0].stage and links[0].stage.contract is Contract.INTERFACE
-        return links[0] if is_edited else root
+        edited, *links = self.lineage
+        for link in links:
+            if not link.stage or link.stage.contract not in (Contract.INTERFACE, Contract.PIXELS):
+                break
+            edited = link
+        return edited
 
     @property
     def windowed(self) -> Candidate:

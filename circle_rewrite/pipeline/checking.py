@@ -9,7 +9,8 @@ from typing import Any
 
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.edits.verifying import verify_edited
-from circle_rewrite.evaluation.samples import load_samples
+from circle_rewrite.evaluation.names import Purpose
+from circle_rewrite.evaluation.samples import find_samples, load_samples
 from circle_rewrite.formats import load, save
 from circle_rewrite.ir import Model
 from circle_rewrite.passes.lowering.repairs import copy_handed_on_variables, with_repaired_loops
@@ -123,11 +124,14 @@ class _Checker:
 
     def _checks(self, spans: list[_Span]) -> Iterator[Verification]:
         """The target only runs what follows the last lossy stage, which was lowered for it."""
-        keeps_inputs = True
+        keeps_inputs = not self.options.camera  # Samples are then for the camera's stage.
         for span in spans:
             later = spans[spans.index(span) + 1 :]
             if span.contract is Contract.ACCURACY:
                 yield Verification("measured", "the quantization itself changes the results")
+            elif span.contract is Contract.PIXELS:
+                yield self._against_numpy(span.links[0])
+                keeps_inputs = True
             elif span.contract in _EXACT:
                 yield self._bisected(span.links, partial(self._same_bits, span))
             else:
@@ -135,6 +139,19 @@ class _Checker:
                 is_lowered = all(each.contract in _EXACT for each in later)
                 yield self._with_target(span, found) if is_lowered and not found.failed else found
                 keeps_inputs &= not span.edits.changes_interface
+
+    def _against_numpy(self, link: Candidate) -> Verification:
+        from circle_rewrite.edits.camera.verifying import verify_camera
+
+        assert link.parent
+        models, data, scaling = (
+            (link.parent.model, link.model),
+            self.options.verify_data,
+            self.options.scaling,
+        )
+        found = find_samples(data, link.model, Purpose.VERIFICATION, scaling) if data else []
+        calls = [call for each in found for call in each.for_inputs(link.model.main.inputs)]
+        return verify_camera(*models, link.twins, scaling, self._litert, calls)
 
     def _on_litert(self, span: _Span, samples: Sequence[Series]) -> Verification:
         options, source = self.options, self._reference(span)

@@ -28,6 +28,7 @@ class _Common(TypedDict, total=False):
     batch: int | None
     io_type: str | None
     channels_last: bool
+    camera: Sequence[int]
     rename: Mapping[str, str]
     strip: bool
     passes: Sequence[str] | None

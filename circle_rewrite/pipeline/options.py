@@ -12,6 +12,7 @@ from typing import Any
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import UsageError
 from circle_rewrite.evaluation.names import split_key
+from circle_rewrite.evaluation.scaling import PixelScaling
 from circle_rewrite.passes import expanded, select_passes
 from circle_rewrite.pipeline.budget import LEAST, Budget
 from circle_rewrite.pipeline.footprint import require_instructions
@@ -135,8 +136,10 @@ class Options(Edits, PassOptions, Quantizing):
         samples: dict[str, Any] = {
             name: os.path.abspath(path) for name in SAMPLE_OPTIONS if (path := getattr(self, name))
         }
-        if not samples and any((self.pixel_range, self.mean, self.std)):
-            raise UsageError("pixel_range, mean and std are for samples, and none are given")
+        if self.scaling and not (samples or self.camera):
+            raise UsageError(
+                "pixel_range, mean and std are for camera or for samples, and none are given"
+            )
         return replace(
             self,
             rules=[
@@ -200,6 +203,10 @@ class Options(Edits, PassOptions, Quantizing):
             arena=size(self.max_arena),
             slowdown=slowdown / 100,
         )
+
+    @property
+    def scaling(self) -> PixelScaling:
+        return replace(super().scaling, camera=self.camera)
 
     @property
     def verifies(self) -> bool:

@@ -51,7 +51,11 @@ def plan_for(
             *_rewriting([each for each in passes if each.name not in own], context, options),
         ]
     else:
-        stages = [*_editing(options, format_name), *_rewriting(passes, context, options)]
+        stages = [
+            *_editing(options, format_name),
+            *_camera(options),
+            *_rewriting(passes, context, options),
+        ]
     if options.strip:
         from circle_rewrite.pipeline.stages.strip import Strip, strip
 
@@ -79,6 +83,13 @@ def _editing(edits: Edits, format_name: str | None = None) -> list[Stage]:
     return [_edit(edits, format_name)] if edits.changes_interface or format_name else []
 
 
+def _camera(options: Options) -> Iterator[Stage]:
+    if options.camera:
+        from circle_rewrite.pipeline.stages.camera import Camera
+
+        yield Camera(options.scaling)
+
+
 def _quantizing(
     options: Options, format_name: str | None, written_format: str, target: Target | None
 ) -> Iterator[Stage]:
@@ -89,9 +100,10 @@ def _quantizing(
     named = options.named_passes()
     passes = options.portable_passes(written_format, without=set(HARMFUL) - named)
     yield from _editing(replace(options, io_type=None), format_name)
+    yield from _camera(options)
     yield Rewrite(passes, PassContext(Platform(None, None, options.timeout), options, named))
     yield Quantize(options, options, target, passes, options.io_type)
-    yield from _editing(Edits(io_type=options.io_type))
+    yield from _editing(Edits(io_type=options.io_type, camera=options.camera))
 
 
 def _rewriting(passes: Collection[Pass], context: PassContext, options: Options) -> Iterator[Stage]:

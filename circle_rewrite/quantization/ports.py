@@ -26,7 +26,7 @@ def pixel_scales(
     graphs: Sequence[Graph], scaling: PixelScaling, io_type: str | None
 ) -> dict[Stored, Quantization]:
     """Apps copy raw pixels into a uint8 image, or pixels less 128 into an int8 one."""
-    if not scaling or io_type not in ("int8", "uint8"):
+    if not scaling or scaling.camera or io_type not in ("int8", "uint8"):
         return {}
     lows, highs = np.broadcast_arrays(*scaling.ends())
     low, high = float(lows[0]), float(highs[0])

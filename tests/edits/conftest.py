@@ -1,7 +1,8 @@
 import pytest
 
 from circle_rewrite import load, optimize, save
-from circle_rewrite.edits.apply import apply_edits, finish_edits
+from circle_rewrite.edits.apply import apply_edits
+from circle_rewrite.edits.naming import strip
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.edits.verifying import verify_edited
 from circle_rewrite.ir import Model
@@ -17,7 +18,8 @@ def edit(tmp_path):
         model, edits = load(source), Edits(**request)
         notes = apply_edits(model, edits).notes
         optimize(model, passes=passes)
-        finish_edits(model, edits)
+        if edits.strip:
+            strip(model)
         save(model, result := tmp_path / f"edited.{model.format}")
         verification = verify_edited(source, result, edits)
         assert verification.passed, verification
