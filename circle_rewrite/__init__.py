@@ -10,11 +10,11 @@ from circle_rewrite.errors import Error, ModelError, RewriteError, UsageError
 from circle_rewrite.version import __version__
 
 __all__ = [
-    "Activation", "DType", "Editor", "Error", "Evaluation", "Graph", "GraphBuilder", "Model",
-    "ModelError", "Node", "Padding", "Quantization", "Result", "RewriteError", "UsageError",
-    "Value", "Verification", "__version__", "check", "compile", "convert", "edit", "evaluate",
-    "explain", "inspect", "load", "optimize", "optimize_all", "optimize_file", "profile", "rule",
-    "save", "verify", "write_report",
+    "Activation", "DType", "Diff", "Editor", "Error", "Evaluation", "Graph", "GraphBuilder",
+    "Model", "ModelError", "Node", "Padding", "Quantization", "Result", "RewriteError",
+    "UsageError", "Value", "Verification", "__version__", "check", "compile", "convert", "diff",
+    "edit", "evaluate", "explain", "inspect", "join", "join_files", "load", "optimize",
+    "optimize_all", "optimize_file", "profile", "rule", "save", "verify", "write_report",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -34,8 +34,10 @@ if TYPE_CHECKING:
     )
     from circle_rewrite.ops import GraphBuilder
     from circle_rewrite.passes.circle.conversion import convert
+    from circle_rewrite.pipeline.join import join, join_files
     from circle_rewrite.pipeline.result import Result
     from circle_rewrite.pipeline.run import compile, optimize, optimize_file, save
+    from circle_rewrite.queries.diff import Diff, diff
     from circle_rewrite.queries.explaining import explain
     from circle_rewrite.queries.overview import inspect
     from circle_rewrite.queries.profiling import profile
@@ -53,6 +55,8 @@ else:
         "inspect": "queries.overview", "check": "queries.target_check",
         "profile": "queries.profiling", "explain": "queries.explaining",
         "evaluate": "evaluation.evaluate", "Evaluation": "evaluation.figures",
+        **dict.fromkeys(("diff", "Diff"), "queries.diff"),
+        **dict.fromkeys(("join", "join_files"), "pipeline.join"),
         **dict.fromkeys(("edit", "Editor"), "rewrite.editor"),
         **dict.fromkeys(("verify", "Verification"), "verification.verifier"),
         **dict.fromkeys(("compile", "optimize", "optimize_file", "save"), "pipeline.run"),

@@ -22,7 +22,8 @@ class _Subcommands(UserDict[str, Any]):
 
 
 _NAMES = (
-    "check circle2circle compile convert evaluate explain inspect optimize passes profile verify"
+    "check circle2circle compile convert diff evaluate explain inspect join optimize passes "
+    "profile verify"
 )
 
 

@@ -1,7 +1,7 @@
 """Takes the models of one call through the pipeline, alone or as a batch."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,9 +23,21 @@ from circle_rewrite.cli.terminal import EXIT_FAILED, EXIT_UNUSABLE, warn
 from circle_rewrite.errors import OUT_OF_MEMORY, ModelError, RewriteError
 from circle_rewrite.pipeline.config import Config, Settings, config_at
 from circle_rewrite.pipeline.options import Options
+from circle_rewrite.pipeline.result import Result
 from circle_rewrite.pipeline.run import rewrite_file
 from circle_rewrite.report import Entry, check_report_name, entry_of, failed_entry, write_report
 
+Rewrite = Callable[[Path, Path, Options], Result]
+
+model_options = group(
+    pass_options,
+    budget_options,
+    accuracy_options,
+    edit_options,
+    stream_options,
+    verify_options,
+    run_options,
+)
 pipeline_options = group(
     click.argument(
         "sources",
@@ -37,13 +49,7 @@ pipeline_options = group(
     click.option(
         "-o", "--output", metavar="OUT", required=True, help="A file, or a folder for several."
     ),
-    pass_options,
-    budget_options,
-    accuracy_options,
-    edit_options,
-    stream_options,
-    verify_options,
-    run_options,
+    model_options,
 )
 
 
@@ -53,6 +59,7 @@ def run_models(
     force: bool = False,
     config: Path | None = None,
     kind: type[Options] = Options,
+    rewrite: Rewrite = rewrite_file,
     **flags: Any,
 ) -> None:
     if not output:
@@ -67,7 +74,7 @@ def run_models(
 
     is_one_file = len(sources) == 1 and not sources[0].is_dir()
     if is_one_file and not (output.endswith(("/", os.sep)) or Path(output).is_dir()):
-        entries = [_run_one(sources[0], Path(output), settings, flags, detailed=bool(reports))]
+        entries = [_run_one(sources[0], Path(output), settings, flags, rewrite, bool(reports))]
     else:
         from circle_rewrite.cli.batches import run_many
 
@@ -83,10 +90,12 @@ def run_models(
         )
 
 
-def _run_one(source: Path, output: Path, config: Config, flags: Settings, detailed: bool) -> Entry:
+def _run_one(
+    source: Path, output: Path, config: Config, flags: Settings, rewrite: Rewrite, detailed: bool
+) -> Entry:
     options = config.options_for(source, Path(source.name), flags).checked()
     try:
-        entry = entry_of(rewrite_file(source, output, options), detailed=detailed)
+        entry = entry_of(rewrite(source, output, options), detailed=detailed)
     except (ModelError, RewriteError) as error:
         return failed_entry(source, str(error))
     except MemoryError:

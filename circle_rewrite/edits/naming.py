@@ -11,7 +11,7 @@ from circle_rewrite.ir import Graph, Model, Value
 from circle_rewrite.support.spelling import unknown
 
 _MOST_SHOWN = 3
-_DEBUG_METADATA = ("CONVERSION_METADATA", "ONE_op_table", "ONE_source_table", "debug_metadata")
+DEBUG_METADATA = ("CONVERSION_METADATA", "ONE_op_table", "ONE_source_table", "debug_metadata")
 
 
 class Names:
@@ -110,7 +110,7 @@ def _expect_distinct(names: Iterable[str], renamed: Mapping[str, str]) -> None:
 def strip(model: Model) -> None:
     entries = model.entry_graphs()
     model.extras = _without(model.extras, "description")
-    for name in _DEBUG_METADATA:
+    for name in DEBUG_METADATA:
         model.set_metadata(name, None)
     for graph in model.graphs:
         for owner in (graph, *graph):

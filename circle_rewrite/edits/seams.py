@@ -8,10 +8,10 @@ from circle_rewrite.ir import Model, Value
 from circle_rewrite.ir.cloning import Cloner
 
 
-def ending_at(model: Model, ends: Sequence[Value]) -> Model:
+def ending_at(model: Model, ends: Sequence[Value], *, keep_state: bool = False) -> Model:
     cloner = Cloner({})
     copy = cloner.model(model)
     set_ends(copy, copy.main.inputs, [cloner.twins[value] for value in ends])
     copy.signatures = []
-    prune(copy, copy.main)
+    prune(copy, copy.main, keep_state=keep_state)
     return copy

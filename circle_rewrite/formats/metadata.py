@@ -13,6 +13,8 @@ MEMORY_PLAN = "OfflineMemoryAllocation"
 BUFFER_LOCATION = "buffer_location"
 _CONTROL_EDGES = "model_control_dependencies"
 _RUNTIME_VERSION = "min_runtime_version"
+GRAPH_METADATA = (_CONTROL_EDGES, _RUNTIME_VERSION)
+"""What the writer derives from the graph."""
 _STALE_AFTER_EDITS = (MEMORY_PLAN, "ONE_execution_plan_table")
 _COMPILED_FOR_NPU = ("ethos-u", "edgetpu-custom-op", "DISPATCH_OP", "NeutronGraph")
 _LEFTOVER_BYTES = 1 << 14  # TOCO ends its files with tables that nothing refers to.

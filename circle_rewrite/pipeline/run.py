@@ -71,8 +71,13 @@ def rewrite_model(model: Model, options: Options) -> Result:
     return result
 
 
-def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
-    """The destination is only replaced once the new file is whole and has passed every check."""
+def rewrite_file(
+    source: Path, destination: Path, options: Options, earlier: Verification | None = None
+) -> Result:
+    """The destination is only replaced once the new file is whole and has passed every check.
+
+    `earlier` is the verdict on what made the source, which counts towards the run's.
+    """
     for path in options.files_for(destination)[1:]:
         refuse_to_replace([source, destination], path)
     c_stem = destination.stem if isinstance(options, CompileOptions) else None
@@ -91,6 +96,7 @@ def rewrite_file(source: Path, destination: Path, options: Options) -> Result:
     except Error as error:
         raise type(error)(f"{source}: {error}") from error
     result.source, result.bytes_before = source, model.source.size if model.source else None
+    result.verification = earlier
     add_vela_figures(result, best, options)
     (_write_c if c_stem else _write_model)(best, source, destination, options, result)
     result.destination = None if result.failures else destination
@@ -171,6 +177,10 @@ def _search(
 def _record(
     verdict: Verification, on_target: Verification | None, options: Options, result: Result
 ) -> None:
+    if result.verification is not None:
+        from circle_rewrite.verification.verdict import combined
+
+        verdict = combined([result.verification, verdict])
     result.verification, result.target_verification = verdict, on_target
     if verdict.failed:
         result.failures.append(f"verification {verdict}")

@@ -156,9 +156,10 @@ class Editor(RealEmitter):
             self._replace_all(rewriter, [])
             return
         require_entry_point(rewriter.session.model, graph)
-        # Until the replacements are made, the graph has both its old and its new ports.
+        # Until the replacements are made, the graph has both its old and its new inputs.
         present = [value for value in outputs.newcomers if value in self._own_values]
-        graph.set_interface([*graph.inputs, *inputs.newcomers], [*graph.outputs, *present])
+        staying = [value for value in graph.outputs if value not in outputs.successors]
+        graph.set_interface([*graph.inputs, *inputs.newcomers], [*staying, *present])
         staged = [value for value in outputs.newcomers if value not in present]
         places = {v: (v.producer, v.producer.outputs.index(v)) for v in staged if v.producer}
         self._replace_all(rewriter, staged)

@@ -7,7 +7,7 @@ import numpy as np
 from circle_rewrite.ir import Array, DType, Node, Padding, Quantization, Value
 from circle_rewrite.passes.lowering import lowering
 from circle_rewrite.passes.lowering.integers import keep_integers
-from circle_rewrite.passes.lowering.merge_axes import accepted, reshaped
+from circle_rewrite.passes.lowering.merge_axes import accepted, viewed_as
 from circle_rewrite.passes.shared.channels import concatenated, zero_bias
 from circle_rewrite.rewrite import SAME_SCALE, Builder, require, static_shape
 from circle_rewrite.rewrite.operators import ResizeBilinear, ResizeNearestNeighbor
@@ -75,7 +75,7 @@ def _shrunk(b: Builder, x: Value, size: int, ratio: Fraction, inner: int) -> Val
         return x
     period, phases = ratio.as_integer_ratio()
     require(phases <= _MOST_PHASES, "the ratio of its sizes is too irregular")
-    x, parts = reshaped(b, x, [1, size // period, period, inner]), []
+    x, parts = viewed_as(b, x, [1, size // period, period, inner]), []
     for phase in range(phases):
         first, share = divmod((2 * phase + 1) * period - phases, 2 * phases)
         taps = b.Slice(x, [0, 0, first, 0], [1, size // period, 1 + bool(share), inner])
