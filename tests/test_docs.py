@@ -51,7 +51,7 @@ def test_the_example_pass(here):
 
 def test_the_editing_examples(here):
     shutil.copy(TESTDATA / "gated_f32.tflite", "model.tflite")
-    exec("".join(blocks("editing.md", "python")), {})
+    exec("".join(blocks("graph-api.md", "python")), {})
     assert run(load("new.tflite"), signed(1, 8))[0].shape == (1, 4)
     assert verify("model.tflite", "edited.tflite").failed
 
@@ -74,7 +74,7 @@ def test_the_pass_reference_is_current():
 
 
 def test_every_option_is_documented():
-    text = page("usage.md") + page("edits.md")
+    text = page("usage.md") + page("interface.md")
     assert [each.name for each in fields(Options) if f"`{each.name}`" not in text] == []
 
 
