@@ -192,7 +192,7 @@ class _Checker:
         expected = Subject.of(
             self._file(span.links[-1]) if is_edited else self._reference(span), self._litert
         )
-        called = "the edited model" if is_edited else "the original"
+        called = "the edited model" if is_edited or self.options.camera else "the original"
         check = partial(
             device.compare, self._target, expected, tolerance=self._tolerance(span), called=called
         )
