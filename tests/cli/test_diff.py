@@ -7,7 +7,16 @@ import pytest
 
 import circle_rewrite as cr
 from circle_rewrite import DType
-from tests.support import GraphBuilder, copy, custom, model_of, optimized, run_command, signed
+from tests.support import (
+    GraphBuilder,
+    copy,
+    custom,
+    model_of,
+    optimized,
+    run_command,
+    signed,
+    sparse,
+)
 from tests.support.int8 import Q, int8_input, layer, random_int8
 from tests.verification.variables import assign, read
 
@@ -153,6 +162,11 @@ def test_not_a_number_equals_itself_and_is_json(here):
     assert command(scaled(1), scaled(1)).exit_code == 0
     text = command(scaled(1), scaled(np.inf), "--json").stdout
     assert "1 of 11" in text and json.loads(text, parse_constant=pytest.fail)["differ"]
+
+
+def test_sparse_weights_equal_themselves():
+    model = model_of(lambda g, x: g.FullyConnected(x, sparse(g, DType.FLOAT32)), [1, 40])
+    assert not cr.diff(copy(model), copy(model))
 
 
 def test_an_unusable_file(here):

@@ -1,12 +1,12 @@
 """What tensors and options hold, and by how much two of them differ."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from hashlib import sha1
 from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Activation, Array, Graph, Node, Padding, Value, marked
+from circle_rewrite.ir import Activation, Array, Buffer, Graph, Node, Padding, Value, marked
 from circle_rewrite.queries.diff.changes import Detail
 
 _MOST_SHOWN = 8
@@ -24,7 +24,7 @@ def content_of(value: Value) -> tuple[Any, ...]:
 def _bytes_of(value: Value) -> bytes | None:
     if not value.buffer:
         return None
-    digest = sha1(repr(value.sparsity).encode())
+    digest = sha1(repr(_plain("", value.sparsity)).encode())
     for chunk in value.buffer.chunks():
         digest.update(chunk)
     return digest.digest()
@@ -48,7 +48,7 @@ def options_of(node: Node) -> dict[str, Any]:
     if node.kind == "RESHAPE" and len(node.operands) > 1:
         del found["new_shape"]  # The operand counts.
     if node.custom_options and node.custom_options.size:
-        found["custom options"] = _plain("", bytes(node.custom_options))
+        found["custom options"] = _plain("", node.custom_options)
     return found | {"version": node.version}
 
 
@@ -57,8 +57,11 @@ def _plain(name: str, option: Any) -> Any:
         return "a subgraph"
     if isinstance(option, tuple | list):
         return [_plain(name, each) for each in option]
-    if isinstance(option, bytes):
-        return f"{len(option):,} bytes ({sha1(option).hexdigest()[:8]})"
+    if isinstance(option, Mapping):
+        return {key: _plain(key, each) for key, each in option.items()}
+    if isinstance(option, bytes | Buffer):
+        data = bytes(option)
+        return f"{len(data):,} bytes ({sha1(data).hexdigest()[:12]})"
     if name in _ENUMS and option in list(_ENUMS[name]):
         return _ENUMS[name](option).name
     if isinstance(option, float):
