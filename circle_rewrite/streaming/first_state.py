@@ -4,7 +4,7 @@ In such a stream every hop appends the same rows, so each tensor is computed for
 alone, and any other steady rows are repetitions of those.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -117,14 +117,16 @@ def _contents(
     contents = contents_on_target(initializer, target, timeout)
     if target:
         return contents, True
-    plain = contents_on(initializer, LiteRT(timeout, reference_kernels=True))
+    others = []
+    for runtime, delegate in (
+        (LiteRT(timeout, reference_kernels=True), False),
+        (LiteRT(timeout), True),
+    ):
+        with suppress(RunError):  # Then no app runs the model there.
+            others.append(contents_on(initializer, runtime, delegate))
+    plain = others[0] if others else contents
     chosen = [b if b.dtype.kind == "f" else a for a, b in zip(contents, plain, strict=True)]
-    return chosen, _same_integers(contents, plain, *_on_xnnpack(initializer, timeout))
-
-
-def _on_xnnpack(initializer: Graph, timeout: float) -> Iterator[list[Array]]:
-    with suppress(RunError):  # Then no app runs the model there.
-        yield contents_on(initializer, LiteRT(timeout), delegate=True)
+    return chosen, _same_integers(contents, *others)
 
 
 def _same_integers(*results: list[Array]) -> bool:

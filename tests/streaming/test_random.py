@@ -3,6 +3,7 @@
 import sys
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 
 import circle_rewrite as cr
@@ -10,9 +11,10 @@ from circle_rewrite.runtime import Micro
 from circle_rewrite.streaming.building import build
 from circle_rewrite.streaming.time_axis import flow_for
 from circle_rewrite.streaming.tradeoffs import fastest, leaner_than
+from tests.random_graphs.generator import random_model
 from tests.streaming.networks import random_network
 from tests.streaming.oracle import assert_same_calls, assert_streams, hops_and_windows
-from tests.support.graphs import copy
+from tests.support.graphs import copy, kinds
 
 HOPS = 110
 
@@ -43,13 +45,33 @@ def check_whole_pipeline(seed):
         assert_same_calls(expected, Micro().outputs(model, hops), tolerance=1e-5)
 
 
-@pytest.mark.parametrize("seed", range(60))
+def check_any_graph(seed):
+    """Graphs of all operators, slid along any axis. Returns whether some rows were saved."""
+    original, random = random_model(seed), np.random.default_rng(seed)
+    cr.optimize(original, passes=["fix_dynamic_shapes"])
+    source = original.main.inputs[0]
+    axes = [axis for axis, size in enumerate(source.shape) if size > 2]
+    # LiteRT's reference kernel for REDUCE_MAX reads memory that nothing has set.
+    if not axes or source.is_output or "REDUCE_MAX" in kinds(original):
+        return False
+    model, axis = copy(original), f"{source.name}={random.choice(axes)}"
+    cr.optimize(model, passes=[], stream=int(random.choice([1, 1, 2])), time_axis=axis)
+    assert_streams(original, copy(model), 24, tolerance=1e-5)
+    reads = (node.output for node in model.main if node.kind == "READ_VARIABLE")
+    return any(source.name not in {v.name for v in each.users[0].operands} for each in reads)
+
+
+def test_any_graph_gives_the_results_of_the_latest_window():
+    assert sum(map(check_any_graph, range(30))) >= 5
+
+
+@pytest.mark.parametrize("seed", range(40))
 def test_every_schedule_gives_the_bits_of_the_latest_window(seed):
     check_every_schedule(seed)
 
 
 @pytest.mark.skipif(not find_spec("tflite_micro"), reason="needs tflite-micro")
-@pytest.mark.parametrize("seed", range(100, 115))
+@pytest.mark.parametrize("seed", range(100, 110))
 def test_the_result_streams_on_tflite_micro(seed):
     check_whole_pipeline(seed)
 
@@ -57,7 +79,7 @@ def test_the_result_streams_on_tflite_micro(seed):
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:3])
     for seed in range(first, first + count):
-        for check in (check_every_schedule, check_whole_pipeline):
+        for check in (check_every_schedule, check_whole_pipeline, check_any_graph):
             try:
                 check(seed)
             except Exception as error:

@@ -69,7 +69,9 @@ def _runtimes(target: Target | None, timeout: float) -> Iterator[Runtime]:
     is_micro = bool(target and target.runtime == MICRO_RUNTIME)
     if is_micro and find_spec("tflite_micro"):
         yield Micro(timeout)
-    yield LiteRT(timeout, reference_kernels=is_micro or bool(target and target.compiler))
+    if is_micro or (target and target.compiler):
+        yield LiteRT(timeout, reference_kernels=True)
+    yield LiteRT(timeout)
 
 
 def set_contents(session: Session, initializer: Graph, contents: list[Array]) -> None:

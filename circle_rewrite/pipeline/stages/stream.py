@@ -114,6 +114,8 @@ def _variable_notes(model: Model, platform: Platform) -> Iterator[str]:
     reads = [node for node in model.main if node.kind == "READ_VARIABLE"]
     if (target := platform.target) and any(map(target.unsupported_reason, reads)):
         yield f"{target.name} has no variables: --state io does without them"
+    elif reads and model.format == "circle":
+        yield "ONE's tools have no variables: --state io does without them"
     elif reads and platform.memory:
         yield f"give the interpreter MicroResourceVariables with room for {len(reads)} variables"
 
