@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from circle_rewrite.analysis.memory.arena import PLAN_METADATA, current_plan
 from circle_rewrite.analysis.memory.ram import persistent_bytes
 from circle_rewrite.analysis.memory.sizes import live_bytes, tensor_bytes
 from circle_rewrite.edits.naming import strip
@@ -17,6 +18,10 @@ from circle_rewrite.pipeline.plan import plan_for
 from circle_rewrite.pipeline.search import Search
 
 SINGLE_BATCH = "the batch that the file stores is the obstacle: add --batch 1"
+FRESH_PLAN = (
+    "the file's memory plan is the obstacle, as a new one only works in place where it did: "
+    "first run optimize with --passes remove_memory_plan"
+)
 _LARGE_SLOWDOWN = 2.0
 _MOST_OBJECTIONS = 3
 
@@ -41,9 +46,21 @@ def is_cured_by_single_batch(model: Model, options: Options, c_stem: str | None 
     firsts = [hint(v.shape[0]) for v in model.main.inputs if v.shape and v.shape[1:]]
     if options.batch or options.quantize or max(firsts, default=1) <= 1:
         return False
-    single = replace(options, batch=1)
+    return _succeeds(model, replace(options, batch=1), c_stem)
+
+
+def is_cured_by_fresh_plan(model: Model, options: Options) -> bool:
+    """Whether it would fit without its memory plan, which no later plan may be bolder than."""
+    if options.quantize or model.sealed or not current_plan(model):
+        return False
+    bare = model.clone()
+    bare.metadata = [entry for entry in bare.metadata if entry.name != PLAN_METADATA]
+    return _succeeds(bare, options)
+
+
+def _succeeds(model: Model, options: Options, c_stem: str | None = None) -> bool:
     try:
-        best = Search(plan_for(model, single, None, c_stem), model).best(options.budget)
+        best = Search(plan_for(model, options, None, c_stem), model).best(options.budget)
     except Error:
         return False
     return not (best.metrics.blockers or options.budget.missed(best))
@@ -91,12 +108,6 @@ def _at_peak(graph: Graph) -> list[Value]:
 def _tried_remedies(search: Search, budget: Budget, best: Candidate) -> Iterator[str]:
     """A looser limit is only advised if the search then meets all the others."""
     missed, platform = budget.missed(best), best.metrics.platform
-    if platform.memory and Limit.RAM in missed and budget.slowdown < _LARGE_SLOWDOWN:
-        slower = search.best(replace(budget, slowdown=_LARGE_SLOWDOWN))
-        if not budget.missed(slower) and (base := slower.baseline):
-            footprint = slower.metrics.footprint
-            share = max(footprint.cost / max(base.cost, 1), footprint.macs / max(base.macs, 1)) - 1
-            yield f"--max-slowdown {math.ceil(100 * share) + 1}"
     if not platform.strip and budget.flash < math.inf and not _is_c(best):
         unlimited = search.best(replace(budget, flash=math.inf))
         for each in (best, unlimited):
@@ -109,6 +120,13 @@ def _tried_remedies(search: Search, budget: Budget, best: Candidate) -> Iterator
             looser = replace(budget, **{limit.value: math.inf})
             if not looser.missed(found := search.best(looser)):
                 yield f"--max-{limit.value} {getattr(found.metrics, limit.value)}"
+    # Last, since the search keeps these results, and no rank tells that they are too slow.
+    if platform.memory and Limit.RAM in missed and budget.slowdown < _LARGE_SLOWDOWN:
+        slower = search.best(replace(budget, slowdown=_LARGE_SLOWDOWN))
+        if not budget.missed(slower) and (base := slower.baseline):
+            footprint = slower.metrics.footprint
+            share = max(footprint.cost / max(base.cost, 1), footprint.macs / max(base.macs, 1)) - 1
+            yield f"--max-slowdown {math.ceil(100 * share) + 1}"
 
 
 def _model_remedies(budget: Budget, best: Candidate) -> Iterator[str]:

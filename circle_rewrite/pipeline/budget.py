@@ -90,7 +90,8 @@ class Budget:
                 yield Standing(name, most or None, reached, unit, limit not in missed)
 
     def rank(self, candidate: Candidate) -> tuple[float, ...]:
-        """Lower is better. RAM is made as small as the other limits allow, and then the cost."""
-        excess = self.excess(candidate)
+        """Lower is better. Of those that run, RAM is made as small as the other limits allow, and
+        then the cost."""
+        excess, metrics = self.excess(candidate), candidate.metrics
         ram, growth = excess.pop(Limit.RAM, 0), excess.pop(Limit.GROWTH, 0)
-        return sum(excess.values()), ram, growth, candidate.metrics.instructions
+        return not metrics.runs, sum(excess.values()), ram, growth, metrics.instructions

@@ -1,5 +1,6 @@
 """Holds each stage of a result to its contract, and gives one verdict for the run."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,8 +20,9 @@ from circle_rewrite.pipeline.candidate import Candidate, Contract
 from circle_rewrite.pipeline.options import Options
 from circle_rewrite.pipeline.stages.edit import Edit
 from circle_rewrite.pipeline.stages.rewrite import PassStage
-from circle_rewrite.rewrite import Pass
+from circle_rewrite.rewrite import Pass, Phase
 from circle_rewrite.runtime import LiteRT, Series
+from circle_rewrite.verification.comparison import FLOAT_TOLERANCE
 from circle_rewrite.verification.on_target import Device, device_for, reference_kernels
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verdict import Verification, combined, either
@@ -128,7 +130,7 @@ class _Checker:
         for span in spans:
             later = spans[spans.index(span) + 1 :]
             if span.contract is Contract.ACCURACY:
-                yield Verification("measured", "the quantization itself changes the results")
+                yield self._loss(span)
             elif span.contract is Contract.PIXELS:
                 yield self._against_numpy(span.links[0])
                 keeps_inputs = True
@@ -139,6 +141,18 @@ class _Checker:
                 is_lowered = all(each.contract in _EXACT for each in later)
                 yield self._with_target(span, found) if is_lowered and not found.failed else found
                 keeps_inputs &= not span.edits.changes_interface
+
+    def _loss(self, span: _Span) -> Verification:
+        """The judge has measured it on the samples. Without any, random inputs have to do."""
+        said = "the quantization itself changes the results"
+        if self.options.calibrate or self.options.data:
+            return Verification("measured", said)
+        pair = (Subject.of(self._file(each), self._litert) for each in (span.start, span.links[-1]))
+        found = Verifier(next(pair), next(pair), sys.float_info.max).verify()
+        if not found.passed:
+            return replace(found, status="unverified", message=f"once quantized, {found.message}")
+        said += f", on random inputs by {found.error:.2g} of an output's range"
+        return replace(found, status="measured", message=said)
 
     def _against_numpy(self, link: Candidate) -> Verification:
         from circle_rewrite.edits.camera.verifying import verify_camera
@@ -155,12 +169,12 @@ class _Checker:
 
     def _on_litert(self, span: _Span, samples: Sequence[Series]) -> Verification:
         options, source = self.options, self._reference(span)
+        is_open = not (options.fixed_shapes or span.edits.changes_interface)
         settings: dict[str, Any] = {
             "samples": samples,
             "sizes_fixed": any(link.trace.changes_interface for link in span.links),
             "tolerance_is_firm": options.tolerance is not None or options.exact,
-            "may_be_resized": not (options.fixed_shapes or span.edits.changes_interface)
-            and all(each.allows_resizing for each in span.fired_passes()),
+            "may_be_resized": is_open and all(each.allows_resizing for each in span.fired_passes()),
         }
 
         def check(path: Path) -> Verification:
@@ -174,7 +188,13 @@ class _Checker:
             verifier = Verifier(first, second, self._tolerance(span), **settings)
             return verifier.first_differing_tensor()
 
-        found = check(self._file(span.links[-1]))
+        found = check(written := self._file(span.links[-1]))
+        if found.passed and is_open and not settings["may_be_resized"]:
+            # A pass for the stored sizes was asked for, so other numbers elsewhere are no failure.
+            settings["may_be_resized"] = True
+            if check(written).failed:
+                remark = "an app that resizes an input gets other numbers"
+                return replace(found, message=f"{found.message}; but {remark}")
         if not found.failed or found.interpreter_died:
             return found
         return replace(found, fault=first_fault(span.links, check, differing_tensor))
@@ -201,20 +221,31 @@ class _Checker:
         if is_partial and not found.ran_on:
             return skipped
         self._on_target.append(found)
-        return combined([on_litert, found]) if is_edited else either(on_litert, found)
+        # The target only runs the main graph, so it cannot stand in for another signature.
+        needs_both = is_edited or len(self.result.model.entry_graphs()) > 1
+        return combined([on_litert, found]) if needs_both else either(on_litert, found)
 
     def _same_bits(self, span: _Span, path: Path) -> Verification:
-        source = self._file(span.start)
+        source, allowed = self._file(span.start), self._rounding(span)
         if isinstance(self._device, Device) and not self.result.metrics.blockers:
-            found = self._device.same_bits(source, path)
+            found = self._device.same_bits(source, path, allowed)
             if found.ran_on:  # A board may have no room for the model before it was tiled.
                 self._on_target += [found] if path == self.files[self.result] else []
                 return found
-        found = reference_kernels(self.options.timeout).same_bits(source, path)
+        found = reference_kernels(self.options.timeout).same_bits(source, path, allowed)
         if found.failed and span.contract is Contract.TARGET_BITS:
             reason = "the tuned operators need a run on TFLite Micro: install tflite-micro"
             return Verification("unverified", reason)
         return found
+
+    def _rounding(self, span: _Span) -> float:
+        """Tuning lets the earlier passes go on, and what they do to floats need not keep bits."""
+        earlier = {each.name for each in span.fired_passes() if each.phase < Phase.TUNE}
+        rewrites = (rewrite for link in span.links for rewrite in link.trace.rewrites)
+        if all(each.is_exact or each.pass_name not in earlier for each in rewrites):
+            return 0
+        has_floats = any(value.dtype.is_float for value in span.start.model.values())
+        return self._tolerance(span) or (FLOAT_TOLERANCE if has_floats else 0)
 
     def _bisected(self, links: Sequence[Candidate], check: Check) -> Verification:
         found = check(self._file(links[-1]))

@@ -87,6 +87,12 @@ class Metrics:
     def blockers(self) -> list[Blocker]:
         return blockers(self.model, self.platform.target) if self.platform.target else []
 
+    @property
+    def runs(self) -> bool:
+        """Whether the target takes it, if only by leaving operators to the CPU."""
+        target = self.platform.target
+        return not target or target.falls_back or not self.blockers
+
     @cached_property
     def compiled(self) -> "Outcome":
         """What the target's own compiler makes of it. None without one."""

@@ -247,7 +247,7 @@ class Options(Edits, PassOptions, Quantizing):
             needed = [name for name in needed if name != "merge_variables"]
         if self.max_ram is not None and target and target.cost.memory:
             needed += ["tile_to_fit", "plan_memory"]
-        elif self.passes is None and not target and is_planned:
+        elif self.passes is None and not self.target and is_planned:
             needed.append("plan_memory")  # Any edit outdates the plan that it came with.
         return self.portable_passes(format_name, needed)
 

@@ -32,7 +32,8 @@ def plan_for(
         verb = "quantized" if options.quantize else "edited"
         raise ModelError(f"the model cannot be {verb}, because {model.sealed}")
     target, is_planned = options.loaded_target(), bool(current_plan(model))
-    memory = None if c_stem else memory_for(model, target.cost.memory if target else None)
+    is_compiled = c_stem or (target and target.compiler)  # A compiler places the tensors anew.
+    memory = None if is_compiled else memory_for(model, target.cost.memory if target else None)
     platform, written_format = (
         Platform(target, memory, options.timeout),
         format_name or model.format,

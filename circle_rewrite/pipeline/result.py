@@ -106,7 +106,7 @@ class Result:
 
 def result_of(best: Candidate, before: Figures, plan: Plan, options: Options) -> Result:
     model, metrics, traces = best.model, best.metrics, [each.trace for each in best.lineage]
-    memory = plan.platform.target and plan.platform.memory
+    memory = plan.platform.memory if plan.platform.target and before.arena is not None else None
     result = Result(
         figures=(before, Figures.of(metrics, options)),
         budgets=list(options.budget.standings(best)),
@@ -122,6 +122,7 @@ def result_of(best: Candidate, before: Figures, plan: Plan, options: Options) ->
         program=best.trace.program,
     )
     result.notes += [*_consequences(result, best, plan), *_idle_requests(result, plan, options)]
+    result.notes += _resizing_notes(result, best, plan, options)
     result.notes += _hop_notes(result, best)
     result.notes += _budget_notes(result, best, options)
     _hold_to_target(result, metrics, options)
@@ -190,6 +191,20 @@ def _idle_requests(result: Result, plan: Plan, options: Options) -> Iterator[str
     for each in plan.passes:
         if each.needs_target and each.name in idle and not plan.platform.target:
             yield f"warning: {each.name} only lowers what a target lacks, so it needs --target"
+
+
+def _resizing_notes(result: Result, best: Candidate, plan: Plan, options: Options) -> Iterator[str]:
+    """A release is the one target that does not imply fixed shapes."""
+    if options.fixed_shapes or not options.runtime:
+        return
+    needs_sizes = (each for each in plan.passes if each.needs_target and not each.allows_resizing)
+    fired = [each.name for each in needs_sizes if each.name in result.rewrites_by_pass]
+    sizes = (size for value in best.model.main.inputs for size in value.shape or ())
+    if fired and any(isinstance(size, int) for size in sizes):
+        yield (
+            f"warning: {', '.join(fired)} may count on the stored sizes of the inputs. If your app "
+            "resizes one, give -1 for that size with --input-shape; if not, give --fixed-shapes"
+        )
 
 
 def _hop_notes(result: Result, best: Candidate) -> Iterator[str]:

@@ -159,9 +159,11 @@ def _search(
     result = result_of(best, before, plan, options)
     result.alternatives = alternatives(search.results, best, budget)
     if budget.missed(best):
-        from circle_rewrite.pipeline.advice import misses
+        from circle_rewrite.pipeline.advice import FRESH_PLAN, is_cured_by_fresh_plan, misses
 
         result.failures += misses(search, budget, best)
+        if options.target and plan.platform.memory and is_cured_by_fresh_plan(model, options):
+            result.failures.append(FRESH_PLAN)
     if options.target and (result.blockers or budget.missed(best)):
         from circle_rewrite.pipeline.advice import SINGLE_BATCH, is_cured_by_single_batch
 

@@ -44,7 +44,7 @@ def device_for(target: Target | None, timeout: float, runner: str | None) -> "De
         return "the GPU accelerator, which finds no Vulkan driver"
     if target and target.compiler:
         return "the NPU, of which there is none here"
-    return None
+    return f"{target.name} itself, which --runner could start" if target else None
 
 
 def reference_kernels(timeout: float) -> "Device":
@@ -72,10 +72,10 @@ class Device(NamedTuple):
         allowed = max(tolerance or 0, RUNTIME_TOLERANCE)
         return self._verdict(_sources(target, original, self), candidate, allowed, called)
 
-    def same_bits(self, before: Path, after: Path) -> Verification:
-        """Both models run here, and may not differ at all."""
+    def same_bits(self, before: Path, after: Path, allowed: float = 0) -> Verification:
+        """Both models run here, and may not differ at all, or only by this share of a range."""
         first, second = (Subject.of(path, self.runtime) for path in (before, after))
-        return self._verdict(iter([first]), second, 0, "the model without tuning and tiles")
+        return self._verdict(iter([first]), second, allowed, "the model without tuning and tiles")
 
     def _verdict(
         self, sources: Iterator[Subject], candidate: Subject, allowed: float, called: str

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import circle_rewrite as cr
+from circle_rewrite.analysis.memory.arena import PLAN_METADATA, current_plan
 from circle_rewrite.formats import to_bytes
+from circle_rewrite.rewrite import Session
 from circle_rewrite.runtime import Micro
 from circle_rewrite.support.sizes import parse_count, parse_frequency, parse_size
 from tests.support import GraphBuilder, optimized, run_command, signed
@@ -162,3 +164,57 @@ def test_a_search_leaves_the_callers_references_good():
     cr.optimize(model, target="cortex-m4", max_ram="min")
     assert model.main is graph and graph.outputs == (result,) and len(graph) == 2
     assert layer.graph is graph and result.producer.x is kept and removed.graph is None
+
+
+def test_instructions_may_take_some_more_ram_where_all_that_they_could_use_is_too_much():
+    def sigmoids(*sizes):
+        g = GraphBuilder()
+        inputs = [int8_input(g, (1, size)) for size in sizes]
+        return g.model(*(g.Logistic(x, quantization=Q(1 / 256, -128)) for x in inputs))
+
+    original = sigmoids(300, 900)
+    plain = optimized(original, target="cortex-m4")[1].after
+    fastest = optimized(original, target="cortex-m4", max_instructions=1)[1].after
+    limits = {"max_ram": fastest.ram_bytes - 100, "max_instructions": plain.cost * 9 // 10}
+    assert not optimized(original, target="cortex-m4", **limits)[1].failures
+
+
+def test_all_advice_holds_without_the_rest_of_it():
+    original = mobile_network(32, blocks=1)
+    least = optimized(original, max_ram="min", max_slowdown=60)[1].after.ram_bytes
+    (failure,) = optimized(original, max_ram=least, max_slowdown=0, max_flash="1MB")[1].failures
+    assert "--max-slowdown" in failure
+    assert "--max-flash" not in failure and "--strip" not in failure
+
+
+def cautiously_planned():
+    """With a plan in which nothing works in place, as another tool may write it."""
+    g = GraphBuilder()
+    model = g.model(g.Abs(g.Neg(g.Neg(g.Tanh(g.input([1, 256]))))))
+    plan = np.int32([0, 0, 5, 0, 1024, 0, 1024, 0]).tobytes()
+    with Session(model).transaction("plan") as edit:
+        edit.set_metadata(PLAN_METADATA, plan)
+    return cr.load(to_bytes(model))
+
+
+def test_a_plan_that_stands_in_the_way_is_named():
+    bare, _ = optimized(cautiously_planned(), passes=["remove_memory_plan"])
+    least = optimized(bare, max_ram="min")[1].after.ram_bytes
+    assert "remove_memory_plan" in optimized(cautiously_planned(), max_ram=least)[1].failures[-1]
+    assert "remove_memory_plan" not in optimized(cautiously_planned(), max_ram=9)[1].failures[-1]
+
+
+def test_a_release_alone_renews_a_plan_and_has_a_report(here):
+    g = GraphBuilder()
+    model = g.model(g.Abs(g.Neg(g.Neg(g.Tanh(g.input([1, 256]))))))
+    planned, _ = optimized(model, passes=["plan_memory"])
+    run = optimize(planned, "--runtime", "2.17", "--report", "report.html")
+    result = cr.load("out.tflite")
+    assert run.exit_code == 0 and len(result.main) == 2 and current_plan(result)
+    assert (here / "report.html").exists()
+
+
+def test_a_plan_does_not_mix_the_arena_into_the_figure_of_vela():
+    pytest.importorskip("ethosu")
+    planned, _ = optimized(mobile_network(12, 1), max_ram="min")
+    assert "by Vela's count" in optimize(planned, "--target", "ethos-u", "--max-ram", "100").stderr

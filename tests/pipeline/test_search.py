@@ -16,7 +16,7 @@ from tests.support import GraphBuilder
 
 @dataclass(eq=False)
 class Claiming(Stage):
-    """A setting is the RAM and the cost of its candidate."""
+    """A setting is the RAM and the cost of its candidate. One that costs nothing does not run."""
 
     offer: object
     made: list = field(default_factory=list)
@@ -31,7 +31,9 @@ class Claiming(Stage):
 
     def metrics(self, model, platform, trace):
         ((ram, cost),) = trace.notes
-        return SimpleNamespace(model=model, ram=ram, instructions=cost, digest=(ram, cost))
+        return SimpleNamespace(
+            model=model, ram=ram, instructions=cost, runs=cost > 0, digest=(ram, cost)
+        )
 
 
 def best(budget, *stages):
@@ -79,3 +81,10 @@ def test_a_common_prefix_is_made_once():
     second = Claiming(lambda aim: [Choice((max(min(aim.ram, 90), 60), 11))])
     assert best(Budget(ram=50), first, second) == (60, 11)
     assert len(first.made) == 1
+
+
+def test_what_the_target_cannot_run_is_not_taken_for_fitting():
+    stage = Claiming(
+        [Choice((90, 10)), Choice((40, 0), {Limit.RAM}), Choice((55, 20), {Limit.RAM})]
+    )
+    assert best(Budget(ram=60), stage) == (55, 20)

@@ -3,6 +3,10 @@
 import pytest
 
 import circle_rewrite as cr
+from circle_rewrite.pipeline.checking import verify_result
+from circle_rewrite.pipeline.options import Options
+from circle_rewrite.pipeline.plan import plan_for
+from circle_rewrite.pipeline.search import Search
 from circle_rewrite.rewrite import Var
 from circle_rewrite.rewrite.operators import Abs
 from circle_rewrite.runtime import Gpu, LiteRT
@@ -10,7 +14,7 @@ from circle_rewrite.verification import on_target, verifier
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verdict import Verification, combined, either
 from circle_rewrite.verification.verifier import Verifier
-from tests.support import GraphBuilder, run_command, signed
+from tests.support import GraphBuilder, model_of, run_command, signed
 from tests.support.networks import mobile_network
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -109,3 +113,50 @@ def test_static_inputs_are_resized_too_unless_they_are_declared_fixed(may_be_res
     assert (
         Verifier(original, by_mean, may_be_resized=may_be_resized).verify().failed == may_be_resized
     )
+
+
+@pytest.mark.parametrize(
+    ("flags", "name"), [(["--runtime", "2.7"], "TFLite 2.7"), (["--target", "onert"], "onert")]
+)
+def test_a_runtime_that_nothing_here_starts_is_named(flags, name):
+    assert f"not run on {name}" in optimize(magnitude(), *flags).stdout
+
+
+def test_a_loss_is_measured_without_samples_too():
+    g = GraphBuilder()
+    cr.save(g.model(g.FullyConnected(g.input([1, 64]), signed(32, 64), signed(32))), "m.tflite")
+    verdict = cr.optimize_file("m.tflite", "o.tflite", quantize="weights", verify=True).verification
+    assert verdict.status == "measured" and 1e-4 < verdict.error < 0.05
+
+
+def test_what_rounds_differently_during_tuning_is_no_failure(here):
+    pytest.importorskip("tflite_micro")
+    g = GraphBuilder()
+    layer = g.Conv2D(g.input([1, 6, 6, 3]), signed(4, 3, 3, 3), signed(4))
+    cr.save(model := g.model(g.Mul(layer, signed(4, seed=3))), "m.tflite")
+    options = Options(target="cortex-m4", max_flash=100)
+    (search := Search(plan_for(model, options), model)).best(options.budget)
+    late = next(each for each in search.results if each.lineage[2].trace.rewrites)
+    cr.save(late.model, "out.tflite")
+    assert verify_result(late, here / "m.tflite", here / "out.tflite", options)[0].passed
+
+
+def test_the_target_does_not_vouch_for_a_signature_that_it_did_not_run(monkeypatch):
+    monkeypatch.setattr(on_target, "Gpu", LiteRT)
+    monkeypatch.setattr(LiteRT, "is_available", lambda _: True, raising=False)
+    model, other = magnitude(), model_of(lambda g, x: g.ZerosLike(x), [4])
+    other.signatures[0].key = "silent"
+    model.graphs += other.graphs
+    model.signatures += other.signatures
+    assert "could not verify" in optimize(model, "--target", "gpu").stdout
+
+
+def test_a_lowering_for_the_stored_sizes_is_told():
+    def enlarged(g, x):
+        return g.ResizeBilinear(x, [8, 8], half_pixel_centers=True)
+
+    model = model_of(enlarged, [1, 4, 4, 2])
+    run = optimize(model, "--runtime", "2.1")
+    assert run.exit_code == 0 and "may count on the stored sizes" in run.stdout
+    assert "resizes an input gets other numbers" in run.stdout
+    assert "resizes" not in optimize(model, "--runtime", "2.1", "--fixed-shapes").stdout

@@ -44,3 +44,8 @@ def test_a_real_gain_names_the_operator_and_the_remedy():
     newer, lost = result.notes
     assert "needs TFLite 2.9" in newer and "GELU" in newer and "--runtime" in newer
     assert "no longer runs on TFLite Micro" in lost and "--target tflm" in lost
+
+
+def test_a_release_alone_says_as_much_about_tflite_micro():
+    (lost,) = optimized(model_of(gelu, [8]), runtime="2.17")[1].notes
+    assert "no longer runs on TFLite Micro" in lost

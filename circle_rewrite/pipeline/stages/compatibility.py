@@ -28,7 +28,7 @@ class Compatibility:
         # Circle's runtimes and TFLite Micro ignore operator versions.
         self._uses_versions = model.format == "tflite" and (not target or target.uses_versions)
         self._gpu = GpuGuard(session, target, named)
-        if not target:
+        if not target or target.has_every_kernel:  # A release alone names no runtime.
             runtime = load_target("onert" if model.format == "circle" else "tflm")
             self._ran_on = runtime if _has_kernels(runtime, model) else None
         self._is_quantized = any(v.quantization for node in model.nodes() for v in node.outputs)

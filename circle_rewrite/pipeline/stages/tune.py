@@ -46,7 +46,11 @@ class Tune(PassStage):
                 is_new = siblings[-1] is first or more < siblings[-1].trace.highest_ram
                 if is_new and len(parent.model.main) < _MOST_NODES:
                     yield Choice(limits._replace(ram=more), (), fastest)
-            yield Choice(limits._replace(ram=math.inf), {Limit.INSTRUCTIONS})
+            # Where the fastest forms overshoot the RAM, those that it has room for may be enough.
+            helps = {Limit.INSTRUCTIONS, Limit.RAM} if aim.instructions < math.inf else set()
+            if most < aim.ram < math.inf:
+                yield Choice(limits._replace(ram=aim.ram), helps)
+            yield Choice(limits._replace(ram=math.inf), helps)
 
         # A placement can exceed the forecast, and a slower form may be the easier one to tile.
         last, helps = first, {Limit.RAM, Limit.GROWTH}
