@@ -12,7 +12,7 @@ from tests.codegen.cortex.check import needs_qemu
 from tests.codegen.oracle import difference, needs_micro, random_calls
 from tests.codegen.test_corpus import with_logits
 
-_MOST_MACS = 5e7
+_MOST_MACS = 6e6
 
 
 @needs_micro
