@@ -31,6 +31,12 @@ def _shapes(
     }
 
 
+def _sizes(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...]:
+    if text is None:
+        return ()
+    return tuple(click.INT(size, option, context) for size in text.split(","))
+
+
 _OPTIONS = (
     click.option(
         "--batch", type=click.IntRange(1), metavar="N", help="Set the inputs' batch size."
@@ -87,7 +93,7 @@ _OPTIONS = (
     ),
     click.option(
         "--camera",
-        type=lambda text: tuple(map(int, text.split(","))),
+        callback=_sizes,
         metavar="H,W,C",
         help="Take raw uint8 frames of this size. Needs --pixel-range, or --mean and --std.",
     ),

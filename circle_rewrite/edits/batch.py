@@ -6,7 +6,6 @@ it did before, and only the sizes along that axis have to change.
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -34,7 +33,7 @@ def spread_batch(model: Model, graph: Graph, inputs: Sequence[Value], old: int, 
 
     Shapes are those of the old batch, and are left so. Raises ModelError.
     """
-    calls = Counter(callee for node in model.nodes() for callee in node.subgraphs)
+    calls = model.callers()
 
     def attempt(follows_unit_axes: bool) -> None:
         rewriter, axes = Rewriter(Session(model), graph, 0), dict.fromkeys(inputs, 0)

@@ -1,6 +1,9 @@
 """Convolutions of volumes, on NDHWC."""
 
-from circle_rewrite.ir import Inferred, Node, Read, Reads
+from collections.abc import Sequence
+from typing import Any
+
+from circle_rewrite.ir import Dim, Inferred, Node, Read, Reads
 from circle_rewrite.ops.axes import parallel
 from circle_rewrite.ops.registry import FLOAT, describe
 from circle_rewrite.ops.shapes import element_count, entries, expect, shape_of
@@ -15,14 +18,17 @@ def dilations_of(node: Node) -> list[int]:
     return [node.options[f"dilation_{axis}_factor"] for axis in "dhw"]
 
 
+def _window_counts(node: Node, sizes: Sequence[Any], taps: Sequence[Dim]) -> list[Dim]:
+    expect(min(strides_of(node) + dilations_of(node)) > 0, "a stride or dilation is below 1")
+    axes = zip(sizes, taps, strides_of(node), dilations_of(node), strict=True)
+    return [window_count(n, (k - 1) * gap + 1, step, node.padding) for n, k, step, gap in axes]
+
+
 def _conv_shape(node: Node) -> Inferred:
     (batch, *sizes, channels), (*taps, depth, count) = (shape_of(v, 5) for v in node.data[:2])
     if isinstance(channels, int) and isinstance(depth, int):
         expect(channels == depth, f"a filter of depth {depth} meets {channels} channels")
-    expect(min(strides_of(node) + dilations_of(node)) > 0, "a stride or dilation is below 1")
-    axes = zip(sizes, taps, strides_of(node), dilations_of(node), strict=True)
-    counts = (window_count(n, (k - 1) * gap + 1, step, node.padding) for n, k, step, gap in axes)
-    return batch, *counts, count
+    return batch, *_window_counts(node, sizes, taps), count
 
 
 def _conv_reads(node: Node) -> Reads:
@@ -31,9 +37,13 @@ def _conv_reads(node: Node) -> Reads:
 
 
 def _transposed_shape(node: Node) -> Inferred:
-    batch, depth, height, width, _ = entries(node.shape)
-    expect(min(strides_of(node) + dilations_of(node)) > 0, "a stride or dilation is below 1")
-    return batch, depth, height, width, shape_of(node.data[0], 5)[3]
+    (batch, *sizes, _), (*taps, count, _) = entries(node.shape), shape_of(node.data[0], 5)
+    if all(isinstance(size, int) for size in (batch, *sizes)):
+        stated = batch, *_window_counts(node, sizes, taps)
+        pairs = zip(stated, shape_of(node.x, 5), strict=False)
+        fits = all(wanted == given or not isinstance(given, int) for wanted, given in pairs)
+        expect(fits, "the size that it states for its result does not follow from the input's")
+    return batch, *sizes, count
 
 
 # Their weights are no `filter`: what folds into a layer, or quantizes one, knows no fifth axis.

@@ -134,7 +134,10 @@ class Editor(RealEmitter):
             return new
         typed = self.constant(numbers, old.dtype, old.quantization)
         fits = old.dtype.is_float or np.array_equal(typed.array, numbers)  # type: ignore[arg-type]
-        require(fits, f"{old.dtype} cannot hold the new numbers")
+        advice = ": for real ones, give `old.quantization.quantize(reals, old.dtype)`"
+        require(
+            fits, f"{old.dtype} cannot hold the new numbers{advice if old.quantization else ''}"
+        )
         self._without_scale.add(old)
         return typed
 

@@ -34,6 +34,9 @@ class RealEmitter(UserEmitter):
         }
         reals = {key: found for key, each in data.items() if (found := _reals(each)) is not None}
         anchor = _anchor([each for key, each in data.items() if key not in reals])
+        floats = (each for each in data.values() if isinstance(each, Value) and each.dtype.is_float)
+        if not (op.converts or self.chosen.isdisjoint(floats)):
+            return self._in_float(op, given, data, named)  # It goes on from what left the integers.
         if anchor and reals:
             expect(all(np.isfinite(a).all() for a in reals.values()), "a constant is not finite")
             if op.name == "DIV" and data.get(0) is anchor and np.all(reals.get(1, 0)):
@@ -63,12 +66,14 @@ class RealEmitter(UserEmitter):
         self, op: Op, given: dict[Any, Any], data: dict[Any, Any], named: dict[str, Any]
     ) -> Any:
         quantized = {key: each for key, each in data.items() if _is_quantized(each)}
-        wanted, dtype = named.pop("quantization", None), named.pop("dtype", None)
+        wanted = named.pop("quantization", None)
+        dtype = named.pop("dtype", None) if wanted else None
         result = self._emit(
             op, given | {k: self.Dequantize(v) for k, v in quantized.items()}, named
         )
         if wanted:
-            return self.stored_as(result, dtype or next(iter(quantized.values())).dtype, wanted)
+            dtype = dtype or next((each.dtype for each in quantized.values()), DType.INT8)
+            return self.stored_as(result, dtype, wanted)
         self.chosen.update(value for value in self.nodes[-1].outputs if value.dtype.is_float)
         return result
 

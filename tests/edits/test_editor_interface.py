@@ -161,6 +161,15 @@ def test_a_replacement_comes_back_to_the_former_scale():
     assert "DEQUANTIZE" not in kinds(model)
 
 
+def test_what_has_no_integer_kernel_goes_through_floats():
+    model = copy(model_of(lambda g, x: g.Reshape(x, [2, 4]), ([8], DType.INT8, Q(0.01))))
+    (y,), x = model.main.outputs, random_int8(8)
+    with cr.edit(model) as b:
+        b.replace(y, b.Mul(b.Sub(b.Pow(y, 2), y), 0.3))
+    wanted = ((x * 0.01) ** 2 - x * 0.01) * 0.3 / 0.01
+    np.testing.assert_allclose(run(model, x)[0].ravel(), wanted, atol=0.501)
+
+
 def test_softmax_gets_its_prescribed_scale():
     model = copy(model_of(lambda g, x: g.Reshape(x, [2, 4]), ([8], DType.INT8, Q(0.05))))
     with cr.edit(model) as b:

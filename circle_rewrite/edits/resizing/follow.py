@@ -1,6 +1,6 @@
 """Takes the new sizes through a graph, operator by operator."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,7 +13,7 @@ from circle_rewrite.edits.resizing.tracker import CONVERT_AGAIN, Changes, Tracke
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import Graph, Model, Node, Value, hint, symbol
 from circle_rewrite.ir.walks import reachable
-from circle_rewrite.ops import RESHAPES, NotInferable, ShapeError, infer_node
+from circle_rewrite.ops import RESHAPES, RESIZES, NotInferable, ShapeError, infer_node
 from circle_rewrite.ops.propagation import CALLS
 from circle_rewrite.ops.shapes import expect
 from circle_rewrite.rewrite import Rewriter, Session
@@ -28,14 +28,14 @@ _RULES: dict[str, Callable[[Tracker, Node], Changes]] = {
     **dict.fromkeys(("GATHER", "GATHER_ND"), selections.gather),
     **dict.fromkeys(("RFFT2D", "TOPK_V2"), selections.whole_last_axes),
     **dict.fromkeys(("SPLIT", "SPLIT_V"), selections.split),
-    **dict.fromkeys(windows.RESIZES, windows.resize),
+    **dict.fromkeys(RESIZES, windows.resize),
 }
 
 
 class Follower:
     def __init__(self, model: Model, tracker: Tracker) -> None:
         self._model, self._tracker = model, tracker
-        self._callers = Counter(callee for node in model.nodes() for callee in node.subgraphs)
+        self._callers = model.callers()
         self.followed: list[Node] = []
         """The operators whose constants were changed."""
 
@@ -119,7 +119,7 @@ class Follower:
                 infer_node(node)
         else:
             table = values.stale_table(tracker, node)
-            expect(not table or "stride_h" in node.options, str(table))
+            expect(not table or node.op.has_window, str(table))
             infer_node(node)  # It says best what is wrong with the channels of a convolution.
             expect(not table, str(table))
         if node.kind in CALLS and not node.pinned:
@@ -139,7 +139,7 @@ class Follower:
             return
         if node.kind in RESHAPES or (node.kind == "FULLY_CONNECTED" and not node.keep_num_dims):
             tracker.record(node.output, reshapes.result_axes(tracker, node))
-        elif "stride_h" in node.options:
+        elif node.op.has_window:
             tracker.record_image(node.x)
             tracker.record_image(node.output)
         elif "paddings" in node.op.positions:

@@ -189,7 +189,7 @@ class Tracker:
 
 def _keeps_growth(use: Use) -> bool:
     assert use.read
-    is_shift = "stride_h" in use.node.options or "paddings" in use.node.op.positions
+    is_shift = use.node.op.has_window or "paddings" in use.node.op.positions
     return use.read.stride == 1 and (use.read.is_parallel or (is_shift and bool(use.read.span)))
 
 

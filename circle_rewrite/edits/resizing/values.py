@@ -36,7 +36,7 @@ def stale_table(tracker: Tracker, node: Node) -> str | None:
         for place, table in tables.items():
             if node.kind == "FULLY_CONNECTED":
                 is_bound = _has_stale_depth(tracker, node)
-            elif "stride_h" in node.options and not node.op.is_opaque:
+            elif node.op.has_window:
                 is_bound = axis == 3
             elif read is None:
                 is_bound = node.op.is_custom

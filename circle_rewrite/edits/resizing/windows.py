@@ -4,11 +4,10 @@ from circle_rewrite.edits.resizing.reshapes import stated_shape
 from circle_rewrite.edits.resizing.tracker import Changes, Tracker, Use, shown
 from circle_rewrite.ir import Dim, Node, Padding, Shape, hint, is_static
 from circle_rewrite.ir.walks import upstream
-from circle_rewrite.ops import RESHAPES
+from circle_rewrite.ops import RESHAPES, RESIZES
 from circle_rewrite.ops.shapes import entries, shape_of
 from circle_rewrite.ops.spatial import window_count
 
-RESIZES = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 _LARGEST_USUAL_WINDOW = 3
 _POOL_OPTIONS = {1: ("filter_height", "stride_h"), 2: ("filter_width", "stride_w")}
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from circle_rewrite.ir import Array, Node, Padding, Value
 from circle_rewrite.ops.functions import ACTIVATION_BOUNDS
-from circle_rewrite.ops.spatial import same_padding, window_count
+from circle_rewrite.ops.spatial import same_padding
 from circle_rewrite.ops.volumes import dilations_of, strides_of
 from circle_rewrite.passes.custom.attributes import attributes, tensorflow
 from circle_rewrite.passes.lowering import lowering
@@ -56,9 +56,6 @@ def spread_stacked_planes(b: Builder, conv: Node) -> Value:
     weights, shape = numbers_of(conv.data[0]), static_shape(conv.output)
     strides, gaps = strides_of(conv), dilations_of(conv)
     require(gaps[1:] == [1, 1], "TRANSPOSE_CONV has no dilation")
-    axes = zip(shape[1:4], weights.shape, gaps, strides, strict=False)
-    sizes = [window_count(n, (k - 1) * gap + 1, step, conv.padding) for n, k, gap, step in axes]
-    require(sizes == [depth, height, width], "the result's size does not follow from the input's")
     taps, count = len(weights), shape[1]
     before, _ = same_padding(count, (taps - 1) * gaps[0] + 1, strides[0])
     places = np.arange(count) + (before if conv.padding == Padding.SAME else 0)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
-from circle_rewrite import Activation, DType, Padding, optimize_file, save
+from circle_rewrite import Activation, DType, ModelError, Padding, optimize_file, save
 from tests.support import (
     check_refused,
     custom,
@@ -131,6 +131,15 @@ def test_a_dynamic_batch_of_volumes_is_quantized(here):
     options = {"quantize": "int8", "calibrate": "x.npy", "io_type": "int8", "target": "tflm"}
     result = optimize_file("in.tflite", "out.tflite", **options)
     assert not result.failures and "DEQUANTIZE" not in result.operators_after
+
+
+def test_another_size_of_a_volume():
+    weights, sizes = signed(2, 2, 2, 2, 2), {"input_0": [1, 5, 4, 6, 2]}
+    plain = model_of(lambda g, x: g.Conv3D(x, weights), [1, 3, 3, 3, 2])
+    assert optimized(plain, input_shapes=sizes)[0].main.outputs[0].shape == (1, 5, 4, 6, 2)
+    stated = model_of(lambda g, x: g.Conv3DTranspose(x.shape, weights, x), [1, 3, 3, 3, 2])
+    with pytest.raises(ModelError, match="does not follow from the input"):
+        optimized(stated, input_shapes=sizes)
 
 
 def test_computed_weights_of_a_volume_stay():
