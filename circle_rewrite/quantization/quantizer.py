@@ -38,8 +38,10 @@ from circle_rewrite.targets.firmware import firmware_check
 _QUANTIZE = Pass("quantize", "Float numbers become integers, or take fewer bits.", grows_file=True)
 _FLOAT_DB = 110
 """Float rounding leaves more than this, unless something magnifies it."""
-_TRIAL_SAMPLES, _TRIAL_MACS = (8, 128), 4e9
-"""Each trial runs on as many of the choosing samples as take about so much arithmetic."""
+_FITTING, _LOCATING = (8, 4e9), (2, 1e9)
+"""For a trial of a clipping weight, and for one of the many that locate a fault: the fewest
+samples, and the arithmetic that more of them may take."""
+_MOST_TRIAL_SAMPLES = 128
 
 
 @dataclass(frozen=True)
@@ -118,8 +120,8 @@ class Quantizer:
         if faults:
             yield replace(self._choice(calibrated, Plan(), request), failures=faults)
             return
-        fitting = [self._feed(_affordable(split.calibration)) for split in splits]
-        choosing = [self._feed(_affordable(split.choice)) for split in splits]
+        fitting = [self._feed(_affordable(split.calibration, *_FITTING)) for split in splits]
+        choosing = [self._feed(_affordable(split.choice, *_LOCATING)) for split in splits]
         yield from self._holding(calibrated, Plans(calibrated, fitting, choosing, request), request)
 
     def _prepare(self) -> None:
@@ -194,6 +196,6 @@ def _ill_conditioned(calibrated: CalibratedModel, found: list[Evaluation]) -> li
     ]
 
 
-def _affordable(samples: Samples) -> Samples:
-    count = np.clip(_TRIAL_MACS / (sum(map(mac_count, samples.graph)) + 1), *_TRIAL_SAMPLES)
+def _affordable(samples: Samples, fewest: int, macs: float) -> Samples:
+    count = np.clip(macs / (sum(map(mac_count, samples.graph)) + 1), fewest, _MOST_TRIAL_SAMPLES)
     return samples.subset(range(0, len(samples), math.ceil(len(samples) / count)))

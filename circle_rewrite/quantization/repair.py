@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 from circle_rewrite.ir import DType, Node
 
-_MOST_GROUPS = 48
-"""A larger model is repaired by groups of neighbours, which bounds the trials."""
 _WORTH_16_BITS = 4
 """By this factor 16 bits have to cut a group's noise. Otherwise it goes straight to float."""
 
@@ -30,6 +28,7 @@ def promotions(
     dtype: DType,
     noise_of: Callable[[Sequence[Node], DType], float],
     can_take: Callable[[Node, DType], bool],
+    most_groups: int,
 ) -> Iterator[dict[Node, DType]]:
     """Ever more operators in wider types than `dtype`. Each step about halves the noise.
 
@@ -37,9 +36,10 @@ def promotions(
     roughly add up. So the noisiest run of operators is halved until one is left, and that is
     widened. A few faults among n operators take some 2 log n trials each. A tensor that rounds
     badly shows in its writer and in its readers alike, so all of them are widened in turn.
+    A large model is repaired by runs of neighbours, `most_groups` in all, which bounds the trials.
     """
     groups: list[_Group] = []
-    serial, smallest = count(), math.ceil(len(nodes) / _MOST_GROUPS)
+    serial, smallest = count(), math.ceil(len(nodes) / most_groups)
 
     def measured(members: Sequence[Node], dtype: DType) -> _Group:
         return _Group((-noise_of(members, dtype), next(serial)), members, dtype)

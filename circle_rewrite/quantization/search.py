@@ -3,15 +3,20 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+import numpy as np
+
 from circle_rewrite.errors import ModelError
 from circle_rewrite.evaluation.noise import PERFECT_DB, OutputQuality, compare
 from circle_rewrite.ir import Array, DType, Node
+from circle_rewrite.ops import mac_count
 from circle_rewrite.quantization.calibration import Feed
 from circle_rewrite.quantization.integers import CalibratedModel, Plan, Request
 from circle_rewrite.quantization.precision import Need
 from circle_rewrite.quantization.repair import promotions
 
 _CLIPPING_WEIGHTS = (0.5, 2.0, 8.0, 64.0)
+_GROUPS, _GROUP_MACS = (12, 48), 4e9
+"""The more arithmetic a model takes, the more coarsely its faults are located."""
 REPAIRED = "its rounding spoils the outputs"
 
 
@@ -65,7 +70,10 @@ class Plans:
         def can_take(node: Node, dtype: DType) -> bool:
             return not self._request.kernels.obstacle(node, dtype)
 
-        for types in promotions(nodes, self._request.dtype, noise_of, can_take) if nodes else ():
+        if not nodes:
+            return
+        groups = int(np.clip(_GROUP_MACS / (sum(map(mac_count, nodes)) + 1), *_GROUPS))
+        for types in promotions(nodes, self._request.dtype, noise_of, can_take, groups):
             needs = {node: Need(dtype, REPAIRED) for node, dtype in types.items()}
             yield plain._replace(needs=needs)
 
