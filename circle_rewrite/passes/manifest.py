@@ -213,7 +213,7 @@ MANIFEST = {
         off("fold_initializers", BITS, "lowering.initializers"),
         off("tabulate_int8", BITS, "tuning.tables"),
         off("choose_cheaper_kernels", BITS, "tuning", "tuning.reductions", "tuning.broadcasts",
-            "tuning.layers", "lowering.layers", "tuning.slices"),
+            "tuning.layers", "tuning.slices"),
     ],
     Phase.TILE: [off("tile_to_fit", BITS, "tiling.fitting")],
     Phase.PLAN: [

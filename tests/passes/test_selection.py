@@ -41,7 +41,9 @@ def test_every_pass_is_listed_once_with_the_modules_of_its_rules():
     assert sorted(each.name for each in defined) == sorted(entry.name for entry in ENTRIES)
     for entry in ENTRIES:
         homes = {function.__module__ for function in functions_of(all_passes()[entry.name])}
-        assert homes == {f"{passes.__name__}.{module}" for module in entry.modules}, entry.name
+        listed = {f"{passes.__name__}.{module}" for module in entry.modules}
+        packages = {name for name in listed if hasattr(import_module(name), "__path__")}
+        assert homes == listed - packages, entry.name  # A package may only define the pass.
 
 
 @pytest.mark.parametrize("imported", [[], MODULES[::-1]], ids=["lazily", "in reverse"])

@@ -8,7 +8,7 @@ import pytest
 from circle_rewrite import save
 from circle_rewrite.analysis.memory.arena import PLAN_METADATA
 from circle_rewrite.formats import to_bytes
-from circle_rewrite.ir import DType, Quantization, Value
+from circle_rewrite.ir import Buffer, DType, Quantization, Value
 from circle_rewrite.ops import builtin_op
 from circle_rewrite.runtime.vela import VelaRefusal, compile_with_vela
 from circle_rewrite.targets import blockers, load_target
@@ -66,7 +66,8 @@ def test_a_malformed_node_is_a_blocker_and_no_crash(target):
 
 def int4_convolution():
     def build(g, x):
-        weights = g.constant(random_int8(8, 3, 3, 8) // 19, DType.INT4, Quantization.of([0.1] * 8))
+        pairs = Buffer((random_int8(8, 3, 3, 4) | 0x11).tobytes())  # No half is -8.
+        weights = Value("weights", DType.INT4, (8, 3, 3, 8), Quantization.of([0.1] * 8), pairs)
         bias = g.constant(np.zeros(8), DType.INT32, Quantization.of([0.1 * Q.scale] * 8))
         return g.Conv2D(x, weights, bias, quantization=Quantization.of(0.3))
 

@@ -44,11 +44,11 @@ def computed_assignments(initializer: Graph) -> list[Node]:
 def contents_on(initializer: Graph, runtime: Runtime, delegate: bool = False) -> list[Array]:
     """For each of `computed_assignments`. Raises RunError."""
     values = [node.value for node in computed_assignments(initializer)]
-    graph, cloner, needed = Graph(), Cloner({}), upstream(values)
+    alone, cloner, needed = Graph(), Cloner({}), upstream(values)
     for node in filter(needed.__contains__, initializer):
-        graph.insert(cloner.node(node))
-    graph.set_interface((), map(cloner.value, values))
-    (outcome,) = runtime.run(to_bytes(Model([graph])), [Series(None, [{}])], RunOptions(delegate))
+        alone.insert(cloner.node(node))
+    alone.set_interface((), map(cloner.value, values))
+    (outcome,) = runtime.run(to_bytes(Model([alone])), [Series(None, [{}])], RunOptions(delegate))
     if isinstance(outcome, str):
         raise RunError(outcome)
     return list(outcome[0].values())

@@ -138,7 +138,8 @@ def test_reshapes_around_a_dense_layer_do_not_become_keep_num_dims(target):
     model = g.model(
         g.Reshape(layer(g, "FullyConnected", rows, (4, 8), per_channel=False), [1, 5, 4])
     )
-    assert kinds(optimized(model, target=target)[0]) == ["FULLY_CONNECTED", "RESHAPE"]
+    *_, dense, last = optimized(model, target=target)[0].main
+    assert (dense.kind, dense.keep_num_dims, last.kind) == ("FULLY_CONNECTED", False, "RESHAPE")
 
 
 def test_a_dense_layer_that_runs_in_neither_form_is_not_rewritten_forever():
