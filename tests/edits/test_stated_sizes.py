@@ -357,3 +357,40 @@ def test_another_batch_is_held_to_each_example_alone(here):
         return g.Reshape(g.Softmax(g.Reshape(g.Mean(conv(g, x), [1, 2]), [1, -1])), [4, 4])
 
     assert verdict(flat_softmax, old, new, built(mixed, new)).failed
+
+
+def centred(g, x, split, axes):
+    y = g.Reshape(x, [1, *split, 12])
+    return g.Reshape(g.Sub(y, g.Mean(y, axes, keep_dims=True)), x.shape)
+
+
+def one_window(g, x):
+    windows = g.Transpose(g.Reshape(x, [1, 1, 2, 1, 4, 3]), [0, 1, 3, 2, 4, 5])
+    return g.Softmax(g.Reshape(windows, [1, 8, 3]))
+
+
+@pytest.mark.parametrize(
+    "network",
+    [lambda g, x: centred(g, x, (1, 2), [2]), lambda g, x: centred(g, x, (2, 1), [2]), one_window],
+)
+def test_a_size_of_one_that_may_belong_to_windows_is_refused(network):
+    new = [1, 4, 8 if network is one_window else 4, 3]
+    with pytest.raises(ModelError, match="or the number or the size of windows"):
+        resized(network, [1, 2, 4, 3], new)
+
+
+@pytest.mark.parametrize(("axes", "request_"), [([1, 2], {}), ([2], {"follow_size": ["RESHAPE"]})])
+def test_an_inserted_axis_stays_where_that_is_sure(axes, request_):
+    def network(g, x):
+        return centred(g, x, (1, x.shape[1]), axes)
+
+    new = [1, 6, 4, 3]
+    assert_same(built(network, new), resized(network, [1, 2, 4, 3], new, **request_), new)
+
+
+def test_the_axis_that_a_mean_gets_back_is_no_window():
+    def network(g, x):
+        mean = g.Reshape(g.Reshape(g.Mean(x, [2]), [-1]), [1, x.shape[1], 1])
+        return g.Mean(g.SquaredDifference(x, mean), [2])
+
+    assert_same(built(network, [1, 6, 3]), resized(network, [1, 4, 3], [1, 6, 3]), [1, 6, 3])

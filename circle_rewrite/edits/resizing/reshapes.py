@@ -12,7 +12,7 @@ from circle_rewrite.edits.resizing.factors import (
     old_size,
     regroup,
 )
-from circle_rewrite.edits.resizing.tracker import Changes, Tracker, shown
+from circle_rewrite.edits.resizing.tracker import Changes, Tracker, Use, shown
 from circle_rewrite.ir import Dim, Node, hint, is_static, marked
 from circle_rewrite.ops import NotInferable, ShapeError, stored_constant
 from circle_rewrite.ops.axes import named_axes
@@ -116,6 +116,9 @@ def reshape(tracker: Tracker, node: Node) -> Changes:
     ]
     if not stale:
         return {}
+    if _may_be_windows(tracker, node, axes, stale):
+        doubt = f"in {what}, a 1 may be an inserted axis, or the number or the size of windows"
+        tracker.require_follows(node, doubt)
     is_batch_free = now[0] == -1 and not is_stale(axes[0])
     if -1 in now and not is_batch_free and tracker.runs_unchanged:
         size = old_size(axes[stale[0]])
@@ -124,6 +127,40 @@ def reshape(tracker: Tracker, node: Node) -> Changes:
     sizes = sizes if sizes.count(-1) < 2 else marked(wanted)
     expect(sizes.count(-1) < 2, f"{what} cannot state two sizes that are chosen at run time")
     return {"shape": sizes}
+
+
+def _may_be_windows(tracker: Tracker, node: Node, axes: list[Axis], stale: list[int]) -> bool:
+    """An axis that is cut into one window, or into windows of one element, looks as if an axis had
+    been inserted beside it. What tells is a reduction along just one of the two, or a single window
+    for the height and for the width."""
+    shape, source = shape_of(tracker.former[node].output), tracker.axes(node.x)
+
+    def reductions(axis: int) -> set[Node]:
+        uses = tracker.uses(node.output, axis, _keeps_axis)
+        return {
+            use.node
+            for use in uses
+            if "axes" in use.node.op.positions and use.read and not use.read.is_parallel
+        }
+
+    def is_new_one(axis: int, beside: int) -> bool:
+        """The first axis is the batch."""
+        places = (n + axis - beside for n, each in enumerate(source) if each == axes[beside])
+        is_old = all(0 < n < len(source) and old_size(source[n]) == 1 for n in places)
+        return 0 < axis < len(shape) and shape[axis] == 1 and not axes[axis] and not is_old
+
+    single = [axis for axis in stale if is_new_one(axis - 1, axis)]
+    tiny = [axis for axis in stale if is_new_one(axis + 1, axis)]
+    return (
+        len(single) > 1
+        or any(reductions(axis) - reductions(axis - 1) for axis in single)
+        or any(reductions(axis + 1) - reductions(axis) for axis in tiny)
+    )
+
+
+def _keeps_axis(use: Use) -> bool:
+    """An axis that is broadcast becomes the other operand's."""
+    return bool(use.read and use.read.is_parallel and use.read.stride)
 
 
 def _table_beside(reshape: Node) -> str:
