@@ -8,7 +8,7 @@ from circle_rewrite.rewrite import Phase, Session, refuse
 from circle_rewrite.rewrite.pricing import Change
 from circle_rewrite.rewrite.resizing import at_stored_sizes
 from circle_rewrite.targets.checks.gpu_faults import gpu_faults
-from circle_rewrite.targets.checks.gpu_fusions import gpu_fusions, wrong_fusion
+from circle_rewrite.targets.checks.gpu_fusions import SPLITS, gpu_fusions, wrong_fusion
 from circle_rewrite.targets.target import GPU_RUNTIME, Target
 
 
@@ -16,7 +16,7 @@ class GpuGuard:
     """Without a target, any app may turn the accelerator on, so no default pass creates its faults.
 
     A model that came with a fault is not for the GPU, and may get more of that kind. The GPU's own
-    target lowers them all, and only has to keep the MAXIMUM that `lower_for_shaders` put between.
+    target lowers them all, and only has to keep the barriers and slices of `lower_for_shaders`.
     """
 
     def __init__(self, session: Session, target: Target | None, named: Collection[str]) -> None:
@@ -45,7 +45,8 @@ class GpuGuard:
             self._refuse_faults(change)
 
     def _keep_barriers(self, change: Change) -> None:
-        if any(node.kind == "MAXIMUM" for node in change.removed):
+        adds_split = any(node.kind in SPLITS for node in change.added)
+        if adds_split or any(node.kind == "MAXIMUM" for node in change.removed):
             self._refuse_faults(change)
 
     def _refuse_faults(self, change: Change) -> None:
@@ -93,5 +94,5 @@ def _faults_around(change: Change) -> Iterator[tuple[Node, str | None]]:
             names = [value, *roles[value]]
             readers = [node for v in names for node in (*v.users, *new_readers.get(v, ()))]
             staying = dict.fromkeys(twins.get(n, n) for n in readers if n not in removed)
-            if found := wrong_fusion(value, staying, any(v.is_output for v in names)):
+            if found := wrong_fusion(value, staying, any(v.is_output for v in names), replacements):
                 yield found

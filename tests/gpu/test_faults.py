@@ -9,7 +9,7 @@ from circle_rewrite.runtime import Gpu
 from tests.gpu.accelerator import expected, is_right
 from tests.gpu.check import check_seed, faults
 from tests.support.checks import assert_same_results, optimized
-from tests.support.graphs import copy, half, kinds, model_of, signed
+from tests.support.graphs import copy, cut, half, kinds, model_of, signed
 from tests.support.quantizing import to_int8
 
 IMAGE = [1, 4, 3, 5]
@@ -25,9 +25,14 @@ def dense(g, x, depth=5, **options):
     return g.FullyConnected(x, signed(6, depth), signed(6), **options)
 
 
-def upsampled(g, x, height, width, padding):
+def upsampled(g, x, height, width, padding, rows=3):
     options = {"stride_h": 2, "stride_w": 2, "padding": padding}
-    return g.TransposeConv([1, height, width, 2], signed(2, 3, 3, 5), x, signed(2), **options)
+    return g.TransposeConv([1, height, width, 2], signed(2, rows, 3, 5), x, signed(2), **options)
+
+
+def gated(g, x):
+    gate, value = g.Split(1, x, num_splits=2)
+    return g.Mul(g.Logistic(gate), value)
 
 
 WRONG = {
@@ -66,6 +71,19 @@ WRONG = {
     "pad before a mean": (lambda g, x: g.AveragePool2D(g.Pad(x, RIM), **POOL), IMAGE),
     "pad before a maximum": (lambda g, x: g.MaxPool2D(g.Pad(x, RIM), **POOL), IMAGE),
     "pad of ones": (lambda g, x: conv(g, g.PadV2(x, RIM, 1.0), padding=Padding.VALID), IMAGE),
+    "parts stacked": (lambda g, x: g.Pack(*g.Unpack(x, axis=1)[::-1], axis=1), [8, 4]),
+    "parts added": (lambda g, x: g.Add(*g.Split(1, x, num_splits=2)), IMAGE),
+    "first part as a gate": (gated, IMAGE),
+    "whole slice beside its source": (lambda g, x: g.Maximum(x, cut(g, x)), IMAGE),
+    "whole slice of an output": (lambda g, x: [y := g.Tanh(x), cut(g, y)], IMAGE),
+    "1x1 with a multiplier": (
+        lambda g, x: g.DepthwiseConv2D(x, signed(1, 1, 1, 10), signed(10)),
+        IMAGE,
+    ),
+    "SAME on an odd input, one row high": (
+        lambda g, x: upsampled(g, x, 8, 6, Padding.SAME, 1),
+        IMAGE,
+    ),
     "parts swapped": (lambda g, x: g.Concatenation(*g.SplitV(x, [1, 3], 1)[::-1], axis=1), IMAGE),
 }
 
@@ -93,6 +111,10 @@ TEMPTING = {
     ),
     "crop after upsampling": (
         lambda g, x: g.Slice(upsampled(g, x, 9, 7, Padding.VALID), [0] * 4, [1, 8, 6, 2]),
+        IMAGE,
+    ),
+    "slices that tile": (
+        lambda g, x: g.Add(cut(g, x, np.s_[:], np.s_[:2]), cut(g, x, np.s_[:], np.s_[2:])),
         IMAGE,
     ),
     "equal factors": (lambda g, x: g.BatchMatmul(g.Abs(x), g.Abs(x)), [1, 4, 4]),

@@ -14,7 +14,8 @@ from circle_rewrite.passes.lowering.arithmetic import (
     clamp_by_extremes,
     leak_by_extremes,
 )
-from circle_rewrite.passes.lowering.merge_axes import accepted, outer_and_inner, viewed_as
+from circle_rewrite.passes.lowering.merge_axes import accepted, outer_and_inner, sliced, viewed_as
+from circle_rewrite.passes.shared.parts import parts_of
 from circle_rewrite.passes.shared.patterns import Elementwise
 from circle_rewrite.rewrite import (
     ANY,
@@ -35,6 +36,7 @@ from circle_rewrite.rewrite.operators import (
     BatchMatMul,
     BroadcastTo,
     Cumsum,
+    DepthwiseConv2D,
     FullyConnected,
     LeakyRelu,
     Maximum,
@@ -48,8 +50,8 @@ from circle_rewrite.rewrite.operators import (
     Sub,
     TransposeConv,
 )
-from circle_rewrite.targets.checks.gpu_faults import top_paddings
-from circle_rewrite.targets.checks.gpu_fusions import wrong_fusion
+from circle_rewrite.targets.checks.gpu_faults import is_whole_slice, top_paddings
+from circle_rewrite.targets.checks.gpu_fusions import SPLITS, wrong_fusion
 
 lower_for_shaders = Pass(
     "lower_for_shaders",
@@ -84,6 +86,7 @@ lowering(AddN(...).node("node"), into=lower_for_shaders)(add_in_pairs)
 def leak_at_full_rank(b: Builder, x: Value, alpha: Value) -> Value:
     """prelu(x, alpha) → the same decomposition, with the rank that a batch needs of alpha"""
     added = len(static_shape(x)) - len(static_shape(alpha))
+    require(static_shape(x)[:1] != (1,), "it has no batch")
     return leak_by_extremes(b, x, viewed_as(b, alpha, (1,) * added + static_shape(alpha)))
 
 
@@ -191,9 +194,36 @@ def crop_instead_of_same(b: Builder, node: Node) -> list[Value]:
     """transpose_conv(x, SAME) → slice(transpose_conv(x, VALID))"""
     require(node.padding == Padding.SAME, "it is not padded")
     result, (_, height, width, _), taps = map(static_shape, (b.result, node.x, node.filter))
-    rows, columns = (height - 1) * node.stride_h + taps[1], (width - 1) * node.stride_w + taps[2]
+    rows = (height - 1) * node.stride_h + max(taps[1], node.stride_h)
+    columns = (width - 1) * node.stride_w + max(taps[2], node.stride_w)
     whole = b.like(node, shape=[result[0], rows, columns, result[3]], padding=Padding.VALID)
     return accepted(b, b.Slice(whole, [0, *top_paddings(node, b.result), 0], result))
+
+
+@lowering(DepthwiseConv2D.any("node"), into=lower_for_shaders, quantized=ANY_SCALE)
+def repeat_channels_first(b: Builder, node: Node) -> list[Value]:
+    """A 1x1 depthwise convolution with a multiplier → a GATHER of channels, and one without"""
+    depth, (_, rows, columns, count) = static_shape(node.x)[3], static_shape(node.filter)
+    require(rows == columns == 1 < depth < count, "it is no 1x1 filter with a multiplier")
+    return accepted(b, b.like(node, b.Gather(node.x, np.arange(count) * depth // count, axis=3)))
+
+
+@lowering(Elementwise.any("node"), into=lower_for_shaders, quantized=ANY_SCALE)
+def copy_by_reshape(b: Builder, node: Node) -> list[Value]:
+    """f(x, x[:]) → f(x, reshape(x))"""
+    copies = {v: v.producer.x for v in node.operands if v.producer and is_whole_slice(v.producer)}
+    require(copies, "no operand is a slice of everything")
+    return accepted(
+        b, b.like(node, *(b.identity(copies[v]) if v in copies else v for v in node.operands))
+    )
+
+
+def _as_slices(b: Builder) -> list[Value]:
+    parts = (
+        dict(enumerate(map(part.along, range(len(part.spans)))))
+        for part in parts_of(b.root.outputs)
+    )
+    return accepted(b, *(sliced(b, b.root.x, spans) for spans in parts))
 
 
 def _opaque_copy(b: Emitter, x: Value) -> Value:
@@ -210,9 +240,13 @@ def square_by_copy(b: Builder, x: Value) -> list[Value]:
 
 @lower_for_shaders.graph_step
 def prevent_wrong_fusions(rewriter: Rewriter) -> None:
-    """g(f(x)), which the accelerator must not fuse → g(maximum(f(x), lowest))"""
+    """g(f(x)), which must not be fused → g(maximum(f(x), lowest)), or slices for a split"""
     for value in [value for node in rewriter.graph for value in node.outputs]:
-        if found := wrong_fusion(value, value.users, value.is_output):
+        if not (found := wrong_fusion(value, value.users, value.is_output)):
+            continue
+        if value.producer and value.producer.kind in SPLITS:
+            rewriter.rewrite(value.producer, _as_slices)
+        else:
             reader, b = found[0], Emitter()
             with rewriter.transaction(reader) as edit:
                 copy = _opaque_copy(b, value)

@@ -7,7 +7,9 @@ computed tensor of lower rank keeps its first axis as the batch, and a constant 
 
 from collections.abc import Callable
 
-from circle_rewrite.ir import DType, Node, Padding, Shape, Value, hint, product
+import numpy as np
+
+from circle_rewrite.ir import DType, Node, Padding, Shape, Value, hint, product, unresized_shape
 from circle_rewrite.ops import constant, stored_constant
 from circle_rewrite.ops.spatial import same_padding
 from circle_rewrite.targets.checks import node_check
@@ -24,6 +26,17 @@ class WrongResult(str):
 
 @node_check
 def gpu_faults(node: Node) -> str | None:
+    copied = (
+        value.producer.x
+        for value in node.operands
+        if value.producer and is_whole_slice(value.producer)
+    )
+    if (
+        len(node.inputs) > 1
+        and (node.op.elementwise or node.op.variadic)
+        and not set(copied).isdisjoint(node.operands)
+    ):
+        return WrongResult("the GPU accelerator crashes on a tensor beside a slice of all of it")
     is_arithmetic = node.kind not in _CHECKS and node.op.elementwise and len(node.data) == 2
     check = _arithmetic if is_arithmetic else _CHECKS.get(node.kind)
     if not check or node.pinned or all(map(stored_constant, node.data)):
@@ -34,6 +47,20 @@ def gpu_faults(node: Node) -> str | None:
     if node.data[-1].dtype not in types or not (fault := check(node)):
         return None
     return WrongResult(f"the GPU accelerator takes it, and {fault}")
+
+
+def is_whole_slice(node: Node) -> bool:
+    """The accelerator drops such a slice, whoever needs its result."""
+    if node.kind not in ("SLICE", "STRIDED_SLICE") or node.pinned or node.x.dtype not in REAL_TYPES:
+        return False
+    steps = constant(node.strides) if node.kind == "STRIDED_SLICE" else np.ones(1)
+    before, after = (unresized_shape(value.shape or ()) for value in (node.x, node.output))
+    return (
+        before == after
+        and len(after) <= MAX_RANK
+        and steps is not None
+        and bool(steps.min(initial=1) > 0)
+    )
 
 
 def _places(shape: Shape, rank: int) -> list[int]:
@@ -140,6 +167,12 @@ def top_paddings(node: Node, image: Value) -> list[int]:
     return [same_padding(*axis)[0] for axis in axes]
 
 
+def _depthwise(node: Node) -> str | None:
+    depth, taps = (node.x.shape or ())[3:], node.filter.shape or ()
+    is_wrong = taps[1:3] == (1, 1) and depth not in ((1,), taps[3:])
+    return "misreads a 1x1 filter with a depth multiplier" if is_wrong else None
+
+
 def _softmax(node: Node) -> str | None:
     return "takes a vector for a batch of single numbers" if node.x.rank == 1 else None
 
@@ -165,6 +198,7 @@ _CHECKS: dict[str, Callable[[Node], str | None]] = {
     "ARG_MAX": _arg_max,
     "BATCH_MATMUL": _batch_matmul,
     "CUMSUM": _cumsum,
+    "DEPTHWISE_CONV_2D": _depthwise,
     "FULLY_CONNECTED": _fully_connected,
     "LEAKY_RELU": _leaky_relu,
     "MIRROR_PAD": _pad,

@@ -5,7 +5,7 @@ written, even if it is an output or the CPU reads it. A fused PAD becomes the wi
 whatever number it added, and a join of all parts of a split goes, whatever their order.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -13,9 +13,15 @@ from circle_rewrite.analysis.ranges import known_bounds
 from circle_rewrite.ir import Model, Node, Value, product, unresized_shape
 from circle_rewrite.ops import constant, stored_constant
 from circle_rewrite.targets.checks import Findings, model_check
-from circle_rewrite.targets.checks.gpu_faults import MAX_RANK, REAL_TYPES, WrongResult
+from circle_rewrite.targets.checks.gpu_faults import (
+    MAX_RANK,
+    REAL_TYPES,
+    WrongResult,
+    is_whole_slice,
+)
 
 _LONGEST_CHAIN = 8
+SPLITS = ("SPLIT", "SPLIT_V", "UNPACK")
 
 
 @model_check
@@ -27,15 +33,22 @@ def gpu_fusions(model: Model) -> Findings:
 
 
 def wrong_fusion(
-    value: Value, readers: Collection[Node], is_output: bool
+    value: Value,
+    readers: Collection[Node],
+    is_output: bool,
+    replacements: Mapping[Value, Value] = {},
 ) -> tuple[Node, str] | None:
     """The reader that the accelerator would fuse with the writer, and what is wrong with that."""
     writer = value.producer
     if not writer or writer.pinned or value.dtype not in REAL_TYPES or stored_constant(value):
         return None
     for reader in readers:
-        if value is reader.inputs[0] and _rejoins(writer, reader):
-            return reader, WrongResult("the GPU accelerator takes it for the inverse of its split")
+        if writer.kind in SPLITS and (
+            _rejoins(writer, reader) or _mixes(writer, reader, replacements)
+        ):
+            return reader, WrongResult("the GPU accelerator confuses the parts of its split")
+        if is_output and is_whole_slice(reader):
+            return reader, WrongResult("the GPU accelerator drops it, and one of two outputs")
         if reader.pinned or (value.rank or 0) > MAX_RANK or not _are_fused(writer, reader):
             continue
         if is_output or len(readers) > 1:
@@ -51,11 +64,28 @@ def wrong_fusion(
 
 def _rejoins(split: Node, join: Node) -> bool:
     """Whether it joins all parts of a split, but not into the tensor that they came from."""
-    if split.kind not in ("SPLIT", "SPLIT_V", "UNPACK") or join.kind != "CONCATENATION":
+    if join.kind not in ("CONCATENATION", "PACK"):
         return False
     whole, joined = (unresized_shape(value.shape or ()) for value in (split.x, join.output))
     is_inverse = list(join.inputs) == list(split.outputs) and whole == joined
     return set(join.inputs) == set(split.outputs) and len(whole) <= MAX_RANK and not is_inverse
+
+
+def _mixes(split: Node, reader: Node, replacements: Mapping[Value, Value]) -> bool:
+    """Whether it combines two parts, where the accelerator assumes a writer of one result."""
+    parts = [value for value in reader.operands if value in split.outputs]
+    if not reader.op.elementwise or len(set(reader.inputs)) != 2 or not parts:
+        return False
+    if len(parts) == 2:
+        return not any(value.uses for value in split.outputs if value not in parts)
+    value = next(value for value in reader.operands if value not in parts)
+    for _ in range(_LONGEST_CHAIN):
+        node = value.producer
+        computed = [v for v in node.operands if not stored_constant(v)] if node else []
+        if not (node and node.op.elementwise and len(computed) == 1):
+            break
+        value = replacements.get(computed[0], computed[0])
+    return value is split.outputs[0] and value not in parts
 
 
 def _runs_on_gpu(node: Node) -> bool:
