@@ -217,7 +217,7 @@ MANIFEST = {
     ],
     Phase.TILE: [off("tile_to_fit", BITS, "tiling.fitting")],
     Phase.PLAN: [
-        off("plan_memory", BITS, "memory.planning"),
+        off("plan_memory", BITS, "memory.planning", "memory.decoding"),
         off("remove_memory_plan", BITS, "memory.planning"),
     ],
 }  # fmt: skip
