@@ -160,4 +160,4 @@ class Candidate:
         if not (base := self.baseline) or base.ram == math.inf:
             return 0
         metrics = self.metrics
-        return max(metrics.ram - base.ram, metrics.footprint.ram_bytes - base.loaded_ram, 0)
+        return max(metrics.ram - base.ram, metrics.loaded_ram - base.loaded_ram, 0)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from circle_rewrite.analysis.memory.arena import arena_bytes
 from circle_rewrite.analysis.memory.model import REFERENCE, MemoryModel
-from circle_rewrite.analysis.memory.ram import declared_bytes
+from circle_rewrite.analysis.memory.ram import declared_bytes, ram_bytes
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Model
 from circle_rewrite.pipeline.footprint import Footprint, footprint
@@ -61,6 +61,14 @@ class Metrics:
     @cached_property
     def whole_arena(self) -> int:
         return declared_bytes(self.model, self.platform.memory or REFERENCE)
+
+    @cached_property
+    def loaded_ram(self) -> int:
+        """The arena once the model has loaded. The footprint has it only if the target has one."""
+        target = self.platform.target
+        if target and target.cost.memory:
+            return self.footprint.ram_bytes
+        return ram_bytes(self.model, self.platform.memory or REFERENCE)
 
     @cached_property
     def flash(self) -> int:

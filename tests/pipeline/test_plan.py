@@ -55,3 +55,9 @@ def test_explain_prices_a_pass_that_is_off_as_optimize_does():
     g = GraphBuilder()
     model = g.model(g.Sub(g.input([4, 8]), 1.0), g.HardSwish(g.inputs[0]))
     assert cr.explain(model, "decompose_hardswish") == []
+
+
+def test_a_planned_model_that_stays_as_it_is_has_not_grown():
+    g = GraphBuilder()
+    cr.optimize(model := g.model(g.Abs(g.Tanh(g.input([1, 4096])))), passes=["plan_memory"])
+    assert model.find_metadata("OfflineMemoryAllocation") and not cr.optimize(model).notes
