@@ -139,7 +139,7 @@ def test_a_target_runs_the_initializer_ahead():
         "fold_initializers"
     ]
     assert cr.compile(model, "net.c").program.state
-    assert cr.optimize(model, target="tflm").rewrites_by_pass["fold_initializers"]
+    assert "run_initializers_ahead" in [r.rule for r in cr.optimize(model, target="tflm").rewrites]
     assert {node.kind for node in model.graphs[1]} == {"VAR_HANDLE", "ASSIGN_VARIABLE"}
     assert_streams_on_micro(original, model)
 
