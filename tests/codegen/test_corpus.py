@@ -1,4 +1,9 @@
-"""Real models as C, against the original file on TFLite Micro: pytest -m corpus --models=FOLDER"""
+"""Real models as C, against the original file on TFLite Micro: pytest -m corpus --models=FOLDER
+
+The large ones take a quarter of an hour under the sanitizers, and only run with LARGE_MODELS=1.
+"""
+
+import os
 
 import pytest
 
@@ -11,6 +16,7 @@ from circle_rewrite.runtime import Micro
 from tests.codegen.oracle import Trial, faults, needs_micro, random_calls
 
 _MANY_MACS = 2e8
+_MOST_MACS, _MOST_BYTES, _MOST_OPERATORS = 1e7, 400_000, 130
 
 
 def with_logits(model):
@@ -26,11 +32,15 @@ def test_the_c_gives_the_originals_results(model_path, here):
     model = cr.load(model_path)
     if any(node.op.is_custom for node in model.nodes()) or model.sealed:
         pytest.skip("only the firmware has its custom operators")
+    macs, operators = sum(map(mac_count, model.nodes())), model.operator_counts().total()
+    is_large = macs > _MOST_MACS or operators > _MOST_OPERATORS or model.source.size > _MOST_BYTES
+    if is_large and not os.environ.get("LARGE_MODELS"):
+        pytest.skip("it is large: set LARGE_MODELS=1")
     cr.save(with_logits(model), "model.tflite")
     if not all(value.dtype in STORED_TYPES for value in model.main.inputs):
         pytest.skip("TFLite Micro does not take its inputs")
     inputs = [Port(value.dtype, value.declared.sizes or ()) for value in model.main.inputs]
-    calls = random_calls(inputs, 2 if sum(map(mac_count, model.nodes())) > _MANY_MACS else 4)
+    calls = random_calls(inputs, 2 if macs > _MANY_MACS else 4)
     try:
         expected = Micro(600).outputs("model.tflite", calls)
     except cr.Error:
