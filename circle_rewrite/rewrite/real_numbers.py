@@ -175,9 +175,10 @@ def _layer_constants(
         found[weights] = _weights(op, reals[weights], x.dtype, float(smallest))
     if bias in reals:
         kernel = found.get(weights, data.get(weights))
-        expect(getattr(kernel, "quantization", None), "the filter needs a quantization")
-        steps = x.quantization.scale * np.array(kernel.quantization.scales)
-        dtype = np.dtype(np.int64 if x.dtype is DType.INT16 else np.int32)
+        scales = kernel.quantization.scales if kernel and kernel.quantization else ()
+        expect(scales, "the filter needs a quantization")
+        steps = x.quantization.scale * np.array(scales)
+        dtype: Any = np.int64 if x.dtype is DType.INT16 else np.int32
         stored = np.rint(reals[bias] / steps)
         expect(np.abs(stored).max() < np.iinfo(dtype).max, "the bias is too large for its scale")
         found[bias] = Value.constant(stored.astype(dtype), Quantization.of(steps))

@@ -1,4 +1,4 @@
-"""Small graphs whose instructions `benchmarks/fit_costs.py --counts` measures into `counts.json`."""
+"""Small graphs that `benchmarks/fit_costs.py --counts` measures into `counts.json`."""
 
 from pathlib import Path
 

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from circle_rewrite.analysis.memory.sizes import sizes
 from circle_rewrite.evaluation.scaling import WHITE
 from circle_rewrite.ir import Array, DType, Node, Padding, Quantization, Value, is_static
 from circle_rewrite.ops import RESHAPES, constant, evaluate
 from circle_rewrite.ops.spatial import same_padding, window_axes
-from circle_rewrite.passes.shared.values import one_scale, sole_user
+from circle_rewrite.passes.shared.values import numbers_of, one_scale, real_numbers_of, sole_user
 from circle_rewrite.rewrite.editor import Editor
 
 _MOVES = (*RESHAPES, "TRANSPOSE", "PAD")
-_LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 
 
 class Fold(NamedTuple):
@@ -28,14 +28,14 @@ class Fold(NamedTuple):
         layer = self.layer
         for move in self.moves:
             x = b.like(move, x)
-        weights = layer.filter.quantization.dequantize(layer.filter.array).astype(float)
+        weights = real_numbers_of(layer.filter).astype(float)
         repeats = weights.shape[-1] // len(self.factors)  # A depthwise layer's multiplier.
         factors, shifts = (np.repeat(each, repeats) for each in (self.factors, self.shifts))
         others = tuple(axis for axis in range(weights.ndim) if axis != layer.op.filter_axis)
         bias = (weights * shifts).sum(others)
-        if layer.bias:
-            steps = one_scale(layer.x).scale * np.array(layer.filter.quantization.scales)
-            bias += layer.bias.array.ravel() * steps
+        if layer.bias and (quantization := layer.filter.quantization):
+            steps = one_scale(layer.x).scale * np.array(quantization.scales)
+            bias += numbers_of(layer.bias).ravel() * steps
         kernel = layer.filter if (factors == 1).all() else weights * factors
         b.replace(layer.output, b.like(layer, x, kernel, bias))
 
@@ -57,7 +57,7 @@ def fold_for(core: Value, channels: Array, gains: Array, blacks: Array) -> Fold 
         labels, value = moved[0], node.output
     if not (node and core.dtype is DType.INT8 and _is_plain_layer(node, value)):
         return None
-    rows = labels.reshape(-1, labels.shape[-1] if node.op.has_window else node.filter.shape[1])
+    rows = labels.reshape(-1, labels.shape[-1] if node.op.has_window else sizes(node.filter)[1])
     columns = rows.max(0)
     if not (columns.all() and ((rows == columns) | (rows == 0)).all()):
         return None
@@ -74,14 +74,16 @@ def fold_for(core: Value, channels: Array, gains: Array, blacks: Array) -> Fold 
 
 
 def _is_plain_layer(node: Node, x: Value) -> bool:
-    if node.kind not in _LAYERS or node.x is not x or node.options.get("weights_format"):
+    if not node.op.is_layer or node.kind == "TRANSPOSE_CONV" or node.x is not x:
+        return False
+    if node.options.get("weights_format"):
         return False
     weights, bias = node.filter, node.bias
     if weights.array is None or weights.dtype is not DType.INT8 or (bias and bias.array is None):
         return False
-    is_grouped = node.kind == "CONV_2D" and weights.shape[3] != node.x.shape[3]
+    is_grouped = node.kind == "CONV_2D" and sizes(weights)[3] != sizes(node.x)[3]
     return (
-        bool(weights.quantization and weights.quantization.fits(weights.shape)) and not is_grouped
+        bool(weights.quantization and weights.quantization.fits(sizes(weights))) and not is_grouped
     )
 
 

@@ -9,7 +9,7 @@ from circle_rewrite.evaluation.fitting import has_scale
 from circle_rewrite.evaluation.images import Frame, frame_of
 from circle_rewrite.evaluation.scaling import WHITE, PixelScaling
 from circle_rewrite.formats.task_metadata import normalization_of
-from circle_rewrite.ir import Dim, DType, Model, Value, is_static, marked
+from circle_rewrite.ir import Dim, DType, Model, Value, hint, is_static, marked
 
 _TYPES = (DType.INT8, DType.UINT8, DType.INT16)
 
@@ -50,10 +50,10 @@ def _as_image(port: Value, camera: Sequence[int], is_alone: bool) -> Image | Non
         return Image(port, batch, Frame(*sizes, is_planar=False))
     if len(sizes) == 3 or (is_alone and len(sizes) == 2):
         has_batch = len(sizes) == 3 or batch == 1 or not isinstance(batch, int)
-        frame = frame_of((1 if has_batch else int(batch), *sizes))
+        frame = frame_of((1 if has_batch else hint(batch), *sizes))
         return frame and Image(port, batch if has_batch else 1, frame)
     if is_alone and sizes == (math.prod(camera),):  # A flat input says nothing of its own.
-        return Image(port, batch, Frame(*camera, is_planar=False))
+        return Image(port, batch, Frame(camera[0], camera[1], camera[2], is_planar=False))
     return None
 
 

@@ -17,7 +17,8 @@ from circle_rewrite.evaluation.entries import Entry
 from circle_rewrite.evaluation.fitting import real_numbers
 from circle_rewrite.evaluation.frames import in_colours, resized
 from circle_rewrite.evaluation.scaling import WHITE, PixelScaling
-from circle_rewrite.ir import Array, Model, Value
+from circle_rewrite.ir import Array, Model, Value, hint
+from circle_rewrite.passes.shared.values import one_scale, real_numbers_of
 from circle_rewrite.runtime import RunError, Runtime
 from circle_rewrite.verification.inputs import GENTLER_STYLES, draw
 from circle_rewrite.verification.subject import Subject
@@ -62,10 +63,10 @@ def verify_camera(
         return Verification("failed", f"the camera's operators do not run: {error}")
     gain = float(np.abs(np.subtract(*scaling.ends())).max()) / WHITE
     steps = 0.0
-    for call, *results in zip(calls, wanted, got, strict=True):
-        for value, first, second in zip(seam, *results, strict=True):
+    for fed_frames, expected, actual in zip(calls, wanted, got, strict=True):
+        for value, first, second in zip(seam, expected, actual, strict=True):
             gap = np.abs(real_numbers(first, value) - real_numbers(second, value)).max()
-            if not gap <= (most := _allowed(value, image, call[position], gain)):
+            if not gap <= (most := _allowed(value, image, fed_frames[position], gain)):
                 message = f"{value.name!r} is {gap:.3g} from what NumPy makes of the camera's frame"
                 return Verification("failed", f"{message}, where {most:.3g} is allowed")
             steps = max(steps, gap / value.quantization.scale if value.quantization else 0)
@@ -87,7 +88,7 @@ def _random_calls(model: Model, position: int) -> Iterator[list[Array]]:
     batch, height, width, channels = shape = call[position].shape
     for number in range(8):
         if number % 2:
-            frames = rng.integers(0, WHITE + 1, shape)
+            frames = np.asarray(rng.integers(0, WHITE + 1, shape))
         else:
             coarse = rng.uniform(-WHITE / 4, WHITE * 5 / 4, (batch, 3, 4, channels))
             frames = np.rint(resized(coarse, height, width)).clip(0, WHITE)
@@ -99,7 +100,7 @@ def _preprocessed(frames: Array, image: Image, scaling: PixelScaling) -> Array:
     port, frame = image.port, image.frame
     reals = scaling.applied(in_colours(resized(frames, frame.height, frame.width), frame.channels))
     reals = reals.transpose(0, 3, 1, 2) if frame.is_planar else reals
-    reals = np.ascontiguousarray(reals).reshape(-1, *map(int, (port.shape or ())[1:]))
+    reals = np.ascontiguousarray(reals).reshape(-1, *map(hint, (port.shape or ())[1:]))
     return port.quantization.quantize(reals, port.dtype) if port.quantization else reals
 
 
@@ -128,10 +129,10 @@ def _allowed(value: Value, image: Image, frames: Array, gain: float) -> float:
             levels += _INTEGER_LEVELS + slope * (size + 2) / 2 ** (_POSITION_BITS + 1)
     if not (layer := value.producer) or not layer.op.is_layer:
         return levels * gain + _STEPS * own.scale
-    weights = np.abs(layer.filter.quantization.dequantize(layer.filter.array))
+    weights = np.abs(real_numbers_of(layer.filter))
     weights = np.moveaxis(weights, layer.op.filter_axis, 0)
     reach = float(weights.reshape(len(weights), -1).sum(1).max())
-    return reach * (levels * gain + _STEPS * layer.x.quantization.scale) + _STEPS * own.scale
+    return reach * (levels * gain + _STEPS * one_scale(layer.x).scale) + _STEPS * own.scale
 
 
 def _largest_share(wanted: list[list[Array]], got: list[list[Array]]) -> float:

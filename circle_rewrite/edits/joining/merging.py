@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 from circle_rewrite.edits.joining.links import Connections, Link, adapted, links_between
 from circle_rewrite.edits.naming import DEBUG_METADATA
@@ -147,7 +148,7 @@ def _merge_metadata(model: Model, second: Model) -> list[str]:
     model.main.touch()  # The writer then brings those up to date.
     notes = [f"dropped the metadata {', '.join(dropped)} of the parts"] if dropped else []
     archives = [each.archive for each in (model, second) if each.archive]
-    files = {}
+    files: dict[str, Any] = {}
     for info, content in (file for archive in archives for file in archive.files):
         if files.get(info.filename, (info, content))[1] != content:
             notes.append(f"both models hold a file {info.filename!r}, and the second's is kept")

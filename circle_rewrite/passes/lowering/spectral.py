@@ -107,7 +107,7 @@ def _moved(step: Node, positions: Array) -> Array:
     move = b.nodes[-1] if b.nodes else None
     if not (move and move.op.moves_data and len(step.data if step.op.pure else move.data) == 1):
         refuse(f"{step} is neither a move nor a constant factor")
-    if not (found := evaluate(move, [value and numbers_of(value) for value in move.inputs])):
+    if not (found := evaluate(move, [numbers_of(v) if v else None for v in move.inputs])):
         refuse(f"{step} cannot be followed")
     return found[0]
 

@@ -147,7 +147,9 @@ def _state_of(node: Node) -> Iterator[Hashable]:
 
 
 def _source(value: Value | None) -> str | None:
-    return value and ("a constant" if value.is_constant else value.name or "a computed tensor")
+    if not value:
+        return None
+    return "a constant" if value.is_constant else value.name or "a computed tensor"
 
 
 def _typed(value: Value, what: str = "type") -> Detail:

@@ -78,13 +78,13 @@ def type_details(what: str, old: Value, new: Value) -> Iterator[Detail]:
     before, after = old.quantization, new.quantization
     if all(each is None or each.per_tensor for each in (before, after)):
         for label, field in (("scale", "scale"), ("zero point", "zero_point")):
-            pair = [each and _plain("", getattr(each, field)) for each in (before, after)]
-            if pair[0] != pair[1]:
-                yield Detail(what + label, *pair)
+            was, now = (each and _plain("", getattr(each, field)) for each in (before, after))
+            if was != now:
+                yield Detail(what + label, was, now)
         return
     counts = [len(each.scales) if each else 0 for each in (before, after)]
     if not (before and after) or counts[0] != counts[1]:
-        yield Detail(f"{what}scales", *counts)
+        yield Detail(f"{what}scales", counts[0], counts[1])
     elif changed := int(np.count_nonzero(np.not_equal(before.scales, after.scales))):
         with np.errstate(all="ignore"):
             most = float(np.nan_to_num(np.abs(np.divide(after.scales, before.scales) - 1)).max())
