@@ -142,7 +142,7 @@ NEEDS_RULE = {
     "Tanh rescaling": "tabulate_what_is_lacking",
     "Tile": "tile_by_broadcast",
     "Transpose negative": "count_axes_forward",
-    "Unpack 4": "move_as_float",
+    "Unpack 4": "move_as_int8",
 }
 
 
