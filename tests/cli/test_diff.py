@@ -173,3 +173,25 @@ def test_an_unusable_file(here):
     cr.save(model_of(lambda g, x: g.Neg(x), ([1], DType.FLOAT32)), "a.tflite")
     done = run_command("diff", "a.tflite", "missing.tflite")
     assert done.exit_code == 2 and "missing.tflite" in done.stderr
+
+
+def test_an_output_that_is_listed_once_more():
+    once, twice = (model_of(lambda g, x, n=n: [g.Tanh(x)] * n, [4]) for n in (1, 2))
+    for pair, kind in (((once, twice), "added"), ((twice, once), "removed")):
+        assert [change[:2] for change in cr.diff(*pair).changes] == [(kind, "output")]
+
+
+def test_constants_that_are_only_equal_as_real_numbers():
+    def divided(zero):
+        return model_of(lambda g, x: g.Div(x, np.float32([zero, 1])), [2])
+
+    def biased(step):
+        g = GraphBuilder()
+        x, weights = g.input([1, 4], DType.INT8, Q(0.1)), np.ones((2, 4), np.int8)
+        bias = g.constant([2**28 + step, 0], DType.INT32, Q(0.01))
+        weights = g.constant(weights, DType.INT8, Q(0.1))
+        return g.model(g.FullyConnected(x, weights, bias, quantization=Q(1.0)))
+
+    for pair in ((divided(0.0), divided(-0.0)), (biased(0), biased(1))):
+        (change,) = cr.diff(*pair).changes
+        assert str(change).endswith("its bytes differ")

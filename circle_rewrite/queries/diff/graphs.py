@@ -1,5 +1,6 @@
 """What differs between two graphs whose nodes are paired. Each cause is told once."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from itertools import zip_longest
 
@@ -51,8 +52,11 @@ class _Comparison:
                 details += self._operand("source", before, after, None)
             if details:
                 yield Change("changed", part, after.name, details)
-        yield from (Change("removed", part, v.name, [_typed(v)]) for v in old if v not in kept[0])
-        yield from (Change("added", part, v.name, [_typed(v)]) for v in new if v not in kept[1])
+        # An interface may list a tensor twice.
+        gone = Counter(old) - Counter(before for before, _ in pairs)
+        come = Counter(new) - Counter(after for _, after in pairs)
+        yield from (Change("removed", part, v.name, [_typed(v)]) for v in gone.elements())
+        yield from (Change("added", part, v.name, [_typed(v)]) for v in come.elements())
 
     def nodes(self) -> Iterator[Change]:
         """In the new graph's order. What is gone follows the node that it followed."""

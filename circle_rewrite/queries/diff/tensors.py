@@ -98,8 +98,13 @@ def type_details(what: str, old: Value, new: Value) -> Iterator[Detail]:
 def constant_details(
     what: str, old: Value, new: Value, channel_axis: int | None
 ) -> Iterator[Detail]:
-    if content_of(old) == content_of(new):
-        return
+    if content_of(old) != content_of(new):
+        # As real numbers, 0 and -0 are equal, and so are neighbours among large integers.
+        found = list(_real_details(what, old, new, channel_axis))
+        yield from found or [Detail(what, text="its bytes differ")]
+
+
+def _real_details(what: str, old: Value, new: Value, channel_axis: int | None) -> Iterator[Detail]:
     if old.shape != new.shape:
         yield Detail(f"{what} shape", shape_of(old), shape_of(new))
     yield from type_details(f"{what} ", old, new)
