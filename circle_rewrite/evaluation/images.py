@@ -85,7 +85,11 @@ def white_of(place: Path, arrays: Iterable[Array], scaling: PixelScaling) -> int
         slack = _OVERSHOOT * (last - first)
         return bool(first - slack <= low and high <= last + slack)
 
-    is_scaled = lie_within(np.concatenate(scaling.ends()).tolist())
+    ends = np.concatenate(scaling.ends())
+    is_scaled = lie_within(ends.tolist())
+    # Scaled pixels would not all keep to one half of the model's range.
+    if low >= 0 and high <= 1 and not is_whole and (np.ptp(ends) >= 2 or not is_scaled):
+        return 1
     if is_scaled and not (is_whole and low >= 0 and high > 1):
         return None
     if lie_within((0, WHITE)) and high > WHITE / 16:

@@ -64,6 +64,18 @@ def sample_files(source: str | Path) -> list[Path]:
     )
 
 
+def _root_of(folder: Path, purpose: Purpose) -> Path:
+    """Past the folders of splits, and those that only wrap the rest, as unpacking leaves them."""
+    files = sample_files(folder)
+    kinds = ([file for file in files if file.suffix.lower() in each] for each in _KINDS)
+    places = [file.relative_to(folder).parts[:-1] for file in next(filter(None, kinds), [])]
+    names = sorted({place[0] for place in places if place})
+    if names and all(map(is_split_name, names)):
+        return _root_of(folder / best_split(names, purpose)[0], purpose)
+    is_wrapped = len(names) == 1 and not names[0].isdecimal() and min(map(len, places)) > 1
+    return _root_of(folder / names[0], purpose) if is_wrapped else folder
+
+
 @dataclass
 class Source:
     """A file or a folder, and perhaps the key that picks an array or a column in it."""
@@ -76,11 +88,7 @@ class Source:
         self.path, self._key = split_key(self.given)
         if not self.path.exists():
             raise UsageError(f"{self.path}: there is no such file or folder of samples")
-        self._root = self.path
-        folders = [each.name for each in self.path.iterdir()] if self.path.is_dir() else []
-        folders = [name for name in folders if (self.path / name).is_dir() and name[0] != "."]
-        if folders and all(map(is_split_name, folders)):
-            self._root = self.path / best_split(folders, self.purpose)[0]
+        self._root = _root_of(self.path, self.purpose) if self.path.is_dir() else self.path
 
     def stacks(self, inputs: Inputs) -> list[Stack]:
         files = sample_files(self._root)
