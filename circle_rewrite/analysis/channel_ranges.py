@@ -5,20 +5,25 @@ A range is an array of [2, channels] stored numbers. Channels are the last axis.
 
 import math
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
-from circle_rewrite.analysis.memory.sizes import sizes
+from circle_rewrite.analysis.memory.sizes import elements, sizes
+from circle_rewrite.analysis.tables import EVERY_INT8
 from circle_rewrite.ir import Activation, Array, DType, Graph, Node, Padding, Value, is_static
 from circle_rewrite.ops import constant, stored_constant
 from circle_rewrite.ops.axes import keeps_last_axis
 from circle_rewrite.ops.fixed_point import rescale
 from circle_rewrite.ops.functions import CLAMPS
+from circle_rewrite.ops.micro_evaluation import evaluate_on_micro
 from circle_rewrite.ops.registry import BYTES
 
 _MOST_WEIGHTS = 1 << 21
 """Larger filters stay on the disk."""
 _RESCALING = ("ADD", "LEAKY_RELU", "MUL", "QUANTIZE", "RELU", "SUB")
+_CURVES = ("HARD_SWISH", "LOGISTIC", "TANH")
+"""On int8, a runtime has either TFLite Micro's fixed-point kernel or a table made in floats."""
 _KEEPING_THE_RANGE = (
     "AVERAGE_POOL_2D", "CONCATENATION", "MAX_POOL_2D", "MEAN", "PAD", "RELU6", "RESHAPE",
     "RESIZE_NEAREST_NEIGHBOR",
@@ -26,12 +31,33 @@ _KEEPING_THE_RANGE = (
 _ROUNDING = 0.76
 """Rounding twice is off by 3/4 of a step at most."""
 _FLOAT_ROUNDING = 0.501
+_MULTIPLIER_ERROR = 1e-6
+"""Some runtimes multiply the scales in float32, and others in float64."""
+_EVERY_INT8 = np.tile(EVERY_INT8.astype(np.float64), (2, 1))
+
+
+class _Table(NamedTuple):
+    """The range of a value for each number of the int8 tensor that it is a function of.
+
+    That keeps the two factors of x * LOGISTIC(x) in step, which their own ranges do not.
+    """
+
+    source: Value
+    bounds: Array
+
+    def over(self, given: Array) -> Array:
+        first, last = given.astype(int) + 128
+        is_reached = np.triu(np.ones((256, 256), bool))
+        low = np.minimum.accumulate(np.where(is_reached, self.bounds[0], math.inf), 1)
+        high = np.maximum.accumulate(np.where(is_reached, self.bounds[1], -math.inf), 1)
+        return np.array([low[first, last], high[first, last]])
 
 
 class ChannelRanges(dict[Value, Array]):
     """Of a value that nothing is known about, the range is that of its type."""
 
     def __init__(self, graph: Graph) -> None:
+        self._tables: dict[Value, _Table] = {}
         with np.errstate(all="ignore"):
             for node in graph:
                 if (found := self._of_result(node)) is not None:
@@ -49,14 +75,43 @@ class ChannelRanges(dict[Value, Array]):
             return None
         if is_plain_layer(node):
             return self._of_layer(node)
-        if node.kind not in (*_RESCALING, *_KEEPING_THE_RANGE):
+        if node.kind not in (*_RESCALING, *_CURVES, *_KEEPING_THE_RANGE):
             return None
         activation = node.options.get("activation")
         if not channel_count(node.output) or (activation and not node.op.elementwise):
             return None
         if not all(_is_plain(v) and v.dtype is node.output.dtype for v in node.data):
             return None
-        return self._rescaled(node) if node.kind in _RESCALING else self._kept(node)
+        if node.kind in _KEEPING_THE_RANGE:
+            return self._kept(node)
+        if any(channel_count(v) not in (0, 1, channel_count(node.output)) for v in node.data):
+            return None  # Beside an operand of unknown rank, the result has the file's shape.
+        if table := _table_of_curve(node) if node.kind in _CURVES else self._next_table(node):
+            self._tables[node.output] = table._replace(bounds=np.clip(table.bounds, *_limits(node)))
+            found = table.over(self[table.source])
+        elif (
+            node.kind in _CURVES or (found := _rescaled(node, [self[v] for v in node.data])) is None
+        ):
+            return None
+        return np.broadcast_to(found, (2, channel_count(node.output)))
+
+    def _next_table(self, node: Node) -> _Table | None:
+        """If it only reads tables of one source, that source, and single constants."""
+        source = next((self._tables[v].source for v in node.data if v in self._tables), None)
+        if source is None:
+            return None
+        given = []
+        for value in node.data:
+            if value is source:
+                given.append(_EVERY_INT8)
+            elif value in self._tables and self._tables[value].source is source:
+                given.append(self._tables[value].bounds)
+            elif value.is_constant and elements(value) == 1:
+                given.append(self[value])
+            else:
+                return None
+        bounds = _rescaled(node, given)
+        return None if bounds is None else _Table(source, bounds)
 
     def _of_layer(self, layer: Node) -> Array | None:
         given = self[layer.x] - layer.x.zero_point
@@ -76,31 +131,8 @@ class ChannelRanges(dict[Value, Array]):
             (layer.filter.quantization or quantization).scales, _scale(layer.x)
         )
         multipliers /= quantization.scale
-        try:
-            twice = rescale(sums.astype(np.int64), multipliers)
-        except OverflowError:
-            return None
-        low, high = _integers_near(sums * multipliers, _FLOAT_ROUNDING)
-        return (
-            np.array([np.minimum(low, twice[0]), np.maximum(high, twice[1])])
-            + layer.output.zero_point
-        )
-
-    def _rescaled(self, node: Node) -> Array | None:
-        """These are monotonic in each operand on either side of zero."""
-        if any(channel_count(v) not in (0, 1, channel_count(node.output)) for v in node.data):
-            return None  # Beside an operand of unknown rank, the result has the file's shape.
-        reals = [(self[value] - value.zero_point) * _scale(value) for value in node.data]
-        points = ((low, np.clip(0, low, high), high) for low, high in reals)
-        compute = node.op.evaluate or (lambda node, x: x)
-        results = np.array([compute(node, *corner) for corner in product(*points)])
-        results = np.broadcast_to(results, (len(results), channel_count(node.output)))
-        found = np.array([results.min(0), results.max(0)]) / _scale(node.output)
-        if not node.output.quantization:
-            return np.where(np.isnan(found), [[-math.inf], [math.inf]], found)
-        if max(map(_scale, node.data)) > 64 * _scale(node.output) or np.abs(found).max() > 2**14:
-            return None  # Kernels lose precision or wrap around here.
-        return _integers_near(found, _ROUNDING) + node.output.zero_point
+        found = _requantized(sums, multipliers)
+        return None if found is None else found + layer.output.zero_point
 
     def _kept(self, node: Node) -> Array | None:
         result, count = node.output, channel_count(node.output)
@@ -114,6 +146,54 @@ class ChannelRanges(dict[Value, Array]):
             zero = result.zero_point
             return np.array([np.minimum(found[0], zero), np.maximum(found[1], zero)])
         return found
+
+
+def _table_of_curve(node: Node) -> _Table | None:
+    fixed = evaluate_on_micro(node, [EVERY_INT8]) if node.x.dtype is DType.INT8 else None
+    if fixed is None or not node.op.evaluate:
+        return None
+    reals = np.array(node.op.evaluate(node, (_EVERY_INT8 - node.x.zero_point) * _scale(node.x)))
+    low, high = _integers_near(reals / _scale(node.output), _FLOAT_ROUNDING)
+    zero = node.output.zero_point
+    return _Table(node.x, np.array([np.minimum(low + zero, fixed), np.maximum(high + zero, fixed)]))
+
+
+def _rescaled(node: Node, given: list[Array]) -> Array | None:
+    """These are monotonic in each operand on either side of zero."""
+    steps = [bounds - value.zero_point for value, bounds in zip(node.data, given, strict=True)]
+    reals = [bounds * _scale(value) for value, bounds in zip(node.data, steps, strict=True)]
+    found = _at_corners(node, reals) / _scale(node.output)
+    if not node.output.quantization:
+        return np.where(np.isnan(found), [[-math.inf], [math.inf]], found)
+    if max(map(_scale, node.data)) > 64 * _scale(node.output) or np.abs(found).max() > 2**14:
+        return None  # Kernels lose precision or wrap around here.
+    if node.kind != "MUL":
+        return _integers_near(found, _ROUNDING) + node.output.zero_point
+    # The product is exact, so it is rounded as a layer's sum is.
+    multiplier = math.prod(map(_scale, node.data)) / _scale(node.output)
+    products, errors = _at_corners(node, steps), (-_MULTIPLIER_ERROR, _MULTIPLIER_ERROR)
+    less, more = (_requantized(products, np.array([multiplier * (1 + e)])) for e in errors)
+    if less is None or more is None:
+        return None
+    found = np.array([np.minimum(less[0], more[0]), np.maximum(less[1], more[1])])
+    return found + node.output.zero_point
+
+
+def _at_corners(node: Node, operands: list[Array]) -> Array:
+    points = ((low, np.clip(0, low, high), high) for low, high in operands)
+    compute = node.op.evaluate or (lambda node, x: x)
+    results = np.array([compute(node, *corner) for corner in product(*points)])
+    return np.array([results.min(0), results.max(0)])
+
+
+def _requantized(sums: Array, multipliers: Array) -> Array | None:
+    """Whether a kernel rounds twice in fixed point, or once in floats."""
+    try:
+        twice = rescale(sums.astype(np.int64), multipliers)
+    except OverflowError:
+        return None
+    low, high = _integers_near(sums * multipliers, _FLOAT_ROUNDING)
+    return np.array([np.minimum(low, twice[0]), np.maximum(high, twice[1])])
 
 
 def _weighted(weights: Array, bounds: Array) -> Array:

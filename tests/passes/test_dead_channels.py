@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from circle_rewrite import GraphBuilder
+from circle_rewrite.analysis.channel_ranges import ChannelRanges
+from circle_rewrite.runtime import LiteRT
 from tests.support.checks import check_example, check_refused, check_rule, optimized
 from tests.support.graphs import signed
-from tests.support.int8 import int8_input, layer, random_int8
+from tests.support.int8 import Q, int8_input, layer, random_int8
 
 RULE = "drop_dead_channels"
 
@@ -41,6 +43,45 @@ def test_int8_channels_that_the_activation_always_clamps_go():
     )
     x = layer(g, "DepthwiseConv2D", x, (1, 3, 3, 32))
     assert width(check_example(RULE, g.model(layer(g, "Conv2D", x, (4, 1, 1, 32))))) == 16
+
+
+def gated(g, x, gate, scale, zero_point=-120):
+    if gate == "HardSwish":
+        return g.HardSwish(x, quantization=Q(scale, zero_point))
+    factor = getattr(g, gate)(
+        x, quantization=Q(1 / 256, -128) if gate == "Logistic" else Q(1 / 128)
+    )
+    return g.Mul(x, factor, quantization=Q(scale, zero_point))
+
+
+@pytest.mark.parametrize(
+    ("gate", "bias", "channels"),
+    [("Logistic", -(10**6), 16), ("HardSwish", -(10**6), 16), ("Logistic", -3000, 32)],
+)
+def test_int8_channels_that_a_gate_always_closes_go(gate, bias, channels):
+    g = GraphBuilder()
+    biases = np.where(np.arange(32) < 16, 100, bias)
+    x = layer(g, "Conv2D", int8_input(g, (1, 6, 6, 4)), random_int8(32, 1, 1, 4), biases)
+    example = g.model(layer(g, "Conv2D", gated(g, x, gate, 0.05), (4, 3, 3, 32)))
+    if channels < 32:
+        assert width(check_example(RULE, example)) == channels
+    else:
+        check_refused(RULE, example)
+
+
+@pytest.mark.parametrize("gate", ["Logistic", "Tanh", "HardSwish"])
+def test_the_range_after_a_gate_holds_every_result_and_little_more(gate):
+    """Each channel is a single number, and there is one for every number."""
+    g, rng = GraphBuilder(), np.random.default_rng(0)
+    numbers, results = np.arange(-128, 128).astype(np.int8)[None], []
+    for scale in rng.uniform(0.01, 0.3, 12):
+        x = g.constant(numbers, quantization=Q(scale, rng.integers(-60, 60)))
+        results.append(gated(g, x, gate, scale * rng.uniform(0.4, 2), rng.integers(-128, 0)))
+    model = g.model(*results)
+    ranges = ChannelRanges(model.main)
+    for value, found in zip(results, LiteRT().outputs(model, [[]])[0], strict=True):
+        low, high = ranges[value]
+        assert ((low <= found) & (found <= high)).all() and np.mean(low == high) > 0.5
 
 
 def test_a_constant_that_differs_from_the_padding_stays():
