@@ -5,11 +5,13 @@ import pytest
 
 from circle_rewrite import save
 from circle_rewrite.errors import UsageError
+from circle_rewrite.ir import Buffer, DType, Value
 from circle_rewrite.ops import builtin_op, custom_op
 from circle_rewrite.schema import schema_of
 from circle_rewrite.targets import load_target
 from circle_rewrite.targets.c_source import identifier, registration_methods, write_c_source
 from tests.support import GraphBuilder, custom, signed
+from tests.support.int8 import Q, int8_input, layer
 
 # The methods of micro_mutable_op_resolver.h, which the runtime's wheel does not include.
 RESOLVER_METHODS = """
@@ -90,6 +92,48 @@ def test_names_from_the_model_stay_text(tmp_path):
     assert len(notes) == 2
     assert "#define NET_OP_COUNT 4" in (tmp_path / "net.h").read_text("ascii")
     assert built_and_run(tmp_path, "c++", "-std=c++11", "net.cc") == model.read_bytes()
+
+
+RESOLVER = """
+namespace tflite { inline int Register_CONV_2D_INT8() { return 8; } }
+struct Resolver {
+  int kernel = -1;
+  int AddConv2D(int registration = 0) { kernel = registration; return 0; }
+};
+"""
+REGISTERING = """
+#include "net.h"
+#include "tensorflow/lite/micro/micro_mutable_op_resolver.h"
+int main() { Resolver resolver; net_register_ops(resolver); return resolver.kernel; }
+"""
+
+
+def convolutions(tmp_path, second=DType.INT8):
+    g = GraphBuilder()
+    x = layer(g, "Conv2D", int8_input(g, (1, 4, 4, 2)), (2, 1, 1, 2))
+    weights = Value("w", second, (2, 1, 1, 2), Q(0.1), Buffer(bytes(second.bytes_for(4))))
+    save(g.model(g.Conv2D(x, weights, quantization=Q(1))), tmp_path / "m.tflite")
+    return tmp_path / "m.tflite"
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    ("flags", "kernel"),
+    [(["-DCMSIS_NN"], 8), ([], 0), (["-DCMSIS_NN", "-DNET_GENERAL_KERNELS"], 0)],
+)
+def test_a_build_with_cmsis_nn_gets_the_int8_kernels(tmp_path, flags, kernel):
+    write_c_source(convolutions(tmp_path), tmp_path / "net.cc", load_target("cortex-m4"))
+    (folder := tmp_path / "tensorflow/lite/micro").mkdir(parents=True)
+    (folder / "micro_mutable_op_resolver.h").write_text(f"#pragma once{RESOLVER}")
+    (tmp_path / "main.cc").write_text(REGISTERING)
+    subprocess.run(["c++", *STRICT, *flags, "main.cc"], cwd=tmp_path, check=True)
+    assert subprocess.run([tmp_path / "a.out"]).returncode == kernel
+
+
+@pytest.mark.parametrize(("target", "second"), [("cortex-m4", DType.INT4), ("tflm", DType.INT8)])
+def test_other_types_and_targets_keep_the_general_kernel(tmp_path, target, second):
+    write_c_source(convolutions(tmp_path, second), tmp_path / "net.cc", load_target(target))
+    assert "resolver.AddConv2D()" in (tmp_path / "net.h").read_text()
 
 
 @pytest.mark.parametrize(
