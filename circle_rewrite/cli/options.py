@@ -57,9 +57,11 @@ pass_options = group(
 
 budget_options = group(
     option("--max-ram", metavar="SIZE|min", help="Make the whole arena fit, as in 256KB."),
-    option("--max-flash", metavar="SIZE", help="Make the file fit, as in 400KB."),
+    option("--max-flash", metavar="SIZE|min", help="Make the file fit, as in 400KB."),
     option("--max-instructions", metavar="N", help="For one call, as in 2.5M."),
-    option("--max-slowdown", type=_percent, metavar="PERCENT", help="For less RAM. Default: 15."),
+    option(
+        "--max-slowdown", type=_percent, metavar="PERCENT", help="For less memory. Default: 15."
+    ),
     clock_option,
 )
 

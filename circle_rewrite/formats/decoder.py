@@ -48,6 +48,9 @@ class Decoder:
     def __init__(self, data: bytes | mmap.mmap, schema: Schema) -> None:
         self.extent = 0
         """Where the last byte that belongs to the flatbuffer ends."""
+        self.shares_vectors = False
+        """Whether two tables point at one vector of 64-bit integers, as zero points are."""
+        self._long_vectors: set[int] = set()
         self._data = data
         self._size = len(data)
         self._schema = schema
@@ -167,6 +170,9 @@ class Decoder:
     def _numbers(self, code: str, position: int) -> tuple[Any, ...]:
         count, start = self._number(position), position + 4
         self._check(start + count * WIDTHS[code], cost=count)
+        if code == "q" and count:
+            self.shares_vectors |= position in self._long_vectors
+            self._long_vectors.add(position)
         return struct.unpack_from(f"<{count}{code}", self._data, start)
 
     def _tables(self, name: str, position: int) -> tuple[dict[str, Any], ...]:

@@ -18,13 +18,19 @@ from circle_rewrite.support.limits import MAX_REPEATED_BYTES
 ALIGNMENT = 16
 WIDTHS = {code: struct.calcsize(code) for code in "?bBhHiIqQfd"}
 _OFFSET = "offset"
-# Tensor shapes are never shared: TFLite Micro points into them, and some kernels write there.
+# Shapes of results are never shared: TFLite Micro points into them, and some kernels write there.
 _SHARED_SUFFIXES = ("Options", "QuantizationParameters")
 
 _Slot = tuple[int, str]
 """A field's slot, and its struct code or _OFFSET."""
 _Write = Callable[[Any], int]
 """Writes what a field points at, and returns its position."""
+
+
+class Shared(tuple[Any, ...]):
+    """Numbers that no runtime writes to, so that equal vectors are stored once."""
+
+    __slots__ = ()
 
 
 class _Field(NamedTuple):
@@ -49,8 +55,9 @@ class Encoder:
     """Takes what `Decoder` gives. A `Buffer` is not copied: its vector is laid out in a tail
     after the tables, which is allowed because FlatBuffer offsets point forward."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, shares_empty_strings: bool = False) -> None:
         self._schema = schema
+        self._shares_empty_strings = shares_empty_strings
         self._parts: list[bytes] = []
         self._size = 0
         self._plans: dict[str, list[_Field]] = {}
@@ -159,15 +166,22 @@ class Encoder:
         return self._schema.codes[union][table]
 
     def _string(self, text: str) -> int:
+        if self._shares_empty_strings and not text:
+            return self._numbers("B", Shared(), end=b"\0")
         data = text.encode("utf-8", "surrogateescape")
         start = self._reserve(4 + len(data) + 1)
         self._parts.append(len(data).to_bytes(4, "little") + data + b"\0")
         return start
 
-    def _numbers(self, code: str, numbers: Sequence[Any]) -> int:
-        data = struct.pack(f"<I{len(numbers)}{code}", len(numbers), *numbers)
+    def _numbers(self, code: str, numbers: Sequence[Any], end: bytes = b"") -> int:
+        data = struct.pack(f"<I{len(numbers)}{code}", len(numbers), *numbers) + end
+        is_shared = isinstance(numbers, Shared)
+        if is_shared and (position := self._shared.get((code, data))):
+            return position
         start = self._reserve(len(data), 8 if WIDTHS[code] == 8 else 4)
         self._parts.append(data)
+        if is_shared:
+            self._shared[code, data] = start
         return start
 
     def _tables(self, name: str, elements: Iterable[Mapping[str, Any]]) -> int:

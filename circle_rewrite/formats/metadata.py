@@ -12,8 +12,8 @@ COMPRESSION = "COMPRESSION_METADATA"
 MEMORY_PLAN = "OfflineMemoryAllocation"
 BUFFER_LOCATION = "buffer_location"
 _CONTROL_EDGES = "model_control_dependencies"
-_RUNTIME_VERSION = "min_runtime_version"
-GRAPH_METADATA = (_CONTROL_EDGES, _RUNTIME_VERSION)
+RUNTIME_VERSION = "min_runtime_version"
+GRAPH_METADATA = (_CONTROL_EDGES, RUNTIME_VERSION)
 """What the writer derives from the graph."""
 _STALE_AFTER_EDITS = (MEMORY_PLAN, "ONE_execution_plan_table")
 _COMPILED_FOR_NPU = ("ethos-u", "edgetpu-custom-op", "DISPATCH_OP", "NeutronGraph")
@@ -77,7 +77,7 @@ def _refreshed(model: Model, entry: Metadata) -> Metadata:
         return entry
     if entry.name == OP_TABLE:
         return Metadata(entry.name, remapped_op_table(model, entry.data))
-    if entry.name == _RUNTIME_VERSION:
+    if entry.name == RUNTIME_VERSION:
         stored = bytes(entry.data).rstrip(b"\0").decode("ascii", "replace")
         version = minimum_runtime(model, stored).encode("ascii", "replace")
         return Metadata(entry.name, Buffer(version.ljust(16, b"\0")))

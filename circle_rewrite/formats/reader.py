@@ -75,6 +75,7 @@ class _Reader:
         if root["version"] != self._dialect.version:  # Circle's readers take any.
             model.extras = {**model.extras, "version": root["version"]}
         model.offset_buffers = any(table["offset"] > 1 for table in root["buffers"] or ())
+        model.shares_vectors = self._decoder.shares_vectors
         model.source_names = self._source_names
         model.unnamed_metadata = [self._entry(index) for index in root["metadata_buffer"] or ()]
         model.metadata = [

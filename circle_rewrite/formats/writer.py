@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 from circle_rewrite.errors import ModelError
 from circle_rewrite.formats import appendix, metadata
 from circle_rewrite.formats.dialect import Dialect
-from circle_rewrite.formats.encoder import Encoder, aligned
+from circle_rewrite.formats.encoder import Encoder, Shared, aligned
 from circle_rewrite.ir import Buffer, Graph, Model, Node, Op, Value
 from circle_rewrite.ops import written_shape
 
@@ -38,7 +38,8 @@ def write_model(model: Model, dialect: Dialect, file: BinaryIO) -> None:
 
 class _Writer:
     def __init__(self, model: Model, dialect: Dialect, outside_start: int) -> None:
-        self.encoder = Encoder(dialect.schema)
+        self.encoder = Encoder(dialect.schema, model.shares_vectors)
+        self._shares_vectors = model.shares_vectors
         self.outside: list[tuple[int, Buffer]] = []
         self._outside_end = outside_start
         self._dialect = dialect
@@ -132,6 +133,8 @@ class _Writer:
             table["name"] = value.name
         if value.quantization:
             table["quantization"] = _quantization(value, self._tensors[graph])
+        if self._shares_vectors:
+            _mark_shared(table, value)
         return table
 
     def _operator(self, node: Node, index: Mapping[Value, int]) -> Table:
@@ -161,6 +164,13 @@ class _Writer:
             return self._graphs[value] if isinstance(value, Graph) else value
 
         return {name: stored(value) for name, value in node.options.items()}
+
+
+def _mark_shared(tensor: Table, value: Value) -> None:
+    if value.is_constant and tensor["shape"]:
+        tensor["shape"] = Shared(tensor["shape"])
+    if value.quantization and value.quantization.zero_points:
+        tensor["quantization"]["zero_point"] = Shared(value.quantization.zero_points)
 
 
 def _quantization(value: Value, index: Mapping[Value, int]) -> Table:

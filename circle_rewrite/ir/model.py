@@ -67,6 +67,8 @@ class Model:
     """Bytes after the flatbuffer that are not a ZIP."""
     offset_buffers: bool = False
     """Whether weights are stored after the flatbuffer even though the file is under 2 GB."""
+    shares_vectors: bool = False
+    """Whether equal zero points, names and shapes of constants are stored once."""
     extras: Mapping[str, Any] = field(default_factory=dict)
     """Fields of the file that only need to be written back."""
     source: Buffer | None = None

@@ -1,5 +1,6 @@
 """Measures the finished model on the samples that nothing was fitted to or chosen on."""
 
+from circle_rewrite.analysis.memory.decoding import DECODE
 from circle_rewrite.evaluation.noise import lowest_snr
 from circle_rewrite.pipeline.budget import Standing
 from circle_rewrite.pipeline.candidate import Candidate
@@ -9,13 +10,19 @@ from circle_rewrite.quantization.judge import Judge
 from circle_rewrite.quantization.quality import Quality
 
 
+def _unpacked(result: Candidate) -> Candidate:
+    """It has the same bits, and also runs where only LiteRT is installed."""
+    links = reversed(result.lineage)
+    return next((link for link in links if DECODE not in link.metrics.operators), result)
+
+
 def add_accuracy(result: Result, best: Candidate, options: Options) -> None:
     """A run without a lossy stage gets the same figures, on all of its `data`."""
     judge, faults = best.judge, []
     if not judge:
         judge = Judge(best.as_edited.model, options, options.loaded_target(), options.timeout)
         faults = judge.sample_faults()
-    found = judge.measure(best.windowed.model, "report")
+    found = judge.measure(_unpacked(best.windowed).model, "report")
     worst = [layer for link in best.lineage for layer in link.trace.worst_layers]
     result.quality = [Quality(each, worst) for each in found]
     if options.min_snr is not None:

@@ -23,6 +23,8 @@ FRESH_PLAN = (
     "first run optimize with --passes remove_memory_plan"
 )
 _LARGE_SLOWDOWN = 2.0
+_LARGE_RAM, _DECODING_SLOWDOWN = 1 << 30, 20.0
+"""Enough to pack every filter. A dense layer takes far longer to decode than to run."""
 _MOST_OBJECTIONS = 3
 
 
@@ -108,7 +110,7 @@ def _at_peak(graph: Graph) -> list[Value]:
 def _tried_remedies(search: Search, budget: Budget, best: Candidate) -> Iterator[str]:
     """A looser limit is only advised if the search then meets all the others."""
     missed, platform = budget.missed(best), best.metrics.platform
-    if not platform.strip and budget.flash < math.inf and not _is_c(best):
+    if not platform.strip and LEAST < budget.flash < math.inf and not _is_c(best):
         unlimited = search.best(replace(budget, flash=math.inf))
         for each in (best, unlimited):
             fits = replace(platform, strip=strip).file_bytes(each.model) <= budget.flash
@@ -123,10 +125,21 @@ def _tried_remedies(search: Search, budget: Budget, best: Candidate) -> Iterator
     # Last, since the search keeps these results, and no rank tells that they are too slow.
     if platform.memory and Limit.RAM in missed and budget.slowdown < _LARGE_SLOWDOWN:
         slower = search.best(replace(budget, slowdown=_LARGE_SLOWDOWN))
-        if not budget.missed(slower) and (base := slower.baseline):
-            footprint = slower.metrics.footprint
-            share = max(footprint.cost / max(base.cost, 1), footprint.macs / max(base.macs, 1)) - 1
-            yield f"--max-slowdown {math.ceil(100 * share) + 1}"
+        if not budget.missed(slower) and slower.baseline:
+            yield f"--max-slowdown {_slowdown_percent(slower)}"
+    elif platform.memory and missed == [Limit.FLASH]:
+        roomy = replace(budget, ram=_LARGE_RAM, slowdown=max(budget.slowdown, _DECODING_SLOWDOWN))
+        if not roomy.missed(packed := search.best(roomy)) and packed.baseline:
+            percent = _slowdown_percent(packed)
+            slower_too = f" --max-slowdown {percent}" if percent > 100 * budget.slowdown else ""
+            yield f"--max-ram {packed.metrics.ram}{slower_too}"
+
+
+def _slowdown_percent(found: Candidate) -> int:
+    base, footprint = found.baseline, found.metrics.footprint
+    assert base
+    share = max(footprint.cost / max(base.cost, 1), footprint.macs / max(base.macs, 1)) - 1
+    return math.ceil(100 * share) + 1
 
 
 def _model_remedies(budget: Budget, best: Candidate) -> Iterator[str]:

@@ -58,14 +58,19 @@ class Budget:
     def is_open(self) -> bool:
         return self == Budget(slowdown=self.slowdown)
 
+    @property
+    def grants_ram(self) -> bool:
+        """Whether less flash may take more RAM than the model came with."""
+        return LEAST < self.ram < math.inf
+
     def aims(self) -> Iterator[Budget]:
-        """What the stages work towards, in turn, for as long as the RAM does not fit.
+        """What the stages work towards, in turn, for as long as RAM or flash does not fit.
 
         The first is the run without a limit on RAM and the last is the run for the least, so a
         limit that either of those would meet is never missed.
         """
         yield replace(self, ram=math.inf, slowdown=0)
-        if LEAST < self.ram < math.inf:
+        if self.grants_ram or self.flash < math.inf:
             yield self
         yield replace(self, ram=LEAST)
 
@@ -79,7 +84,7 @@ class Budget:
 
     def missed(self, candidate: Candidate) -> list[Limit]:
         """The limits that fail the run."""
-        wishes = (Limit.GROWTH, Limit.RAM) if self.ram == LEAST else (Limit.GROWTH,)
+        wishes = [Limit.GROWTH, *(each for each in _MEASURED if getattr(self, each.value) == LEAST)]
         return [limit for limit in self.excess(candidate) if limit not in wishes]
 
     def standings(self, candidate: Candidate) -> Iterator[Standing]:
@@ -90,8 +95,17 @@ class Budget:
                 yield Standing(name, most or None, reached, unit, limit not in missed)
 
     def rank(self, candidate: Candidate) -> tuple[float, ...]:
-        """Lower is better. Of those that run, RAM is made as small as the other limits allow, and
-        then the cost."""
+        """Lower is better. Of those that run, RAM is made as small as the other limits allow, then
+        the flash, and then the cost."""
         excess, metrics = self.excess(candidate), candidate.metrics
         ram, growth = excess.pop(Limit.RAM, 0), excess.pop(Limit.GROWTH, 0)
-        return not metrics.runs, sum(excess.values()), ram, growth, metrics.instructions
+        flash = (
+            self._flash_rank(candidate, excess.pop(Limit.FLASH, 0)) if self.flash == LEAST else ()
+        )
+        return not metrics.runs, sum(excess.values()), ram, *flash, growth, metrics.instructions
+
+    def _flash_rank(self, candidate: Candidate, flash: float) -> tuple[float, ...]:
+        """The least flash is only worth the RAM and the time that were granted."""
+        base, cost = candidate.baseline, candidate.metrics.instructions
+        delay = max(cost - base.cost * (1 + self.slowdown), 0) if base else 0
+        return 0 if self.grants_ram else candidate.ram_growth, delay, flash

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -82,15 +83,15 @@ class Options(Edits, PassOptions, Quantizing):
     max_ram: int | str | None = None
     """For TFLite Micro's whole arena, or Vela's SRAM: bytes, a size such as "256KB", or "min"."""
     max_flash: int | str | None = None
-    """For the file."""
+    """For the file: a size, or "min". The file gets as lean, and as packed, as that takes."""
     max_bytes: int | str | None = None
-    """Another name for `max_flash`."""
+    """For the file too, but nothing is dropped or packed for it."""
     max_arena: int | str | None = None
     """For the tensors of the arena alone."""
     max_instructions: int | str | None = None
     """For one call, by the target's estimate: a number, or one such as "2.5M"."""
     max_slowdown: float | None = None
-    """The percentage of the cost, and of the MACs, that meeting `max_ram` may add. By default 15,
+    """The percentage of the cost, and of the MACs, that less RAM or flash may add. By default 15,
     or whatever `max_instructions` leaves."""
     clock: int | str | None = None
     """The processor's, such as "80MHz", to turn instructions into time."""
@@ -172,6 +173,8 @@ class Options(Edits, PassOptions, Quantizing):
 
     def _check_budget(self) -> None:
         target, budget = self.loaded_target(), self.budget
+        if budget.flash == LEAST and self.max_bytes is not None:
+            raise UsageError("max_flash min sets no limit, and max_bytes does: give one of the two")
         if not 0 <= (self.max_slowdown or 0) < math.inf:
             raise UsageError(
                 f"max_slowdown has to be a percentage from 0 up, not {self.max_slowdown}"
@@ -191,12 +194,15 @@ class Options(Edits, PassOptions, Quantizing):
         def size(given: int | str | None) -> float:
             return math.inf if given is None else parse_size(given)
 
+        def size_or_least(given: int | str | None) -> float:
+            return LEAST if str(given).strip().lower() == "min" else size(given)
+
         slowdown = self.max_slowdown
         if slowdown is None:
             slowdown = _SLOWDOWN if self.max_instructions is None else _ANY_SLOWDOWN
         return Budget(
-            ram=LEAST if str(self.max_ram).strip().lower() == "min" else size(self.max_ram),
-            flash=min(size(self.max_flash), size(self.max_bytes)),
+            ram=size_or_least(self.max_ram),
+            flash=min(size_or_least(self.max_flash), size(self.max_bytes)),
             instructions=math.inf
             if self.max_instructions is None
             else parse_count(self.max_instructions),
@@ -211,6 +217,9 @@ class Options(Edits, PassOptions, Quantizing):
     @property
     def verifies(self) -> bool:
         return bool(self.verify or self.verify_data or self.runner)
+
+    def forbids(self, kind: str) -> bool:
+        return any(fnmatchcase(kind.upper(), each.upper()) for each in self.forbidden_operators)
 
     def c_array_for(self, destination: Path) -> Path | None:
         if self.c_array in C_EXTENSIONS:

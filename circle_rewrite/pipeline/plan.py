@@ -5,10 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from circle_rewrite.analysis.memory.arena import current_plan
+from circle_rewrite.analysis.memory.decoding import DECODE
 from circle_rewrite.analysis.memory.given_plan import memory_for
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import Model
+from circle_rewrite.ops import custom_op
 from circle_rewrite.pipeline.candidate import Stage
 from circle_rewrite.pipeline.metrics import Platform
 from circle_rewrite.pipeline.options import Options
@@ -57,7 +59,12 @@ def plan_for(
             *_camera(options),
             *_rewriting(passes, context, options),
         ]
-    if options.strip:
+    if options.max_flash is not None and not (c_stem or model.sealed):
+        from circle_rewrite.pipeline.stages.lean import Lean
+
+        stages.append(lean := Lean.of(target, options.strip))
+        platform = replace(platform, strip=lean.steps[-1])
+    elif options.strip:
         from circle_rewrite.pipeline.stages.strip import Strip, strip
 
         stages.append(Strip())
@@ -107,6 +114,14 @@ def _quantizing(
     yield from _editing(Edits(io_type=options.io_type, camera=options.camera))
 
 
+def _may_pack(platform: Platform, options: Options) -> bool:
+    """A stream is verified on LiteRT, and `runtime` names a TFLite. Neither can decode."""
+    target, is_ruled_out = platform.target, options.changes_state or options.runtime
+    if options.max_flash is None or is_ruled_out or not (target and platform.memory):
+        return False
+    return target.has_kernel(custom_op(DECODE)) and not options.forbids(DECODE)
+
+
 def _rewriting(passes: Collection[Pass], context: PassContext, options: Options) -> Iterator[Stage]:
     def of(first: Phase, last: Phase) -> list[Pass]:
         return [each for each in passes if first <= each.phase <= last]
@@ -130,7 +145,12 @@ def _rewriting(passes: Collection[Pass], context: PassContext, options: Options)
         from circle_rewrite.pipeline.stages.tile import Tile
 
         yield Tile(tiling, context)
-    if planning := of(Phase.PLAN, Phase.PLAN):
+    planning = of(Phase.PLAN, Phase.PLAN)
+    if _may_pack(context.platform, options):
+        from circle_rewrite.pipeline.stages.compress import Compress
+
+        yield Compress((), context, is_planned=any(p.name == "plan_memory" for p in planning))
+    if planning:
         from circle_rewrite.pipeline.stages.memory_plan import PlanMemory
 
         yield PlanMemory(planning, context)

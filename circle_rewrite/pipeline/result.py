@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -127,7 +126,7 @@ def result_of(best: Candidate, before: Figures, plan: Plan, options: Options) ->
     result.notes += _budget_notes(result, best, options)
     _hold_to_target(result, metrics, options)
     for kind, count in metrics.operators.items():
-        if any(fnmatchcase(kind.upper(), each.upper()) for each in options.forbidden_operators):
+        if options.forbids(kind):
             result.failures.append(f"the operator {kind} is forbidden, and the model has {count}")
     return result
 
@@ -231,6 +230,11 @@ def _budget_notes(result: Result, best: Candidate, options: Options) -> Iterator
         )
     if best.ram_growth:
         yield f"it takes {best.ram_growth:,} bytes more RAM than it came with"
+    target = metrics.platform.target
+    if target and metrics.platform.memory and (options.max_flash is not None or options.c_array):
+        from circle_rewrite.targets.kernel_code import code_note
+
+        yield code_note(best.model, target)
     if options.clock:
         yield duration(result.after.cost, options.clock)
 

@@ -35,7 +35,8 @@ class Search:
             for is_patient in (False, True):
                 self._explore(self.root, 0, aim, is_patient)
             best = min(self.results, key=budget.rank)
-            if Limit.RAM not in budget.excess(best):
+            excess = budget.excess(best)
+            if Limit.RAM not in excess and (Limit.FLASH not in excess or aim == budget):
                 break
         return best
 

@@ -81,7 +81,7 @@ def test_stripped_names_count_towards_the_flash():
     assert flash < len(to_bytes(original))
     model, result = optimized(original, max_ram=ram, max_flash=flash, strip=True)
     assert not result.failures and len(to_bytes(model)) <= flash
-    (failure,) = optimized(original, max_flash=flash)[1].failures
+    (failure,) = optimized(original, max_bytes=flash)[1].failures
     assert "What would help: --strip" in failure
 
 

@@ -6,6 +6,9 @@ With a separate decompression buffer, each TFLM_DECODE writes over the results o
 from circle_rewrite.ir import Node
 
 DECODE = "TFLM_DECODE"
+HEADER_BYTES = 16
+"""The second constant of each pair starts with a header, whose first byte is one of the next."""
+TABLES, MASK = 0, 2
 
 
 def is_decode(node: Node) -> bool:

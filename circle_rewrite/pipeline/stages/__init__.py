@@ -1,1 +1,1 @@
-"""The stages of a plan, in order: edit, rewrite, quantize, tune, tile, memory_plan, strip."""
+"""The stages, in order: edit, rewrite, quantize, tune, tile, compress, memory_plan, lean."""

@@ -12,7 +12,7 @@ from circle_rewrite.codegen import NotCompilable, Program, generate
 from circle_rewrite.codegen.kernels.cores import CORES, FASTEST, SMALLER
 from circle_rewrite.codegen.kernels.cortex.planning import Tuning
 from circle_rewrite.ir import Model
-from circle_rewrite.pipeline.budget import Budget, Limit
+from circle_rewrite.pipeline.budget import LEAST, Budget, Limit
 from circle_rewrite.pipeline.candidate import Candidate, Choice, Contract, Stage, Trace
 from circle_rewrite.pipeline.footprint import Footprint, footprint
 from circle_rewrite.pipeline.metrics import Metrics, Platform
@@ -60,7 +60,8 @@ class Compile(Stage):
         yield Choice(self.aim)
         if aim.ram < math.inf and self.aim.slowdown is not None:
             yield Choice(Aim(int(aim.ram), max(aim.slowdown, self.aim.slowdown)), {Limit.RAM})
-        yield Choice(Aim(_ANY_RAM, None), {Limit.INSTRUCTIONS, Limit.FLASH})
+        helps = {Limit.INSTRUCTIONS} if aim.flash == LEAST else {Limit.INSTRUCTIONS, Limit.FLASH}
+        yield Choice(Aim(_ANY_RAM, None), helps)
         yield Choice(Aim(0, None), {Limit.ARENA})
         if _kernels_for(parent) != PORTABLE_KERNELS:
             for tuning in SMALLER:

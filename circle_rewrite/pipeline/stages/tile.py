@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from circle_rewrite.pipeline.budget import Budget, Limit
+from circle_rewrite.pipeline.budget import LEAST, Budget, Limit
 from circle_rewrite.pipeline.candidate import Candidate, Choice, Contract
 from circle_rewrite.pipeline.stages.rewrite import PassStage
 from circle_rewrite.rewrite.pricing import RunLimits, TilingLimits
@@ -26,7 +26,7 @@ class Tile(PassStage):
             ram,
             cost,
             macs if aim.ram < math.inf else math.inf,
-            aim.flash,
+            math.inf if aim.flash == LEAST else aim.flash,
             parent.metrics.platform.planned_file_bytes,
             insists=aim.ram < math.inf,
         )

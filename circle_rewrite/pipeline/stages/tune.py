@@ -32,7 +32,7 @@ class Tune(PassStage):
             return
         most, floor = min(aim.ram, base.loaded_ram), Forecast(parent.model, memory).ram()
         limits = RunLimits(most)
-        if aim.flash < math.inf:
+        if LEAST < aim.flash < math.inf:
             limits = RunLimits(
                 most, aim.flash - parent.metrics.platform.planned_file_bytes(parent.model)
             )

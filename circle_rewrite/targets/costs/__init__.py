@@ -7,6 +7,7 @@ from pathlib import Path
 
 from circle_rewrite.analysis.cost import INSTRUCTIONS, CostModel, Steps
 from circle_rewrite.analysis.memory.model import REFERENCE
+from circle_rewrite.targets import decoding_cost
 from circle_rewrite.targets.costs import xnnpack
 from circle_rewrite.targets.costs.cmsis_nn import CmsisNn
 
@@ -35,8 +36,8 @@ def cost_model(name: str) -> CostModel:
     return CostModel(
         name=name,
         unit=INSTRUCTIONS,
-        work=kernels.work,
-        prices=prices_of(name),
+        work=decoding_cost.with_decoding(kernels.work),
+        prices=prices_of(name) | decoding_cost.PRICES,
         margin=0.02,
         slack=100,
         memory=kernels,

@@ -1,0 +1,1 @@
+"""Makes a file smaller, with the same bits in its results."""

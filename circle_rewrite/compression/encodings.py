@@ -1,0 +1,59 @@
+"""The forms in which TFLM_DECODE takes int8 weights, each as a pair of byte strings."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from circle_rewrite.analysis.memory.decoding import HEADER_BYTES, MASK, TABLES
+from circle_rewrite.ir import Array
+
+_VERSION = 1
+_MOST_BITS = 7
+_ONE_TABLE = 15
+"""In the header, in the place of the axis."""
+
+
+class Encoded(NamedTuple):
+    indices: bytes
+    """A few bits for each weight, the most significant first."""
+    ancillary: bytes
+    """A header, and the numbers that the indices stand for."""
+
+    @property
+    def size(self) -> int:
+        return len(self.indices) + len(self.ancillary)
+
+
+def smallest_encoding(weights: Array, axis: int | None) -> Encoded:
+    """`axis` is that of the scales: the first, the last, or None for a single scale."""
+    forms = (as_tables(weights, axis), as_mask(weights))
+    return min(filter(None, forms), key=lambda form: form.size)
+
+
+def as_tables(weights: Array, axis: int | None) -> Encoded | None:
+    """The kernel takes one table for each scale. None if one would need more than 7 bits."""
+    channels = np.zeros((), int)
+    if axis is not None:
+        others = [each for each in range(weights.ndim) if each != axis]
+        channels = np.expand_dims(np.arange(weights.shape[axis]), others)
+    numbers = weights.view(np.uint8)
+    occurs = np.zeros((channels.size, 256), bool)
+    occurs[channels, numbers] = True
+    entries = int(occurs.sum(1).max())
+    if (bits := max(entries - 1, 1).bit_length()) > _MOST_BITS:
+        return None
+    tables = np.argsort(~occurs, axis=1, kind="stable")[:, :entries].astype(np.uint8)
+    indices = (occurs.cumsum(1) - 1).astype(np.uint8)[channels, numbers]
+    stream = np.unpackbits(indices.reshape(-1, 1), axis=1)[:, -bits:]
+    header = _header(TABLES, (_ONE_TABLE if axis is None else axis) << 4 | bits, entries)
+    return Encoded(np.packbits(stream).tobytes(), header + tables.tobytes())
+
+
+def as_mask(weights: Array) -> Encoded:
+    """A bit for each weight, and then those that are not zero."""
+    is_stored = weights != 0
+    return Encoded(np.packbits(is_stored).tobytes(), _header(MASK) + weights[is_stored].tobytes())
+
+
+def _header(form: int, *parameters: int) -> bytes:
+    return bytes([form, _VERSION, 0, 0, _VERSION, *parameters]).ljust(HEADER_BYTES, b"\0")
