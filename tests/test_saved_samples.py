@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import circle_rewrite as cr
 from circle_rewrite.evaluation.names import Purpose
 from circle_rewrite.evaluation.samples import find_samples
 from circle_rewrite.evaluation.scaling import PixelScaling
@@ -50,3 +51,16 @@ def test_splits_stay_apart_whatever_lies_beside_them(top, beside):
     assert read("set").names == ["a", "b"]
     tested = read("set", purpose=Purpose.EVALUATION)
     assert (tested.names, tested.labels.tolist()) == (["c", "d"], ["cat", "dog"])
+
+
+@pytest.mark.parametrize("scaling", [[(-1, 1)], [(0, 1), MEAN, STD]])
+def test_a_camera_model_gets_pixels_where_its_original_gets_scaled_ones(scaling):
+    given = dict(zip(("pixel_range", "mean", "std"), scaling, strict=False))
+    original = model_of(lambda g, x: g.Tanh(x), [1, 2, 2, 3])
+    camera = original.clone()
+    cr.optimize(camera, camera=(2, 2, 3), **given)
+    np.save("s.npy", pixels := np.uint8(FRACTIONS * 255))
+    (samples,) = find_samples("s.npy", camera, Purpose.CALIBRATION, PixelScaling(*scaling))
+    np.testing.assert_array_equal([a[0] for call in samples for a in call.values()], pixels)
+    for pair in ((original, camera), (camera, original)):
+        assert cr.evaluate(*pair, data="s.npy", **given).outputs[0].snr_db > 80

@@ -8,7 +8,7 @@ import numpy as np
 
 from circle_rewrite.errors import UsageError
 from circle_rewrite.evaluation.scaling import WHITE, PixelScaling
-from circle_rewrite.ir import Array, Value, hint
+from circle_rewrite.ir import Array, DType, Value, hint
 
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _WHITE_OF_16_BITS = 65535
@@ -67,6 +67,20 @@ def scaled(pixels: Array, scaling: PixelScaling, white: int) -> Array:
         count, shape = scaling.channels, list(pixels.shape)
         raise UsageError(f"mean and std are for {count} channels, and a sample has shape {shape}")
     return np.moveaxis(scaling.applied(np.moveaxis(pixels, axes[0], -1), white), -1, axes[0])
+
+
+def as_taken(array: Array, value: Value, scaling: PixelScaling) -> Array:
+    """Scaled pixels are raw ones again for an input that holds only those, as `camera` makes it."""
+    scales = value.quantization
+    is_raw = not scales or (scales.per_tensor and (scales.scale, scales.zero_point) == (1, 0))
+    if not (scaling and value.dtype is DType.UINT8 and is_raw and array.dtype.kind == "f"):
+        return array
+    black, white = np.broadcast_arrays(*scaling.ends())
+    ends = np.concatenate([black, white])
+    if ends.min() >= 0 and ends.max() <= WHITE and np.ptp(ends) > WHITE / 16:
+        return array  # They are pixels themselves, if perhaps inverted.
+    undoing = PixelScaling(mean=black.tolist(), std=((white - black) / WHITE).tolist())
+    return np.rint(scaled(array, undoing, WHITE)).clip(0, WHITE)
 
 
 def white_of(place: Path, arrays: Iterable[Array], scaling: PixelScaling) -> int | None:

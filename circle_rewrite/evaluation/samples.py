@@ -14,6 +14,7 @@ from circle_rewrite.errors import UsageError
 from circle_rewrite.evaluation.entries import Entry, entries
 from circle_rewrite.evaluation.fitting import has_scale, real_numbers, shaped_for, stored_for
 from circle_rewrite.evaluation.frames import camera_stacks
+from circle_rewrite.evaluation.images import as_taken
 from circle_rewrite.evaluation.names import Purpose
 from circle_rewrite.evaluation.scaling import PixelScaling
 from circle_rewrite.evaluation.sources import Source, Stack
@@ -36,6 +37,7 @@ class Samples:
     """Which of the stacks' samples these are, in rising order."""
     are_independent: bool
     """Whether a model with state starts each of them afresh. Otherwise they are one stream."""
+    scaling: PixelScaling = _UNSCALED
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -44,7 +46,7 @@ class Samples:
         """As the signature takes them."""
         inputs = self.entry.inputs
         for place, sample in self._read():
-            arrays = map(stored_for, [place] * len(inputs), sample, inputs.values())
+            arrays = map(self._stored, [place] * len(inputs), sample, inputs.values())
             yield dict(zip(inputs, arrays, strict=True))
 
     def for_inputs(self, inputs: Sequence[Value]) -> Iterator[list[Array]]:
@@ -57,8 +59,14 @@ class Samples:
                 array, value = sample[position], own[position]
                 if array.dtype.kind in "iu" and (has_scale(value) or value.dtype.is_float):
                     array = real_numbers(stored_for(place, array, value), value)
-                call.append(stored_for(place, shaped_for(place, array, other), other))
+                call.append(self._stored(place, shaped_for(place, array, other), other))
             yield call
+
+    def _stored(self, place: Path, array: Array, value: Value) -> Array:
+        is_image = value.rank == 4 or len(self.entry.inputs) == 1
+        if is_image and not self.scaling.camera:
+            array = as_taken(array, value, self.scaling)
+        return stored_for(place, array, value)
 
     def _read(self) -> Iterator[tuple[Path, Sequence[Array]]]:
         wanted, start = set(self.numbers), 0
@@ -98,7 +106,7 @@ class Samples:
         for number, (place, sample) in zip(self.numbers, self._read(), strict=True):
             if not all(a.dtype.kind != "f" or np.isfinite(a).all() for a in sample):
                 raise UsageError(f"{self.path}: sample {number} holds NaN or infinity")
-            arrays = map(stored_for, [place] * len(inputs), sample, inputs)
+            arrays = map(self._stored, [place] * len(inputs), sample, inputs)
             found.append(hashlib.sha1(b"".join(array.tobytes() for array in arrays)).digest())
         if len(found) > 1 and len(set(found)) == 1:
             raise UsageError(
@@ -126,7 +134,9 @@ def find_samples(
             is_labelled = all(stack.labels is not None for stack in stacks)
             are_independent = is_labelled or not is_streaming(model)
             graph = entry.graph_in(model)
-            found.append(Samples(opened.path, entry, graph, stacks, numbers, are_independent))
+            found.append(
+                Samples(opened.path, entry, graph, stacks, numbers, are_independent, scaling)
+            )
     if not found:
         raise problems[0]
     return found
