@@ -8,7 +8,7 @@ from circle_rewrite.formats import to_bytes
 from circle_rewrite.runtime import Gpu
 from tests.gpu.accelerator import expected, is_right
 from tests.gpu.check import check_seed, faults
-from tests.support.checks import assert_same_results, optimized
+from tests.support.checks import assert_same_results, check_refused, optimized
 from tests.support.graphs import copy, cut, half, kinds, model_of, signed
 from tests.support.quantizing import to_int8
 
@@ -74,7 +74,7 @@ WRONG = {
     "parts stacked": (lambda g, x: g.Pack(*g.Unpack(x, axis=1)[::-1], axis=1), [8, 4]),
     "parts added": (lambda g, x: g.Add(*g.Split(1, x, num_splits=2)), IMAGE),
     "first part as a gate": (gated, IMAGE),
-    "whole slice beside its source": (lambda g, x: g.Maximum(x, cut(g, x)), IMAGE),
+    "whole slice beside its source": (lambda g, x: g.Add(g.Sub(x, cut(g, x)), x), IMAGE),
     "whole slice of an output": (lambda g, x: [y := g.Tanh(x), cut(g, y)], IMAGE),
     "1x1 with a multiplier": (
         lambda g, x: g.DepthwiseConv2D(x, signed(1, 1, 1, 10), signed(10)),
@@ -141,6 +141,38 @@ def test_the_target_lowers_each_form(name):
     assert faults(original) and not faults(model) and not result.failures
     assert_same_results(original, model)
     assert to_bytes(optimized(model, target="gpu")[0]) == to_bytes(model)
+
+
+# Each rule, a form that it lowers, and a neighbouring form that is right as it is.
+LOWERINGS = [
+    ("leak_at_full_rank", "slopes on a batch", lambda g, x: g.PRelu(x, signed(4, 3, 5))),
+    ("repeat_along_batch", "batch from a constant", lambda g, x: g.Add(x, signed(1, 1, 3, 5))),
+    ("flatten_before_dense", "flattening dense", dense),
+    ("leak_by_prelu", "int8 negative leak", lambda g, x: g.LeakyRelu(x, alpha=0.2)),
+    ("pad_batch_apart", "pad into a batch", lambda g, x: g.Pad(x, RIM)),
+    ("channels_as_width", "reversed channels", lambda g, x: g.ReverseV2(x, [2])),
+    ("plain_running_sum", "cumsum backwards", lambda g, x: g.Cumsum(x, 1)),
+    (
+        "crop_instead_of_same",
+        "SAME on an odd input",
+        lambda g, x: upsampled(g, x, 9, 7, Padding.VALID),
+    ),
+    (
+        "repeat_channels_first",
+        "1x1 with a multiplier",
+        lambda g, x: g.DepthwiseConv2D(x, signed(1, 2, 2, 10), signed(10)),
+    ),
+    ("copy_by_reshape", "whole slice beside its source", lambda g, x: g.Maximum(x, g.Tanh(x))),
+    ("square_by_copy", "square of a matrix", lambda g, x: g.BatchMatmul(x, g.Abs(x), adj_y=True)),
+    ("prevent_wrong_fusions", "output before a factor", lambda g, x: g.Mul(conv(g, x), 3.0)),
+]
+
+
+@pytest.mark.parametrize(("rule", "name", "right"), LOWERINGS, ids=[row[0] for row in LOWERINGS])
+def test_each_lowering_fires_only_where_it_must(rule, name, right):
+    _, result = optimized(example(WRONG, name), target="gpu")
+    assert rule in {rewrite.rule for rewrite in result.rewrites}
+    check_refused(rule, model_of(right, IMAGE), target="gpu")
 
 
 @pytest.mark.parametrize("name", WRONG)

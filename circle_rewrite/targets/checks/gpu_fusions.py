@@ -77,7 +77,8 @@ def _mixes(split: Node, reader: Node, replacements: Mapping[Value, Value]) -> bo
     if not reader.op.elementwise or len(set(reader.inputs)) != 2 or not parts:
         return False
     if len(parts) == 2:
-        return not any(value.uses for value in split.outputs if value not in parts)
+        others = (user for value in split.outputs if value not in parts for user in value.users)
+        return not any(map(_runs_on_gpu, others))
     value = next(value for value in reader.operands if value not in parts)
     for _ in range(_LONGEST_CHAIN):
         node = value.producer
