@@ -74,7 +74,10 @@ WRONG = {
     "parts stacked": (lambda g, x: g.Pack(*g.Unpack(x, axis=1)[::-1], axis=1), [8, 4]),
     "parts added": (lambda g, x: g.Add(*g.Split(1, x, num_splits=2)), IMAGE),
     "first part as a gate": (gated, IMAGE),
-    "whole slice beside its source": (lambda g, x: g.Add(g.Sub(x, cut(g, x)), x), IMAGE),
+    "whole slice beside its source": (
+        lambda g, x: g.Add(g.Sub(x, g.Slice(x, [0] * 4, IMAGE)), x),
+        IMAGE,
+    ),
     "whole slice of an output": (lambda g, x: [y := g.Tanh(x), cut(g, y)], IMAGE),
     "1x1 with a multiplier": (
         lambda g, x: g.DepthwiseConv2D(x, signed(1, 1, 1, 10), signed(10)),
