@@ -165,7 +165,6 @@ LOWERINGS = [
         "1x1 with a multiplier",
         lambda g, x: g.DepthwiseConv2D(x, signed(1, 2, 2, 10), signed(10)),
     ),
-    ("copy_by_reshape", "whole slice beside its source", lambda g, x: g.Maximum(x, g.Tanh(x))),
     ("square_by_copy", "square of a matrix", lambda g, x: g.BatchMatmul(x, g.Abs(x), adj_y=True)),
     ("prevent_wrong_fusions", "output before a factor", lambda g, x: g.Mul(conv(g, x), 3.0)),
 ]

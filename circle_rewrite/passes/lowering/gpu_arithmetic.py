@@ -50,7 +50,7 @@ from circle_rewrite.rewrite.operators import (
     Sub,
     TransposeConv,
 )
-from circle_rewrite.targets.checks.gpu_faults import is_whole_slice, top_paddings
+from circle_rewrite.targets.checks.gpu_faults import top_paddings
 from circle_rewrite.targets.checks.gpu_fusions import SPLITS, wrong_fusion
 
 lower_for_shaders = Pass(
@@ -206,16 +206,6 @@ def repeat_channels_first(b: Builder, node: Node) -> list[Value]:
     depth, (_, rows, columns, count) = static_shape(node.x)[3], static_shape(node.filter)
     require(rows == columns == 1 < depth < count, "it is no 1x1 filter with a multiplier")
     return accepted(b, b.like(node, b.Gather(node.x, np.arange(count) * depth // count, axis=3)))
-
-
-@lowering(Elementwise.any("node"), into=lower_for_shaders, quantized=ANY_SCALE)
-def copy_by_reshape(b: Builder, node: Node) -> list[Value]:
-    """f(x, x[:]) → f(x, reshape(x))"""
-    copies = {v: v.producer.x for v in node.operands if v.producer and is_whole_slice(v.producer)}
-    require(copies, "no operand is a slice of everything")
-    return accepted(
-        b, b.like(node, *(b.identity(copies[v]) if v in copies else v for v in node.operands))
-    )
 
 
 def _as_slices(b: Builder) -> list[Value]:
