@@ -103,10 +103,9 @@ class Alignment(NamedTuple):
 
 
 def alignment_of(node: Node) -> Alignment | None:
-    real = float if node.kind == "ADD" else np.float32
     finest, coarsest = sorted(map(scale, node.operands))
-    finer = requantization(real(finest) / real(2 * coarsest))
-    total = requantization(real(2 * coarsest / 2**20) / real(scale(node.output)), zero(node.output))
+    finer = requantization(finest / (2 * coarsest))
+    total = requantization(2 * coarsest / 2**20 / scale(node.output), zero(node.output))
     if total.shifts >= 0:
         return None
     return Alignment(
