@@ -63,7 +63,7 @@ class Routine:
         body = "".join(f'\n        "{line}\\n"' for line in self.lines)
         text = (
             f"/* {self.heading} */\n"
-            f"__attribute__((naked, noinline)) static void {self.name}({listed}) {{\n"
+            f"{call.c('NAKED')} static void {self.name}({listed}) {{\n"
             f"    __asm__({body});\n}}"
         )
         return (
