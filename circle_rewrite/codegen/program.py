@@ -18,6 +18,9 @@ from circle_rewrite.errors import UsageError
 from circle_rewrite.ir import DType, Model
 from circle_rewrite.targets.c_source import identifier
 
+_SYSTEM_HEADERS = ("arm_mve", "features", "math", "stddef", "stdint", "string", "strings")
+"""Those that the generated files include, themselves or through the C library."""
+
 
 class Port(NamedTuple):
     dtype: DType
@@ -76,6 +79,8 @@ def generate(
     """
     if not stem.isprintable() or set(stem) & set("\"'\\/") or "??" in stem:
         raise UsageError(f"C cannot include a header with the name {stem + '.h'!r}")
+    if stem.lower() in _SYSTEM_HEADERS:
+        raise UsageError(f"{stem}.h would hide the C library's header: choose another name")
     name, network = identifier(stem), lower(model)
     forms = [form for layer in network.layers for form in (layer, layer.at_once) if form]
     parts = {layer: parts_of(layer, core) for layer in forms}

@@ -11,6 +11,7 @@ from circle_rewrite.codegen.lowering.context import Lowering, known, refuse, req
 from circle_rewrite.codegen.lowering.rings import turn_ring
 from circle_rewrite.codegen.rows import Access, Control, Flow, Tensor
 from circle_rewrite.ir import DType, Graph, Node, Value
+from circle_rewrite.targets.c_source import identifier
 
 
 def variable_handle(lowering: Lowering, node: Node) -> None:
@@ -148,7 +149,9 @@ def _mark(lowering: Lowering, node: Node, flow: Flow, condition: Value | None = 
 def custom(lowering: Lowering, node: Node) -> None:
     inputs = [Access.whole(lowering.tensor(value)) for value in node.operands]
     outputs = [Access.whole(lowering.new(value)) for value in node.outputs]
-    earlier = sum(isinstance(each, Custom) and each.kind == node.kind for each in lowering.layers)
+    # Operators whose names differ only in what C cannot spell share a function.
+    called = [identifier(each.kind) for each in lowering.layers if isinstance(each, Custom)]
+    earlier = called.count(identifier(node.kind))
     lowering.add(Custom(inputs=inputs, outputs=outputs, node=node, instance=earlier), node)
 
 

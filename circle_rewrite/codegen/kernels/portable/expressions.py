@@ -78,6 +78,8 @@ def expression(node: Node, operands: Sequence[str], call: Call) -> str:
 
 def _uncast(node: Node, operands: Sequence[str], call: Call) -> str:
     kind, source, result = node.kind, node.operands[-1], node.output
+    if kind in (*_COMPARISONS, "MAXIMUM", "MINIMUM") and operands[0] == operands[1]:
+        operands = [operands[0], f"(+{operands[0]})"]  # Compilers warn of x == x.
     if kind in _ANY_TYPE:
         return _ANY_TYPE[kind].format(*operands)
     if kind == "ZEROS_LIKE":
