@@ -125,7 +125,10 @@ def test_odd_graphs_and_extreme_numbers():
         padding=Padding.SAME,
         quantization=Quantization.of(0.3, -5),
     )
+    h = Network(2, I8)
+    signal = h.layer("Conv2D", h.fed(1, 18, 1, 2), (2, 5, 1, 2), dilation_w_factor=2)
     models = {
+        "dilated across a width of 1": h.model(signal),
         "extreme": g.model(extreme),
         "no operator": model_of(lambda g, x: x, [3]),
         "one result thrice": model_of(lambda g, x: [y := g.Neg(x), y, g.Reshape(y, [1, 3])], [3]),

@@ -160,7 +160,8 @@ def _add_filter(
     is_signal = across.is_point and down.taps > 1
     if is_signal and channels == weights.shape[3] < _THIN and down.dilation == 1:
         source, down = _with_padding(lowering, node, source, down), _unpadded(down)
-        layer = _filter(source, result, weights.swapaxes(1, 2), batch, down, across, arithmetic)
+        point = Window(1, 1)  # The taps now lie along the row, which must not dilate them.
+        layer = _filter(source, result, weights.swapaxes(1, 2), batch, down, point, arithmetic)
         layer.input.is_span = True
     else:
         layer = _filter(source, result, weights, batch, down, across, arithmetic)
