@@ -1,5 +1,6 @@
 """When a lossy result may not be written: it is ruined, or it is over one of the user's budgets."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -17,6 +18,9 @@ FLOOR_POINTS = 5.0
 FLOOR_EQUAL_SHARE = 0.5
 _MARGIN = 1.5
 """Times the reach of a ratio's interval: the reporting samples have their own luck."""
+_TELLING_SAMPLES = 32
+"""With so many, an interval that reaches far below the floor shows rare ruin, and not bad luck."""
+_FEW_SAMPLES_MARGIN_DB = 2
 _PROBABILITY_STEP = 1 / 256
 _RANKING = (
     "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "TFLite_Detection_PostProcess", "TOPK_V2",
@@ -43,7 +47,7 @@ class Standard:
             ruined[port] = [
                 f"output {piece.name!r} is ruined: {reason}"
                 for piece in output.pieces()
-                if (reason := self._ruin(piece, port))
+                if (reason := self._ruin(piece, port, found.samples))
             ]
             for piece in output.pieces():
                 if self.min_snr is not None and self._falls_short(piece, self.min_snr):
@@ -56,7 +60,7 @@ class Standard:
             if not (is_excused and port in ranked):
                 yield from reasons
 
-    def _ruin(self, piece: OutputQuality, port: Value) -> str | None:
+    def _ruin(self, piece: OutputQuality, port: Value, samples: int) -> str | None:
         if piece.equal_share is not None:
             is_ruined = piece.equal_share < FLOOR_EQUAL_SHARE
             return f"only {piece.equal_share:.0%} of its elements stay" if is_ruined else None
@@ -64,16 +68,24 @@ class Standard:
         is_lone_score = is_probability(port) and piece.top1_agreement is None
         if is_lone_score and piece.rms_error < _PROBABILITY_STEP / 2:
             return None
-        floor = FLOOR_DB if self.min_snr is None else min(self.min_snr, FLOOR_DB)
-        if floor == self.min_snr or not self._falls_short(piece, floor):
+        if self.min_snr is not None and self.min_snr <= FLOOR_DB:
             return None
-        return f"it keeps {piece.snr_db:.1f} dB, under the floor of {floor:g} (see --min-snr)"
+        bound = f"under the floor of {FLOOR_DB:g} (see --min-snr)"
+        # The interval of a few samples is too wide to repair a model for.
+        most_margin = math.inf if samples >= _TELLING_SAMPLES else _FEW_SAMPLES_MARGIN_DB
+        if self._falls_short(piece, FLOOR_DB, most_margin):
+            return f"it keeps {piece.snr_db:.1f} dB, {bound}"
+        low = piece.snr_interval[0] if piece.snr_interval else FLOOR_DB
+        is_telling = samples >= _TELLING_SAMPLES and low < FLOOR_DB / 2
+        return f"it may keep as little as {low:.1f} dB, {bound}" if is_telling else None
 
-    def _falls_short(self, piece: OutputQuality, least: float) -> bool:
+    def _falls_short(
+        self, piece: OutputQuality, least: float, most_margin: float = math.inf
+    ) -> bool:
         if piece.snr_db is None or piece.snr_interval is None:
             return False
         reach = piece.snr_db - piece.snr_interval[0]
-        return piece.snr_db - self.with_margin * _MARGIN * reach < least
+        return piece.snr_db - self.with_margin * min(_MARGIN * reach, most_margin) < least
 
     def _lost_accuracy(self, found: Evaluation) -> Iterator[str]:
         budget, expected = self.max_accuracy_loss, found.expected_loss
