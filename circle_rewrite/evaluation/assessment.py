@@ -12,7 +12,7 @@ from circle_rewrite.evaluation.classes import Head, Truth, class_labels, head_of
 from circle_rewrite.evaluation.figures import ChangedSample, ClassAccuracy, Evaluation
 from circle_rewrite.evaluation.noise import compare
 from circle_rewrite.evaluation.samples import Samples
-from circle_rewrite.ir import Array, Model
+from circle_rewrite.ir import Array, Model, hint
 
 Metric = Callable[[Any, Any], float]
 """`metric(outputs, labels)`, for all samples at once. Higher is better."""
@@ -28,6 +28,8 @@ def assess(
     """`runs` has the outputs of `model`, and perhaps those of a second one."""
     labels = class_labels(samples.all_labels)
     head = head_of(samples.graph, labels)
+    if head and labels is not None and _is_regression(samples, head, labels):
+        labels = None
     positions = range(len(samples.graph.outputs)) if metric else [head.position] if head else []
     kept: list[list[list[Array]]] = [[] for _ in runs]
     streams = [_keeping(run, positions, own) for run, own in zip(runs, kept, strict=True)]
@@ -47,6 +49,13 @@ def assess(
     if samples.labels is not None and not found.scores:
         found.notes.append("the labels are no classes of an output, so accuracy needs a metric")
     return found
+
+
+def _is_regression(samples: Samples, head: Head, labels: Array) -> bool:
+    """Targets such as an age are whole numbers too, and a lone score has only two classes."""
+    sizes = map(hint, samples.graph.outputs[head.position].shape or ())
+    is_lone = head.classes == 2 and not head.gives_probabilities and 2 not in sizes
+    return is_lone and labels.dtype.kind != "U" and len(np.unique(labels)) > 2
 
 
 def _is_not_finite(array: Array) -> bool:

@@ -1,6 +1,7 @@
 """How far one model's outputs are from another's."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from circle_rewrite.ir import Array, Value
 PERFECT_DB = 150.0
 """Stands for no error at all, which JSON has no number for. Its negative is a failure."""
 _SAMPLES_FOR_PARTS = 32
+_FEWEST_UNEQUAL = 10
 
 
 class OutputQuality(NamedTuple):
@@ -30,6 +32,8 @@ class OutputQuality(NamedTuple):
     """The samples with NaN, or with an infinity that the other model does not give."""
     parts: tuple["OutputQuality", ...] = ()
     """Those of unlike ranges, each named by its subscript."""
+    equal_by_chance: float = 0
+    """What `equal_share` would be in a random order, if enough elements vary to tell."""
 
     def pieces(self) -> tuple["OutputQuality", ...]:
         """What is judged: a large part would hide the noise of a small one."""
@@ -41,7 +45,7 @@ class OutputQuality(NamedTuple):
         if self.equal_share is not None:
             return f"{self.equal_share:.1%} of its elements are equal"
         if self.snr_db is None or self.snr_interval is None:
-            return "constant"
+            return "constant" + f", but off by {self.rms_error:.3g}" * bool(self.rms_error)
         low, high = self.snr_interval
         ratio = f"signal to noise {self.snr_db:.1f} dB ({low:.1f} to {high:.1f})"
         top = "" if self.top1_agreement is None else f", top-1 agreement {self.top1_agreement:.1%}"
@@ -86,6 +90,7 @@ class _Tally:
         self._sums: list[tuple[float, ...]] = []
         self._agreeing: list[bool] = []
         self._not_finite = self._equal = 0
+        self._counts = Counter[int](), Counter[int]()
 
     def add(self, wanted: Array, got: Array) -> None:
         if wanted.dtype.kind not in "fiub":
@@ -96,6 +101,10 @@ class _Tally:
         for part, tally in self._parts:
             if wanted.shape[part.axis :][:1] == part.members.shape:
                 tally.add(part.of(wanted), part.of(got))
+        for counts, array in zip(self._counts, (wanted, got), strict=True):
+            if self._is_discrete:
+                numbers, times = np.unique(array, return_counts=True)
+                counts.update(dict(zip(numbers.tolist(), times.tolist(), strict=True)))
         is_finite = np.isfinite(wanted) & np.isfinite(got)
         self._not_finite += not (is_finite | (wanted == got)).all()
         self._equal += int((wanted == got).sum())
@@ -121,7 +130,14 @@ class _Tally:
             self._equal / count if self._is_discrete and count else None,
             self._not_finite,
             tuple(tally.quality()._replace(top1_agreement=None) for _, tally in self._parts),
+            self._equal_by_chance(),
         )
+
+    def _equal_by_chance(self) -> float:
+        wanted, got = self._counts
+        count = wanted.total()
+        equal = sum(times * got[number] for number, times in wanted.items()) / max(count, 1)
+        return equal / count if count - equal >= _FEWEST_UNEQUAL else 0
 
 
 def _ratio(sums: Array) -> Array:

@@ -39,7 +39,22 @@ def unlike_parts(samples: Sequence[Array]) -> list[Part]:
     if not numbers.size or 0 <= numbers.min() <= numbers.max() <= 1:
         return []
     candidates = (_along(numbers, axis) for axis in range(samples[0].ndim))
-    return max(candidates, key=lambda each: each[0], default=(0, []))[1]
+    widest = max(candidates, key=lambda each: each[0], default=(0, []))[1]
+    return _around_offsets(numbers) or widest
+
+
+def _around_offsets(numbers: Array) -> list[Part]:
+    """Each element of a short row, if they lie far further apart than any of them moves.
+
+    Such distances, as between a latitude and a longitude, would count as signal.
+    """
+    shape, rows = numbers.shape[1:], numbers.reshape(len(numbers), -1).astype(float)
+    is_short_row = 1 < rows.shape[1] == max(shape, default=1) <= _FEW_COLUMNS
+    if not is_short_row or len(rows) < _FEWEST_NUMBERS:
+        return []
+    if not 0 < _SPREAD * rows.std(0).max() < rows.std():
+        return []
+    return [Part(int(np.argmax(shape)), each) for each in np.eye(rows.shape[1], dtype=bool)]
 
 
 def _along(numbers: Array, axis: int) -> tuple[float, list[Part]]:

@@ -16,6 +16,7 @@ from circle_rewrite.ir import Array
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 _FEW_MEMBERS = 64
+_NOT_PLAIN = "it is not a NumPy file of plain arrays"
 
 
 class StoredArray:
@@ -32,13 +33,13 @@ class StoredArray:
             is_first = formats.read_magic(stream) == (1, 0)
             read = formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
             shape, is_by_columns, dtype = read(stream)
-            if dtype.hasobject:
-                raise ValueError
             yield stream, shape, is_by_columns, dtype
 
     def parts(self, count: int, shape: tuple[int, ...]) -> Iterator[Array]:
         """The array in `count` parts along its first axis, each in this shape."""
         with self._opened() as (stream, whole, is_by_columns, dtype):
+            if dtype.hasobject:
+                raise ValueError
             if is_by_columns:
                 numbers = np.frombuffer(stream.read(), dtype).reshape(whole, order="F")
                 yield from numbers.reshape(count, *shape)
@@ -63,9 +64,12 @@ def arrays_in(file: Path) -> dict[str, StoredArray]:
     if len(members) <= _FEW_MEMBERS:
         archive.close()
         open_member = partial(_open_member, file)
-    return {
+    found = {
         name.removesuffix(".npy"): StoredArray(file, partial(open_member, name)) for name in members
     }
+    if found and all(array.dtype.hasobject for array in found.values()):
+        raise UsageError(f"{file}: {_NOT_PLAIN}")
+    return found
 
 
 def _open_member(file: Path, name: str) -> IO[bytes]:
@@ -78,5 +82,5 @@ def _blaming(file: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or "it is not a NumPy file of plain arrays"
+        cause = getattr(error, "strerror", None) or _NOT_PLAIN
         raise UsageError(f"{file}: {cause}") from error

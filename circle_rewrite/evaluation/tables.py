@@ -17,7 +17,7 @@ from circle_rewrite.ir import Array
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_ROW_NUMBERS = ("", "#", "id", "index", "unnamed: 0")
+_ROW_NUMBERS = ("", "#", "id", "index", "unnamed: 0", "timestamp")
 _NUMBER = r"[-+]?(?=D?\d)([1-9]\d{0,2}(G\d{3})+|\d*)(D\d*)?([eE][-+]?\d+)?"
 _NOTATIONS = {
     mark: re.compile(_NUMBER.replace("D", re.escape(mark)).replace("G", f"[{grouping}' ]"))
@@ -112,9 +112,13 @@ def _roles(
     if asked and asked.casefold() not in names:
         raise UsageError(f"{file}: there is no column {asked!r}, only {header or names}")
     named = [names.index(asked.casefold())] if asked else []
-    if not asked and len(columns) > width:
-        named = [n for n in columns if is_label_name(names[n])]
-        named = [n for n in named if names[n] != "y"] or named  # Beside "label", it is an axis.
+    if not asked:
+        named = [n for n in columns if is_label_name(names[n]) and names[n] != "y"]
+        # Beside a label, a z or a column of names, y is an axis.
+        has_names = any(not any(map(_is_number, cells[n])) for n in columns)
+        is_axis = "z" in names or ("x" in names and has_names and len(columns) == width + 1)
+        if not (named or is_axis) and len(columns) > width:
+            named = [n for n in columns if names[n] == "y"]
     label = named[-1] if named else None
     others = [n for n in columns if n != label]
     texts = [n for n in others if 2 * sum(map(_is_number, cells[n])) < len(rows)]

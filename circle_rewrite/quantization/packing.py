@@ -44,7 +44,9 @@ def _can_be_packed(node: Node, position: int, dtype: DType) -> bool:
     ):
         return False
     if dtype is DType.FLOAT16:
-        return bool(np.abs(numbers).max() <= np.finfo(np.float16).max)
+        # Below its smallest normal number, float16 has ever fewer bits.
+        peak, limits = float(np.abs(numbers).max()), np.finfo(np.float16)
+        return peak == 0 or float(limits.smallest_normal) <= peak <= float(limits.max)
     is_weights = (
         value is node.filter if AnyLayer.matches(node) else _TABLES.get(node.kind) == position
     )

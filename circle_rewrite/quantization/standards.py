@@ -62,8 +62,11 @@ class Standard:
 
     def _ruin(self, piece: OutputQuality, port: Value, samples: int) -> str | None:
         if piece.equal_share is not None:
-            is_ruined = piece.equal_share < FLOOR_EQUAL_SHARE
-            return f"only {piece.equal_share:.0%} of its elements stay" if is_ruined else None
+            chance = piece.equal_by_chance
+            if piece.equal_share >= chance + FLOOR_EQUAL_SHARE * (1 - chance):
+                return None
+            luck = f", and {chance:.0%} would by chance" * bool(chance)
+            return f"only {piece.equal_share:.0%} of its elements stay{luck}"
         # A score that the samples hardly move has no signal to speak of.
         is_lone_score = is_probability(port) and piece.top1_agreement is None
         if is_lone_score and piece.rms_error < _PROBABILITY_STEP / 2:
