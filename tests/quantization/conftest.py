@@ -22,7 +22,8 @@ def snr(original, model, runtime=None, shaped=lambda x: x):
 
 
 def floats_in(model):
-    nodes = [n for n in model.nodes() if n.kind not in ("QUANTIZE", "DEQUANTIZE")]
+    """A RESHAPE computes nothing, and layout passes put it on either side of a conversion."""
+    nodes = [n for n in model.nodes() if n.kind not in ("QUANTIZE", "DEQUANTIZE", "RESHAPE")]
     return [n.kind for n in nodes if any(v.dtype is DType.FLOAT32 for v in n.outputs)]
 
 
