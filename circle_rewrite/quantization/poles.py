@@ -37,10 +37,8 @@ def around_poles(graph: Graph, seen: Mapping[Value, Histogram], dtype: DType) ->
         numbers = seen.get(operand)
         if not numbers or not np.isfinite([numbers.low, numbers.high]).all():
             continue
-        is_near = (
-            numbers.nearest_to_zero
-            < _FEWEST_STEPS * covering(numbers.low, numbers.high, dtype).scale
-        )
+        nearest = numbers.nearest_to_zero - _TAIL_REACH * numbers.tails().towards_zero
+        is_near = not nearest >= _FEWEST_STEPS * covering(numbers.low, numbers.high, dtype).scale
         may_cross, is_division = _may_cross_zero(operand, seen), len(node.operands) == 2
         if is_division and (may_cross or (is_near and _has_spikes(seen[node.output]))):
             # No error before it is small enough, and no range after it holds the result.
