@@ -67,6 +67,7 @@ class Source:
         includes = "#include <string.h>"
         if any("float" in text for text in code):
             includes = f"#include <math.h>\n{includes}"
+        includes += "\n\ntypedef char int_needs_32_bits[sizeof(int) >= 4 ? 1 : -1];"
         start = [
             self._overview(summary),
             f'#include "{header_name}"',
