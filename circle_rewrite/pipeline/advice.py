@@ -128,11 +128,18 @@ def _tried_remedies(search: Search, budget: Budget, best: Candidate) -> Iterator
         if not budget.missed(slower) and slower.baseline:
             yield f"--max-slowdown {_slowdown_percent(slower)}"
     elif platform.memory and missed == [Limit.FLASH]:
-        roomy = replace(budget, ram=_LARGE_RAM, slowdown=max(budget.slowdown, _DECODING_SLOWDOWN))
+        yield from _room_for_packing(search, budget, best)
+
+
+def _room_for_packing(search: Search, budget: Budget, best: Candidate) -> Iterator[str]:
+    slowdown = max(budget.slowdown, _DECODING_SLOWDOWN)
+    for ram in (3 * best.metrics.ram, _LARGE_RAM):  # Less RAM takes filters in more parts.
+        roomy = replace(budget, ram=ram, slowdown=slowdown)
         if not roomy.missed(packed := search.best(roomy)) and packed.baseline:
             percent = _slowdown_percent(packed)
-            slower_too = f" --max-slowdown {percent}" if percent > 100 * budget.slowdown else ""
-            yield f"--max-ram {packed.metrics.ram}{slower_too}"
+            slower = f" --max-slowdown {percent}" if percent > 100 * budget.slowdown else ""
+            yield f"--max-ram {packed.metrics.ram if ram == _LARGE_RAM else ram}{slower}"
+            return
 
 
 def _slowdown_percent(found: Candidate) -> int:

@@ -143,13 +143,20 @@ class Candidate:
     def judge(self) -> Judge | None:
         return self.trace.judge or (self.parent.judge if self.parent else None)
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether a lossy stage has left the model as it was."""
+        return bool(
+            self.stage and self.stage.contract is Contract.ACCURACY and not self.trace.judge
+        )
+
     @cached_property
     def objections(self) -> Sequence[str]:
         """Why it is not accurate enough, on the choosing samples and the target's runtime."""
         if not (self.parent and self.stage and (judge := self.judge)):
             return ()
         is_exact = self.stage.contract in (Contract.TARGET_BITS, Contract.BITS, Contract.GRAPH)
-        if is_exact or self.windowed is not self:
+        if is_exact or self.is_idle or self.windowed is not self:
             return self.parent.objections
         given = [text for each in self.lineage for text in each.trace.objections]
         return given or judge.objections(judge.measure(self.model, "choice"))

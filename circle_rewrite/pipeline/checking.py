@@ -88,7 +88,11 @@ def _spans(result: Candidate) -> list[_Span]:
     for link in result.lineage[1:]:
         assert link.stage
         contract, last = link.stage.contract, spans[-1].contract if spans else None
-        if contract is Contract.GRAPH or (contract in _EXACT and not link.trace.rewrites):
+        if (
+            contract is Contract.GRAPH
+            or link.is_idle
+            or (contract in _EXACT and not link.trace.rewrites)
+        ):
             spans[-1].links.append(link)
         elif (last, contract) == (Contract.INTERFACE, Contract.TOLERANCE):
             spans[-1] = _Span([*spans[-1].links, link], contract)

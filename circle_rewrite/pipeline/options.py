@@ -115,7 +115,7 @@ class Options(Edits, PassOptions, Quantizing):
             raise UsageError(
                 "exact keeps every bit, and quantize changes them: give one of the two"
             )
-        self.check_quantizing()
+        self.check_quantizing(has_flash_budget=self.max_flash is not None)
         user_passes(self.rules)
         for names in (self.passes or (), self.enable, self.disable):
             expanded(pass_names(names))

@@ -137,6 +137,12 @@ def _rewriting(passes: Collection[Pass], context: PassContext, options: Options)
         yield Rewrite(
             of(Phase.RESOLVE, Phase.FIT), context._replace(options=replace(options, exact=True))
         )
+    may_pack = _may_pack(context.platform, options)
+    is_planned = any(each.name == "plan_memory" for each in passes)
+    if may_pack and options.trades_accuracy and not options.exact:
+        from circle_rewrite.pipeline.stages.narrow import Narrow
+
+        yield Narrow(options, is_planned)
     if of(Phase.TUNE, Phase.TUNE):
         from circle_rewrite.pipeline.stages.tune import Tune
 
@@ -145,12 +151,11 @@ def _rewriting(passes: Collection[Pass], context: PassContext, options: Options)
         from circle_rewrite.pipeline.stages.tile import Tile
 
         yield Tile(tiling, context)
-    planning = of(Phase.PLAN, Phase.PLAN)
-    if _may_pack(context.platform, options):
+    if may_pack:
         from circle_rewrite.pipeline.stages.compress import Compress
 
-        yield Compress((), context, is_planned=any(p.name == "plan_memory" for p in planning))
-    if planning:
+        yield Compress((), context, is_planned)
+    if planning := of(Phase.PLAN, Phase.PLAN):
         from circle_rewrite.pipeline.stages.memory_plan import PlanMemory
 
         yield PlanMemory(planning, context)

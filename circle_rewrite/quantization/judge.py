@@ -34,8 +34,14 @@ class Judge:
         asked: Quantizing,
         target: Target | None,
         timeout: float = DEFAULT_TIMEOUT,
+        *,
+        fits: bool = False,
     ) -> None:
-        """`reference` has the interface that the samples are for. The judge keeps a copy."""
+        """`reference` has the interface that the samples are for. The judge keeps a copy.
+
+        `fits` says that a step other than quantization is fitted to the samples.
+        """
+        self._fits = fits or asked.quantize in ("int8", "int16")
         self.reference = reference.clone()
         self._stand_ins: list[Model] = []
         self._asked, self._target, self._timeout = asked, target, timeout
@@ -57,7 +63,7 @@ class Judge:
         unlabelled = [samples for samples in data.values() if samples.labels is None]
         if unlabelled and asked.max_accuracy_loss is not None and not asked.metric:
             raise UsageError(f"{unlabelled[0].path}: max_accuracy_loss needs labels")
-        if asked.quantize in ("int8", "int16"):
+        if self._fits:
             return [split_samples(calibration.get(g), data.get(g)) for g in calibration | data]
         for samples in (calibration | data).values():
             samples.fingerprints()

@@ -41,7 +41,11 @@ class Quantizing:
     def scaling(self) -> PixelScaling:
         return PixelScaling(self.pixel_range, self.mean, self.std)
 
-    def check_quantizing(self) -> None:
+    @property
+    def trades_accuracy(self) -> bool:
+        return self.min_snr is not None or self.max_accuracy_loss is not None
+
+    def check_quantizing(self, has_flash_budget: bool = False) -> None:
         self.scaling.check()
         for source in filter(None, (self.calibrate, self.data)):
             if not (path := split_key(source)[0]).exists():
@@ -52,6 +56,11 @@ class Quantizing:
             raise UsageError("max_accuracy_loss has to be a number of points from 0 up")
         if not self.data and (self.metric or self.max_accuracy_loss is not None):
             raise UsageError("max_accuracy_loss and metric need labelled samples: give --data")
+        if self.quantize is None and has_flash_budget and self.trades_accuracy:
+            if not (self.calibrate or self.data):
+                raise UsageError("min_snr needs real samples: give --calibrate or --data")
+            if not self.keep_float:
+                return
         if self.quantize is None:
             if self.calibrate or self.keep_float or self.min_snr is not None:
                 raise UsageError("calibrate, keep_float and min_snr only go with quantize")

@@ -1,7 +1,7 @@
 """Rounds a layer's weights so that its results, and not the weights themselves, stay close."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -93,7 +93,7 @@ def rounded_filters(
         means = seen.mean()
         wanted = wanted.reshape(len(means), -1, wanted.shape[1])
         covariance = seen.covariance()
-        steps = np.rint(wanted) if covariance is None else _with_feedback(wanted, covariance)
+        steps = np.rint(wanted) if covariance is None else with_feedback(wanted, covariance)
         errors = (steps - wanted) * scales.reshape(len(means), -1, 1)
         biases -= np.einsum("goi,gi->go", errors, means).ravel()
         spread = errors * seen.variances()[:, None] if covariance is None else errors @ covariance
@@ -102,7 +102,13 @@ def rounded_filters(
     return Rounded(steps, scales[:1] if per_tensor else scales, axis, biases, noise)
 
 
-def _with_feedback(wanted: Array, covariance: Array) -> Array:
+def _nearest_step(numbers: Array) -> Array:
+    return np.rint(numbers).clip(-127, 127)
+
+
+def with_feedback(
+    wanted: Array, covariance: Array, rounded: Callable[[Array], Array] = _nearest_step
+) -> Array:
     """Round one column after the other, and let those that remain make up for its error.
 
     This is GPTQ (Frantar et al., 2022). Arrays are [groups, filters, weights of one filter].
@@ -118,7 +124,7 @@ def _with_feedback(wanted: Array, covariance: Array) -> Array:
     for start in range(0, count, _BLOCK):
         stop = start + _BLOCK
         for column in range(start, min(stop, count)):
-            nearest = np.rint(steps[..., column]).clip(-127, 127)
+            nearest = rounded(steps[..., column])
             errors[..., column] = (steps[..., column] - nearest) / spread[:, None, column, column]
             steps[..., column:stop] -= (
                 errors[..., column, None] * spread[:, None, column, column:stop]

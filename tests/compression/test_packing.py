@@ -92,8 +92,25 @@ def test_ram_and_time_are_only_spent_where_they_are_granted():
         assert decodes(model) and not result.failures
 
 
-def test_the_least_flash_counts_the_code_of_the_decoder():
-    assert not decodes(optimized(chain(), max_flash="min", **ROOMY)[0])
+def test_a_saving_under_the_code_of_the_decoder_is_warned_of():
+    model, result = optimized(chain(), max_flash="min", **ROOMY)
+    assert decodes(model) == 3 and any(note.startswith("warning: packed") for note in result.notes)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize(
+    ("spelling", "given", "shape"),
+    [("FullyConnected", (2, 600), (101, 600)), ("Conv2D", (1, 3, 3, 64), (101, 3, 3, 64))],
+)
+def test_a_large_filter_is_decoded_in_parts(spelling, given, shape, per_channel):
+    g = GraphBuilder()
+    weights = few(shape, 4) if per_channel else few((1, *shape), 4)[0]
+    y = layer(g, spelling, int8_input(g, given), weights, per_channel=per_channel, activation=1)
+    original = copy(g.model(y))
+    model, result = optimized(original, max_flash="min", **ROOMY | {"max_ram": "24KB"})
+    assert not result.failures and decodes(model) >= 3 and size(model) < 0.4 * size(original)
+    assert_same_bits(original, model)
+    assert Micro().arena(to_bytes(model)) <= 24 * 1024
 
 
 def test_a_filter_that_layers_share_is_stored_once(tmp_path):

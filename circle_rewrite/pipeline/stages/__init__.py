@@ -1,1 +1,1 @@
-"""The stages, in order: edit, rewrite, quantize, tune, tile, compress, memory_plan, lean."""
+"""In order: edit, rewrite, quantize, narrow, tune, tile, compress, memory_plan, strip or lean."""

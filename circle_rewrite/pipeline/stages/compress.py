@@ -20,10 +20,61 @@ from circle_rewrite.rewrite.pricing import RunLimits
 from circle_rewrite.support.sizes import format_size
 from circle_rewrite.targets.kernel_code import kernel_bytes
 
+_STATE_PER_PART = 500
+"""What the runtime keeps in the arena for a further part of a layer, with its TFLM_DECODE."""
+
+
+class Allowance:
+    """The bytes that packing has to save, and the RAM and instructions that it may spend."""
+
+    def __init__(self, parent: Candidate, aim: Budget, is_planned: bool) -> None:
+        model, base, platform = parent.model, parent.baseline, parent.metrics.platform
+        assert base and platform.memory
+        self._memory, self._is_planned = platform.memory, is_planned
+        self._cost = cost_for(model, platform.target)
+        self._most_cost = min(base.cost * (1 + aim.slowdown), aim.instructions)
+        self._most_ram = base.ram, float(base.loaded_ram)
+        if aim.grants_ram:
+            self._most_ram = aim.ram, aim.ram
+        elif base.ram == math.inf:
+            self._most_ram = self._ram(model)
+        forecast, order = Forecast(model, self._memory), list(model.main)
+        self._curve = dict(zip(order, forecast.sharing(order).curve(), strict=False))
+        self._room = min(self._most_ram) - forecast.persistent()
+        self.spare = self._most_cost - parent.metrics.instructions
+        self.needed = platform.planned_file_bytes(model) - aim.flash
+        is_unasked = aim.flash == LEAST and not aim.grants_ram
+        has_decoder = DECODE in parent.metrics.operators
+        self.least = kernel_bytes(DECODE) if is_unasked and not has_decoder else 0
+        """A smaller saving is not worth the decoder's code."""
+
+    def price(self, packed: Filter) -> float:
+        return self._cost.total(packed.decodes())
+
+    def load(self, packed: Filter) -> int:
+        live = max(map(self._curve.__getitem__, packed.readers))
+        return live + packed.decoded_bytes + _STATE_PER_PART * (packed.parts - 1)
+
+    def fitted(self, packed: Filter, fewest: int = 1) -> Filter | None:
+        """In the fewest parts that there is room for. None if it then saves nothing."""
+        forms = (replace(packed, parts=parts) for parts in range(fewest, packed.most_parts + 1))
+        found = next((each for each in forms if self.load(each) <= self._room), None)
+        return found if found and found.saved_bytes > 0 else None
+
+    def holds(self, packed: Metrics) -> bool:
+        fits = all(a <= b for a, b in zip(self._ram(packed.model), self._most_ram, strict=True))
+        return fits and packed.instructions <= self._most_cost and not packed.blockers
+
+    def _ram(self, model: Model) -> tuple[float, float]:
+        """While it loads, and afterwards."""
+        memory = self._memory
+        tensors = best_plan(model, memory=memory).arena_bytes if self._is_planned else None
+        return declared_bytes(model, memory, tensors), ram_bytes(model, memory, tensors)
+
 
 @dataclass(frozen=True, eq=False)
 class Compress(PassStage):
-    """Its setting is the places of the filters to pack."""
+    """Its setting is the place of each filter to pack, with its number of parts."""
 
     contract = Contract.TARGET_BITS
 
@@ -34,71 +85,54 @@ class Compress(PassStage):
         self, parent: Candidate, aim: Budget, siblings: Sequence[Candidate]
     ) -> Iterator[Choice]:
         yield Choice(())
-        if parent.metrics.blockers or not parent.baseline:
-            return
-        needed = parent.metrics.platform.planned_file_bytes(parent.model) - aim.flash
-        if needed > 0 and (places := self._places(parent, aim, needed)):
-            yield Choice(places, set(Limit) - {Limit.ACCURACY}, parent.metrics.instructions)
+        if can_pack(parent, aim) and (chosen := self._chosen(parent, aim)):
+            yield Choice(chosen, set(Limit) - {Limit.ACCURACY}, parent.metrics.instructions)
 
     def run(self, model: Model, parent: Candidate, setting: Any, stop: int | None = None) -> Trace:
         if not setting:
             return Trace()
-        packing = replace(self, passes=[pack_weights(setting)])
+        filters, code = packable_filters(model), kernel_bytes(DECODE)
+        saved = sum(replace(filters[place], parts=parts).saved_bytes for place, parts in setting)
         note = (
-            f"filters are stored packed ({len(setting)}), so the file only runs on a TFLite Micro "
-            f"that has {DECODE}, whose code takes about {format_size(kernel_bytes(DECODE))}"
+            f"{'warning: ' if saved < code else ''}packed filters save about {format_size(saved)}. "
+            f"The file only runs on a TFLite Micro that has {DECODE}, whose code takes about "
+            f"{format_size(code)}"
         )
+        packing = replace(self, passes=[pack_weights(setting)])
         return replace(PassStage.run(packing, model, parent, RunLimits(), stop), notes=[note])
 
-    def _places(self, parent: Candidate, aim: Budget, needed: float) -> tuple[int, ...]:
+    def _chosen(self, parent: Candidate, aim: Budget) -> tuple[tuple[int, int], ...]:
         """Takes the filters that save most for an instruction, and then tries them together.
 
-        A placement can exceed its forecast, so the filter that decodes at the highest load is
-        given up until the real figures hold.
+        A placement can exceed its forecast, so the filter that decodes at the highest load gets
+        more parts, or is given up, until the real figures hold.
         """
-        model, base, memory = parent.model, parent.baseline, self.context.platform.memory
-        assert base and memory
-        cost = cost_for(model, self.context.platform.target)
-        most_cost = min(base.cost * (1 + aim.slowdown), aim.instructions)
-        most_ram = self._ram_limits(parent, aim)
-        filters = packable_filters(model)
-        prices = {each: cost.total(each.decodes()) for each in filters if each.saved_bytes > 0}
-        if not prices:
+        if not (
+            filters := [each for each in packable_filters(parent.model) if each.saved_bytes > 0]
+        ):
             return ()
-        forecast, order = Forecast(model, memory), list(model.main)
-        curve = dict(zip(order, forecast.sharing(order).curve(), strict=False))
-        loads = {each: max(map(curve.__getitem__, each.readers)) + each.size for each in prices}
-        room = min(most_ram) - forecast.persistent()
-        prices = {each: price for each, price in prices.items() if loads[each] <= room}
-        # The least flash is that of the whole firmware, which may have to add the decoder.
-        least = kernel_bytes(DECODE) if aim.flash == LEAST else 0
-        least = 0 if DECODE in parent.metrics.operators else least
+        allowance = Allowance(parent, aim, self.is_planned)
+        places = {each.readers[0]: n for n, each in enumerate(packable_filters(parent.model))}
+        prices = {each: allowance.price(each) for each in map(allowance.fitted, filters) if each}
         while True:
-            taken = _best_value(prices, needed, most_cost - parent.metrics.instructions)
-            if sum(each.saved_bytes for each in taken) <= least:
+            taken = _best_value(prices, allowance.needed, allowance.spare)
+            if sum(each.saved_bytes for each in taken) <= allowance.least:
                 return ()
-            places = tuple(sorted(map(filters.index, taken)))
-            self.run(trial := model.clone(), parent, places)
-            metrics = Metrics(trial, parent.metrics.platform)
-            fits = all(a <= b for a, b in zip(self._ram(trial), most_ram, strict=True))
-            if fits and metrics.instructions <= most_cost and not metrics.blockers:
-                return places
-            del prices[max(taken, key=loads.__getitem__)]
+            chosen = tuple(sorted((places[each.readers[0]], each.parts) for each in taken))
+            self.run(trial := parent.model.clone(), parent, chosen)
+            if allowance.holds(Metrics(trial, parent.metrics.platform)):
+                return chosen
+            del prices[worst := max(taken, key=allowance.load)]
+            if finer := allowance.fitted(worst, worst.parts + 1 + worst.parts // 2):
+                prices[finer] = allowance.price(finer)
 
-    def _ram_limits(self, parent: Candidate, aim: Budget) -> tuple[float, float]:
-        """What `max_ram` grants, or else what the model came with."""
-        base = parent.baseline
-        assert base
-        if aim.grants_ram:
-            return aim.ram, aim.ram
-        return (base.ram, base.loaded_ram) if base.ram < math.inf else self._ram(parent.model)
 
-    def _ram(self, model: Model) -> tuple[float, float]:
-        """While it loads, and afterwards."""
-        memory = self.context.platform.memory
-        assert memory
-        tensors = best_plan(model, memory=memory).arena_bytes if self.is_planned else None
-        return declared_bytes(model, memory, tensors), ram_bytes(model, memory, tensors)
+def can_pack(parent: Candidate, aim: Budget) -> bool:
+    """Whether it runs on the target, and is too large."""
+    metrics = parent.metrics
+    if metrics.blockers or not parent.baseline:
+        return False
+    return metrics.platform.planned_file_bytes(parent.model) > aim.flash
 
 
 def _best_value(prices: dict[Filter, float], needed: float, spare: float) -> list[Filter]:

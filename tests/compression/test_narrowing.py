@@ -1,0 +1,107 @@
+"""With a budget for accuracy, filters get fewer bits where the flash needs that."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import circle_rewrite as cr
+from circle_rewrite.compression.narrowing import StoredWindows, narrowed
+from circle_rewrite.errors import UsageError
+from circle_rewrite.runtime import Micro
+from tests.support import GraphBuilder, copy, signed
+from tests.support.int8 import int8_input, layer
+
+pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+pytestmark = pytest.mark.usefixtures("here")
+ROOMY = {"target": "tflm", "max_ram": "1MB", "max_slowdown": 10_000}
+
+
+def bell(*shape):
+    return np.clip(40 * signed(*shape), -127, 127).astype(np.int8)
+
+
+def samples(count, seed=0):
+    """Their elements go together, as those of real tensors do, and their mean is not 0."""
+    numbers = (
+        signed(count, 24, seed=seed) @ signed(24, 256) * 7 + signed(count, 256, seed=seed) + 20
+    )
+    return np.clip(numbers, -128, 127).astype(np.int8)
+
+
+@cache
+def network():
+    g = GraphBuilder()
+    hidden = layer(g, "FullyConnected", int8_input(g, (1, 256)), bell(64, 256))
+    return copy(g.model(layer(g, "FullyConnected", hidden, bell(10, 64))))
+
+
+def outputs(model, rows):
+    found = Micro().outputs(model, [[row[None]] for row in rows])
+    return np.concatenate([each[0] for each in found]).astype(float)
+
+
+def fit(**options):
+    cr.save(network(), "m.tflite")
+    np.savez("samples.npz", samples(300))
+    return cr.optimize_file("m.tflite", "o.tflite", **ROOMY | options)
+
+
+def snr_on_new_samples():
+    rows = samples(200, seed=1)
+    wanted, found = (outputs(each, rows) for each in (network(), cr.load("o.tflite")))
+    return 10 * np.log10(wanted.var() / np.mean((found - wanted) ** 2))
+
+
+@pytest.mark.parametrize("bits", [2, 4])
+def test_rounding_keeps_to_its_table_and_beats_the_nearest_entries(bits):
+    dense, rows = next(iter(network().main)), samples(500)
+    (seen := StoredWindows(dense)).add(rows)
+    weights, biases = narrowed(dense, seen, bits)
+    assert max(len(set(row)) for row in weights) <= 1 << bits
+    exact, x = dense.filter.array.astype(float), samples(200, seed=1) - float(dense.x.zero_point)
+    tables = [np.unique(row) for row in weights]
+    plain = [t[np.abs(w[:, None] - t).argmin(1)] for w, t in zip(exact, tables, strict=True)]
+    error = x @ (weights - exact).T + biases - dense.bias.array
+    assert np.mean(error**2) < 0.3 * np.mean((x @ (plain - exact).T) ** 2)
+
+
+def test_the_budget_holds_on_new_samples_and_a_looser_one_saves_more():
+    sizes = [fit(max_flash="min").bytes_after]
+    for snr in (16, 8):
+        result = fit(max_flash="min", min_snr=snr, calibrate="samples.npz", verify=True)
+        assert not result.failures and result.verification.status == "measured"
+        assert snr_on_new_samples() >= snr
+        sizes.append(result.bytes_after)
+    assert sizes[0] > sizes[1] > sizes[2]
+
+
+def test_it_loses_no_more_than_the_flash_needs():
+    lossless, options = (
+        fit(max_flash="min").bytes_after,
+        {"min_snr": 12, "calibrate": "samples.npz"},
+    )
+    result = fit(max_flash=lossless, verify=True, **options)
+    assert result.verification.status == "passed" and has_same_bits()
+    result = fit(max_flash=lossless - 4000, **options)
+    assert not result.failures and result.bytes_after > lossless - 8000 and not has_same_bits()
+
+
+def has_same_bits():
+    rows = samples(20)
+    return np.array_equal(outputs(network(), rows), outputs(cr.load("o.tflite"), rows))
+
+
+def test_a_flash_that_costs_too_much_accuracy_is_missed():
+    result = fit(max_flash="9KB", min_snr=60, calibrate="samples.npz")
+    assert result.destination is None and "the file takes" in result.failures[0]
+
+
+def test_exact_keeps_the_bits():
+    assert not fit(max_flash="min", min_snr=12, calibrate="samples.npz", exact=True).failures
+    assert has_same_bits()
+
+
+def test_a_ratio_needs_samples():
+    with pytest.raises(UsageError, match="needs real samples"):
+        fit(max_flash="min", min_snr=20)
