@@ -105,3 +105,16 @@ def test_exact_keeps_the_bits():
 def test_a_ratio_needs_samples():
     with pytest.raises(UsageError, match="needs real samples"):
         fit(max_flash="min", min_snr=20)
+
+
+def test_a_float_model_is_quantized_and_narrowed_within_one_budget():
+    g = GraphBuilder()
+    hidden = g.FullyConnected(g.input([1, 256]), signed(64, 256), signed(64))
+    cr.save(g.model(g.FullyConnected(hidden, signed(10, 64), signed(10))), "m.tflite")
+    np.savez("samples.npz", samples(300).astype(np.float32))
+    options = {"quantize": "int8", "calibrate": "samples.npz", "min_snr": 20, "verify": True}
+    result = cr.optimize_file("m.tflite", "o.tflite", max_flash="min", **options, **ROOMY)
+    assert not result.failures and result.bytes_after < 0.2 * result.bytes_before
+    rows = samples(200, seed=1).astype(np.float32)
+    wanted, found = (outputs(cr.load(name), rows) for name in ("m.tflite", "o.tflite"))
+    assert np.mean(wanted**2) > 100 * np.mean((found - wanted) ** 2)
