@@ -60,7 +60,7 @@ class Narrow(Stage):
             return Trace()
         session = self._narrowers[parent].apply(model, widths)
         counts = sorted(Counter(bits for _, bits in widths).items())
-        summary = ", ".join(f"{count} to {bits} bits" for bits, count in counts)
+        summary = ", ".join(f"{count} at {bits} bits" for bits, count in counts)
         note = f"for the flash, filters are rounded, which changes the results: {summary}"
         return Trace(rewrites=session.rewrites, notes=[note], judge=self._judge(parent))
 
