@@ -8,7 +8,7 @@ import numpy as np
 from circle_rewrite.ir import Array, Node, Value
 from circle_rewrite.ops import constant
 from circle_rewrite.ops.micro_evaluation import (
-    evaluate_on_micro,
+    evaluate_on_any_micro,
     has_micro_evaluation,
     int8_quantization,
 )
@@ -42,7 +42,7 @@ def chains_to(root: Node, admits: Callable[[Node], bool] = has_micro_evaluation)
 
 
 def table_of(
-    chain: Chain, evaluate: Callable[[Node, Sequence[Array]], Array | None] = evaluate_on_micro
+    chain: Chain, evaluate: Callable[[Node, Sequence[Array]], Array | None] = evaluate_on_any_micro
 ) -> Array | None:
     """The results for -128 to 127: [256, 1], or [256, channels] if the channels differ.
 

@@ -10,6 +10,8 @@ before the zero point is added and the range is applied.
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -38,15 +40,15 @@ def _zero(value: Value) -> int:
     return value.quantization.zero_point
 
 
-def _ratio(node: Node, factor: float = 1) -> float:
-    return _scale(node.x) * float(np.float32(factor)) / _scale(node.output)
+def _ratio(node: Node, real: Any, factor: float = 1) -> float:
+    return float(real(_scale(node.x)) * real(np.float32(factor)) / real(_scale(node.output)))
 
 
-def _aligned(node: Node, x: Array, y: Array, bits: int) -> tuple[Array, Array, float]:
+def _aligned(node: Node, x: Array, y: Array, bits: int, real: Any = float) -> tuple[Any, ...]:
     """Both operands on one scale, and that scale."""
     common = 2 * max(_scale(node.x), _scale(node.y))
-    left, right = (_scale(value) / common for value in (node.x, node.y))
-    return rescale(x << bits, left), rescale(y << bits, right), common / 2**bits
+    left, right = (real(_scale(value)) / real(common) for value in (node.x, node.y))
+    return rescale(x << bits, left), rescale(y << bits, right), real(common / 2**bits)
 
 
 def add(node: Node, x: Array, y: Array) -> Array:
@@ -54,9 +56,9 @@ def add(node: Node, x: Array, y: Array) -> Array:
     return rescale(x + y, scale / _scale(node.output))
 
 
-def sub(node: Node, x: Array, y: Array) -> Array:
-    x, y, scale = _aligned(node, x, y, _ADD_HEADROOM)
-    return rescale(x - y, scale / _scale(node.output))
+def sub(node: Node, x: Array, y: Array, real: Any = float) -> Array:
+    x, y, scale = _aligned(node, x, y, _ADD_HEADROOM, real)
+    return rescale(x - y, scale / real(_scale(node.output)))
 
 
 def squared_difference(node: Node, x: Array, y: Array) -> Array:
@@ -78,12 +80,12 @@ def requantize(node: Node, x: Array) -> Array:
     return rescale(x, _scale(node.x) / _scale(node.output))
 
 
-def absolute(node: Node, x: Array) -> Array:
-    return rescale(np.abs(x), _ratio(node))
+def absolute(node: Node, x: Array, real: Any = float) -> Array:
+    return rescale(np.abs(x), _ratio(node, real))
 
 
-def relu(node: Node, x: Array) -> Array:
-    return rescale(np.maximum(x, 0), _ratio(node))
+def relu(node: Node, x: Array, real: Any = float) -> Array:
+    return rescale(np.maximum(x, 0), _ratio(node, real))
 
 
 def relu6(node: Node, x: Array) -> Array:
@@ -92,10 +94,10 @@ def relu6(node: Node, x: Array) -> Array:
     return np.asarray(np.clip(x, 0, min(six, 255)) + _zero(node.x) - _zero(node.output))
 
 
-def leaky_relu(node: Node, x: Array) -> Array:
+def leaky_relu(node: Node, x: Array, real: Any = float) -> Array:
     if node.alpha < 0:
         raise NotInferable("releases differ in how they round with a negative slope")
-    below, above = (rescale(x, _ratio(node, slope)) for slope in (node.alpha, 1))
+    below, above = (rescale(x, _ratio(node, real, slope)) for slope in (node.alpha, 1))
     return np.where(x < 0, below, above)
 
 
@@ -150,3 +152,6 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "RELU": relu, "RELU6": relu6, "LEAKY_RELU": leaky_relu, "PRELU": prelu, "LOGISTIC": logistic,
     "TANH": tanh, "HARD_SWISH": hard_swish,
 }  # fmt: skip
+OLDER_KERNELS = KERNELS | {
+    name: partial(KERNELS[name], real=np.float32) for name in ("ABS", "LEAKY_RELU", "RELU", "SUB")
+}

@@ -1,14 +1,14 @@
 """Computing an elementwise operator on stored numbers, as TFLite Micro does."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from circle_rewrite.ir import Activation, Array, DType, Node, Quantization, Value
 from circle_rewrite.ops.evaluation import evaluate
 from circle_rewrite.ops.functions import CLAMPS
-from circle_rewrite.ops.int8_kernels import KERNELS
+from circle_rewrite.ops.int8_kernels import KERNELS, OLDER_KERNELS
 from circle_rewrite.ops.shapes import NotInferable
 
 _CORRECTLY_ROUNDED = frozenset({
@@ -53,7 +53,15 @@ def _is_int8(value: Value) -> bool:
     return int8_quantization(value) is not None
 
 
-def evaluate_on_micro(node: Node, arrays: Sequence[Array]) -> Array | None:
+def evaluate_on_any_micro(node: Node, arrays: Sequence[Array]) -> Array | None:
+    """None also where releases differ, since a file's firmware may be of any."""
+    found, older = (evaluate_on_micro(node, arrays, each) for each in (KERNELS, OLDER_KERNELS))
+    return found if found is not None and older is not None and (found == older).all() else None
+
+
+def evaluate_on_micro(
+    node: Node, arrays: Sequence[Array], kernels: Mapping[str, Callable[..., Array]] = KERNELS
+) -> Array | None:
     """The stored result for stored operands. None where it is not certain to the bit."""
     if not has_micro_evaluation(node):
         return None
@@ -65,7 +73,7 @@ def evaluate_on_micro(node: Node, arrays: Sequence[Array]) -> Array | None:
     steps = [a.astype(np.int64) - q.zero_point for a, q in zip(arrays, given, strict=True) if q]
     try:
         with np.errstate(over="raise"):
-            stored = KERNELS[node.kind](node, *steps) + result.zero_point
+            stored = kernels[node.kind](node, *steps) + result.zero_point
     except (NotInferable, ArithmeticError):
         return None
     low, high = activation_range(node.options.get("activation", 0), result)

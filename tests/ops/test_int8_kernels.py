@@ -75,8 +75,9 @@ def test_a_chain_stops_at_a_value_that_others_read():
         lambda g, x: g.LeakyRelu(x, alpha=-0.5, quantization=Q(0.1)),
         lambda g, x: g.Relu(x, quantization=Q(1e-12)),
         lambda g, x: g.Quantize(g.Sqrt(g.Dequantize(x)), dtype=DType.INT8, quantization=Q(0.1)),
+        lambda g, x: g.Sub(x, stored(g, 1, 0.1), quantization=Q(0.3)),
     ],
-    ids=["constant along rows", "negative slope", "overflow", "NaN"],
+    ids=["constant along rows", "negative slope", "overflow", "NaN", "releases differ"],
 )
 def test_no_table_where_the_bits_are_not_certain(compute):
     g = GraphBuilder()
