@@ -89,14 +89,14 @@ def runs(content: bytes, inputs: list[Any], title: str) -> bool:
     return True
 
 
-def benchmark(path: Path, google: Path | None, seconds: float) -> Row | None:
+def benchmark(path: Path, google: Path | None, seconds: float, is_fixed: bool) -> Row | None:
     model = load(path)
     main = entries(model)[0]._replace(inputs=dict(enumerate(model.main.inputs)))
     inputs = list(draw(main, GENTLER_STYLES[0], seed=0).calls[0].values())
     versions = {ORIGINAL: path.read_bytes()}
     if not runs(versions[ORIGINAL], inputs, path.name):
         return None
-    optimize(model)
+    optimize(model, fixed_shapes=is_fixed)
     versions[OURS] = to_bytes(model)
     if google and (theirs := google / path.name).exists():
         content = theirs.read_bytes()
@@ -155,15 +155,21 @@ FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 @click.option("--chart", "chart_path", type=click.Path(path_type=Path), help="Write an SVG chart.")
 @click.option("--match", default="*", help="Only the models whose name matches this pattern.")
 @click.option("--seconds", default=3.0, show_default=True, help="The least time for each model.")
+@click.option("--fixed-shapes", is_flag=True, help="As for optimize.")
 def main(
-    models: Path, google: Path | None, chart_path: Path | None, match: str, seconds: float
+    models: Path,
+    google: Path | None,
+    chart_path: Path | None,
+    match: str,
+    seconds: float,
+    fixed_shapes: bool,
 ) -> None:
     versions = [OURS, GOOGLE] if google else [OURS]
     click.echo(f"| model | original, ms | {' | '.join(versions)} |")
     click.echo("|---|" + "--:|" * (1 + len(versions)))
     rows = []
     for path in sorted(models.glob(f"{match}.tflite")):
-        if row := benchmark(path, google, seconds):
+        if row := benchmark(path, google, seconds, fixed_shapes):
             rows.append(row)
             cells = [f"{row.speedup(v):.2f}x" if v in row.seconds else "none" for v in versions]
             click.echo(f"| {row.model} | {row.seconds[ORIGINAL] * 1e3:.3f} | {' | '.join(cells)} |")

@@ -1,4 +1,4 @@
-"""Operators and bytes that the default pipeline leaves, beside another optimizer's.
+"""Operators and bytes that --fixed-shapes leaves, beside another optimizer's.
 
 python benchmarks/operators.py FOLDER [--peer "PYTHON google_optimizer.py"] [--keep FOLDER]
 
@@ -41,7 +41,7 @@ def main(folder: Path, peer: str | None, keep: Path | None) -> None:
         results = keep or Path(scratch)
         results.mkdir(parents=True, exist_ok=True)
         for model in sorted(folder.glob("*.tflite")):
-            result = optimize_file(model, Path(scratch, "ours"))
+            result = optimize_file(model, Path(scratch, "ours"), fixed_shapes=True)
             counts = result.operators_before, result.operators_after
             before, ours = (count.total() for count in counts)
             theirs = peer_count(model, peer, results)

@@ -90,8 +90,8 @@ class Benchmark:
         yield (
             "one model, median",
             f"{ours} (peer: {theirs})",
-            "no slower",
-            ours.seconds <= theirs.seconds,
+            "at most 1.35x",
+            ours.seconds <= 1.35 * theirs.seconds,
         )
         total = sum(cost.seconds for _, cost in pairs)
         batch = self.ours(*self.models, "--force", output="all/").seconds

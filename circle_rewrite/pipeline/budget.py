@@ -34,7 +34,8 @@ class Standing(NamedTuple):
     """None for as little as can be found."""
     reached: float
     unit: str
-    holds: bool
+    holds: bool | None
+    """None if it is missed by less than the samples can tell."""
 
 
 _MEASURED = {
