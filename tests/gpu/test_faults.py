@@ -63,6 +63,10 @@ WRONG = {
     "pack of one tensor": (lambda g, x: g.Pack(x, x, axis=1), [2, 3]),
     "output before a factor": (lambda g, x: [y := conv(g, x), g.Add(y, y)], IMAGE),
     "output before a layer": (lambda g, x: [y := g.Mul(x, signed(5)), conv(g, y)], IMAGE),
+    "output before a padded layer": (
+        lambda g, x: [y := g.Add(x, x), conv(g, g.Pad(y, RIM), padding=Padding.VALID)],
+        IMAGE,
+    ),
     "reader on the CPU": (lambda g, x: [g.LogSoftmax(y := conv(g, x)), g.Mul(y, 3.0)], IMAGE),
     "reader of rank 5": (
         lambda g, x: [g.Reshape(y := conv(g, x), [1, *IMAGE]), g.Mul(y, 3.0)],

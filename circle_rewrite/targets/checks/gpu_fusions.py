@@ -104,7 +104,7 @@ def _are_fused(writer: Node, reader: Node) -> bool:
         return before[:1] == after[:1] and bool(reader.op.macs or reader.op.is_pool)
     if writer.options.get("activation"):
         return False
-    if reader.op.macs:
+    if reader.op.macs or (_is_pad(reader) and any(user.op.macs for user in reader.output.users)):
         return _is_affine(writer)
     return _is_affine(reader) and _ends_layer(writer, _is_offset(reader))
 
