@@ -90,6 +90,8 @@ class Pricing:
             return
         if any(node.op.is_opaque for node in change.removed):
             return
+        if not self.forecast and any(n.kind == "DYNAMIC_UPDATE_SLICE" for n in change.added):
+            return  # It replaces copies of a list of unknown length, which are priced as one item.
         require(not self.limits.is_frozen, "the rewritten model needed more RAM or flash")
         before, after = cost.total(change.removed), cost.total(change.added)
         figures = f"{after:,.0f} {cost.unit} against {before:,.0f}"

@@ -213,6 +213,13 @@ def test_a_pass_that_the_user_names_may_create_a_form_and_says_so():
     assert any("--target gpu" in note and "slope from 0 to 1" in note for note in result.notes)
 
 
+@pytest.mark.parametrize(("shape", "is_wrong"), [([6, 1, 4], True), ([1, 6, 1, 4], False)])
+def test_an_update_along_the_first_axis_needs_rank_4(shape, is_wrong):
+    item, begin = [*shape[:-3], 1, 1, 4], ([len(shape)], DType.INT32)
+    model = model_of(lambda g, *operands: g.DynamicUpdateSlice(*operands), shape, item, begin)
+    assert bool(faults(model)) == is_wrong
+
+
 def test_a_constant_of_equal_rows_is_right():
     assert not faults(model_of(lambda g, x: g.Add(x, np.tile(signed(5), (3, 1))), [3, 5]))
 

@@ -65,6 +65,13 @@ def _updated(b: Builder, loop: Node, position: int) -> Value:
     ]
     require(indices, "it does not keep what is before and after the counter")
     result = b.DynamicUpdateSlice(items, item, b.Pack(indices[0], *zeros))
+    if len(shape) < 4 and any(check(b.nodes[-1]) for check in b.session.kernel_checks):
+        # The GPU accelerator only finds the place at rank 4.
+        del b.nodes[-2:]
+        ones = (1,) * (4 - len(shape))
+        views = b.reshape(items, (*ones, *shape)), b.reshape(item, (*ones, 1, *shape[1:]))
+        begin = b.Pack(*[0] * len(ones), indices[0], *zeros)
+        result = b.reshape(b.DynamicUpdateSlice(*views, begin), shape)
     result.shape = b.result.shape
     return result
 

@@ -42,7 +42,8 @@ class Compatibility:
         old, new = change.removed, change.added
         owner, session = self._session.step[0], self._session
         is_held = owner.default and owner.name not in self._named
-        is_gain = len(old) - len(new) >= _WORTH_A_NEWER_RUNTIME
+        before, after = (sum(node.kind != "RESHAPE" for node in nodes) for nodes in (old, new))
+        is_gain = max(len(old) - len(new), before - after) >= _WORTH_A_NEWER_RUNTIME
         is_firm = self._is_quantized or session.model.format == "circle"
         lacked = {node.kind for node in old if self._lacks(node)}
         for node in new:

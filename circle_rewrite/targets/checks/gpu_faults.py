@@ -44,7 +44,7 @@ def gpu_faults(node: Node) -> str | None:
     if any(v.rank is None or v.rank > MAX_RANK for v in (*node.operands, *node.outputs)):
         return None
     types = REAL_TYPES if is_arithmetic else REAL_TYPES | {DType.INT32}
-    if node.data[-1].dtype not in types or not (fault := check(node)):
+    if node.data[-1 if node.op.pure else 0].dtype not in types or not (fault := check(node)):
         return None
     return WrongResult(f"the GPU accelerator takes it, and {fault}")
 
@@ -173,6 +173,12 @@ def _depthwise(node: Node) -> str | None:
     return "misreads a 1x1 filter with a depth multiplier" if is_wrong else None
 
 
+def _update(node: Node) -> str | None:
+    whole, part = node.x.shape or (), node.operands[1].shape or ()
+    is_wrong = len(whole) < MAX_RANK and whole[:1] != part[:1]
+    return "misplaces an update along the first axis below rank 4" if is_wrong else None
+
+
 def _softmax(node: Node) -> str | None:
     return "takes a vector for a batch of single numbers" if node.x.rank == 1 else None
 
@@ -199,6 +205,7 @@ _CHECKS: dict[str, Callable[[Node], str | None]] = {
     "BATCH_MATMUL": _batch_matmul,
     "CUMSUM": _cumsum,
     "DEPTHWISE_CONV_2D": _depthwise,
+    "DYNAMIC_UPDATE_SLICE": _update,
     "FULLY_CONNECTED": _fully_connected,
     "LEAKY_RELU": _leaky_relu,
     "MIRROR_PAD": _pad,

@@ -64,7 +64,9 @@ def test_subgraphs_that_two_loops_share_keep_their_variables():
 def test_a_list_is_updated_and_keeps_its_length(how):
     check_rule("update_list_item", recurrence(**how), vary=not how)
     model, _ = optimized(recurrence(**how))
-    assert [n.kind for n in model.graphs[2]] == ["ADD", "TANH", "PACK", "DYNAMIC_UPDATE_SLICE"]
+    body = [node for node in model.graphs[2] if node.kind != "RESHAPE"]
+    assert [node.kind for node in body] == ["ADD", "TANH", "PACK", "DYNAMIC_UPDATE_SLICE"]
+    assert body[-1].output.rank == 4  # The GPU accelerator misplaces the item at a lower rank.
     assert model.main.outputs[0].shape == (4, 2)
 
 
