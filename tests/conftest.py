@@ -16,7 +16,8 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--models", type=Path, help="a folder of real models, for the corpus tests")
+    # Resolved, as some tests change the directory.
+    parser.addoption("--models", type=lambda text: Path(text).resolve(), help="a folder of models")
 
 
 def pytest_generate_tests(metafunc):

@@ -52,7 +52,7 @@ def _around_offsets(numbers: Array) -> list[Part]:
     is_short_row = 1 < rows.shape[1] == max(shape, default=1) <= _FEW_COLUMNS
     if not is_short_row or len(rows) < _FEWEST_NUMBERS:
         return []
-    if not 0 < _SPREAD * rows.std(0).max() < rows.std():
+    if not 0 < _WIDE_GAP * rows.std(0).max() < rows.std():
         return []
     return [Part(int(np.argmax(shape)), each) for each in np.eye(rows.shape[1], dtype=bool)]
 

@@ -44,7 +44,8 @@ def crop_of_everything(g, x):
 
 
 def halves(g, x):
-    return g.Sub(cut(g, x, np.s_[:], np.s_[:4]), cut(g, x, np.s_[:], np.s_[4:8]))
+    first, second = cut(g, x, np.s_[:], np.s_[:4]), cut(g, x, np.s_[:], np.s_[4:8])
+    return g.Sub(g.Tanh(first), g.Logistic(second))
 
 
 def transposed_unit_axis(g, x):

@@ -9,7 +9,7 @@ from circle_rewrite.ir import DType
 from circle_rewrite.runtime import LiteRT
 from circle_rewrite.targets import blockers, load_target
 from circle_rewrite.targets.micro import measured_arena
-from circle_rewrite.verification.on_target import device_for
+from circle_rewrite.verification.on_target import Device, device_for
 from circle_rewrite.verification.subject import Subject
 from tests.support import GraphBuilder, optimized
 from tests.targets.cases import F32, I8, I32, build
@@ -30,7 +30,9 @@ def saved(tmp_path):
 
 def verdict(original, candidate, tolerance=None, target=TFLM):
     device = device_for(target, 60, None)
-    return device and device.compare(target, Subject.of(original, LiteRT()), candidate, tolerance)
+    if not isinstance(device, Device):
+        return device
+    return device.compare(target, Subject.of(original, LiteRT()), candidate, tolerance)
 
 
 def test_quantized_results_are_those_of_the_reference_kernels(saved):
@@ -66,7 +68,7 @@ def test_the_spread_between_kernels_excuses_no_other_model(saved):
 
 def test_a_target_without_a_runtime_has_no_verdict(saved):
     path = saved("Exp", F32)
-    assert verdict(path, path, target=replace(TFLM, runtime=None)) is None
+    assert "--runner" in verdict(path, path, target=replace(TFLM, runtime=None))
 
 
 @pytest.mark.parametrize(

@@ -23,8 +23,8 @@ def prices_for(session: Session) -> CostModel:
 
 
 def is_priced(node: Node) -> bool:
-    """A slice is not, since it may yet fold into the layer beside it."""
-    return node.op.moves_data and "begin" not in node.op.positions
+    """A slice or a pad is not, since it may yet fold into the layer beside it."""
+    return node.op.moves_data and node.op.positions.keys().isdisjoint(("begin", "paddings"))
 
 
 class Cost(NamedTuple):

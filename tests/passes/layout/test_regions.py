@@ -169,12 +169,8 @@ def test_a_transpose_before_a_flatten_goes_into_the_weights(storage):
     }[storage]()
     flat = g.Reshape(g.Relu(g.Transpose(g.input([None, 4, 5, 3]), TO_NCHW)), [-1, 60])
     original = g.model(g.FullyConnected(flat, weights, signed(7)))
-    model = switched(
-        original,
-        ["RELU", "RESHAPE", "FULLY_CONNECTED"]
-        if storage != "float16"
-        else ["RELU", "RESHAPE", "DEQUANTIZE", "FULLY_CONNECTED"],
-    )
+    unpacking = ["DEQUANTIZE"] if storage == "float16" else []
+    model = switched(original, ["RELU", *unpacking, "FULLY_CONNECTED"])
     assert len(to_bytes(model)) < len(to_bytes(original))
 
 
