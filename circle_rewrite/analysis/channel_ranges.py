@@ -86,6 +86,7 @@ class ChannelRanges(dict[Value, Array]):
             return self._kept(node)
         if any(channel_count(v) not in (0, 1, channel_count(node.output)) for v in node.data):
             return None  # Beside an operand of unknown rank, the result has the file's shape.
+        found: Array | None
         if table := _table_of_curve(node) if node.kind in _CURVES else self._next_table(node):
             self._tables[node.output] = table._replace(bounds=np.clip(table.bounds, *_limits(node)))
             found = table.over(self[table.source])

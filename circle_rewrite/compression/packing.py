@@ -116,7 +116,7 @@ def packable_filters(model: Model) -> list[Filter]:
             holders.setdefault(value.buffer, []).append(value)
     readers: dict[Buffer, list[Node]] = {}
     for node in model.main:
-        if is_plain_layer(node) and _is_decodable(node.filter):
+        if is_plain_layer(node) and node.filter.buffer and _is_decodable(node.filter):
             readers.setdefault(node.filter.buffer, []).append(node)
 
     def has_no_other_use(buffer: Buffer) -> bool:

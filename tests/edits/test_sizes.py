@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
-from circle_rewrite import ModelError, UsageError
+from circle_rewrite import ModelError, UsageError, optimize
 from circle_rewrite.ir import Buffer, DType, Padding, Value
 from circle_rewrite.ops import builtin_op
 from tests.support import GraphBuilder, custom, kinds, model_of, run, signed
@@ -206,7 +206,8 @@ def test_subgraphs_take_the_new_size(edit):
 
 
 def test_batch_1_leaves_no_shape_in_ultraface(edit, corpus):
-    model, _ = edit(corpus("ultraface"), passes=None, batch=1)
+    model, _ = edit(corpus("ultraface"), batch=1)
+    optimize(model, fixed_shapes=True)
     assert "SHAPE" not in kinds(model)
 
 

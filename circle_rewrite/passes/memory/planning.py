@@ -7,7 +7,7 @@ from circle_rewrite.analysis.memory.given_plan import plan_fault
 from circle_rewrite.analysis.memory.model import REFERENCE, MemoryModel
 from circle_rewrite.analysis.memory.order import better_order
 from circle_rewrite.passes.memory.decoding import decode_before_each_reader
-from circle_rewrite.rewrite import Pass, Session
+from circle_rewrite.rewrite import Pass, Session, require
 
 reorder_for_memory = Pass(
     "reorder_for_memory", "Operators run in the order that keeps the fewest bytes alive."
@@ -38,6 +38,9 @@ def lower_the_peak(session: Session) -> None:
         with session.transaction("execution order") as edit:
             for node in chain.from_iterable(orders.values()):
                 edit.move(node)
+            # Without its plan, the new order may need more than the old one.
+            fault = plan_fault(model, best_plan(model, memory=memory).metadata, memory)
+            require(not fault, f"the plan for that order fails its check: {fault}")
 
 
 # Tiles may have parted a TFLM_DECODE from its readers.
