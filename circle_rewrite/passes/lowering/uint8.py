@@ -6,12 +6,13 @@ The next one reads past the shift, so that shifts remain only at the rim of the 
 
 import numpy as np
 
-from circle_rewrite.ir import Array, DType, Node, Quantization, Value, same_quantization
+from circle_rewrite.ir import Array, DType, Node, Padding, Quantization, Value, same_quantization
 from circle_rewrite.ops import constant
 from circle_rewrite.passes.lowering import ANY_PURE, with_data
 from circle_rewrite.passes.lowering.layers import as_convolution
 from circle_rewrite.passes.lowering.repairs import DETECTION
 from circle_rewrite.passes.lowering.weights import is_float_layer
+from circle_rewrite.passes.lowering.windows import behind_a_pad
 from circle_rewrite.passes.shared.values import numbers_of, one_scale
 from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Rewriter, require
 
@@ -48,6 +49,9 @@ def shift_to_int8(b: Builder, node: Node) -> list[Value]:
             new.dtype, new.quantization = DType.INT8, _shifted(old)
             if _is_misread_dense_layer(b, twin):
                 new = as_convolution(b, twin)
+            elif _is_padded_wrongly(b, twin):
+                new = behind_a_pad(b, twin)
+                new.dtype, new.quantization = DType.INT8, _shifted(old)
             results[position] = b.Quantize(new, dtype=old.dtype, quantization=old.quantization)
     return results
 
@@ -70,6 +74,13 @@ def _is_misread_dense_layer(b: Builder, node: Node) -> bool:
     if node.kind != "FULLY_CONNECTED" or not (scales := node.filter.quantization):
         return False
     return not scales.per_tensor and any(check(node) for check in b.session.kernel_checks)
+
+
+def _is_padded_wrongly(b: Builder, node: Node) -> bool:
+    """Some vendors' int8 kernels are only right where they have nothing to pad."""
+    if node.kind not in ("CONV_2D", "DEPTHWISE_CONV_2D") or node.padding != Padding.SAME:
+        return False
+    return any(check(node) for check in b.session.kernel_checks)
 
 
 def _has_filter(node: Node) -> bool:

@@ -26,10 +26,17 @@ def pad_explicitly(b: Builder, layer: Node) -> Value:
 @_rule
 def pad_to_whole_strides(b: Builder, layer: Node) -> Value:
     """conv(x) → conv(x padded until one more element would start another window, VALID)"""
+    result = behind_a_pad(b, layer)
+    require_supported(b, "the padding is not the obstacle")
+    return result
+
+
+def behind_a_pad(b: Builder, layer: Node) -> Value:
+    """The layer's result, from a form that leaves its kernel nothing to pad."""
     axes = zip(
         _margins(layer),
         static_shape(layer.x)[1:3],
-        static_shape(b.result)[1:3],
+        static_shape(layer.output)[1:3],
         spans(layer),
         (layer.stride_h, layer.stride_w),
         strict=True,
@@ -39,7 +46,6 @@ def pad_to_whole_strides(b: Builder, layer: Node) -> Value:
         for (before, _), size, count, span, stride in axes
     ]
     result: Value = b.like(layer, _padded(b, layer, margins), padding=Padding.VALID)
-    require_supported(b, "the padding is not the obstacle")
     return result
 
 
