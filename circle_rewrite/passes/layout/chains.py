@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from circle_rewrite.analysis.cost import CostModel
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops.index_map import IndexMap
-from circle_rewrite.passes.layout.cost import Cost, map_cost, prices_for
+from circle_rewrite.passes.layout.cost import Cost, leeway, map_cost, prices_for
 from circle_rewrite.passes.layout.moves import MOVES, index_map_of, moved, route
-from circle_rewrite.rewrite import Pass, Rewriter
+from circle_rewrite.rewrite import Pass, Rewriter, Session
 from circle_rewrite.rewrite.match import Match
 
 remove_unnecessary_transpose = Pass(
@@ -53,20 +52,21 @@ def chains_ending_at(last: Node) -> Iterator[Chain]:
 @remove_unnecessary_transpose.graph_step
 def shorten_chains(rewriter: Rewriter) -> None:
     """move(... move(x)) → reshape(transpose(reshape(x))), without the steps that do nothing"""
-    prices = prices_for(rewriter.session)
+    saving = partial(_saving, rewriter.session)
     for last in (node for node in rewriter.graph if node.kind in MOVES):
-        if savings := [(saved, c) for c in chains_ending_at(last) if (saved := _saving(prices, c))]:
+        if savings := [(saved, c) for c in chains_ending_at(last) if (saved := saving(c))]:
             _, (start, mapping, freed, shared) = max(savings, key=lambda pair: pair[0])
             replace = partial(moved, x=start, mapping=mapping)
             rewriter.rewrite(last, replace, Match({}, freed, shared))
 
 
-def _saving(prices: CostModel, chain: Chain) -> tuple[int, int, int] | None:
+def _saving(session: Session, chain: Chain) -> tuple[int, int, int] | None:
+    prices = prices_for(session)
     if not (found := map_cost(prices, chain.mapping, chain.start.dtype)):
         return None
     old, new = Cost.of(prices, chain.freed), found[0]
     old_rank = sum(node.x.rank or 0 for node in chain.freed if node.kind == "TRANSPOSE")
     new_rank = sum(len(step.perm or ()) for step in route(chain.mapping) or ())
-    if new.improves_on(old) or (new == old and new_rank < old_rank):
+    if new.improves_on(old, leeway(session)) or (new == old and new_rank < old_rank):
         return old.by_time() - new.by_time(), old_rank - new_rank, len(chain.freed)
     return None

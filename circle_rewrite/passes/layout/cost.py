@@ -22,6 +22,11 @@ def prices_for(session: Session) -> CostModel:
     return cost if len(cost.prices) > 1 else cost_model("xnnpack")
 
 
+def leeway(session: Session) -> float:
+    """The time that fewer operators may cost: any, where the prices only stand in."""
+    return 0 if prices_for(session) is session.pricing.cost else float("inf")
+
+
 def is_priced(node: Node) -> bool:
     """A slice or a pad is not, since it may yet fold into the layer beside it."""
     return node.op.moves_data and node.op.positions.keys().isdisjoint(("begin", "paddings"))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from circle_rewrite.ir import Buffer, Node, Value
 from circle_rewrite.ops import Emitter, stored_constant
 from circle_rewrite.ops.index_map import IndexMap, Order
-from circle_rewrite.passes.layout.cost import Cost, prices_for
+from circle_rewrite.passes.layout.cost import Cost, leeway, prices_for
 from circle_rewrite.passes.layout.moves import moved, moved_constant
 from circle_rewrite.passes.layout.plan import Plan, result_slots, value_at
 from circle_rewrite.passes.layout.rebuild import switched
@@ -63,6 +63,7 @@ class Relayout:
         prices = prices_for(self._rewriter.session)
         old = Cost.of(prices, [*self._removed, *unpacking])
         tolerance = prices.margin * prices.total(self._removed) + prices.slack
+        tolerance += leeway(self._rewriter.session)
         return Cost.of(prices, self._new_nodes()).improves_on(old, tolerance)
 
     def commit(self) -> None:
