@@ -9,6 +9,7 @@ import numpy as np
 from circle_rewrite.ir import Array, Node, Value
 from circle_rewrite.ops import constant
 from circle_rewrite.passes.shared.channels import bias_for
+from circle_rewrite.passes.shared.values import numbers_of
 from circle_rewrite.quantization.statistics import Windows
 from circle_rewrite.quantization.weights import with_feedback
 from circle_rewrite.rewrite import Pass, Phase, Session
@@ -37,7 +38,8 @@ class StoredWindows(Windows):
 def narrowed(layer: Node, seen: Windows, bits: int) -> Narrowed:
     """Later weights make up for the error of earlier ones, and the bias for its mean."""
     axis, means, covariance = layer.op.filter_axis, seen.mean(), seen.covariance()
-    filters = np.moveaxis(layer.filter.array, axis, 0)
+    assert layer.filter.quantization
+    filters = np.moveaxis(numbers_of(layer.filter), axis, 0)
     wanted = filters.reshape(len(means), -1, means.shape[1]).astype(float)
     importance = np.broadcast_to(seen.variances().clip(0)[:, None], wanted.shape)
     count = len(layer.filter.quantization.scales)

@@ -77,7 +77,7 @@ class Narrow(Stage):
     def _steps(self, parent: Candidate, allowance: Allowance) -> list[tuple[Widths, int]]:
         def offer(packed: Filter) -> Offer | None:
             found = allowance.fitted(packed)
-            return found and Offer(found.saved_bytes, allowance.price(found))
+            return Offer(found.saved_bytes, allowance.price(found)) if found else None
 
         order = {node: place for place, node in enumerate(parent.model.main)}
         filters = {order[each.readers[0]]: each for each in packable_filters(parent.model)}
