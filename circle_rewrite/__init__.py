@@ -35,8 +35,8 @@ if TYPE_CHECKING:
     from circle_rewrite.ops import GraphBuilder
     from circle_rewrite.passes.circle.conversion import convert
     from circle_rewrite.pipeline.join import join, join_files
+    from circle_rewrite.pipeline.library import compile, optimize, optimize_file, save
     from circle_rewrite.pipeline.result import Result
-    from circle_rewrite.pipeline.run import compile, optimize, optimize_file, save
     from circle_rewrite.queries.diff import Diff, diff
     from circle_rewrite.queries.explaining import explain
     from circle_rewrite.queries.overview import inspect
@@ -59,7 +59,7 @@ else:
         **dict.fromkeys(("join", "join_files"), "pipeline.join"),
         **dict.fromkeys(("edit", "Editor"), "rewrite.editor"),
         **dict.fromkeys(("verify", "Verification"), "verification.verifier"),
-        **dict.fromkeys(("compile", "optimize", "optimize_file", "save"), "pipeline.run"),
+        **dict.fromkeys(("compile", "optimize", "optimize_file", "save"), "pipeline.library"),
     }  # fmt: skip
 
     def __getattr__(name: str) -> Any:

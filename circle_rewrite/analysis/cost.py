@@ -34,7 +34,7 @@ class Estimate(NamedTuple):
     """The part of the cost that does not grow with the tensors."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class CostModel:
     """Without arguments, it counts operators."""
 

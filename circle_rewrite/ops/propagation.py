@@ -66,8 +66,10 @@ def fix_sizes(model: Model, runs: Callable[[Node], bool]) -> None:
     infer_model(model, specialize=True)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Inference:
+    """One walk through a model."""
+
     strict: bool
     specialize: bool
     may_resize: bool

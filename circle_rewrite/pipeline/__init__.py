@@ -1,5 +1,6 @@
 """One model from end to end. `run.py` calls the other modules in the order that a model meets them.
 
+library            `optimize` and its kin, for programs
 config, options    what the user asked for
 budget             the limits among that
 plan, stages/      the options as a list of stages

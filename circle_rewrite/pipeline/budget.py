@@ -48,6 +48,8 @@ _MEASURED = {
 
 @dataclass(frozen=True)
 class Budget:
+    """Infinity sets no limit."""
+
     ram: float = math.inf
     flash: float = math.inf
     instructions: float = math.inf

@@ -54,7 +54,7 @@ class Baseline(NamedTuple):
     macs: float
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Trace:
     """What one stage did."""
 
@@ -98,7 +98,7 @@ class Stage(ABC):
         return Metrics(model, platform)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Candidate:
     """A model that nothing changes any more, and how it came about."""
 
@@ -107,7 +107,7 @@ class Candidate:
     stage: Stage | None = None
     setting: Any = None
     trace: Trace = field(default_factory=Trace)
-    twins: Mapping[Any, Any] = field(default_factory=dict, repr=False)
+    twins: Mapping[Any, Any] = field(default_factory=dict)
     """What each graph, node and value of the parent's model was cloned to."""
 
     @property

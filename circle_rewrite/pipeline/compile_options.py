@@ -12,6 +12,7 @@ from circle_rewrite.targets.target import MICRO_RUNTIME
 
 
 class CompileOptions(Options):
+    writes_c: ClassVar[bool] = True
     keeps_quantized_bits: ClassVar[bool] = True
 
     def __post_init__(self) -> None:

@@ -20,8 +20,10 @@ _RUN_KEYS = {"jobs": int, "scheduler": str, "report": Sequence[str]}
 _PASS_KEYS = ("passes", "enable", "disable")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Config:
+    """What a configuration file says."""
+
     folder: Path
     """What relative paths and globs start from."""
     settings: Settings

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from hashlib import sha256
 from typing import TYPE_CHECKING
 
 from circle_rewrite.analysis.memory.arena import arena_bytes
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 _BYTES_PER_PLAN, _BYTES_PER_OFFSET = 128, 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Platform:
     """Where a model is to run."""
 
@@ -42,7 +41,7 @@ class Platform:
         return self.file_bytes(model) + _BYTES_PER_PLAN + _BYTES_PER_OFFSET * len(model.values())
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Metrics:
     """`ram`, `flash`, `instructions` and `arena` are what a budget limits."""
 
@@ -85,6 +84,8 @@ class Metrics:
 
     @cached_property
     def digest(self) -> bytes:
+        from hashlib import sha256  # It loads OpenSSL, and a plain run compares no candidates.
+
         return sha256(to_bytes(self.model)).digest()
 
     @cached_property

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import UsageError
@@ -44,9 +44,11 @@ C_EXTENSIONS = (".c", ".cc", ".cpp")
 _SLOWDOWN, _ANY_SLOWDOWN = 15, 1e6
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Options(Edits, PassOptions, Quantizing):
     """The keyword arguments of `optimize` and `optimize_file`."""
+
+    writes_c: ClassVar[bool] = False
 
     passes: Sequence[str] | None = None
     """The passes to run in place of the default ones. Empty runs none."""

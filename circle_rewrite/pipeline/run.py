@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from circle_rewrite import formats
-from circle_rewrite.errors import Error, ModelError, UsageError
-from circle_rewrite.formats import StrPath
+from circle_rewrite.errors import Error, UsageError
 from circle_rewrite.formats.files import format_named_by, naming, write_new
 from circle_rewrite.ir import Model
-from circle_rewrite.ir.rollback import adopt, restored_on_error
-from circle_rewrite.ops.validation import first_problem
+from circle_rewrite.ir.rollback import adopt
 from circle_rewrite.pipeline.candidate import Candidate
-from circle_rewrite.pipeline.compile_options import CompileOptions
-from circle_rewrite.pipeline.options import FILE_OPTIONS, Options
+from circle_rewrite.pipeline.options import Options
 from circle_rewrite.pipeline.plan import plan_for
 from circle_rewrite.pipeline.result import (
     Figures,
@@ -25,44 +21,10 @@ from circle_rewrite.pipeline.result import (
     result_of,
 )
 from circle_rewrite.pipeline.search import Search
-from circle_rewrite.rewrite.editor import require_model
 from circle_rewrite.support.atomic import creating, refuse_to_replace, staging, write_text
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
-    from circle_rewrite.pipeline.keywords import FileKeywords, Keywords
     from circle_rewrite.verification.verdict import Verification
-
-
-def optimize(model: Model, **options: Unpack[Keywords]) -> Result:
-    """Rewrite a model in place. `docs/usage.md` lists the options."""
-    require_model(model, "optimize")
-    given, defaults = Options(**options).checked(), Options()
-    for name in FILE_OPTIONS:
-        if getattr(given, name) not in (None, getattr(defaults, name)):
-            raise UsageError(f"{name} is about a written file: use optimize_file")
-    with restored_on_error(model):
-        return rewrite_model(model, given)
-
-
-def optimize_file(source: StrPath, destination: StrPath, **options: Unpack[FileKeywords]) -> Result:
-    """Load, optimize and save. If the result has `failures`, nothing was written."""
-    return rewrite_file(Path(source), Path(destination), Options(**options).checked())
-
-
-def compile(
-    source: StrPath | Model, destination: StrPath, **options: Unpack[FileKeywords]
-) -> Result:
-    """Write a model as C, with a header beside it. With `failures`, nothing was written."""
-    given = CompileOptions(**options).checked()
-    if not isinstance(source, Model):
-        return rewrite_file(Path(source), Path(destination), given)
-    with TemporaryDirectory() as folder:
-        save(source, path := Path(folder, f"model.{source.format}"))
-        result = rewrite_file(path, Path(destination), given)
-    result.source = None
-    return result
 
 
 def rewrite_model(model: Model, options: Options) -> Result:
@@ -80,7 +42,7 @@ def rewrite_file(
     """
     for path in options.files_for(destination)[1:]:
         refuse_to_replace([source, destination], path)
-    c_stem = destination.stem if isinstance(options, CompileOptions) else None
+    c_stem = destination.stem if options.writes_c else None
     if c_file := destination if c_stem else options.c_array_for(destination):
         from circle_rewrite.targets.c_source import refuse_foreign_files
 
@@ -188,18 +150,3 @@ def _record(
         result.failures.append(f"verification {verdict}")
     elif options.strict and verdict.status == "unverified":
         result.failures.append(f"strict: {verdict}")
-
-
-def save(model: Model, path: StrPath) -> None:
-    """Write a model, after converting it if the name ends in the other format's extension.
-
-    A broken graph is refused. After any failure, whatever was at `path` is still there.
-    """
-    from circle_rewrite.passes.circle.conversion import convert
-
-    require_model(model, "save")
-    with naming(path):
-        if problem := first_problem(model):
-            raise ModelError(f"the graph is broken: {problem}")
-        convert(model, format_named_by(path) or model.format)
-    formats.save(model, path)

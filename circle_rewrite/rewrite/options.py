@@ -6,7 +6,7 @@ from typing import ClassVar
 from circle_rewrite.support.limits import DEFAULT_TIMEOUT
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class PassOptions:
     """The options of `optimize` extend these, so a pass is handed all that the user gave."""
 

@@ -63,7 +63,7 @@ class RunLimits(NamedTuple):
     """Whether to refuse all that has a price."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Pricing:
     """Without arguments, it holds nothing back."""
 

@@ -33,7 +33,7 @@ def _have_types(values: Sequence[Value | None], types: Types) -> bool:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Kernel:
     """The fields are the keys of an operator's entry in a target's file. None sets no limit."""
 

@@ -19,7 +19,6 @@ from circle_rewrite.support.spelling import known, unknown
 from circle_rewrite.support.toml import Table, blaming, read_toml, validated
 from circle_rewrite.targets.checks import NodeCheck, all_checks
 from circle_rewrite.targets.costs import COST_NAMES, cost_model
-from circle_rewrite.targets.esp32_s3 import Esp32S3
 from circle_rewrite.targets.kernel import Kernel, TypeRule, Types
 from circle_rewrite.targets.target import (
     GENERATED_KERNELS,
@@ -34,7 +33,6 @@ from circle_rewrite.targets.target import (
 _DATA = Path(__file__).parent / "data"
 _TYPES = {name: dtype for dtype in DType for name in (dtype.short_name, str(dtype))}
 _RUNTIMES = (MICRO_RUNTIME, GPU_RUNTIME)
-_MEMORIES = {"esp32-s3": Esp32S3}
 _NAMES, _TABLE = Sequence[str], Mapping[str, Any]
 _FILE_KEYS = {
     "name": str, "summary": str, "extends": str, "runtime": str, "falls_back": bool,
@@ -64,6 +62,13 @@ def load_target(name_or_path: StrPath) -> Target:
         raise UsageError(f"{problem} (give {', '.join(names)} or a .toml file)")
     with blaming(given):
         return _target({"name": Path(given).stem} | _extended(read_toml(Path(given))))
+
+
+@cache
+def kernels_of(name: str) -> Target:
+    """A built-in target without its costs, for questions of what runs there."""
+    table = {key: value for key, value in _builtin_table(name).items() if key != "cost"}
+    return _target({"name": name} | table)
 
 
 def _builtin_name(given: str) -> str | None:
@@ -163,7 +168,10 @@ def _cost(table: Table, libraries: Sequence[str]) -> CostModel:
     cost = cost_model(known("cost", table["cost"], COST_NAMES)) if "cost" in table else CostModel()
     memory = cost.memory
     if "memory" in table:
-        memory = _MEMORIES[known("memory", table["memory"], _MEMORIES)]()
+        from circle_rewrite.targets.esp32_s3 import Esp32S3
+
+        known("memory", table["memory"], ["esp32-s3"])
+        memory = Esp32S3()
     in_place = EVERY_OVERLAP - XTENSA_KEEPS_APART if XTENSA in libraries else EVERY_OVERLAP
     if not table.get("in_place", True):
         memory, in_place = memory or REFERENCE, frozenset()

@@ -24,8 +24,10 @@ PORTABLE_KERNELS = "portable"
 GENERATED_KERNELS = (PORTABLE_KERNELS, "dsp", "helium")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Target:
+    """A runtime: its kernels, the passes that lower for it, and its prices."""
+
     name: str
     summary: str = ""
     kernels: Mapping[str, Kernel] = field(default_factory=dict)

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import accumulate
 
-from circle_rewrite.ir import DType, Graph, Value, hint
+from circle_rewrite.ir import DType, Graph, Shape, Value, hint
 from circle_rewrite.ops import declare, written_shape
 
 ALIGNMENT = 16
@@ -23,7 +24,12 @@ def tensor_bytes(value: Value, graph: Graph) -> int:
 
 def sizes(value: Value) -> tuple[int, ...]:
     """Dynamic dimensions have their stored sizes, and an unknown rank counts as a scalar."""
-    return tuple(max(hint(size), 0) for size in value.shape or ())
+    return _sizes_of(value.shape or ())
+
+
+@lru_cache(maxsize=1024)
+def _sizes_of(shape: Shape) -> tuple[int, ...]:
+    return tuple(max(hint(size), 0) for size in shape)
 
 
 def elements(value: Value | None) -> int:

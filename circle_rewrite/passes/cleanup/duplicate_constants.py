@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from hashlib import sha256
 from typing import TypeVar
 
 from circle_rewrite.ir import Buffer, Graph, Value
@@ -95,6 +94,8 @@ def _sample(buffer: Buffer) -> bytes:
 def _digest(buffer: Buffer) -> bytes:
     if buffer.size < _LARGE_BYTES:
         return bytes(buffer)
+    from hashlib import sha256  # It loads OpenSSL, which few models need.
+
     digest = sha256()
     for chunk in buffer.chunks():
         digest.update(chunk)

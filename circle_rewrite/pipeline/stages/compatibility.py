@@ -6,10 +6,11 @@ from circle_rewrite.formats.runtime_version import Release, needed_release, rele
 from circle_rewrite.ir import Model, Node
 from circle_rewrite.rewrite import Session, refuse
 from circle_rewrite.rewrite.pricing import Change
-from circle_rewrite.targets import Target, blockers, load_target
+from circle_rewrite.targets import Target, blockers
 from circle_rewrite.targets.checks.vendor_kernels import vendor_kernels
 from circle_rewrite.targets.firmware import firmware_check
 from circle_rewrite.targets.gpu import GpuGuard
+from circle_rewrite.targets.loading import kernels_of
 
 _OLDEST_IN_USE: Release = (2, 7, 0)
 _WORTH_A_NEWER_RUNTIME = 2
@@ -29,7 +30,7 @@ class Compatibility:
         self._uses_versions = model.format == "tflite" and (not target or target.uses_versions)
         self._gpu = GpuGuard(session, target, named)
         if not target or target.has_every_kernel:  # A release alone names no runtime.
-            runtime = load_target("onert" if model.format == "circle" else "tflm")
+            runtime = kernels_of("onert" if model.format == "circle" else "tflm")
             self._ran_on = runtime if _has_kernels(runtime, model) else None
         self._is_quantized = any(v.quantization for node in model.nodes() for v in node.outputs)
         self._lacked = {n.kind for n in model.nodes() if self._ran_on and self._lacks(n)}

@@ -32,7 +32,7 @@ class PassContext(NamedTuple):
     """The passes that the user asked for, and so accepts the consequences of."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class PassStage(Stage):
     """Its setting is the limits of the run, or None for no run."""
 

@@ -90,10 +90,10 @@ def _mixes(split: Node, reader: Node, replacements: Mapping[Value, Value]) -> bo
 
 
 def _runs_on_gpu(node: Node) -> bool:
-    from circle_rewrite.targets.loading import load_target  # That imports every check.
+    from circle_rewrite.targets.loading import kernels_of  # That imports every check.
 
     is_low = all((value.rank or 0) <= MAX_RANK for value in (*node.data, *node.outputs))
-    return is_low and not load_target("gpu").unsupported_reason(node)
+    return is_low and not kernels_of("gpu").unsupported_reason(node)
 
 
 def _are_fused(writer: Node, reader: Node) -> bool:

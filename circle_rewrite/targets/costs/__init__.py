@@ -9,7 +9,6 @@ from circle_rewrite.analysis.cost import INSTRUCTIONS, CostModel, Steps
 from circle_rewrite.analysis.memory.model import REFERENCE
 from circle_rewrite.targets import decoding_cost
 from circle_rewrite.targets.costs import xnnpack
-from circle_rewrite.targets.costs.cmsis_nn import CmsisNn
 
 PRICES = Path(__file__).parent.with_name("data") / "costs"
 COST_NAMES = ("cortex-m4", "cortex-m55", "tflm", "xnnpack")
@@ -32,6 +31,8 @@ def cost_model(name: str) -> CostModel:
         # The processor is not known. Kernels without vectors are the usual case.
         usual, unit = cost_model("cortex-m4"), "Cortex-M4 instructions"
         return replace(usual, name=name, unit=unit, margin=0.1, slack=1000, memory=REFERENCE)
+    from circle_rewrite.targets.costs.cmsis_nn import CmsisNn
+
     kernels = CmsisNn(helium=name == "cortex-m55")
     return CostModel(
         name=name,
