@@ -1,11 +1,11 @@
-"""The forms in which TFLM_DECODE takes int8 weights, each as a pair of byte strings."""
+"""The smaller forms of int8 weights: int4, and the pairs of byte strings that TFLM_DECODE takes."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from circle_rewrite.analysis.memory.decoding import HEADER_BYTES, MASK, TABLES
-from circle_rewrite.ir import Array
+from circle_rewrite.ir import Array, Buffer, DType, Value
 
 _VERSION = 1
 _MOST_BITS = 7
@@ -22,6 +22,16 @@ class Encoded(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.indices) + len(self.ancillary)
+
+
+def as_int4(weights: Value) -> Value | None:
+    """Two to a byte, the first in the low bits. None if a number is too large."""
+    numbers = weights.array
+    if numbers is None or numbers.min() < -8 or numbers.max() > 7:
+        return None
+    nibbles = np.pad(numbers.ravel().view(np.uint8) & 15, (0, numbers.size % 2))
+    packed = Buffer((nibbles[::2] | nibbles[1::2] << 4).tobytes())
+    return Value(weights.name, DType.INT4, weights.shape, weights.quantization, packed)
 
 
 def smallest_encoding(weights: Array, axis: int | None) -> Encoded:
