@@ -2,16 +2,18 @@
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
 from circle_rewrite.analysis.memory.sizes import elements
+from circle_rewrite.compression.encodings import as_int4
 from circle_rewrite.formats import from_bytes, to_bytes
 from circle_rewrite.ir import Activation, DType, Model, Padding, Quantization, Value
 from circle_rewrite.ops import ShapeError, builtin_op, mac_count
+from circle_rewrite.passes.shared.channels import bias_for
 from tests.support import GraphBuilder, signed
 from tests.targets.cases import F32, I8, I16, I32, I64, Case
 
@@ -107,6 +109,18 @@ def fully_connected(g: Sample) -> Value:
         channels=per_channel,
         keep_num_dims=True,
     )
+
+
+def with_int4(build: Callable[[Sample], Value], g: Sample) -> Value:
+    if g.dtype is not I8:
+        raise ShapeError("only int8 layers take int4 filters")
+    layer = (result := build(g)).producer
+    scales = layer.filter.quantization
+    if layer.kind == "FULLY_CONNECTED":
+        scales = Quantization.of(scales.scales[0])
+    weights = as_int4(Value.constant(layer.filter.array >> 4, scales))
+    layer.inputs[1:] = weights, bias_for(layer.x, weights, layer.bias.array)
+    return result
 
 
 def batch_matmul(g: Sample) -> Value:
@@ -331,6 +345,7 @@ FAMILIES = [
     (lambda g: g.BatchToSpaceNd(g.x(4, *g.image()[1:]), [2, 2], [[0, 0], [0, 0]]), 1),
     (shuffled, 2),
     (flipped, 1),
+    (partial(with_int4, convolution), 60), (partial(with_int4, fully_connected), 15),
 ]  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""Stores filters packed, with a TFLM_DECODE before each layer that reads one."""
+"""Stores filters packed: as int4, or with a TFLM_DECODE before each layer that reads one."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -11,10 +11,11 @@ import numpy as np
 from circle_rewrite.analysis.channel_ranges import is_plain_layer
 from circle_rewrite.analysis.memory.decoding import DECODE
 from circle_rewrite.analysis.memory.sizes import elements, sizes, stored_bytes
-from circle_rewrite.compression.encodings import Encoded, smallest_encoding
-from circle_rewrite.ir import Array, Buffer, DType, Model, Node, Quantization, Value
+from circle_rewrite.compression.encodings import Encoded, as_int4, smallest_encoding
+from circle_rewrite.ir import Buffer, DType, Model, Node, Value
 from circle_rewrite.ops import constant, custom_op
 from circle_rewrite.passes.shared.channels import bias_for
+from circle_rewrite.passes.shared.values import numbers_of
 from circle_rewrite.rewrite import ANY_SCALE, Pass, Phase, Session
 from circle_rewrite.rewrite.transaction import Transaction
 
@@ -27,9 +28,24 @@ _MOST_JOINED = 10
 
 class _Piece(NamedTuple):
     rows: slice
-    shape: tuple[int, ...]
-    scales: Quantization
-    encoded: Encoded
+    weights: Value
+    """As the layer reads them."""
+    encoded: Encoded | None
+    """None for int4, which the layer unpacks itself."""
+
+    @property
+    def size(self) -> int:
+        return self.encoded.size if self.encoded else stored_bytes(self.weights)
+
+    def operands(self, count: int) -> list[Value]:
+        """For so many layers: the constant, or the result of a new TFLM_DECODE for each."""
+        if not self.encoded:
+            return [self.weights] * count
+        packed = [Value.constant(np.frombuffer(each, np.uint8)) for each in self.encoded]
+        results = [self.weights.copy() for _ in range(count)]
+        for result in results:
+            Node(custom_op(DECODE), packed, {}).add_output(result)
+        return results
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,14 +53,16 @@ class Filter:
     """Weights that only layers of the main graph read. Tiles of one layer share theirs."""
 
     readers: list[Node]
+    is_int4: bool = False
+    """Otherwise they are for TFLM_DECODE."""
     parts: int = 1
-    """With several, the layer is split by its results, so that less is decoded at a time."""
-    numbers: Array | None = None
-    """In the place of its own, to see what they would save."""
+    """With several, the layer is split by its results, so that less is unpacked at a time."""
+    stand_in: Value | None = None
+    """In the place of its own weights, to see what they would save."""
 
     @property
     def weights(self) -> Value:
-        weights: Value = self.readers[0].filter
+        weights: Value = self.stand_in or self.readers[0].filter
         return weights
 
     @property
@@ -57,54 +75,61 @@ class Filter:
         return elements(self.weights)
 
     @property
-    def decoded_bytes(self) -> int:
-        """What it adds to the live tensors, with the results of parts that wait to be joined."""
+    def part_size(self) -> int:
         rows = sizes(self.weights)[0]
-        waiting = stored_bytes(self.readers[0].output) if self.parts > 1 else 0
-        return -(-rows // self.parts) * (self.size // rows) + waiting
+        return -(-rows // self.parts) * (self.size // rows)
 
     @cached_property
     def saved_bytes(self) -> int:
         overhead = _BYTES_PER_PART * self.parts if self.parts > 1 else 0
-        overhead += _BYTES_PER_DECODE * self.parts * len(self.readers)
-        return self.size - sum(piece.encoded.size for piece in self._pieces) - overhead
+        overhead += 0 if self.is_int4 else _BYTES_PER_DECODE * self.parts * len(self.readers)
+        return self.size - sum(piece.size for piece in self._pieces) - overhead
 
     @cached_property
     def _pieces(self) -> list[_Piece]:
-        numbers = self.weights.array if self.numbers is None else self.numbers
-        whole, pieces = self.weights.quantization, []
-        assert numbers is not None and whole
+        numbers, whole, pieces = numbers_of(self.weights), self.weights.quantization, []
+        assert whole
         bounds = np.linspace(0, len(numbers), self.parts + 1).round().astype(int)
         for rows in starmap(slice, pairwise(bounds)):
             scales = whole.of_channels(rows) if self.parts > 1 else whole
             axis = None if scales.per_tensor else scales.axis
-            # The kernel refuses a single scale on any other axis than the first.
-            scales, part = replace(scales, axis=axis or 0), numbers[rows]
-            pieces.append(_Piece(rows, part.shape, scales, smallest_encoding(part, axis)))
+            # The decoder refuses a single scale on any other axis than the first.
+            part = Value.constant(numbers[rows], replace(scales, axis=axis or 0))
+            if self.is_int4:
+                pieces.append(_Piece(rows, as_int4(part) or part, None))
+            else:
+                pieces.append(_Piece(rows, part, smallest_encoding(numbers[rows], axis)))
         return pieces
 
-    def decodes(self) -> list[Node]:
-        """A new node for each reader, or for each part."""
-        nodes = []
+    def nodes(self) -> list[Node]:
+        """What would run in the place of its readers, outside any graph. Joins are left out."""
+        nodes: list[Node] = []
         for piece in self._pieces:
-            operands = [Value.constant(np.frombuffer(each, np.uint8)) for each in piece.encoded]
-            for _ in self.readers:
-                nodes.append(node := Node(custom_op(DECODE), operands, {}))
-                node.add_output(Value("", DType.INT8, piece.shape, piece.scales))
+            for reader, weights in zip(
+                self.readers, piece.operands(len(self.readers)), strict=True
+            ):
+                layer, result = reader.copy([reader.x, weights, reader.bias]), reader.output.copy()
+                result.shape = (*sizes(result)[:-1], sizes(weights)[reader.op.filter_axis])
+                layer.add_output(result)
+                nodes += filter(None, (weights.producer, layer))
         return nodes
 
     def pack(self, edit: Transaction) -> None:
         if self.parts == 1:
-            for reader, decode in zip(self.readers, self.decodes(), strict=True):
-                edit.insert([decode], reader)
-                edit.set_operand(reader, reader.inputs.index(reader.filter), decode.output)
+            operands = self._pieces[0].operands(len(self.readers))
+            for reader, weights in zip(self.readers, operands, strict=True):
+                if weights.producer:
+                    edit.insert([weights.producer], reader)
+                edit.set_operand(reader, 1, weights)
             return
         (layer,), results = self.readers, []
         b, biases = edit.builder(layer, quantized=ANY_SCALE), constant(layer.bias)
-        for piece, decode in zip(self._pieces, self.decodes(), strict=True):
-            b.nodes.append(decode)
-            bias = None if biases is None else bias_for(layer.x, decode.output, biases[piece.rows])
-            results.append(b.like(layer, layer.x, decode.output, bias))
+        for piece in self._pieces:
+            (weights,) = piece.operands(1)
+            if weights.producer:
+                b.nodes.append(weights.producer)
+            bias = None if biases is None else bias_for(layer.x, weights, biases[piece.rows])
+            results.append(b.like(layer, layer.x, weights, bias))
         edit.replace(layer.output, b.Concatenation(*results, axis=results[0].rank - 1))
 
 
@@ -134,15 +159,24 @@ def _is_decodable(weights: Value) -> bool:
     return weights.is_constant and weights.dtype is DType.INT8 and is_whole
 
 
-def pack_weights(chosen: Iterable[tuple[int, int]]) -> Pass:
-    """The pass for the filters at these places of `packable_filters`, each in so many parts."""
-    packing = Pass("pack_weights", "Filters are stored packed, for TFLM_DECODE.", Phase.PLAN)
+class Packing(NamedTuple):
+    place: int
+    """Among the `packable_filters`."""
+    is_int4: bool
+    parts: int
 
-    @packing.model_step
-    def decode_before_the_layer(session: Session) -> None:
+    def among(self, filters: list[Filter]) -> Filter:
+        return Filter(filters[self.place].readers, self.is_int4, self.parts)
+
+
+def pack_weights(chosen: Iterable[Packing]) -> Pass:
+    made = Pass("pack_weights", "Filters are stored as int4, or for TFLM_DECODE.", Phase.PLAN)
+
+    @made.model_step
+    def pack_filters(session: Session) -> None:
         filters = packable_filters(session.model)
-        for each in (replace(filters[place], parts=parts) for place, parts in chosen):
+        for each in (packing.among(filters) for packing in chosen):
             with session.transaction(each.readers[0], forced=True) as edit:
                 each.pack(edit)
 
-    return packing
+    return made

@@ -2,12 +2,19 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from circle_rewrite.analysis.memory.sizes import elements
-from circle_rewrite.compression.narrowing import Narrowed, StoredWindows, narrow_weights, narrowed
+from circle_rewrite.compression.narrowing import (
+    Narrowed,
+    StoredWindows,
+    Width,
+    narrow_weights,
+    narrowed,
+    own_numbers,
+)
 from circle_rewrite.evaluation.running import outputs_of
 from circle_rewrite.evaluation.samples import Samples
 from circle_rewrite.ir import Array, Model
@@ -16,12 +23,12 @@ from circle_rewrite.rewrite import Session
 from circle_rewrite.rewrite.driver import run_passes
 from circle_rewrite.runtime import LiteRT
 
-WIDTHS = (6, 5, 4, 3, 2)
 _MOST_TRIAL_SAMPLES = 128
 _TRIAL_ELEMENTS = 2e7
 
-Widths = tuple[tuple[int, int], ...]
-"""The place of each narrowed layer in the main graph, and its bits."""
+Form = TypeVar("Form")
+Widths = tuple[tuple[int, Width], ...]
+"""The place of each narrowed layer in the main graph, and its width."""
 
 
 class Offer(NamedTuple):
@@ -47,17 +54,20 @@ class Narrower:
         count = int(min(_MOST_TRIAL_SAMPLES, _TRIAL_ELEMENTS // (size + 1) + 1, len(samples)))
         spread = np.linspace(0, len(samples) - 1, count).astype(int).tolist()
         self._samples = samples.subset(spread if samples.are_independent else range(count))
-        self._rounded: dict[tuple[int, int], Narrowed] = {}
-        self._noise: dict[tuple[int, int], float] = {}
+        self._rounded: dict[tuple[int, Width], Narrowed] = {}
+        self._noise: dict[tuple[int, Width], float] = {}
 
-    def rounded(self, place: int, bits: int) -> Narrowed:
-        if (place, bits) not in self._rounded:
-            self._rounded[place, bits] = narrowed(self._nodes[place], self._seen[place], bits)
-        return self._rounded[place, bits]
+    def rounded(self, place: int, width: Width) -> Narrowed:
+        if (place, width) not in self._rounded:
+            layer = self._nodes[place]
+            self._rounded[place, width] = narrowed(
+                layer, own_numbers(layer, self._seen[place]), width
+            )
+        return self._rounded[place, width]
 
     def apply(self, model: Model, widths: Widths) -> Session:
         """To a clone of its model."""
-        chosen = [(place, self.rounded(place, bits)) for place, bits in widths]
+        chosen = [(place, self.rounded(place, width)) for place, width in widths]
         run_passes(session := Session(model), [narrow_weights(chosen)])
         return session
 
@@ -65,13 +75,15 @@ class Narrower:
         self.apply(model := self._model.clone(), widths)
         return model
 
-    def noise(self, place: int, bits: int) -> float:
+    def noise(self, place: int, width: Width) -> float:
         """At the outputs, as a share of their variance, if this layer alone is narrowed."""
-        if (place, bits) not in self._noise:
-            pairs = zip(self._wanted, self._outputs(self.model_with(((place, bits),))), strict=True)
+        if (place, width) not in self._noise:
+            pairs = zip(
+                self._wanted, self._outputs(self.model_with(((place, width),))), strict=True
+            )
             shares = (np.mean((got - wanted) ** 2) / (wanted.var() or 1) for wanted, got in pairs)
-            self._noise[place, bits] = float(np.nan_to_num(sum(shares), nan=np.inf))
-        return self._noise[place, bits]
+            self._noise[place, width] = float(np.nan_to_num(sum(shares), nan=np.inf))
+        return self._noise[place, width]
 
     @cached_property
     def _wanted(self) -> list[Array]:
@@ -86,31 +98,31 @@ class Narrower:
 
 
 def steps_down(
-    offers: Mapping[tuple[int, int], Offer],
+    offers: Mapping[tuple[int, Form], Offer],
     lossless: Mapping[int, Offer],
-    noise: Callable[[int, int], float],
+    noise: Callable[[int, Form], float],
     spare: float,
-) -> list[tuple[Widths, int]]:
+) -> list[tuple[tuple[tuple[int, Form], ...], int]]:
     """Ever narrower widths, and the bytes that each saves in all.
 
     Each step narrows the layer that adds the least noise for a byte, and that the spare
     instructions can decode. `lossless` is what a layer saves as it is.
     """
-    widths: dict[int, int] = {}
+    widths: dict[int, Form] = {}
     held, steps = dict(lossless), []
 
-    def gain(key: tuple[int, int]) -> Offer:
+    def gain(key: tuple[int, Form]) -> Offer:
         now = held.get(key[0], Offer(0, 0))
         return Offer(offers[key].saved_bytes - now.saved_bytes, offers[key].price - now.price)
 
-    def noise_per_byte(key: tuple[int, int]) -> float:
+    def noise_per_byte(key: tuple[int, Form]) -> float:
         before = noise(key[0], widths[key[0]]) if key[0] in widths else 0
         return (noise(*key) - before) / gain(key).saved_bytes
 
     spare -= sum(each.price for each in held.values())
     while moves := [k for k in offers if gain(k).saved_bytes > 0 and gain(k).price <= spare]:
-        place, bits = key = min(moves, key=noise_per_byte)
+        place, width = key = min(moves, key=noise_per_byte)
         spare -= gain(key).price
-        widths[place], held[place] = bits, offers[key]
+        widths[place], held[place] = width, offers[key]
         steps.append((tuple(sorted(widths.items())), sum(e.saved_bytes for e in held.values())))
     return steps

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from circle_rewrite.analysis.memory.arena import current_plan
 from circle_rewrite.analysis.memory.decoding import DECODE
@@ -18,6 +18,9 @@ from circle_rewrite.pipeline.stages.rewrite import PassContext, Rewrite
 from circle_rewrite.rewrite import Pass, Phase
 from circle_rewrite.targets import Target
 from circle_rewrite.targets.target import MICRO_RUNTIME
+
+if TYPE_CHECKING:
+    from circle_rewrite.pipeline.stages.compress import Compress
 
 
 class Plan(NamedTuple):
@@ -45,19 +48,22 @@ def plan_for(
         wanted = options.portable_passes(written_format, ["fold_initializers"])
         passes += [p for p in wanted if p.name == "fold_initializers" and p not in passes]
     context = PassContext(platform, options, options.named_passes())
+    may_pack = written_format == "tflite" and not c_stem
     if model.sealed:
         stages = [_edit(options, format_name)]
     elif options.quantize:
         own = {each.name for each in options.own_passes}
         stages = [
             *_quantizing(options, format_name, written_format, target),
-            *_rewriting([each for each in passes if each.name not in own], context, options),
+            *_rewriting(
+                [each for each in passes if each.name not in own], context, options, may_pack
+            ),
         ]
     else:
         stages = [
             *_editing(options, format_name),
             *_camera(options),
-            *_rewriting(passes, context, options),
+            *_rewriting(passes, context, options, may_pack),
         ]
     if options.max_flash is not None and not (c_stem or model.sealed):
         from circle_rewrite.pipeline.stages.lean import Lean
@@ -114,15 +120,23 @@ def _quantizing(
     yield from _editing(Edits(io_type=options.io_type, camera=options.camera))
 
 
-def _may_pack(platform: Platform, options: Options) -> bool:
-    """A stream is verified on LiteRT, and `runtime` names a TFLite. Neither can decode."""
-    target, is_ruled_out = platform.target, options.changes_state or options.runtime
-    if options.max_flash is None or is_ruled_out or not (target and platform.memory):
-        return False
-    return target.has_kernel(custom_op(DECODE)) and not options.forbids(DECODE)
+def _compressing(context: PassContext, options: Options, is_planned: bool) -> "Compress | None":
+    """For LiteRT's own kernels and for TFLite Micro, unless the model is streamed."""
+    target = context.platform.target
+    is_micro = target and target.runtime == MICRO_RUNTIME and context.platform.memory
+    is_litert = not target or target.has_every_kernel
+    if options.max_flash is None or options.changes_state or not (is_micro or is_litert):
+        return None
+    from circle_rewrite.pipeline.stages.compress import Compress
+
+    has_decoder = bool(target and target.has_kernel(custom_op(DECODE)))
+    may_decode = has_decoder and not (options.runtime or options.forbids(DECODE))
+    return Compress((), context, is_planned, may_decode, bool(options.c_array))
 
 
-def _rewriting(passes: Collection[Pass], context: PassContext, options: Options) -> Iterator[Stage]:
+def _rewriting(
+    passes: Collection[Pass], context: PassContext, options: Options, may_pack: bool
+) -> Iterator[Stage]:
     def of(first: Phase, last: Phase) -> list[Pass]:
         return [each for each in passes if first <= each.phase <= last]
 
@@ -137,12 +151,12 @@ def _rewriting(passes: Collection[Pass], context: PassContext, options: Options)
         yield Rewrite(
             of(Phase.RESOLVE, Phase.FIT), context._replace(options=replace(options, exact=True))
         )
-    may_pack = _may_pack(context.platform, options)
     is_planned = any(each.name == "plan_memory" for each in passes)
-    if may_pack and options.trades_accuracy and not options.exact:
+    compress = _compressing(context, options, is_planned) if may_pack else None
+    if compress and options.trades_accuracy and not options.exact:
         from circle_rewrite.pipeline.stages.narrow import Narrow
 
-        yield Narrow(options, is_planned)
+        yield Narrow(options, compress.allowances)
     if of(Phase.TUNE, Phase.TUNE):
         from circle_rewrite.pipeline.stages.tune import Tune
 
@@ -151,10 +165,8 @@ def _rewriting(passes: Collection[Pass], context: PassContext, options: Options)
         from circle_rewrite.pipeline.stages.tile import Tile
 
         yield Tile(tiling, context)
-    if may_pack:
-        from circle_rewrite.pipeline.stages.compress import Compress
-
-        yield Compress((), context, is_planned)
+    if compress:
+        yield compress
     if planning := of(Phase.PLAN, Phase.PLAN):
         from circle_rewrite.pipeline.stages.memory_plan import PlanMemory
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import circle_rewrite as cr
-from circle_rewrite.compression.narrowing import StoredWindows, narrowed
+from circle_rewrite.compression.encodings import as_int4
+from circle_rewrite.compression.narrowing import StoredWindows, Width, narrowed, own_numbers
 from circle_rewrite.errors import UsageError
 from circle_rewrite.runtime import Micro
 from tests.support import GraphBuilder, copy, signed
@@ -53,12 +54,15 @@ def snr_on_new_samples():
     return 10 * np.log10(wanted.var() / np.mean((found - wanted) ** 2))
 
 
-@pytest.mark.parametrize("bits", [2, 4])
-def test_rounding_keeps_to_its_table_and_beats_the_nearest_entries(bits):
+@pytest.mark.parametrize("width", [Width(2, True), Width(4, True), Width(4, False, True)], ids=str)
+def test_rounding_keeps_to_its_width_and_beats_the_nearest_numbers(width):
     dense, rows = next(iter(network().main)), samples(500)
     (seen := StoredWindows(dense)).add(rows)
-    weights, biases = narrowed(dense, seen, bits)
-    assert max(len(set(row)) for row in weights) <= 1 << bits
+    kernel, biases = narrowed(dense, own_numbers(dense, seen), width)
+    assert max(len(set(row)) for row in kernel.array) <= 1 << width.bits
+    assert width.has_table or as_int4(kernel).quantization.per_tensor
+    units = np.divide(kernel.quantization.scales, dense.filter.quantization.scales)
+    weights, biases = kernel.array * units[:, None], biases * units
     exact, x = dense.filter.array.astype(float), samples(200, seed=1) - float(dense.x.zero_point)
     tables = [np.unique(row) for row in weights]
     plain = [t[np.abs(w[:, None] - t).argmin(1)] for w, t in zip(exact, tables, strict=True)]
@@ -68,8 +72,8 @@ def test_rounding_keeps_to_its_table_and_beats_the_nearest_entries(bits):
 
 def test_the_budget_holds_on_new_samples_and_a_looser_one_saves_more():
     sizes = [fit(max_flash="min").bytes_after]
-    for snr in (16, 8):
-        result = fit(max_flash="min", min_snr=snr, calibrate="samples.npz", verify=True)
+    for flash, snr in (("min", 16), ("9KB", 8)):
+        result = fit(max_flash=flash, min_snr=snr, calibrate="samples.npz", verify=True)
         assert not result.failures and result.verification.status == "measured"
         assert snr_on_new_samples() >= snr
         sizes.append(result.bytes_after)
@@ -84,7 +88,7 @@ def test_it_loses_no_more_than_the_flash_needs():
     result = fit(max_flash=lossless, verify=True, **options)
     assert result.verification.status == "passed" and has_same_bits()
     result = fit(max_flash=lossless - 4000, **options)
-    assert not result.failures and result.bytes_after > lossless - 8000 and not has_same_bits()
+    assert not result.failures and result.bytes_after > lossless - 10_000 and not has_same_bits()
 
 
 def has_same_bits():

@@ -92,9 +92,10 @@ def test_ram_and_time_are_only_spent_where_they_are_granted():
         assert decodes(model) and not result.failures
 
 
-def test_a_saving_under_the_code_of_the_decoder_is_warned_of():
-    model, result = optimized(chain(), max_flash="min", **ROOMY)
-    assert decodes(model) == 3 and any(note.startswith("warning: packed") for note in result.notes)
+def test_a_saving_under_the_code_of_the_decoder_is_only_for_a_size_and_is_warned_of():
+    assert not decodes(optimized(chain(), max_flash="min", **ROOMY)[0])
+    model, result = optimized(chain(), max_flash=least_unpacked(chain()) - 3000, **ROOMY)
+    assert decodes(model) and any(note.startswith("warning: packed") for note in result.notes)
 
 
 @pytest.mark.parametrize("per_channel", [False, True])

@@ -2,23 +2,42 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from operator import sub
+from typing import NamedTuple, Protocol
 
+from circle_rewrite.compression.narrowing import Width
 from circle_rewrite.compression.packing import Filter, packable_filters
-from circle_rewrite.compression.widths import WIDTHS, Narrower, Offer, Widths, steps_down
-from circle_rewrite.ir import Model
-from circle_rewrite.pipeline.budget import Budget, Limit
+from circle_rewrite.compression.widths import Narrower, Offer, Widths, steps_down
+from circle_rewrite.ir import Model, Quantization, Value
+from circle_rewrite.passes.shared.values import numbers_of
+from circle_rewrite.pipeline.budget import LEAST, Budget, Limit
 from circle_rewrite.pipeline.candidate import Candidate, Choice, Contract, Stage, Trace
 from circle_rewrite.pipeline.options import Options
-from circle_rewrite.pipeline.stages.compress import Allowance, can_pack
 from circle_rewrite.quantization.judge import Judge
 from circle_rewrite.runtime import LiteRT
 
 _FEWEST_WEIGHTS = 1024
 """A smaller filter saves hardly more than its decoding takes."""
 _MOST_RETREATS = 2
+
+_Step = tuple[Widths, int]
+"""With the bytes that they save."""
+
+
+class Storage(Protocol):
+    """One way in which a later stage can store narrowed filters."""
+
+    needed: float
+    """The bytes to save."""
+    spare: float
+    """The instructions that packing may add."""
+    code_bytes: int
+    """What the firmware links for it, beside the figure that is limited."""
+    widths: list[Width]
+
+    def offer(self, packed: Filter) -> Offer | None: ...
 
 
 class _Wish(NamedTuple):
@@ -29,10 +48,11 @@ class _Wish(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Narrow(Stage):
-    """It only rounds; `Compress` then packs, with the same bits."""
+    """It only rounds; a later stage packs, with the same bits."""
 
     options: Options
-    is_planned: bool
+    storages: Callable[[Candidate, Budget], Sequence[Storage]]
+    """The least code comes first. Empty if there is nothing to save."""
     _judges: list[Judge] = field(default_factory=list)
     _narrowers: dict[Candidate, Narrower] = field(default_factory=dict)
     _verdicts: dict[tuple[Candidate, Widths], bool] = field(default_factory=dict)
@@ -46,7 +66,7 @@ class Narrow(Stage):
         """The widths are only sought once all that keeps the bits has fallen short."""
         yield Choice(None)
         asked = self.options.budget
-        if (aim.ram, aim.slowdown) != (asked.ram, asked.slowdown) or not can_pack(parent, aim):
+        if (aim.ram, aim.slowdown) != (asked.ram, asked.slowdown) or not self.storages(parent, aim):
             return
         for retreat in range(_MOST_RETREATS + 1):
             count = len(siblings)
@@ -59,53 +79,58 @@ class Narrow(Stage):
         if not setting or not (widths := self._widths(parent, *setting)):
             return Trace()
         session = self._narrowers[parent].apply(model, widths)
-        counts = sorted(Counter(bits for _, bits in widths).items())
-        summary = ", ".join(f"{count} at {bits} bits" for bits, count in counts)
+        counts = sorted(Counter(width for _, width in widths).items())
+        summary = ", ".join(f"{count} at {width}" for width, count in counts)
         note = f"for the flash, filters are rounded, which changes the results: {summary}"
         return Trace(rewrites=session.rewrites, notes=[note], judge=self._judge(parent))
 
     def _widths(self, parent: Candidate, aim: Budget, retreat: int) -> Widths:
-        """The first step that saves enough, or else the last one that holds with a margin."""
-        allowance = Allowance(parent, aim, self.is_planned)
-        steps = [each for each in self._steps(parent, allowance) if each[1] > allowance.least]
-        enough = bisect_left(steps, allowance.needed, key=lambda step: step[1])
-        widths = [each for each, _ in steps[: enough + 1]]
-        if widths and not self._holds(parent, widths[-1]):
-            widths = widths[: bisect_left(widths, True, key=lambda w: not self._holds(parent, w))]
-        return widths[-1 - retreat] if len(widths) > retreat else ()
+        """Of the ways to store them, the first that saves enough, or else the one that saves most.
 
-    def _steps(self, parent: Candidate, allowance: Allowance) -> list[tuple[Widths, int]]:
-        def offer(packed: Filter) -> Offer | None:
-            found = allowance.fitted(packed)
-            return Offer(found.saved_bytes, allowance.price(found)) if found else None
+        The least flash counts the code. A size is a limit on the file alone.
+        """
+        storages = self.storages(parent, aim)
+        code = [each.code_bytes if aim.flash == LEAST else 0 for each in storages]
+        lossless = (sum(o.saved_bytes for o in _lossless(parent, s).values()) for s in storages)
+        best = max(0, *map(sub, lossless, code))
+        chosen: Widths = ()
+        for storage, code_bytes in zip(storages, code, strict=True):
+            if chosen and best >= storage.needed:
+                break
+            steps = [each for each in self._steps(parent, storage) if each[1] - code_bytes > best]
+            if len(steps := self._holding(parent, steps, storage.needed)) > retreat:
+                chosen, saved = steps[-1 - retreat]
+                best = saved - code_bytes
+        return chosen
 
-        order = {node: place for place, node in enumerate(parent.model.main)}
-        filters = {order[each.readers[0]]: each for each in packable_filters(parent.model)}
-        lossless = {
-            p: o for p, f in filters.items() if (o := offer(f)) and o.price < allowance.spare
-        }
+    def _holding(self, parent: Candidate, steps: list[_Step], needed: float) -> list[_Step]:
+        """Up to the first step that saves enough, or else to the last that holds with a margin."""
+        steps = steps[: bisect_left(steps, needed, key=lambda step: step[1]) + 1]
+        if steps and not self._holds(parent, steps[-1][0]):
+            return steps[: bisect_left(steps, True, key=lambda s: not self._holds(parent, s[0]))]
+        return steps
+
+    def _steps(self, parent: Candidate, storage: Storage) -> list[_Step]:
         filters = {
             place: each
-            for place, each in filters.items()
-            if len(each.readers) == 1 and each.size >= _FEWEST_WEIGHTS and offer(_at_best(each))
+            for place, each in _filters(parent).items()
+            if _may_narrow(each) and storage.offer(_at_best(each))
         }
         if not filters or not (narrower := self._narrower(parent)):
             return []
         offers = {
-            (place, bits): found
+            (place, width): found
             for place, each in filters.items()
-            for bits in WIDTHS
-            if (found := offer(replace(each, numbers=narrower.rounded(place, bits).weights)))
+            for width in storage.widths
+            if (found := storage.offer(replace(each, stand_in=narrower.rounded(place, width)[0])))
         }
-        return steps_down(offers, lossless, narrower.noise, allowance.spare)
+        return steps_down(offers, _lossless(parent, storage), narrower.noise, storage.spare)
 
     def _narrower(self, parent: Candidate) -> Narrower | None:
         """None without samples for the main graph that can tell what is lost."""
         judge, model = self._judge(parent), parent.model
         if parent not in self._narrowers and not judge.sample_faults():
-            large = (each for each in packable_filters(model) if each.size >= _FEWEST_WEIGHTS)
-            readers = {each.readers[0] for each in large}
-            places = [place for place, node in enumerate(model.main) if node in readers]
+            places = [place for place, each in _filters(parent).items() if _may_narrow(each)]
             for samples in (split.calibration for split in judge.splits):
                 if samples.entry.graph_in(model) is model.main:
                     litert = LiteRT(self.options.timeout)
@@ -130,8 +155,21 @@ class Narrow(Stage):
         return self._judges[0]
 
 
+def _filters(parent: Candidate) -> dict[int, Filter]:
+    """By the place of the first layer that reads each."""
+    order = {node: place for place, node in enumerate(parent.model.main)}
+    return {order[each.readers[0]]: each for each in packable_filters(parent.model)}
+
+
+def _lossless(parent: Candidate, storage: Storage) -> dict[int, Offer]:
+    return {p: found for p, each in _filters(parent).items() if (found := storage.offer(each))}
+
+
+def _may_narrow(packed: Filter) -> bool:
+    return len(packed.readers) == 1 and packed.size >= _FEWEST_WEIGHTS
+
+
 def _at_best(packed: Filter) -> Filter:
-    """With the fewest bits, to see whether samples are worth reading for it."""
-    numbers = packed.weights.array
-    assert numbers is not None
-    return replace(packed, numbers=(numbers & 3) + 1)
+    """With the fewest bits and scales, to see whether samples are worth reading for it."""
+    numbers = (numbers_of(packed.weights) & 3) - 2
+    return replace(packed, stand_in=Value.constant(numbers, Quantization.of(1)))

@@ -108,6 +108,11 @@ def _single_row(node: Node) -> str | None:
     remaining = size - (stride * (result[2] - padded_windows) - total // 2)
     if total < 0 or (total and remaining != taps - 1):
         return "with Helium, CMSIS-NN computes the end of a single strided row wrongly"
+    is_all_padded = padded_windows + -(-(total // 2) // stride) > result[2]
+    if node.filter.dtype is DType.INT4 and total and (is_all_padded or shape[3] % 2):
+        return (
+            "with Helium, CMSIS-NN's int4 kernel fails on a padded row this short, or of odd depth"
+        )
     return None
 
 

@@ -70,6 +70,9 @@ def _im2col_bytes(length: int, helium: bool) -> int:
 
 def convolution(node: Node, helium: bool) -> Dispatch:
     window, depth = Window.of(node), sizes(node.filter)[3]
+    if node.filter.dtype is DType.INT4:  # It gets the buffer of the int8 kernel.
+        work, buffers, _ = _convolution_s8(window, depth, helium)
+        return Dispatch(work._replace(kernel=work.kernel.replace("_s8", "_s4")), buffers)
     if node.x.dtype is DType.INT8:
         return _convolution_s8(window, depth, helium)
     length = window.taps * window.depth
@@ -176,7 +179,7 @@ def fully_connected(node: Node, helium: bool) -> Dispatch:
     if node.x.dtype is DType.INT16:
         return Dispatch(Work("fully_connected_s16", _rows_by_matrix(rows, depth, channels)))
     if node.filter.dtype is DType.INT4:
-        return Dispatch(Work("fully_connected_s8", _rows_by_matrix(rows, depth, channels)))
+        return Dispatch(Work("fully_connected_s4", _rows_by_matrix(rows, depth, channels)))
     if len(batch) > 1 and depth % 4 == 0:
         work = Work("convolve_1x1_s8", _product(rows, depth, channels, helium))
         multipliers = [] if per_channel else [8 * channels]

@@ -3,8 +3,8 @@
 import math
 
 from circle_rewrite.analysis.cost import Work
-from circle_rewrite.analysis.memory.sizes import sizes, stored_bytes
-from circle_rewrite.ir import Node, hint
+from circle_rewrite.analysis.memory.sizes import elements, sizes, stored_bytes
+from circle_rewrite.ir import DType, Node, hint
 from circle_rewrite.ops import mac_count
 from circle_rewrite.ops.index_map import Order
 from circle_rewrite.targets.costs.cmsis_layers import vectors
@@ -29,6 +29,9 @@ def work(node: Node) -> Work:
         steps["narrow_rows"] = _narrow_rows(node)
     if obstacle := _obstacle(node):
         kernel += f" {obstacle}"
+    if node.op.is_layer and node.x.dtype is DType.INT8 and node.filter.dtype is DType.INT4:
+        kernel += " int4"
+        steps["weights"] = elements(node.filter)
     return Work(kernel, steps)
 
 
