@@ -43,7 +43,10 @@ class StoredWindows(Windows):
         self._zero_point = layer.x.zero_point
 
     def add(self, numbers: Array) -> None:
-        super().add(numbers.astype(np.float32) - np.float32(self._zero_point))
+        super().add(self.centred(numbers))
+
+    def centred(self, numbers: Array) -> Array:
+        return numbers.astype(np.float32) - np.float32(self._zero_point)
 
 
 class Ideal(NamedTuple):

@@ -18,8 +18,8 @@ from circle_rewrite.pipeline.options import Options
 from circle_rewrite.quantization.judge import Judge
 from circle_rewrite.runtime import LiteRT
 
-_FEWEST_WEIGHTS = 1024
-"""A smaller filter saves hardly more than its decoding takes."""
+_FEWEST_WEIGHTS = 512
+"""A smaller filter saves too little to be worth measuring."""
 _MOST_RETREATS = 2
 
 _Step = tuple[Widths, int]
@@ -29,13 +29,20 @@ _Step = tuple[Widths, int]
 class Storage(Protocol):
     """One way in which a later stage can store narrowed filters."""
 
-    needed: float
-    """The bytes to save."""
-    spare: float
-    """The instructions that packing may add."""
-    code_bytes: int
-    """What the firmware links for it, beside the figure that is limited."""
-    widths: list[Width]
+    @property
+    def needed(self) -> float:
+        """The bytes to save."""
+
+    @property
+    def spare(self) -> float:
+        """The instructions that packing may add."""
+
+    @property
+    def code_bytes(self) -> int:
+        """What the firmware links for it, beside the figure that is limited."""
+
+    @property
+    def widths(self) -> Sequence[Width]: ...
 
     def offer(self, packed: Filter) -> Offer | None: ...
 
