@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from circle_rewrite.codegen.rows import Layer
-from circle_rewrite.ir import Array, Node, Value
+from circle_rewrite.ir import Array, Buffer, Node, Value
 
 
 class Requantization(NamedTuple):
@@ -33,6 +33,8 @@ class Filter(Layer):
 
     weights: Array
     """[results, height, width, depth]"""
+    source: Buffer | None = None
+    """The filter's bytes in the model. The gates of an LSTM have none of their own."""
     bias: Array
     input_zero: int
     requantization: Requantization | None
@@ -60,9 +62,29 @@ class Filter(Layer):
         return self.channels // int(self.weights.shape[3])
 
     @property
-    def macs(self) -> int:
-        """Of one step."""
-        return self.pixels * self.weights.size
+    def is_mostly_zeros(self) -> bool:
+        return 2 * int(np.count_nonzero(self.weights)) < self.weights.size
+
+
+class Runs(NamedTuple):
+    """In each of `height` rows, a window is `runs` runs of `run` elements."""
+
+    height: int
+    runs: int
+    run: int
+    run_step: int
+
+    @staticmethod
+    def of(layer: Filter) -> Runs:
+        """The taps of a row are one run if nothing lies between them."""
+        _, height, width, depth = layer.weights.shape
+        if width == 1 or (layer.dilation == 1 and layer.groups == 1):
+            return Runs(height, 1, width * depth, 0)
+        return Runs(height, width, depth, layer.dilation * layer.channels)
+
+    @property
+    def size(self) -> int:
+        return self.height * self.runs * self.run
 
 
 class Convolution(Filter):

@@ -150,6 +150,10 @@ class Layer:
         return self.inputs + self.outputs
 
     @property
+    def forms(self) -> list[Layer]:
+        return [self, self.at_once] if self.at_once else [self]
+
+    @property
     def steps(self) -> int:
         return len(self.accesses[0].index) if self.accesses else 1
 

@@ -127,7 +127,7 @@ def _tried_remedies(search: Search, budget: Budget, best: Candidate) -> Iterator
         slower = search.best(replace(budget, slowdown=_LARGE_SLOWDOWN))
         if not budget.missed(slower) and slower.baseline:
             yield f"--max-slowdown {_slowdown_percent(slower)}"
-    elif platform.memory and missed == [Limit.FLASH]:
+    elif (platform.memory or _is_c(best)) and missed == [Limit.FLASH]:
         yield from _room_for_packing(search, budget, best)
 
 

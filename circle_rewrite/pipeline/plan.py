@@ -76,10 +76,20 @@ def plan_for(
         stages.append(Strip())
         platform = replace(platform, strip=strip)
     if c_stem:
-        from circle_rewrite.pipeline.stages.compile import Aim, Compile
-
-        stages.append(Compile(c_stem, Aim.of(options)))
+        stages += _compiling(c_stem, options)
     return Plan(stages, platform, passes)
+
+
+def _compiling(c_stem: str, options: Options) -> Iterator[Stage]:
+    """Samples are for whole windows, so the filters of a stream keep their numbers."""
+    from circle_rewrite.pipeline.stages.compile import Compile
+
+    stage, may_round = Compile(c_stem, options), options.trades_accuracy and not options.exact
+    if options.max_flash is not None and may_round and not options.changes_state:
+        from circle_rewrite.pipeline.stages.narrow import Narrow
+
+        yield Narrow(options, stage.allowances)
+    yield stage
 
 
 def _computes_first_state(model: Model) -> bool:

@@ -11,8 +11,8 @@ import pytest
 
 import circle_rewrite as cr
 from circle_rewrite.codegen import host
+from circle_rewrite.codegen.program import Draft
 from circle_rewrite.pipeline import checking_c
-from circle_rewrite.pipeline.stages import compile as stage
 from circle_rewrite.runtime import LiteRT
 from tests.batch.test_build_systems import ROOT, build  # noqa: F401 - a fixture.
 from tests.codegen.networks import F32, I8, Network
@@ -131,15 +131,15 @@ def test_folders_configuration_and_edits_work_as_for_optimize(model):
 
 @pytest.mark.parametrize("has_micro", [pytest.param(True, marks=needs_micro), False])
 def test_verification_finds_wrong_c(model, monkeypatch, has_micro):
-    def wrong(*arguments, **options):
-        program = cr.codegen.generate(*arguments, **options)
+    def wrong(*arguments, write=Draft.program):
+        program = write(*arguments)
         return replace(program, source=program.source.replace("s1 += in", "s1 -= in"))
 
     monkeypatch.setattr(checking_c, "find_spec", lambda name: has_micro)
     right = cr.compile(model, "right.c", verify=True).verification
     assert right.passed
     assert ("those of TFLite Micro" if has_micro else "those of LiteRT's") in right.message
-    monkeypatch.setattr(stage, "generate", wrong)
+    monkeypatch.setattr(Draft, "program", wrong)
     result = cr.compile(model, "net.c", verify=True)
     assert "the C's output" in result.failures[0]
     assert not Path("net.c").exists()

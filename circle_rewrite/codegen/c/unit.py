@@ -47,6 +47,13 @@ class Unit:
             self._sized += 1
         return own
 
+    def counted(self, name: str, parameters: Mapping[str, Any], size: int) -> str:
+        """The same for a function of the library."""
+        known = len(self.library.used)
+        own = self.library.use(name, parameters)
+        self.constant_bytes += size if len(self.library.used) > known else 0
+        return own
+
     @property
     def unsized_definitions(self) -> int:
         return len(self.library.used) - self._sized

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from circle_rewrite.codegen.c import indices
+from circle_rewrite.codegen.c.syntax import literal
 from circle_rewrite.codegen.c.unit import Unit
 from circle_rewrite.codegen.lowering.context import refuse
 from circle_rewrite.codegen.rows import Layer
@@ -35,7 +36,7 @@ class Kernel(ABC, Generic[L]):
     """One way to compute a step of some layers. A core takes the cheapest that accepts."""
 
     computes: ClassVar[type[Layer]]
-    applies_table: ClassVar[bool] = False
+    applies_table = False
     """It sees to `layer.table` itself. Otherwise a look-up follows it."""
 
     def accepts(self, layer: L) -> bool:
@@ -59,6 +60,8 @@ class Core:
     """The C files that hold their definitions."""
     preamble: str = ""
     """Further includes, and an #error for a build that cannot run them."""
+    chosen: Mapping[Layer, Kernel[Any]] = field(default_factory=dict)
+    """The layers that do not get the fastest kernel."""
 
     def extended(
         self, name: str, kernels: Sequence[Kernel[Any]], folder: Path, preamble: str = ""
@@ -68,6 +71,8 @@ class Core:
         return Core(name, (*kernels, *self.kernels), files, self.preamble + preamble)
 
     def kernel_for(self, layer: Layer) -> Kernel[Any]:
+        if layer in self.chosen:
+            return self.chosen[layer]
         able = [k for k in self.kernels if isinstance(layer, k.computes) and k.accepts(layer)]
         if not able:
             types = dict.fromkeys(str(access.tensor.dtype) for access in layer.accesses)
@@ -103,6 +108,15 @@ class Call:
     def c(self, text: str) -> str:
         """A statement or expression. The definitions that it names go into the generated file."""
         return self.unit.library.resolve(text, self.parameters)
+
+    def of(self, function: str, *arguments: Any, size: int = 0) -> str:
+        """The statement that calls a function. `size` is its bytes, if they are in no `Cost`."""
+        name = self.unit.counted(function, self.parameters, size) if size else self.c(function)
+        return f"{name}({', '.join(map(literal, arguments))});"
+
+    @property
+    def operands(self) -> list[str]:
+        return [*self.inputs, *self.outputs]
 
     def array(self, role: str, numbers: Array, alignment: int = 1) -> str:
         """The name of these numbers in flash."""

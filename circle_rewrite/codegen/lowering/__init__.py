@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from circle_rewrite.analysis.memory.decoding import DECODE, is_decode
+from circle_rewrite.analysis.packed_weights import decoded
 from circle_rewrite.codegen.lowering import control, folds, indexing, linear, moves, recurrent
 from circle_rewrite.codegen.lowering.context import (
     Lowering,
@@ -52,12 +54,14 @@ class Network(NamedTuple):
     layers: list[Layer]
     inputs: list[Tensor]
     outputs: list[Tensor]
+    graph: Graph
 
 
 def lower(model: Model) -> Network:
     """The main graph, with its loops and branches in line. Raises NotCompilable."""
     if model.sealed:
         raise NotCompilable(f"the model cannot be compiled, because {model.sealed}")
+    model = _with_decoded_weights(model)
     lowering, graph = Lowering(model, _lower_graph, moves.settle), model.main
     try:
         inputs = [lowering.new(v, natural_rows(sizes(v)), is_dense=True) for v in graph.inputs]
@@ -65,7 +69,23 @@ def lower(model: Model) -> Network:
         outputs = [_output(lowering, value) for value in graph.outputs]
     except Refusal as refusal:
         raise NotCompilable(f"cannot compile the interface: {refusal}") from None
-    return Network(with_margins(with_adjacent_rows(lowering.layers)), inputs, outputs)
+    return Network(with_margins(with_adjacent_rows(lowering.layers)), inputs, outputs, graph)
+
+
+def _with_decoded_weights(model: Model) -> Model:
+    """The C has its own ways to pack them."""
+    if DECODE not in model.operator_counts():
+        return model
+    model = model.clone()
+    for graph, node in [(g, n) for g in model.graphs for n in g if n.kind == DECODE]:
+        pairs = zip(node.operands[::2], node.operands[1::2], node.outputs, strict=False)
+        arrays = [decoded(*each) for each in pairs] if is_decode(node) else [None]
+        for value, numbers in zip(node.outputs, arrays, strict=False):
+            if numbers is None:
+                raise NotCompilable(f"cannot compile {DECODE} {node.name!r}: its form is unknown")
+            graph.replace_uses(value, Value.constant(numbers, value.quantization))
+        graph.remove(node)
+    return model
 
 
 def _output(lowering: Lowering, value: Value) -> Tensor:

@@ -131,7 +131,7 @@ class Lowering:
     def add(self, layer: Layer, node: Node | None = None, at_once: Layer | None = None) -> None:
         if at_once and layer.steps > 1:
             layer.at_once = at_once
-        for each in filter(None, (layer, layer.at_once)):
+        for each in layer.forms:
             each.kind = layer.kind or (node.kind if node else "")
             each.name = layer.name or (node.name if node else "")
         if node and node.outputs and layer.output.tensor is self.tensors.get(node.output):

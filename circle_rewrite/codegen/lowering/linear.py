@@ -125,6 +125,7 @@ def _arithmetic(node: Node, axis: int) -> dict[str, Any]:
         factors = scale(node.x) * scales / scale(node.output)
         scaling = requantization(factors, zero(node.output), _is_wide(node))
     return {
+        "source": node.filter.buffer,
         "bias": bias,
         "input_zero": zero(node.x),
         "requantization": scaling,

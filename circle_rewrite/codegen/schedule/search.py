@@ -142,7 +142,7 @@ class _Search:
     def _runs_up_to(self, stop: int) -> Iterator[tuple[int, float, Layer | None]]:
         """Shortest first, each with its start, its instructions, and its layer if that is alone."""
         last = self._layers[stop - 1]
-        for alone in filter(None, (last, last.at_once)):
+        for alone in last.forms:
             yield stop - 1, self._prices[alone].instructions, alone
         instructions = 0.0
         for start in reversed(range(max(stop - _MOST_FUSED, 0), stop)):

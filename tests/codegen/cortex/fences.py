@@ -35,7 +35,9 @@ static inline void *fenced(uint32_t area, size_t bytes, int is_at_end) {
 def with_fences(core, board):
     kernels = [each if each in PORTABLE.kernels else Fenced(each) for each in core.kernels]
     numbers = {"start": board.ram_start + (12 << 20), "size": _AREA_BYTES, "count": _AREAS}
-    return replace(core, kernels=tuple(kernels), preamble=core.preamble + _FENCES % numbers)
+    chosen = {layer: Fenced(kernel) for layer, kernel in core.chosen.items()}
+    preamble = core.preamble + _FENCES % numbers
+    return replace(core, kernels=tuple(kernels), preamble=preamble, chosen=chosen)
 
 
 class Fenced(Kernel):

@@ -12,8 +12,8 @@ from tests.support import copy
 _MOST_ELEMENTS, _MOST_MACS = 20_000, 600_000
 
 
-def odd_layers(kind, seed, count):
-    network = OddLayers(seed, I16 if kind == "int16" else I8)
+def odd_layers(kind, seed, count, builder=None):
+    network = (builder or OddLayers)(seed, I16 if kind == "int16" else I8)
     outputs = []
     while len(outputs) < count:
         known = len(network.nodes), len(network.inputs)
@@ -67,6 +67,15 @@ class OddLayers(Network):
     def maybe_table(self, x):
         return self.LeakyRelu(x, alpha=0.3, quantization=self.scaled()) if self.chance(0.2) else x
 
+    def filter_numbers(self, shape):
+        return self.pick(
+            *[self.numbers.normal(0, 40, shape).clip(-127, 127)] * 3,
+            self.numbers.integers(-128, 128, shape),
+            self.numbers.choice([-127, 127], shape),
+            self.numbers.integers(-2, 3, shape),
+            np.full(shape, self.pick(-128, 127)),
+        )
+
     def filtered(self, spelling, x, shape, **options):
         axis = 3 if spelling == "DepthwiseConv2D" else 0
         count, result = shape[axis], self.scaled()
@@ -75,13 +84,7 @@ class OddLayers(Network):
             or math.prod(x.shape[1:-1]) * math.prod(shape) > _MOST_MACS
         ):
             return None
-        weights = self.pick(
-            *[self.numbers.normal(0, 40, shape).clip(-127, 127)] * 3,
-            self.numbers.integers(-128, 128, shape),
-            self.numbers.choice([-127, 127], shape),
-            self.numbers.integers(-2, 3, shape),
-            np.full(shape, self.pick(-128, 127)),
-        ).astype(int)
+        weights = self.filter_numbers(shape).astype(int)
         usual = 1 / (weights.std() + 1) / (weights.size / count) ** 0.5
         factors = usual * 2 ** self.numbers.uniform(-1.5, 1, count)
         bias = self.numbers.normal(0, 30, count) / factors

@@ -8,8 +8,8 @@ import pytest
 
 import circle_rewrite as cr
 from circle_rewrite.codegen import qemu
+from circle_rewrite.codegen.program import Draft
 from circle_rewrite.ir import Activation, Padding, Quantization
-from circle_rewrite.pipeline.stages import compile as stage
 from tests.codegen.cortex.check import needs_qemu
 from tests.codegen.networks import I8, Network
 from tests.support import run_command
@@ -79,13 +79,13 @@ def test_verify_runs_it_on_qemu_and_finds_a_wrong_instruction(model, monkeypatch
     done = run_command(*arguments)
     assert "verification: passed" in done.stdout
     assert "QEMU's mps2-an386" in done.stdout
-    generate = stage.generate
+    write = Draft.program
 
     def spoiled(*given):
-        program = generate(*given)
+        program = write(*given)
         return replace(program, source=program.source.replace("smlad ", "smlsd "))
 
-    monkeypatch.setattr(stage, "generate", spoiled)
+    monkeypatch.setattr(Draft, "program", spoiled)
     assert run_command(*arguments).exit_code == 1
 
 

@@ -13,7 +13,6 @@ from circle_rewrite.analysis.tables import EVERY_INT8
 from circle_rewrite.codegen.c.syntax import sum_of
 from circle_rewrite.codegen.kernels.cortex.assembly import Routine
 from circle_rewrite.codegen.kernels.cortex.planning import (
-    Plan,
     PlannedKernel,
     calling,
     clamped,
@@ -21,6 +20,7 @@ from circle_rewrite.codegen.kernels.cortex.planning import (
 )
 from circle_rewrite.codegen.kernels.cortex.sums import INT32, Sums, as_words
 from circle_rewrite.codegen.kernels.interface import Call
+from circle_rewrite.codegen.kernels.plans import Plan
 from circle_rewrite.codegen.layers import Elementwise, Limits
 from circle_rewrite.codegen.lowering.context import known
 from circle_rewrite.codegen.lowering.scales import limits, requantization, scale, zero

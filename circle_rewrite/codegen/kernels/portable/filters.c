@@ -39,7 +39,7 @@ static inline float add_bias(float sum, const struct float_channel *c, const str
 struct filter {
     int32_t groups, results; /* Results of one group. */
     int32_t height, runs, run, run_step;
-    int32_t pixels, pixel_step;
+    int32_t pixels, pixel_step, out_step;
     struct range bounds;
 };
 
@@ -51,7 +51,7 @@ struct filter {
  * `f->runs`, or 1 where that is known. */
 static void convolution(const struct filter *f, const WEIGHT *block, const struct CHANNEL *channels,
                         const DATA *const *rows, RESULT *out) {
-    const int32_t run = f->run, out_step = f->groups * f->results;
+    const int32_t run = f->run, out_step = f->out_step;
     for (int32_t group = 0; group < f->groups; group++) {
         for (int32_t left = f->results; left > 0; left -= 4) {
             const int32_t count = left < 4 ? left : 4;
@@ -78,6 +78,35 @@ static void convolution(const struct filter *f, const WEIGHT *block, const struc
             block += 4 * f->height * f->runs * run;
             channels += count;
             out += count;
+        }
+    }
+}
+
+/* A bundle has the offsets of four operands, and then their weights. */
+static inline SUM add_bundle(SUM sum, const DATA *in, const uint8_t *bundle) {
+    const int8_t *w = (const int8_t *)bundle + 4;
+    sum += in[bundle[0]] * w[0], sum += in[bundle[1]] * w[1];
+    return sum + in[bundle[2]] * w[2] + in[bundle[3]] * w[3];
+}
+
+/* Skips the weights that are 0. Each row of a window has a count of bundles of LANES weights. The
+ * offsets of a bundle start from the last operand of the one before. */
+static void sparse_convolution(const struct filter *f, const uint8_t *bundles, const COUNT *counts,
+                               const struct CHANNEL *channels, const DATA *const *rows,
+                               RESULT *out) {
+    const uint8_t *at = bundles;
+    for (int32_t result = 0; result < f->results; result++, bundles = at, counts += f->height) {
+        for (int32_t pixel = 0; pixel < f->pixels; pixel++) {
+            SUM sum = 0;
+            at = bundles;
+            for (int32_t y = 0; y < f->height; y++) {
+                const DATA *in = rows[y] + pixel * f->pixel_step;
+                for (const uint8_t *end = at + 2 * LANES * counts[y]; at != end; at += 2 * LANES) {
+                    sum = ADD_BUNDLE(sum, in, at);
+                    in += at[LANES - 1];
+                }
+            }
+            out[pixel * f->out_step + result] = (RESULT)FINISH(sum, channels + result, &f->bounds);
         }
     }
 }

@@ -1,14 +1,30 @@
 """Portable convolutions, dense layers and matrix products."""
 
+from bisect import bisect_right
+from collections.abc import Iterator
+
 import numpy as np
 
+from circle_rewrite.codegen.c.indices import narrowest
 from circle_rewrite.codegen.c.syntax import c_type
 from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel
-from circle_rewrite.codegen.layers import Depthwise, Filter, Limits, MatrixProduct, Requantization
+from circle_rewrite.codegen.kernels.packed import Bundle, Field, Slice, Slicing
+from circle_rewrite.codegen.kernels.plans import Plan
+from circle_rewrite.codegen.layers import (
+    Convolution,
+    Depthwise,
+    Filter,
+    Limits,
+    MatrixProduct,
+    Requantization,
+    Runs,
+)
 from circle_rewrite.codegen.rows import Layer
 from circle_rewrite.ir import Array, DType
 
 _LANES = 4
+_CONVOLUTION_CODE = 760
+_MOST_OFFSET = 255
 _FINISH = {DType.FLOAT32: 14, DType.INT8: 27, DType.INT16: 45}
 """Instructions that turn one sum into a result."""
 _FOUR_PRODUCTS = {DType.FLOAT32: 14, DType.INT8: 10, DType.INT16: 19}
@@ -49,52 +65,116 @@ def channel_records(call: Call, bias: Array, scaling: Requantization | None) -> 
     return call.records(call.parameters["CHANNEL"], **columns)
 
 
-def _call_filter(name: str, layer: Filter, call: Call, packed: Array, runs: int) -> list[str]:
-    call = with_types(call, layer, layer.requantization, DType.of(packed))
+def _shape(layer: Filter, call: Call, results: int, runs: int) -> str:
     count, height, width, depth = layer.weights.shape
-    shape = call.record(
+    return call.record(
         "filter",
         groups=layer.groups,
-        results=count // layer.groups,
+        results=results,
         height=height,
         runs=runs,
         run=width * depth // runs,
         run_step=layer.dilation * layer.channels,
         pixels=layer.pixels,
         pixel_step=layer.stride * layer.channels,
+        out_step=count,
         bounds=bounds(layer.limits, layer.requantization),
     )
+
+
+def _call_filter(name: str, layer: Filter, call: Call, packed: Array, runs: int) -> list[str]:
+    call = with_types(call, layer, layer.requantization, DType.of(packed))
+    shape = _shape(layer, call, len(layer.weights) // layer.groups, runs)
     weights = call.array("weights", packed)
     channels = channel_records(call, layer.folded_bias, layer.requantization)
     return [f"{call.c(name)}({shape}, {weights}, {channels}, {call.inputs[0]}, {call.outputs[0]});"]
 
 
-class AnyConvolution(Kernel[Filter]):
+class AnyConvolution(Kernel[Filter], Slicing):
     computes = Filter
 
     def cost(self, layer: Filter, core: Core) -> Cost:
-        count, height, width, depth = layer.weights.shape
-        dtype = layer.input.tensor.dtype
-        blocks = layer.groups * -(-count // layer.groups // _LANES)
-        runs = self._runs(layer)
-        run = width * depth // runs
-        inner = run * _FOUR_PRODUCTS[dtype] + 6 * (run % 4)
-        window = 29 + height * (24 + inner if runs == 1 else 27 + runs * (25 + inner))
-        return Cost(
-            30 + blocks * (24 + layer.pixels * window) + layer.pixels * count * _FINISH[dtype], 760
-        )
+        return Cost(self._instructions(layer, len(layer.weights)), _CONVOLUTION_CODE)
 
     def emit(self, layer: Filter, call: Call) -> list[str]:
         weights = layer.weights.reshape(layer.groups, len(layer.weights) // layer.groups, -1)
         padded = np.pad(weights, [(0, 0), (0, -weights.shape[1] % _LANES), (0, 0)])
         packed = padded.reshape(-1, _LANES, weights.shape[2]).swapaxes(1, 2)
-        call = call.given(RUNS=1 if self._runs(layer) == 1 else "f->runs")
-        return _call_filter("convolution", layer, call, packed, self._runs(layer))
+        runs = Runs.of(layer).runs
+        return _call_filter("convolution", layer, _with_runs(call, runs), packed, runs)
+
+    def slices(self, layer: Convolution) -> Iterator[Slice]:
+        """Channels of three words are unpacked too. A bias of 64 bits stays in the flash."""
+        scaling, runs, count = layer.requantization, Runs.of(layer), len(layer.weights)
+        if not scaling or count < _LANES:
+            return
+        columns = np.broadcast_arrays(layer.folded_bias, scaling.multipliers, scaling.shifts)
+        fields = [Field(each, runs.size + n, 3) for n, each in enumerate(columns)]
+
+        def emit(call: Call) -> list[str]:
+            call = _with_runs(with_types(call, layer, scaling, DType.INT8), runs.runs)
+            (rows, stream), shape = call.inputs, _shape(layer, call, _LANES, runs.runs)
+            channels = f"({call.c('const struct CHANNEL *')})({stream} + {runs.size})"
+            if scaling.is_wide:
+                channels = f"{channel_records(call, layer.folded_bias, scaling)} + first"
+            arguments = shape, f"(const int8_t *){stream}", channels, rows, call.outputs[0]
+            return [call.of("convolution", *arguments, size=_CONVOLUTION_CODE)]
+
+        plan = Plan(self._instructions(layer, _LANES), emit)
+        fields, weights = [] if scaling.is_wide else fields, layer.weights.reshape(count, -1)
+        words = runs.size + _LANES * len(fields)
+        yield Slice(plan, _LANES, _LANES, weights.astype(np.int8), 1, 0, words, fields)
 
     @staticmethod
-    def _runs(layer: Filter) -> int:
-        """The taps of a row are one run if nothing lies between them."""
-        return 1 if layer.dilation == 1 and layer.groups == 1 else int(layer.weights.shape[2])
+    def _instructions(layer: Filter, count: int) -> float:
+        (height, runs, run, _), dtype = Runs.of(layer), layer.input.tensor.dtype
+        blocks = layer.groups * -(-count // layer.groups // _LANES)
+        inner = run * _FOUR_PRODUCTS[dtype] + 6 * (run % 4)
+        window = 29 + height * (24 + inner if runs == 1 else 27 + runs * (25 + inner))
+        return 30 + blocks * (24 + layer.pixels * window) + layer.pixels * count * _FINISH[dtype]
+
+
+def _with_runs(call: Call, runs: int) -> Call:
+    return call.given(RUNS=1 if runs == 1 else "f->runs")
+
+
+def sparse_plan(layer: Convolution, bundle: Bundle) -> Plan | None:
+    """Lists of the weights that are not 0."""
+    (count, height, width, depth), scaling = layer.weights.shape, layer.requantization
+    if not scaling or layer.groups > 1 or not layer.is_mostly_zeros:
+        return None
+    spread = np.zeros((count, height, (width - 1) * layer.dilation + 1, depth), np.int8)
+    spread[:, :, :: layer.dilation] = layer.weights
+    lists = [_bundles(row, bundle.lanes) for row in spread.reshape(count * height, -1)]
+    counts = narrowest(np.array([len(each) // (2 * bundle.lanes) for each in lists]))
+
+    def emit(call: Call) -> list[str]:
+        call = with_types(call, layer, scaling, DType.INT8).given(
+            ADD_BUNDLE=bundle.function, LANES=bundle.lanes, COUNT=c_type(DType.of(counts))
+        )
+        constants = [
+            _shape(layer, call, count, 1),
+            call.array("bundles", np.frombuffer(b"".join(lists) or b"\0", np.uint8)),
+            call.array("counts", counts),
+            channel_records(call, layer.folded_bias, scaling),
+        ]
+        return [call.of("sparse_convolution", *constants, *call.operands, size=370)]
+
+    each = 20 + _FINISH[layer.input.tensor.dtype] + 14 * height
+    return Plan(40 + layer.pixels * (count * each + int(counts.sum()) * bundle.instructions), emit)
+
+
+def _bundles(row: Array, lanes: int) -> bytes:
+    """One that is not full has weights of 0, whose offset leads on towards the next weight."""
+    places, weights = np.flatnonzero(row).tolist(), row[row != 0].tobytes()
+    found, base, done = bytearray(), 0, 0
+    while done < len(places):
+        offsets = [place - base for place in places[done : done + lanes]]
+        taken = bisect_right(offsets, _MOST_OFFSET)
+        offsets = [min(each, _MOST_OFFSET) for each in offsets + offsets[-1:] * lanes][:lanes]
+        found += bytes(offsets) + weights[done : done + taken].ljust(lanes, b"\0")
+        base, done = base + offsets[-1], done + taken
+    return bytes(found)
 
 
 class AnyDepthwise(Kernel[Depthwise]):

@@ -7,6 +7,7 @@ the operands x and y prepared as x and 256 y + 127 - x, the two products add up 
 """
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -20,17 +21,18 @@ from circle_rewrite.codegen.kernels.cortex.dsp.rounding import (
     table_arguments,
     with_results,
 )
+from circle_rewrite.codegen.kernels.cortex.groups import group_offset, in_groups
 from circle_rewrite.codegen.kernels.cortex.planning import (
-    Plan,
     PlannedKernel,
     calling,
     loop_size,
     then_clamped,
 )
 from circle_rewrite.codegen.kernels.cortex.sums import as_words, sums_of
-from circle_rewrite.codegen.kernels.cortex.windows import Runs, group_offset, in_group
 from circle_rewrite.codegen.kernels.interface import Call
-from circle_rewrite.codegen.layers import Convolution
+from circle_rewrite.codegen.kernels.packed import Field, Slice, Slicing, slice_sizes
+from circle_rewrite.codegen.kernels.plans import Plan
+from circle_rewrite.codegen.layers import Convolution, Runs
 from circle_rewrite.ir import Array
 
 _MOST_OFFSET = 4095
@@ -75,7 +77,7 @@ def _window_of(runs: Runs) -> tuple[Window, Array]:
     return Window(*runs, tuple(map(tuple, leftovers)), len(positions) // 4), positions
 
 
-class _Packed(NamedTuple):
+class _Prepared(NamedTuple):
     window: Window
     weights: Array
     """[channels, elements], in the window's order."""
@@ -83,87 +85,99 @@ class _Packed(NamedTuple):
     is_paired: bool
 
 
-class DspConvolution(PlannedKernel[Convolution]):
+def _prepared(layer: Convolution, may_pair: bool) -> _Prepared | None:
+    window, positions = _window_of(Runs.of(layer))
+    if not (sums := sums_of(layer)) or sum(map(len, window.leftovers)) > _MOST_PIECES:
+        return None
+    # Operands that fill up a word of bytes are 0, so a table needs no entry of 0 for them.
+    item = layer.input.tensor.item_bytes
+    weights = layer.weights.reshape(len(layer.weights), -1).take(positions, axis=1).astype(np.int8)
+    weights[:, positions < 0] *= item == 1 and not may_pair
+    rounding = None
+    if item == 2:
+        # Widening takes every other weight, and operands are loaded as they are.
+        weights = weights.reshape(len(weights), -1, 2, 2).swapaxes(2, 3).reshape(weights.shape)
+    elif may_pair and not ((weights[:, ::2] == -128) & (weights[:, 1::2] < 0)).any():
+        if layer.output.tensor.item_bytes == 1:
+            rounding = along_lines(sums, 8)
+        rounding = rounding or as_interpreter(sums, 8)
+    is_paired = rounding is not None
+    rounding = rounding or as_interpreter(sums)
+    return rounding and _Prepared(window, weights, with_results(rounding, layer), is_paired)
+
+
+class DspConvolution(PlannedKernel[Convolution], Slicing):
     computes = Convolution
 
     def plans(self, layer: Convolution) -> Iterator[Plan]:
-        window, positions = _window_of(Runs.of(layer))
-        if not (sums := sums_of(layer)) or sum(map(len, window.leftovers)) > _MOST_PIECES:
+        if prepared := _prepared(layer, may_pair=True):
+            for plan, group in self._routines(layer, prepared, len(layer.weights) // layer.groups):
+                plan = in_groups(plan, layer, partial(_stream, prepared, layer.groups, group))
+                yield self.finished(plan, layer)
+
+    def slices(self, layer: Convolution) -> Iterator[Slice]:
+        """Without pairing, which would make other numbers of a table's."""
+        if not (prepared := _prepared(layer, may_pair=False)):
             return
-        weights = np.pad(layer.weights.reshape(len(layer.weights), -1), [(0, 0), (0, 1)])
-        weights = weights.take(positions, axis=1).astype(np.int8)
-        rounding, item = None, layer.input.tensor.item_bytes
-        if item == 2:  # Widening takes every other weight, and operands are loaded as they are.
-            weights = weights.reshape(len(weights), -1, 2, 2).swapaxes(2, 3).reshape(weights.shape)
-        elif not ((weights[:, ::2] == -128) & (weights[:, 1::2] < 0)).any():
-            if layer.output.tensor.item_bytes == 1:
-                rounding = along_lines(sums, 8)
-            rounding = rounding or as_interpreter(sums, 8)
-        is_paired = rounding is not None
-        if not (rounding := rounding or as_interpreter(sums)):
-            return
-        packed = _Packed(window, weights, with_results(rounding, layer), is_paired)
-        reach = max(
-            item * layer.stride * layer.channels, len(weights) * layer.output.tensor.item_bytes
-        )
+        _, weights, rounding, _ = prepared
+        for size in slice_sizes(layer):
+            for plan, group in self._routines(layer, prepared, size):
+                group, words = min(group, size), rounding.form.words
+                end = group * (1 + prepared.window.words)
+                fields = [Field(each, end + n, words) for n, each in enumerate(rounding.words.T)]
+                fields.append(Field(rounding.starts, 0))
+                yield Slice(plan, size, group, weights, 4, group, end + group * words, fields)
+
+    def finished(self, plan: Plan, layer: Convolution) -> Plan:
+        return then_clamped(plan, layer, "dsp/clamp")
+
+    def _routines(
+        self, layer: Convolution, prepared: _Prepared, results: int
+    ) -> Iterator[tuple[Plan, int]]:
+        """Each with the channels that it takes together. The stream is their second input."""
+        window, item = prepared.window, layer.input.tensor.item_bytes
+        shared = {"form": prepared.rounding.form, "is_paired": prepared.is_paired}
+        pixel_step = item * layer.stride * layer.channels
+        reach = max(pixel_step, len(layer.weights) * layer.output.tensor.item_bytes)
         most = min(layer.pixels, 3, 1 + (_MOST_OFFSET - 8) // reach)
-        tiles = product(range(min(most, 2), most + 1), self.unrolls)
-        plans = [self._tiled(layer, packed, *tile) for tile in tiles]
+        for pixels, unroll_bytes in product(range(min(most, 2), most + 1), self.unrolls):
+            group = 2 if pixels > 1 else 4
+            start, words = _loop(window.words, max(unroll_bytes // (11 * pixels * group), 2))
+            routine = assemble(
+                "dsp/convolution",
+                **shared,
+                window=window,
+                pixels=layer.pixels,
+                item=item,
+                pixel_step=pixel_step,
+                results=results,
+                pixel_results=len(layer.weights),
+                tile_pixels=pixels,
+                group=group,
+                holds_out=window.words <= _SHORT_WINDOW,
+                loop_start=start,
+                loop_words=words,
+                unroll_bytes=unroll_bytes // 2,
+            )
+            yield _calling(routine, layer, scratch=8 * pixels * window.words), group
         if (layer.pixels, item, window.runs, window.leftovers) == (1, 1, 1, ()):
-            plans.append(self._without_scratch(layer, packed))
-        for plan in plans:
-            yield then_clamped(plan.looped("group", layer.groups), layer, "dsp/clamp")
-
-    def _tiled(self, layer: Convolution, packed: _Packed, pixels: int, unroll_bytes: int) -> Plan:
-        window, group = packed.window, 2 if pixels > 1 else 4
-        loop_start, loop_words = _loop(window.words, max(unroll_bytes // (11 * pixels * group), 2))
-        routine = assemble(
-            "dsp/convolution",
-            window=window,
-            form=packed.rounding.form,
-            is_paired=packed.is_paired,
-            pixels=layer.pixels,
-            item=layer.input.tensor.item_bytes,
-            pixel_step=layer.input.tensor.item_bytes * layer.stride * layer.channels,
-            results=len(layer.weights) // layer.groups,
-            pixel_results=len(layer.weights),
-            tile_pixels=pixels,
-            group=group,
-            holds_out=window.words <= _SHORT_WINDOW,
-            loop_start=loop_start,
-            loop_words=loop_words,
-            unroll_bytes=unroll_bytes // 2,
-        )
-        return _calling(routine, layer, packed, group, scratch=8 * pixels * window.words)
-
-    def _without_scratch(self, layer: Convolution, packed: _Packed) -> Plan:
-        results, row_words = len(layer.weights) // layer.groups, packed.window.run // 4
-        word_code = 16 + 12 * min(results, 4)
-        routine = assemble(
-            "dsp/dense",
-            form=packed.rounding.form,
-            is_paired=packed.is_paired,
-            results=results,
-            height=packed.window.height,
-            row_words=row_words,
-            unroll=loop_size(row_words, max(self.unroll_bytes // 2 // word_code, 1)),
-        )
-        return _calling(routine, layer, packed, 4)
+            most = max(self.unroll_bytes // 2 // (16 + 12 * min(results, 4)), 1)
+            routine = assemble(
+                "dsp/dense",
+                **shared,
+                results=results,
+                height=window.height,
+                row_words=window.run // 4,
+                unroll=loop_size(window.run // 4, most),
+            )
+            yield _calling(routine, layer), 4
 
 
-def _calling(
-    routine: Routine, layer: Convolution, packed: _Packed, group: int, scratch: int = 0
-) -> Plan:
+def _calling(routine: Routine, layer: Convolution, scratch: int = 0) -> Plan:
     def arguments(call: Call) -> list[object]:
-        stream = _stream(packed, layer.groups, group)
-        return [
-            call.inputs[0],
-            in_group(layer, call.outputs[0], len(layer.weights)),
-            in_group(layer, call.array("weights", stream), stream.size),
-            *([call.scratch] if scratch else []),
-            group_offset(layer),
-            *table_arguments(layer, call),
-        ]
+        rows, stream = call.inputs
+        rest = group_offset(layer), *table_arguments(layer, call)
+        return [rows, call.outputs[0], stream, *([call.scratch] if scratch else []), *rest]
 
     return calling(routine, arguments, scratch)
 
@@ -177,9 +191,9 @@ def _loop(words: int, most: int) -> tuple[int, int]:
     return min(fitting, key=lambda choice: (words // choice[1] * (3 + choice[1] % 2), sum(choice)))
 
 
-def _stream(packed: _Packed, groups: int, group: int) -> Array:
+def _stream(prepared: _Prepared, groups: int, group: int) -> Array:
     """For each group of channels, all that it needs in the order of use."""
-    _, weights, rounding, is_paired = packed
+    _, weights, rounding, is_paired = prepared
     starts = rounding.starts
     if is_paired:
         starts = starts - 127 * weights[:, 1::2].sum(axis=1, dtype=np.int64)

@@ -15,14 +15,9 @@ from circle_rewrite.codegen.kernels.cortex.dsp.rounding import (
     table_arguments,
     with_results,
 )
-from circle_rewrite.codegen.kernels.cortex.planning import (
-    Plan,
-    PlannedKernel,
-    calling,
-    loop_size,
-    overlapping,
-)
+from circle_rewrite.codegen.kernels.cortex.planning import PlannedKernel, calling, loop_size
 from circle_rewrite.codegen.kernels.cortex.sums import Sums, as_words, sums_of
+from circle_rewrite.codegen.kernels.plans import Plan, overlapping
 from circle_rewrite.codegen.layers import Depthwise
 from circle_rewrite.ir import Array, DType
 

@@ -14,7 +14,7 @@ from circle_rewrite.codegen.kernels.cortex.elementwise import (
     plane_of,
     products_of,
 )
-from circle_rewrite.codegen.kernels.cortex.planning import Plan
+from circle_rewrite.codegen.kernels.plans import Plan
 from circle_rewrite.codegen.lowering.scales import zero
 from circle_rewrite.ir import Array, Node
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from circle_rewrite.codegen.kernels.cortex.assembly import assemble
-from circle_rewrite.codegen.kernels.cortex.planning import Plan, PlannedKernel, calling
+from circle_rewrite.codegen.kernels.cortex.planning import PlannedKernel, calling
+from circle_rewrite.codegen.kernels.plans import Plan
 from circle_rewrite.codegen.layers import Lookup
 from circle_rewrite.ir import Array
 

@@ -12,15 +12,9 @@ import numpy as np
 from circle_rewrite.codegen.kernels.cortex.assembly import assemble
 from circle_rewrite.codegen.kernels.cortex.helium.lookup import then_limited
 from circle_rewrite.codegen.kernels.cortex.helium.rounding import rounding_of
-from circle_rewrite.codegen.kernels.cortex.planning import (
-    Plan,
-    PlannedKernel,
-    calling,
-    equal_parts,
-    offset_by,
-    overlapping,
-)
+from circle_rewrite.codegen.kernels.cortex.planning import PlannedKernel, calling, equal_parts
 from circle_rewrite.codegen.kernels.cortex.sums import Sums, as_words, sums_of
+from circle_rewrite.codegen.kernels.plans import Plan, offset_by, overlapping
 from circle_rewrite.codegen.layers import Depthwise
 from circle_rewrite.ir import Array, DType
 

@@ -14,7 +14,7 @@ from circle_rewrite.codegen.kernels.cortex.elementwise import (
 )
 from circle_rewrite.codegen.kernels.cortex.helium.lookup import look_up
 from circle_rewrite.codegen.kernels.cortex.helium.rounding import rounding_of
-from circle_rewrite.codegen.kernels.cortex.planning import Plan
+from circle_rewrite.codegen.kernels.plans import Plan
 from circle_rewrite.codegen.lowering.scales import zero
 from circle_rewrite.ir import Array, Node
 

@@ -54,3 +54,9 @@ HELIUM_INLINE FOUR_WORDS rescale_four(FOUR_WORDS x, int32_t multiplier, int32_t 
 HELIUM_INLINE void narrow_four(int8_t *out, FOUR_WORDS x, int32_t low, int32_t high, int32_t zero) {
     vstrbq_s32(out, vaddq_n_s32(clamp_four(x, low - zero, high - zero), zero));
 }
+
+/* As `add_bundle`, for sixteen. */
+HELIUM_INLINE int32_t add_bundle_helium(int32_t sum, const int8_t *in, const uint8_t *bundle) {
+    const int8x16_t operands = vldrbq_gather_offset_s8(in, vldrbq_u8(bundle));
+    return vmladavaq_s8(sum, operands, vldrbq_s8((const int8_t *)bundle + 16));
+}

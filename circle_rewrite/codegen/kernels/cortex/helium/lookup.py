@@ -7,13 +7,13 @@ import numpy as np
 from circle_rewrite.analysis.tables import EVERY_INT8
 from circle_rewrite.codegen.kernels.cortex.assembly import assemble
 from circle_rewrite.codegen.kernels.cortex.planning import (
-    Plan,
     PlannedKernel,
     calling,
     final_entries,
     then_clamped,
 )
 from circle_rewrite.codegen.kernels.interface import Call
+from circle_rewrite.codegen.kernels.plans import Plan
 from circle_rewrite.codegen.layers import Filter, Lookup
 from circle_rewrite.ir import Array
 
