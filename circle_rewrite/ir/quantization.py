@@ -79,10 +79,10 @@ class Quantization:
     def quantize(self, real: Array, dtype: DType) -> Array:
         """Round half away from zero and saturate, as the reference kernel does."""
         scales, zero_points = self._parameters(np.ndim(real))
-        steps = (np.asarray(real, np.float32) / scales.astype(np.float32)).astype(np.float64)
+        with np.errstate(over="ignore"):
+            steps = (np.asarray(real, np.float32) / scales.astype(np.float32)).astype(np.float64)
         rounded = np.trunc(steps + np.copysign(0.5, steps)) + zero_points
-        limits = np.iinfo(dtype.numpy)
-        return np.asarray(np.clip(np.nan_to_num(rounded), limits.min, limits.max), dtype.numpy)
+        return np.asarray(np.clip(np.nan_to_num(rounded), *dtype.limits), dtype.numpy)
 
     def _parameters(self, rank: int) -> tuple[Array, Array]:
         shape = [] if self.per_tensor else [-1] + [1] * (rank - self.axis - 1)
@@ -94,3 +94,7 @@ def same_quantization(a: Quantization | None, b: Quantization | None) -> bool:
     if a and b and a.per_tensor and b.per_tensor:
         return a.scales == b.scales and a.zero_points == b.zero_points
     return a == b
+
+
+def quantized_alike(first: Value, *others: Value) -> bool:
+    return all(same_quantization(first.quantization, other.quantization) for other in others)

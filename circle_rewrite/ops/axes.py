@@ -29,10 +29,8 @@ def broadcast_reads(operand: Value, result: Value) -> list[Read]:
 def named_axes(node: Node) -> list[int]:
     """What the operand or option `axis` or `axes` says: distinct, sorted and not negative."""
     named = node.axes if "axes" in node.op.positions else node.axis
-    rank, listed = (
-        len(shape_of(node.data[0])),
-        [named] if isinstance(named, int) else numbers(named),
-    )
+    rank = len(shape_of(node.data[0]))
+    listed = [named] if isinstance(named, int) else numbers(named)
     return sorted({normalize_axis(axis, rank) for axis in listed}) if rank else []
 
 

@@ -100,11 +100,8 @@ class Emitter(OperatorMethods):
         The results keep their type and per-tensor quantization unless `changes` says otherwise.
         """
         op = node.op
-        inputs = (
-            list(operands)
-            if op.variadic and operands
-            else [*operands, *node.inputs[len(operands) :]]
-        )
+        rest = [] if op.variadic and operands else node.inputs[len(operands) :]
+        inputs = [*operands, *rest]
         inputs += [None] * (len(op.operands) - len(inputs))
         if op.name == "RESHAPE" and inputs[1] is None:
             inputs[1] = node.new_shape or ()  # Old files state it as an option.
@@ -125,19 +122,21 @@ class Emitter(OperatorMethods):
         sizes = marked(shape)
         unambiguous = sizes.count(-1) == 0 or (sizes.count(-1) == 1 and 0 not in sizes)
         expect(unambiguous, "the shape has more than one size that is only known at run time")
-        result: Value = self.Reshape(x, sizes)
-        return result
+        return self.Reshape(x, sizes)
+
+    def subscript(self, x: Value, items: Sequence[Any]) -> Value:
+        """`x[items]` as a STRIDED_SLICE. A range counts as the slice with its bounds."""
+        return self.StridedSlice(x, **strided_slice_arguments(items))
 
     def identity(self, x: Value) -> Value:
         """A copy of `x`, by the cheapest operator that can express its shape."""
         shape = x.shape
-        copy: Value
         unknown = 0 if shape is None else sum(not isinstance(dim, int) for dim in shape)
         if shape is not None and unknown <= (0 not in shape):
             copy = self.reshape(x, shape)
         elif shape is not None and len(shape) <= 5 and only_resizable(shape):
             # SLICE would keep the size that the file stores for its result.
-            copy = self.StridedSlice(x, **strided_slice_arguments([slice(None)] * len(shape)))
+            copy = self.subscript(x, [slice(None)] * len(shape))
         elif shape is not None and len(shape) <= 5:
             copy = self.Slice(x, [0] * len(shape), [-1] * len(shape))
         else:

@@ -30,11 +30,8 @@ class UserEmitter(Emitter):
         """As `Emitter.emit`. LiteRT loads no convolution without a bias, so one that is left out
         is zero. `bias=None` really gives none."""
         result = super().emit(op, *operands, **named)
-        if (
-            op.name in ("CONV_2D", "DEPTHWISE_CONV_2D")
-            and len(operands) < 3
-            and "bias" not in named
-        ):
+        is_left_out = len(operands) < 3 and "bias" not in named
+        if is_left_out and op.name in ("CONV_2D", "DEPTHWISE_CONV_2D"):
             self.nodes[-1].inputs.append(_zero_bias(self.nodes[-1]))
         return result
 

@@ -35,11 +35,6 @@ def _scale(value: Value) -> float:
     return value.quantization.scale
 
 
-def _zero(value: Value) -> int:
-    assert value.quantization
-    return value.quantization.zero_point
-
-
 def _ratio(node: Node, real: Any, factor: float = 1) -> float:
     return float(real(_scale(node.x)) * real(np.float32(factor)) / real(_scale(node.output)))
 
@@ -73,7 +68,7 @@ def mul(node: Node, x: Array, y: Array) -> Array:
 def extremum(node: Node, x: Array, y: Array) -> Array:
     """MAXIMUM and MINIMUM compare stored numbers, whatever their scales."""
     choose = np.maximum if node.kind == "MAXIMUM" else np.minimum
-    return np.asarray(choose(x + _zero(node.x), y + _zero(node.y)) - _zero(node.output))
+    return np.asarray(choose(x + node.x.zero_point, y + node.y.zero_point) - node.output.zero_point)
 
 
 def requantize(node: Node, x: Array) -> Array:
@@ -91,7 +86,7 @@ def relu(node: Node, x: Array, real: Any = float) -> Array:
 def relu6(node: Node, x: Array) -> Array:
     """It clamps in the operand's scale, and never looks at the result's."""
     six = math.floor(float(np.float32(6) / np.float32(_scale(node.x))) + 0.5)
-    return np.asarray(np.clip(x, 0, min(six, 255)) + _zero(node.x) - _zero(node.output))
+    return np.asarray(np.clip(x, 0, min(six, 255)) + node.x.zero_point - node.output.zero_point)
 
 
 def leaky_relu(node: Node, x: Array, real: Any = float) -> Array:
@@ -118,13 +113,13 @@ def _in_q4(node: Node, x: Array) -> tuple[Array, Array]:
 def logistic(node: Node, x: Array) -> Array:
     q4, saturates = _in_q4(node, x)
     steps = np.where(saturates, 256 * (x > 0), shift_right(fixed_point.logistic(q4), 23))
-    return np.asarray(steps - 128 - _zero(node.output))
+    return np.asarray(steps - 128 - node.output.zero_point)
 
 
 def tanh(node: Node, x: Array) -> Array:
     q4, saturates = _in_q4(node, x)
     steps = np.where(saturates, 128 * np.sign(x), shift_right(fixed_point.tanh(q4), 24))
-    return np.asarray(steps - _zero(node.output))
+    return np.asarray(steps - node.output.zero_point)
 
 
 def hard_swish(node: Node, x: Array) -> Array:

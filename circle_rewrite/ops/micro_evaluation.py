@@ -38,19 +38,14 @@ def has_micro_evaluation(node: Node) -> bool:
         return False
     values = (*node.operands, *node.outputs)
     floats = [value.dtype is DType.FLOAT32 for value in values]
-    if not node.op.elementwise or sum(floats) + sum(map(_is_int8, values)) < len(values):
+    is_known = all(value.dtype is DType.FLOAT32 or int8_quantization(value) for value in values)
+    if not (node.op.elementwise and is_known):
         return False
     if node.kind in ("QUANTIZE", "DEQUANTIZE") and any(floats):
         return floats == [node.kind == "QUANTIZE", node.kind == "DEQUANTIZE"]
-    return (
-        node.kind in _CORRECTLY_ROUNDED
-        if all(floats)
-        else (not any(floats) and node.kind in KERNELS)
-    )
-
-
-def _is_int8(value: Value) -> bool:
-    return int8_quantization(value) is not None
+    if all(floats):
+        return node.kind in _CORRECTLY_ROUNDED
+    return not any(floats) and node.kind in KERNELS
 
 
 def evaluate_on_any_micro(node: Node, arrays: Sequence[Array]) -> Array | None:

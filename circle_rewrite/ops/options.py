@@ -12,7 +12,10 @@ from circle_rewrite.schema import schema_of
 
 RESULT_TYPE_OPTIONS = ("out_data_type", "out_type", "output_type")
 """Each repeats the type of its operator's result."""
-TYPE_OPTIONS = (*RESULT_TYPE_OPTIONS, "idx_out_type", "in_data_type", "quantized_bias_type")
+TYPE_OPTIONS = (
+    *RESULT_TYPE_OPTIONS, "idx_out_type", "in_data_type", "key_dtype", "quantized_bias_type",
+    "value_dtype",
+)  # fmt: skip
 _TYPES = {code: DType[name] for name, code in TYPE_CODES.items() if name in DType.__members__}
 
 _POSITIVE = range(1, 2**31), "at least 1"

@@ -70,11 +70,6 @@ def normalize_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def axes_of(axes: Value, rank: int) -> list[int]:
-    """Distinct, sorted and not negative."""
-    return sorted({normalize_axis(axis, rank) for axis in numbers(axes)})
-
-
 def only_axis(node: Node) -> int:
     """The axis of `x` that the operand `axis` names."""
     (axis,) = numbers(node.axis)

@@ -1,5 +1,6 @@
 """SLICE and STRIDED_SLICE."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Read, Reads, Sources
@@ -12,9 +13,8 @@ from circle_rewrite.ops.versions import BOOL, F16, I8, I16, STRING, U32, rank_ab
 
 def _slice_shape(node: Node) -> Inferred:
     dims: list[Dim | None] = []
-    for dim, begin, size in zip(
-        shape_of(node.x), entries(node.begin), entries(node.size), strict=True
-    ):
+    axes = zip(shape_of(node.x), entries(node.begin), entries(node.size), strict=True)
+    for dim, begin, size in axes:
         if size == -1:
             dims.append(None if begin is None else dim - begin)
             continue
@@ -139,7 +139,7 @@ def slice_of_each_axis(node: Node) -> list[slice]:
     return [i if isinstance(i, slice) else slice(i, i + 1 or None) for i in items]
 
 
-def strided_slice_arguments(items: list[Any]) -> dict[str, Any]:
+def strided_slice_arguments(items: Sequence[Any]) -> dict[str, Any]:
     """The operands and options of a STRIDED_SLICE, from what `known_subscript` gives."""
     parts = [slice(i, i + 1, 1) if isinstance(i, int) else i or slice(0, 0, 1) for i in items]
 

@@ -37,10 +37,8 @@ def _sparse_coordinates(sparsity: Mapping[str, Any], shape: tuple[int, ...]) -> 
             children = np.full(count, level["dense_size"])
             index = np.tile(np.arange(level["dense_size"]), count)
         else:
-            children, index = (
-                np.diff(_index(level["array_segments"])),
-                _index(level["array_indices"]),
-            )
+            children = np.diff(_index(level["array_segments"]))
+            index = _index(level["array_indices"])
             if children.sum() != len(index):
                 raise ValueError("segments and indices disagree")
         levels = [*(np.repeat(outer, children) for outer in levels), index]

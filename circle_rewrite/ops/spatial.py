@@ -61,6 +61,16 @@ def window_axes(node: Node) -> list[tuple[Dim, int, int]]:
     return list(zip(shape_of(node.x, 4)[1:3], spans(node), strides, strict=True))
 
 
+def adds_padding(node: Node) -> bool:
+    """Whether a window may reach beyond the input."""
+    if not node.op.has_window or node.padding != Padding.SAME:
+        return False
+    return any(
+        span > 1 and (not isinstance(size, int) or any(same_padding(size, span, stride)))
+        for size, span, stride in window_axes(node)
+    )
+
+
 def _window_reads(node: Node) -> Reads:
     reads = parallel_except(node, {})
     for axis, (size, span, stride) in enumerate(window_axes(node), 1):
@@ -85,9 +95,8 @@ def _windowed_shape(node: Node, channels: Dim) -> Inferred:
 def _conv_shape(node: Node) -> Inferred:
     (count, _, _, depth), channels = shape_of(node.filter, 4), shape_of(node.x, 4)[3]
     if isinstance(channels, int) and isinstance(depth, int):
-        expect(
-            depth and channels % depth == 0, f"a filter of depth {depth} meets {channels} channels"
-        )
+        divides = depth and channels % depth == 0
+        expect(divides, f"a filter of depth {depth} meets {channels} channels")
     return _windowed_shape(node, count)
 
 

@@ -39,7 +39,7 @@ MANIFEST = {
         off("make_batchnorm_gamma_positive", NEARLY, "linear.batchnorm"),
         off("replace_with_fc_gelu_fc", NEARLY, "linear.fc_gelu_fc"),
         on("resolve_tensor_lists", BITS, "custom.tensor_lists"),
-        off("inline_composites", BITS, "lowering.composites"),
+        off("inline_composites", BITS, "lowering.inlining"),
         off("repair_model", BITS, "lowering.repairs"),
         off("fix_dynamic_shapes", BITS, "lowering.shapes"),
         off("uint8_to_int8", NEARLY, "lowering.uint8"),
@@ -48,7 +48,7 @@ MANIFEST = {
         off("expand_packed_weights", BITS, "lowering.weights"),
         off("expand_hybrid_weights", NEARLY, "lowering.weights"),
         off("convert_nchw_to_nhwc", ORDER, "layout.nchw"),
-        off("dynamic_batch_to_single_batch", BITS, "lowering.single_batch"),
+        off("dynamic_batch_to_single_batch", BITS, "lowering.shapes"),
     ],
     Phase.SIMPLIFY: [
         on("replace_div_with_mul", NEARLY, "cleanup.arithmetic"),

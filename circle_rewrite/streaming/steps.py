@@ -12,7 +12,6 @@ from circle_rewrite.ir import Array, Node, Read, Value, is_static
 from circle_rewrite.ops import RESHAPES, Emitter, constant, mac_count
 from circle_rewrite.ops.axes import named_axes, reads_of
 from circle_rewrite.ops.matmul import is_hybrid
-from circle_rewrite.ops.slicing import strided_slice_arguments
 from circle_rewrite.passes.shared.channels import box_of
 from circle_rewrite.passes.tiling.building import emit_piece
 from circle_rewrite.passes.tiling.schedule import Made, Piece
@@ -171,8 +170,7 @@ class _Cut(Step):
         x = fetch(x, rows)
         box = with_span(tuple(self._box), axis, range(0, len(rows), self._box[axis].step))
         if any(span.step > 1 and len(span) > 1 for span in box):
-            items = [slice(span.start, span.stop, span.step) for span in box]
-            x = b.StridedSlice(x, **strided_slice_arguments(items))
+            x = b.subscript(x, box)
         elif box != whole(x):
             x = box_of(b, x, box)
         shape = self.shape(wanted)

@@ -194,6 +194,17 @@ def test_a_uint8_dense_layer_gets_a_form_that_the_runtime_reads(spread, runtime,
     assert scales_of_dense_layers(model) == scales
 
 
+def test_a_uint8_layer_that_esp_nn_would_pad_wrongly_as_int8_gets_a_pad():
+    g = GraphBuilder()
+    weights = g.constant(random_int8(1, 3, 3, 16).astype(int) // 2 + 128, DType.UINT8, Q(0.01, 128))
+    x = g.input([1, 9, 10, 16], DType.UINT8, Q(0.05, 120))
+    y = g.DepthwiseConv2D(x, weights, stride_h=2, stride_w=2, quantization=Q(0.1, 128))
+    example = g.model(y)
+    model, _ = check_lowered(example, random_inputs(example), steps=1, target="tflm")
+    assert kinds(model) == ["QUANTIZE", "PAD", "DEPTHWISE_CONV_2D", "QUANTIZE"]
+    assert "PAD" not in kinds(optimized(example, target="cortex-m4")[0])
+
+
 def test_truth_values_are_gathered_without_floats():
     g = GraphBuilder()
     example = g.model(g.Gather(g.input([4, 3], DType.BOOL), [2, 0, 3], axis=0))

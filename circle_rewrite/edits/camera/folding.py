@@ -6,9 +6,9 @@ import numpy as np
 
 from circle_rewrite.analysis.memory.sizes import sizes
 from circle_rewrite.evaluation.scaling import WHITE
-from circle_rewrite.ir import Array, DType, Node, Padding, Quantization, Value, is_static
+from circle_rewrite.ir import Array, DType, Node, Quantization, Value, is_static
 from circle_rewrite.ops import RESHAPES, constant, evaluate
-from circle_rewrite.ops.spatial import same_padding, window_axes
+from circle_rewrite.ops.spatial import adds_padding
 from circle_rewrite.passes.shared.values import numbers_of, one_scale, real_numbers_of, sole_user
 from circle_rewrite.rewrite.editor import Editor
 
@@ -65,7 +65,7 @@ def fold_for(core: Value, channels: Array, gains: Array, blacks: Array) -> Fold 
     zero = int(np.clip(np.rint(np.mean(-blacks / gains)), 0, WHITE))
     factors, shifts = gains / scale, gains * zero + blacks
     # A layer pads with its zero point, which is one pixel value for all channels.
-    if (_pads(node) or not rows.all()) and (np.abs(shifts / gains) > 0.5 + 1e-3).any():
+    if (adds_padding(node) or not rows.all()) and (np.abs(shifts / gains) > 0.5 + 1e-3).any():
         return None
     if not node.op.has_window and (factors != 1).any():
         return None  # With one scale for all of its weights, small ones would lose their bits.
@@ -82,15 +82,5 @@ def _is_plain_layer(node: Node, x: Value) -> bool:
     if weights.array is None or weights.dtype is not DType.INT8 or (bias and bias.array is None):
         return False
     is_grouped = node.kind == "CONV_2D" and sizes(weights)[3] != sizes(node.x)[3]
-    return (
-        bool(weights.quantization and weights.quantization.fits(sizes(weights))) and not is_grouped
-    )
-
-
-def _pads(layer: Node) -> bool:
-    if not layer.op.has_window or layer.padding != Padding.SAME:
-        return False
-    return any(
-        not isinstance(size, int) or any(same_padding(size, span, stride))
-        for size, span, stride in window_axes(layer)
-    )
+    scales = weights.quantization
+    return bool(scales and scales.fits(sizes(weights))) and not is_grouped

@@ -6,6 +6,7 @@ from circle_rewrite.errors import ModelError, UsageError
 from circle_rewrite.formats import FORMATS
 from circle_rewrite.formats.capacity import Capacity
 from circle_rewrite.ir import Model, Node
+from circle_rewrite.ops.options import TYPE_OPTIONS
 from circle_rewrite.passes.circle.decomposition import Decomposer
 from circle_rewrite.rewrite import Session
 from circle_rewrite.rewrite.refusal import REFUSALS
@@ -13,11 +14,6 @@ from circle_rewrite.schema import schema_of
 from circle_rewrite.support.spelling import unknown
 
 _LOSSES_SHOWN = 3
-_TYPE_OPTIONS = (
-    "idx_out_type", "in_data_type", "key_dtype", "out_data_type", "out_type", "output_type",
-    "quantized_bias_type", "value_dtype",
-)  # fmt: skip
-"""Options that hold the code of a tensor type."""
 
 
 def convert(model: Model, format_name: str) -> list[str]:
@@ -63,7 +59,7 @@ def _translate(node: Node, source: str, target: str) -> None:
 
 def _types_in_options(node: Node, format_name: str) -> dict[str, str]:
     names = schema_of(format_name).names["TensorType"]
-    codes = {option: node.options[option] for option in _TYPE_OPTIONS if option in node.options}
+    codes = {option: node.options[option] for option in TYPE_OPTIONS if option in node.options}
     return {option: names.get(code, f"#{code}") for option, code in codes.items()}
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
-from circle_rewrite.ir import Activation, DType, Node, Value
+from circle_rewrite.ir import DType, Node, Value
 from circle_rewrite.ops import Emitter, constant
 from circle_rewrite.ops.circle import SHUFFLED_16X1, RopeMode, instance_axes
+from circle_rewrite.ops.functions import ACTIVATION_BOUNDS
+from circle_rewrite.ops.inference import defect_of
 from circle_rewrite.passes.circle.shuffle import Reordered
 from circle_rewrite.rewrite import known_shape, require
 
@@ -29,23 +31,15 @@ class Decomposer:
 
     def nodes_for(self, node: Node) -> list[Node]:
         """Nodes of which the last computes the same. Raises Refusal or ShapeError."""
-        op = node.op
-        is_well_formed = (
-            op.required <= len(node.inputs) <= len(op.operands)
-            and all(node.inputs[: op.required])
-            and len(node.outputs) == 1
-            and node.options_table in (None, op.options_table)
-        )
-        require(is_well_formed, "it is malformed")
+        require(node.options_table in (None, node.op.options_table), "it is malformed")
+        require(not (defect := defect_of(node)), f"it is malformed: {defect}")
         is_ordered = node.graph and any(node in edge for edge in node.graph.control_edges)
         require(not is_ordered, "a control dependency refers to it")
         for value in (*node.operands, node.output):
             require(value.dtype is DType.FLOAT32, f"{value.name!r} is {value.dtype}, not float32")
             require(not value.sparsity, f"{value.name!r} is sparse")
-        require(
-            node.options.get("activation", 0) <= Activation.RELU6,
-            "its fused activation is not a clamp",
-        )
+        activation = node.options.get("activation", 0)
+        require(activation in ACTIVATION_BOUNDS, "its fused activation is not a clamp")
         if node.options.get("epsilon") == 0:
             self.notes.append(f"{node} keeps its epsilon of 0, where onert takes a default")
         b = Emitter()
@@ -78,9 +72,7 @@ def _instance_norm(b: Emitter, node: Node) -> Value:
         return _broadcastable(parameter, x)
 
     x = node.x
-    rank = len(known_shape(x))
-    require(rank in (3, 4), f"its input has rank {rank}")
-    axes = instance_axes(rank)
+    axes = instance_axes(len(known_shape(x)))
     centered = b.Sub(x, b.Mean(x, axes, keep_dims=True))
     y = _scaled(b, _divided_by_rms(b, centered, axes, node.epsilon), per_channel(node.gamma))
     return b.Add(y, per_channel(node.beta), activation=node.activation)

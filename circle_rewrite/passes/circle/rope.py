@@ -7,7 +7,8 @@ from circle_rewrite.ops import constant
 from circle_rewrite.passes.circle.operand_shapes import on_rows, require_along
 from circle_rewrite.passes.shared.parts import join_axis, parts_of, whole
 from circle_rewrite.passes.shared.patterns import negated
-from circle_rewrite.rewrite import ANY, Builder, Pass, Pattern, Var, known_shape, refuse, require
+from circle_rewrite.passes.shared.values import static_size
+from circle_rewrite.rewrite import ANY, Builder, Pass, Pattern, Var, known_shape, require
 from circle_rewrite.rewrite.operators import Concatenation, Slice, Split, SplitV, StridedSlice
 
 fuse_rope = Pass(
@@ -42,20 +43,14 @@ def decomposed_rope(
 
 
 def _require_halves(x: Value, first: Value, second: Value, join: Node) -> None:
-    shape = known_shape(x)
-    size = shape[-1] if shape else None
-    if not isinstance(size, int) or not size or size % 2:
-        refuse("the last axis is not known to be of even size")
-    halves = [
-        whole(x).with_span(len(shape) - 1, range(at, at + size // 2)) for at in (0, size // 2)
-    ]
+    last, size = len(known_shape(x)) - 1, static_size(x, -1)
+    require(size and size % 2 == 0, "the last axis is not of even size")
+    halves = [whole(x).with_span(last, range(at, at + size // 2)) for at in (0, size // 2)]
     keep_axes = first.shape == second.shape == halves[0].shape
     are_halves = keep_axes and parts_of([first, second]) == halves
     require(are_halves, "the slices are not the two halves of the last axis")
-    require(
-        join_axis(join) == len(known_shape(join.output)) - 1,
-        "the halves are not joined along the last axis",
-    )
+    is_last = join_axis(join) == len(known_shape(join.output)) - 1
+    require(is_last, "the halves are not joined along the last axis")
 
 
 def _table(b: Builder, table: Value, data: Value, copies: int) -> Value:

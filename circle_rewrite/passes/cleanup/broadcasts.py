@@ -1,9 +1,9 @@
 """Removes BROADCAST_TO, TILE, FILL and RESHAPE before an operator that broadcasts itself."""
 
 from circle_rewrite.ir import Node, Value
-from circle_rewrite.ops import DESCRIBED, constant
+from circle_rewrite.ops import constant
 from circle_rewrite.ops.shapes import broadcast, numbers
-from circle_rewrite.passes.shared.patterns import Arithmetic
+from circle_rewrite.passes.shared.patterns import Arithmetic, operators_where
 from circle_rewrite.passes.shared.values import at_rank, is_tiny, with_operand
 from circle_rewrite.rewrite import (
     ANY,
@@ -19,14 +19,15 @@ from circle_rewrite.rewrite import (
     static_shape,
 )
 from circle_rewrite.rewrite import operators as op
+from circle_rewrite.rewrite.conditions import producer_of
 
 remove_explicit_broadcast = Pass(
     "remove_explicit_broadcast",
     "BROADCAST_TO, TILE, FILL and RESHAPE are removed where the next operator broadcasts itself.",
 )
 
-_Elementwise = Operator(
-    frozenset(o for o in DESCRIBED.values() if o.elementwise and o.evaluate and not o.variadic)
+_Elementwise = operators_where(
+    lambda each: each.elementwise and each.evaluate and not each.variadic
 )
 
 x, y = Var("x"), Var("y")
@@ -39,10 +40,8 @@ def _either_side(operator: Operator, operand: Pattern) -> Pattern:
 
 
 def _enlarged(operand: Pattern) -> Pattern:
-    enlarge = (op.BroadcastTo | op.Tile)(operand, ...).kept() | op.Fill(
-        Var("shape"), operand
-    ).kept()
-    return enlarge.named("large")
+    repeated, filled = (op.BroadcastTo | op.Tile)(operand, ...), op.Fill(Var("shape"), operand)
+    return (repeated.kept() | filled.kept()).named("large")
 
 
 @remove_explicit_broadcast.rule(_either_side(Arithmetic, _enlarged(x)))
@@ -63,8 +62,7 @@ def broadcast_last(b: Builder, node: Node, large: Value, x: Value) -> Value:
     small = b.like(node, *with_operand(node, large, x))
     require(is_tiny(small) and constant(x) is not None, "the constant is large")
     # BROADCAST_TO needs a newer runtime than TILE and FILL, so the same operator is used again.
-    enlarge = large.producer
-    assert enlarge
+    enlarge = producer_of(large)
     if enlarge.kind == "BROADCAST_TO":
         return b.BroadcastTo(small, static_shape(b.result))
     require(small.shape == x.shape, "another operand enlarges the constant")

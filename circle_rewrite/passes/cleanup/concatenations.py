@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from circle_rewrite.ir import Node, Value, same_quantization
+from circle_rewrite.ir import Node, Value, quantized_alike
 from circle_rewrite.passes.shared.parts import are_neighbours, join_axis, parts_of, take
 from circle_rewrite.passes.shared.patterns import AnyJoin
 from circle_rewrite.passes.shared.values import DELEGATED_TYPES, is_tiny, sole_user
@@ -40,8 +40,7 @@ def flatten_concatenations(b: Builder, join: Node) -> Value:
 def _is_plain_concatenation(node: Node, axis: int) -> bool:
     if not Concatenation.matches(node) or node.activation or node.output.shape is None:
         return False
-    same = (same_quantization(v.quantization, node.output.quantization) for v in node.values)
-    return join_axis(node) == axis and all(same)
+    return join_axis(node) == axis and quantized_alike(node.output, *node.values)
 
 
 def _operand_limit(outer: Node, inner: Node) -> int:
@@ -64,8 +63,7 @@ def join_neighbouring_parts(b: Builder, join: Node) -> Value:
     """concat(x[a:b], x[b:c]) → x[a:c], or x. Likewise for the parts of a split, and for pack."""
     require(len(join.values) > 1, "it has one operand")
     first, *_ = parts = parts_of(join.values)
-    same = same_quantization(first.source.quantization, b.result.quantization)
-    require(same, "they were quantized differently")
+    require(quantized_alike(first.source, b.result), "they were quantized differently")
     differing = [a for a, span in enumerate(first.spans) if any(p.spans[a] != span for p in parts)]
     require(len(differing) == 1, "the parts do not differ along exactly one axis")
     (axis,) = differing
@@ -96,7 +94,7 @@ def concatenation_to_pack(b: Builder, join: Node) -> Value:
         else:
             if not (inner and Reshape.matches(inner) and inner.x.shape == each):
                 refuse("an operand has no new axis there")
-            require(same_quantization(inner.x.quantization, value.quantization), "it requantizes")
+            require(quantized_alike(inner.x, value), "it requantizes")
             operands.append(inner.x)
             saved += sole_user(value) is join
     require(saved, "no reshape would go")

@@ -3,7 +3,8 @@
 import numpy as np
 
 from circle_rewrite.ir import Array, Node, Value, product
-from circle_rewrite.ops.shapes import axes_of, normalize_axis
+from circle_rewrite.ops.axes import named_axes
+from circle_rewrite.ops.shapes import normalize_axis
 from circle_rewrite.ops.slicing import subscript
 from circle_rewrite.passes.shared.patterns import AnyPad, AnyReduction, AnyReshape
 from circle_rewrite.passes.shared.values import reshaped
@@ -147,21 +148,19 @@ def gather_as_reshape(b: Builder, x: Value, indices: Array, axis: int) -> Value:
     return reshaped(b, x)
 
 
-@substitute_copy_to_reshape.rule(op.ReverseV2(x, Var("axes")), quantized=SAME_SCALE)
-def reverse_of_single_elements(b: Builder, x: Value, axes: Value) -> Value:
+@substitute_copy_to_reshape.rule(op.ReverseV2(x, ...), quantized=SAME_SCALE)
+def reverse_of_single_elements(b: Builder, x: Value) -> Value:
     """reverse(x) → x, along axes of size 1"""
-    shape = known_shape(x)
-    require(all(shape[axis] == 1 for axis in axes_of(axes, len(shape))), "it reorders elements")
+    require(all(known_shape(x)[axis] == 1 for axis in named_axes(b.root)), "it reorders elements")
     return x
 
 
 @substitute_copy_to_reshape.rule(
-    op.ReverseV2(op.ReverseV2(x, Var("inner")).kept(), Var("outer")), quantized=SAME_SCALE
+    op.ReverseV2(op.ReverseV2(x, ...).kept().node("inner"), ...), quantized=SAME_SCALE
 )
-def reverse_twice(b: Builder, x: Value, inner: Value, outer: Value) -> Value:
+def reverse_twice(b: Builder, x: Value, inner: Node) -> Value:
     """reverse(reverse(x)) → x, along the same axes"""
-    rank = len(known_shape(x))
-    require(axes_of(inner, rank) == axes_of(outer, rank), "they reverse different axes")
+    require(named_axes(inner) == named_axes(b.root), "they reverse different axes")
     return x
 
 

@@ -17,7 +17,7 @@ from circle_rewrite.passes.shared.parts import (
     whole,
 )
 from circle_rewrite.passes.shared.patterns import AnyJoin, AnyPad
-from circle_rewrite.passes.shared.values import pad_amounts
+from circle_rewrite.passes.shared.values import pad_amounts, static_size
 from circle_rewrite.rewrite import (
     ANY,
     SAME_SCALE,
@@ -119,7 +119,7 @@ def _starts(join: Node) -> list[int]:
     if join.kind == "PACK":
         return list(range(len(join.values) + 1))
     axis = join_axis(join)
-    return [0, *accumulate(len(whole(value).along(axis)) for value in join.values)]
+    return [0, *accumulate(static_size(value, axis) for value in join.values)]
 
 
 def _within_operand(join: Node, part: Part) -> Part:

@@ -34,9 +34,8 @@ def subtract_constant(b: Builder, sub: Node, x: Value, c: Array) -> Value:
 
 def _negated_quantized(b: Builder, value: Value, c: Array) -> Value:
     if value.dtype is DType.INT16:
-        require(
-            -32768 not in c, "the negated constant would overflow"
-        )  # Its zero point has to stay 0.
+        # Its zero point has to stay 0.
+        require(-32768 not in c, "the negated constant would overflow")
         return b.constant(-c, value.dtype, value.quantization)
     # Mirroring the numbers and the zero point within the type's range always fits.
     own, limits = one_scale(value), np.iinfo(c.dtype)

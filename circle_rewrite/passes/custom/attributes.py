@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from circle_rewrite.formats.custom_options import tensorflow_attributes
-from circle_rewrite.ir import Node
+from circle_rewrite.ir import Node, Padding
 from circle_rewrite.rewrite import Builder, Custom, Operator, refuse, require
 
 _TYPES_AND_COUNTS = frozenset({
@@ -52,3 +52,16 @@ def require_known_attributes(b: Builder, **ignored: Any) -> None:
         if node.op.is_custom:
             require(len(node.outputs) == 1, f"{node.kind} does not have one result")
             attributes(node, ignored)
+
+
+def pool_options(settings: Mapping[str, Any], rank: int, rows: int, columns: int) -> dict[str, Any]:
+    """For a builtin pool along two axes of what TensorFlow's pool of this rank covers."""
+    window, strides, padding = settings["ksize"], settings["strides"], settings["padding"]
+    for each in (window, strides):
+        is_spatial = len(each) == rank and each[0] == each[-1] == 1
+        require(is_spatial, "it pools over the batch or channels")
+        require(max(each) < 2**15, "its window or its strides are too large")
+    require(padding in Padding.__members__, f"its padding is {padding!r}")
+    sizes = {"filter_height": window[rows], "filter_width": window[columns]}
+    steps = {"stride_h": strides[rows], "stride_w": strides[columns]}
+    return {**sizes, **steps, "padding": Padding[padding]}

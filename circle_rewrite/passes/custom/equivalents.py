@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from circle_rewrite.ir import DType, Node, Op, Value
 from circle_rewrite.ops import op_by_spelling
+from circle_rewrite.ops.axes import named_axes
 from circle_rewrite.ops.registry import ANY_DATA, FLOAT, INTEGERS
-from circle_rewrite.ops.shapes import axes_of, numbers
+from circle_rewrite.ops.shapes import numbers
 from circle_rewrite.rewrite import Builder, known_shape, require
 
 # Builtin arithmetic treats narrower integers as quantized, and TensorFlow does not.
@@ -73,7 +74,7 @@ def _no_scalar(builtin: Node) -> None:
 
 
 def _adjacent_axes(builtin: Node) -> None:
-    axes = sorted(axes_of(builtin.axes, len(known_shape(builtin.x))))
+    axes = named_axes(builtin)
     is_run = axes and axes[-1] - axes[0] == len(axes) - 1
     require(is_run, f"{builtin.kind} only takes axes that are next to each other")
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Array, DType, Node, Padding, Value
+from circle_rewrite.ir import Array, DType, Node, Value
 from circle_rewrite.ops.registry import INTEGERS
-from circle_rewrite.passes.custom.attributes import attributes, tensorflow
+from circle_rewrite.passes.custom.attributes import attributes, pool_options, tensorflow
 from circle_rewrite.passes.custom.to_builtin import resolve_tensorflow_operators
 from circle_rewrite.passes.shared.values import require_float
 from circle_rewrite.rewrite import Builder, Pass, Var, require, static_shape
@@ -27,10 +27,9 @@ _POOL = tensorflow("MaxPoolWithArgmax")(Var("x")).node("pool")
 def max_pool_with_unused_argmax(b: Builder, pool: Node, x: Value) -> list[Value | None]:
     """MaxPoolWithArgmax(x) → max_pool(x), if nothing reads the positions"""
     values = _max_pool(b, pool, x, attributes(pool, _DEFAULTS))
-    require(
-        not (pool.outputs[1].uses or pool.outputs[1].is_output),
-        f"its positions need tables; {resolve_customop_max_pool_with_argmax.name} adds them",
-    )
+    is_read = pool.outputs[1].uses or pool.outputs[1].is_output
+    adder = resolve_customop_max_pool_with_argmax.name
+    require(not is_read, f"its positions need tables; {adder} adds them")
     return [values, None]
 
 
@@ -62,21 +61,7 @@ def max_pool_with_argmax(b: Builder, pool: Node, x: Value) -> list[Value]:
 def _max_pool(b: Builder, pool: Node, x: Value, settings: dict[str, Any]) -> Value:
     require(len(pool.outputs) == 2, "it does not have two results")
     require_float(x)
-    size, strides, padding = settings["ksize"], settings["strides"], settings["padding"]
-    for each in (size, strides):
-        is_spatial = len(each) == 4 and each[0] == each[3] == 1
-        require(
-            is_spatial and all(0 < n < 2**15 for n in each), "it pools over the batch or channels"
-        )
-    require(padding in Padding.__members__, f"its padding is {padding!r}")
-    return b.MaxPool2D(
-        x,
-        filter_height=size[1],
-        filter_width=size[2],
-        stride_h=strides[1],
-        stride_w=strides[2],
-        padding=Padding[padding],
-    )
+    return b.MaxPool2D(x, **pool_options(settings, 4, 1, 2))
 
 
 def _taps(settings: dict[str, Any], axis: int, x: Value, pooled: Value) -> Array:

@@ -19,6 +19,7 @@ resolve_tensor_lists = Pass(
 
 _TYPES = (DType.FLOAT32, DType.INT32, DType.INT64, DType.BOOL)
 _VERBS = ("Reserve", "FromTensor", "SetItem", "GetItem", "Stack", "Length")
+_FEWEST_OPERANDS = {"Reserve": 2, "SetItem": 3, "GetItem": 2}
 
 
 def _verb(node: Node) -> str | None:
@@ -35,11 +36,8 @@ def stack_tensor_lists(session: Session) -> None:
             continue
         try:
             states = _states(model, start.output)
-            nodes = [
-                n
-                for n in model.nodes()
-                if _verb(n) and not states.keys().isdisjoint((*n.operands, *n.outputs))
-            ]
+            handlers = {node for value in states for node in (value.producer, *value.users)}
+            nodes = [node for node in model.nodes() if node in handlers and _verb(node)]
             dtype, shape = _stacked_type(nodes)
         except Refusal as refusal:
             session.refused(start, str(refusal))
@@ -61,12 +59,8 @@ def stack_tensor_lists(session: Session) -> None:
 
 def _states(model: Model, first: Value) -> dict[Value, None]:
     """Every tensor that holds this list at some time, through loops and branches."""
-    ties = [
-        group
-        for node in model.nodes()
-        for group in _same_lists(node)
-        if group[0].dtype is DType.VARIANT
-    ]
+    groups = (group for node in model.nodes() for group in _same_lists(node))
+    ties = [group for group in groups if group[0].dtype is DType.VARIANT]
     states = {first: None}
     while news := [
         v for group in ties if not states.keys().isdisjoint(group) for v in group if v not in states
@@ -97,11 +91,8 @@ def _stacked_type(nodes: list[Node]) -> tuple[DType, tuple[int, ...]]:
     items: set[tuple[DType, Any]] = set()
     for node in nodes:
         verb, operands = _verb(node), node.operands
-        require(
-            len(operands) >= {"Reserve": 2, "SetItem": 3, "GetItem": 2}.get(str(verb), 1)
-            and len(node.outputs) == 1,
-            f"{node} is malformed",
-        )
+        needed = _FEWEST_OPERANDS.get(str(verb), 1)
+        require(len(operands) >= needed and len(node.outputs) == 1, f"{node} is malformed")
         if verb == "Reserve":
             count = constant(operands[1])
             lengths.add(int(count.item()) if count is not None and count.size == 1 else None)
@@ -133,7 +124,5 @@ def _builtin(b: Emitter, node: Node, dtype: DType, shape: tuple[int, ...]) -> Va
     item = b.reshape(others[1], (1, *shape[1:]))
     if shape[0] == 1:
         return item
-    begin = b.Concatenation(
-        b.reshape(others[0], [1]), b.constant(np.zeros(len(shape) - 1, np.int32)), axis=0
-    )
+    begin = b.Concatenation(b.reshape(others[0], [1]), np.zeros(len(shape) - 1), axis=0)
     return b.DynamicUpdateSlice(items, item, begin)

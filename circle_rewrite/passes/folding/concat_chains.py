@@ -3,7 +3,7 @@
 Folding them link by link would copy the tensor at each link, which takes quadratic time.
 """
 
-from circle_rewrite.ir import Node, Value, is_static, same_quantization
+from circle_rewrite.ir import Node, Value, is_static, quantized_alike
 from circle_rewrite.ops import stored_constant
 from circle_rewrite.passes.shared.values import byte_count, sole_user
 from circle_rewrite.rewrite import ANY, Weights
@@ -28,8 +28,7 @@ def next_in_chain(link: Node) -> Node | None:
     if not (1 < len(user.values) <= _MOST_OPERANDS and result in user.values[:2]):
         return None
     is_alike = link.axis == user.axis and not (link.activation or user.activation)
-    values = *link.values, result, *user.values, user.output
-    is_plain = all(same_quantization(v.quantization, result.quantization) for v in values)
+    is_plain = quantized_alike(*link.values, *user.values, user.output)
     adds_constants = all(v is result or stored_constant(v) for v in user.values)
     return user if is_alike and is_plain and adds_constants else None
 

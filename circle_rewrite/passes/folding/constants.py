@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from circle_rewrite.ir import Array, Buffer, DType, Node, Value, same_quantization
-from circle_rewrite.ops import DESCRIBED, evaluate, stored_constant
+from circle_rewrite.ir import Array, Buffer, DType, Node, Value, quantized_alike
+from circle_rewrite.ops import evaluate, stored_constant
 from circle_rewrite.ops.spatial import spans
 from circle_rewrite.passes.folding.concat_chains import CONCAT_CHAIN, joined_parts, next_in_chain
-from circle_rewrite.passes.shared.patterns import AnyReshape
+from circle_rewrite.passes.shared.patterns import AnyReshape, operators_where
 from circle_rewrite.passes.shared.values import byte_count, numbers_of, with_operand
 from circle_rewrite.rewrite import (
     ANY,
@@ -49,7 +49,7 @@ fold_other_constants = Pass(
 )
 
 _NAMED = op.Cast | op.DepthwiseConv2D | op.FullyConnected | op.Gather | op.Mul | AnyReshape
-_OTHERS = Operator(frozenset(each for each in DESCRIBED.values() if each.evaluate) - _NAMED.ops)
+_OTHERS = operators_where(lambda each: each.evaluate and each not in _NAMED.ops)
 _COMPUTED_TYPES = (DType.FLOAT32, DType.INT32, DType.INT64, DType.BOOL)
 _MOST_COMPUTED_BYTES = 32 << 20
 """Arithmetic takes several times its operands' size in memory."""
@@ -91,9 +91,8 @@ def evaluate_constants(b: Builder, node: Node) -> list[Value]:
         b.keeps(Keeps.BITS)
     require(not next_in_chain(node), "it is folded together with the next CONCATENATION")
     require(sum(v.is_output for v in node.outputs) < 2, "each output would need an operator")
-    if (stored := _before_dequantize(node.data[0])) is not node.data[0] and _rearranges(
-        node, stored
-    ):
+    stored = _before_dequantize(node.data[0])
+    if stored is not node.data[0] and _rearranges(node, stored):
         return _rearranged(b, node, stored)
     require_no_growth(node, node.output.dtype)
     return _computed(b, node)
@@ -174,15 +173,13 @@ def _require_same_scale(node: Node) -> None:
         return
     require(_computes_nothing(node) and not node.options.get("activation"), "its kernel rounds")
     require(not any(v.has_several_scales for v in values), "it has a scale for each channel")
-    same = (same_quantization(value.quantization, values[0].quantization) for value in values)
-    require(all(same), "its operands and results are quantized differently")
+    require(quantized_alike(*values), "its operands and results are quantized differently")
 
 
 def _require_numpy_agrees(node: Node) -> None:
     """Refuse what NumPy would compute differently from the kernel, or only at great cost."""
-    require(
-        node.kind == "CAST" or node.data[0].dtype in _COMPUTED_TYPES, f"it is {node.data[0].dtype}"
-    )
+    dtype = node.data[0].dtype
+    require(node.kind == "CAST" or dtype in _COMPUTED_TYPES, f"it is {dtype}")
     size = sum(map(byte_count, node.data))
     require(size <= _MOST_COMPUTED_BYTES, f"its operands take {size:,} bytes")
     if node.op.has_window:

@@ -37,8 +37,7 @@ def round_constants(b: Builder, node: Node) -> Value:
     margin = _kernel_error(node, scale) + magnitude * _FLOAT_ERROR
     require((np.abs(steps % 1 - 0.5) > margin).all(), "kernels may round an element differently")
     require((np.abs(steps) < 1 << 15).all(), "an element is far out of range")
-    limits = np.iinfo(result.dtype.numpy)
-    stored = np.clip(np.rint(steps) + quantization.zero_point, limits.min, limits.max)
+    stored = np.clip(np.rint(steps) + quantization.zero_point, *result.dtype.limits)
     return b.constant(stored, result.dtype, quantization)
 
 

@@ -3,16 +3,8 @@
 import numpy as np
 
 from circle_rewrite.ir import Array, Value, hint, product
-from circle_rewrite.rewrite import (
-    SAME_SCALE,
-    Builder,
-    Const,
-    Pass,
-    Var,
-    known_shape,
-    refuse,
-    require,
-)
+from circle_rewrite.passes.shared.values import static_size
+from circle_rewrite.rewrite import SAME_SCALE, Builder, Const, Pass, Var, known_shape, require
 from circle_rewrite.rewrite.operators import MirrorPad
 
 replace_mirror_pad_with_gather = Pass(
@@ -31,8 +23,7 @@ def mirror_pad_as_gather(b: Builder, x: Value, paddings: Array, mode: int) -> Va
     for axis, amounts in reversed(list(enumerate(paddings.reshape(-1, 2).tolist()))):
         if not any(amounts):
             continue
-        if not isinstance(size := shape[axis], int):
-            refuse("a padded size is only known at run time")
+        size = static_size(x, axis)
         require(max(amounts) < size + mode, "a padding is wider than the tensor")
         require(hint(product(shape[axis + 1 :])) > 1, "it would gather single elements")
         indices = np.pad(np.arange(size), amounts, "symmetric" if mode else "reflect")

@@ -1,10 +1,10 @@
 """Replaces an element-by-element CONCATENATION, as in a channel shuffle, by a TRANSPOSE."""
 
-from circle_rewrite.ir import Node, Value, product, same_quantization
+from circle_rewrite.ir import Node, Value, product, quantized_alike
 from circle_rewrite.ops.index_map import IndexMap, Order
-from circle_rewrite.passes.layout.chains import has_one_reader
 from circle_rewrite.passes.layout.cost import Cost, prices_for
 from circle_rewrite.passes.layout.moves import index_map_of, moved
+from circle_rewrite.passes.shared.values import sole_user
 from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, known_shape, require
 from circle_rewrite.rewrite.conditions import producer_of
 from circle_rewrite.rewrite.operators import Concatenation, Reshape
@@ -24,9 +24,8 @@ def interleaved_join(b: Builder, join: Node) -> Value:
     for value in join.values:
         mapping = index_map_of(value.producer)
         require(mapping and not mapping.order, f"{value.name!r} does not come from a reshape")
-        require(has_one_reader(value), f"{value.name!r} is also used elsewhere")
-        is_alike = same_quantization(value.quantization, b.result.quantization)
-        require(is_alike, "the parts are quantized differently")
+        require(sole_user(value), f"{value.name!r} is also used elsewhere")
+        require(quantized_alike(value, b.result), "the parts are quantized differently")
     reshapes = list(map(producer_of, join.values))
     parts = [node.x for node in reshapes]
     shape, count = known_shape(parts[0]), len(parts)

@@ -2,11 +2,12 @@
 
 from itertools import product as combinations
 
-from circle_rewrite.ir import Dim, Node, Value, product, same_quantization
+from circle_rewrite.ir import Dim, Node, Value, product, quantized_alike
 from circle_rewrite.ops import NotInferable
 from circle_rewrite.ops.index_map import IndexMap, Order
 from circle_rewrite.ops.slicing import known_subscript
-from circle_rewrite.passes.layout.chains import Chain, has_one_reader
+from circle_rewrite.passes.layout.chains import Chain
+from circle_rewrite.passes.shared.values import sole_user
 from circle_rewrite.rewrite import known_shape
 
 
@@ -18,14 +19,13 @@ def concat_of_slices(join: Node) -> Chain | None:
     if join.kind != "CONCATENATION" or join.pinned or join.activation or not join.output.shape:
         return None
     slices = [value.producer for value in join.values if value.producer]
-    if {n.kind for n in slices} != {"STRIDED_SLICE"} or not all(map(has_one_reader, join.values)):
+    if {n.kind for n in slices} != {"STRIDED_SLICE"} or not all(map(sole_user, join.values)):
         return None
-    x, quantization = slices[0].x, join.output.quantization
-    values = [x, *join.values]
-    if not all(v.shape and same_quantization(v.quantization, quantization) for v in values):
+    values = [x := slices[0].x, *join.values]
+    if not (all(value.shape for value in values) and quantized_alike(join.output, *values)):
         return None
     phases = [_phase(node) for node in slices if node.x is x and not node.pinned]
-    if len(phases) != len(join.values) or (quantization and not quantization.per_tensor):
+    if len(phases) != len(join.values) or x.has_several_scales:
         return None
     if (order := _order(x, phases, join.axis % x.rank)) is None:
         return None

@@ -11,11 +11,12 @@ from typing import NamedTuple
 from circle_rewrite.ir import Node, Shape, Value, product
 from circle_rewrite.ops import stored_constant
 from circle_rewrite.ops.index_map import IndexMap, Order, permuted
-from circle_rewrite.passes.layout.chains import Chain, chains_ending_at, has_one_reader
+from circle_rewrite.passes.layout.chains import Chain, chains_ending_at
 from circle_rewrite.passes.layout.concat_of_slices import concat_of_slices
 from circle_rewrite.passes.layout.moves import MOVES, moved, moved_constant
 from circle_rewrite.passes.layout.rebuild import switched
 from circle_rewrite.passes.layout.weight_layouts import convolution_plan
+from circle_rewrite.passes.shared.values import sole_user
 from circle_rewrite.rewrite import Builder, Pass, Rewriter, refuse, require
 from circle_rewrite.rewrite.match import Match
 
@@ -54,7 +55,7 @@ def _chains(last: Node) -> Iterator[Chain]:
             return
         yield chain
         join = chain.start.producer
-        slices = concat_of_slices(join) if join and has_one_reader(chain.start) else None
+        slices = concat_of_slices(join) if join and sole_user(chain.start) else None
         if slices and (mapping := slices.mapping.then(chain.mapping)):
             yield Chain(slices.start, mapping, chain.freed + slices.freed)
 

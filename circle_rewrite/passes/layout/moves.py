@@ -153,8 +153,7 @@ def _channels_reordered(
     if not parts or not parts[0] or not is_static(shape) or not quantization.fits(shape):
         return None
     channels = IndexMap(shape[:1], shape[:1], parts[0]).apply(np.arange(shape[0]))
-    zero_points = np.broadcast_to(quantization.zero_points or 0, shape[:1])
-    return Quantization.of(np.take(quantization.scales, channels), zero_points[channels])
+    return quantization.of_channels(channels)
 
 
 def quantization_after(quantization: Quantization | None, mapping: IndexMap) -> Quantization | None:

@@ -147,11 +147,13 @@ def _is_portable(plan: Plan) -> bool:
 
 def _as_broadcast(node: Node, layouts: dict[int, IndexMap]) -> dict[int, IndexMap]:
     """Only one operand needs the full rank. The others can do without leading axes of size 1."""
+    if node.op.variadic:
+        return layouts
     operands = range(len(node.inputs))
     computed = [slot for slot in operands if not stored_constant(node.inputs[slot])]
     widest = max(computed, key=lambda slot: len(layouts[slot].source))
     layouts = dict(layouts)
-    for slot in operands if not node.op.variadic else ():
+    for slot in operands:
         source, target, order = layouts[slot]
         if slot == widest or (node.kind == "PRELU" and slot == 0):
             continue

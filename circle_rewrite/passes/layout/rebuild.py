@@ -14,8 +14,6 @@ from circle_rewrite.passes.layout.moves import quantization_after
 from circle_rewrite.passes.layout.plan import Plan, result_slots
 from circle_rewrite.rewrite import known_shape, require
 
-_VECTOR_LANES = 16
-
 
 def switched(b: Emitter, node: Node, plan: Plan, operands: Sequence[Value | None]) -> Node:
     """A copy of the node that works on operands which are rearranged as the plan says."""
@@ -48,7 +46,7 @@ def _require_same_rounding(node: Node, copy: Node, plan: Plan) -> None:
             )
         case "QUANTIZE" if plan.reorders and {node.x.dtype, node.output.dtype} <= BYTES:
             require(
-                product(known_shape(node.x)) % _VECTOR_LANES == 0 or _has_one_rounding(node),
+                product(known_shape(node.x)) % node.op.vector_width == 0 or _has_one_rounding(node),
                 "the last few elements of an 8-bit QUANTIZE are rounded differently",
             )
         case "PRELU" if node.x.dtype not in BYTES:
@@ -72,9 +70,7 @@ def _has_one_rounding(node: Node) -> bool:
     if not (old and new and old.per_tensor and new.per_tensor and min(old.scale, new.scale) > 0):
         return False
     ratio, steps = old.scale / new.scale, np.arange(-255, 256)
-    return ratio >= 1 or np.array_equal(
-        rescale(steps, ratio), rescale(steps, ratio, round_once=True)
-    )
+    return ratio >= 1 or (rescale(steps, ratio) == rescale(steps, ratio, round_once=True)).all()
 
 
 def _has_channel_slope(node: Node) -> bool:

@@ -13,6 +13,7 @@ from circle_rewrite.passes.layout.rebuild import switched
 from circle_rewrite.passes.layout.tensor_groups import TensorGroup, TensorGroups
 from circle_rewrite.rewrite import Rewriter, safety
 from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES
+from circle_rewrite.rewrite.conditions import producer_of
 from circle_rewrite.rewrite.refusal import REFUSALS
 
 
@@ -143,9 +144,8 @@ class Relayout:
 
     def _restore(self, value: Value) -> None:
         """Keep a member of a group available to the nodes that stay as they are."""
-        group, place = self._tensors.by_value[value], value.producer
-        forms, layout, writer = self._forms[group], group.members[value], group.root.producer
-        assert place
+        group, place = self._tensors.by_value[value], producer_of(value)
+        forms, layout = self._forms[group], group.members[value]
         if not group.written(self._plans):
             twin = forms.values.get(layout)
             if twin is None or twin in group.members or value.is_output:
@@ -153,9 +153,8 @@ class Relayout:
             else:
                 self._removed[place], self._successors[value] = None, twin
             return
-        assert writer
         self._removed[place] = None
-        with self._emitting(place, blame=writer) as b:
+        with self._emitting(place, blame=producer_of(group.root)) as b:
             new = forms.provide(b, layout)
             if value.is_output:
                 # Two names of the interface cannot share a tensor.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from circle_rewrite.analysis.ranges import common_bounds, ignores_activation, known_bounds
-from circle_rewrite.ir import Activation, DType, Node, Value, same_quantization
+from circle_rewrite.ir import Activation, Bounds, DType, Node, Value, quantized_alike
 from circle_rewrite.ops.functions import ACTIVATION_BOUNDS, CLAMPS, FUSED_CLAMPS
 from circle_rewrite.passes.linear.upstream import (
     Upstream,
@@ -12,8 +12,9 @@ from circle_rewrite.passes.linear.upstream import (
     rebuilt,
     routes,
 )
-from circle_rewrite.passes.shared.parts import AnySlice
-from circle_rewrite.passes.shared.patterns import Activating, AnyJoin, AnyLayer, AnyPad, AnyReshape
+from circle_rewrite.passes.shared.channels import stored_bounds
+from circle_rewrite.passes.shared.parts import AnySplit
+from circle_rewrite.passes.shared.patterns import Activating, AnyJoin, AnyLayer, operators_where
 from circle_rewrite.passes.shared.values import one_scale, real_numbers_of
 from circle_rewrite.rewrite import ANY, ANY_SCALE, SAME_SCALE, Builder, Pass, Var, require
 from circle_rewrite.rewrite import operators as op
@@ -27,11 +28,7 @@ fuse_activation_function = Pass(
 _Clamp = op.Relu | op.Relu6 | op.ReluN1To1
 
 # The zeros that PAD and SPACE_TO_BATCH_ND add are within the bounds of every activation.
-_Copying = (
-    AnyReshape | AnySlice | AnyPad | op.MirrorPad | op.Transpose | op.GatherNd | op.ReverseV2
-    | op.Tile | op.BroadcastTo | op.DepthToSpace | op.SpaceToDepth | op.SpaceToBatchNd
-    | op.BatchToSpaceNd | op.ResizeNearestNeighbor
-)  # fmt: skip
+_Copying = operators_where(lambda each: each.moves_data and each not in AnySplit.ops)
 _CROSSABLE = routes((_Copying, first_operand), (AnyJoin, every_operand))
 
 
@@ -47,14 +44,13 @@ def activation_into_producer(b: Builder, clamp: Node) -> Value:
     activation, before, after = Activation[clamp.kind], clamp.x, clamp.output
 
     def clamped(value: Value) -> Value:
-        node = value.producer
-        assert node
+        node = producer_of(value)
         if Activating.matches(node):
             return b.like(node, activation=_merged_into(node, activation))
         _require_copies_within(node, activation)
         return rebuilt(b, node, clamped)
 
-    if same_quantization(before.quantization, after.quantization):
+    if quantized_alike(before, after):
         return clamped(before)
     _require_only_an_offset(clamp)
     merged = _merged_into(producer := producer_of(before), activation)
@@ -73,9 +69,8 @@ def activation_into_max_pool(b: Builder, clamp: Node, pool: Node, x: Value) -> V
 @fuse_activation_function.rule(_Clamp(Var("x")).node("clamp"), quantized=SAME_SCALE)
 def idle_activation(b: Builder, clamp: Node, x: Value) -> Value:
     """relu(x) → x, if x's quantization or its producer's activation keeps it within the bounds"""
-    (low, high), (least, most) = CLAMPS[clamp.kind], known_bounds(x)
-    if x.quantization:
-        (low, high), (least, most) = _steps(x, low, high), _steps(x, least, most)
+    both = CLAMPS[clamp.kind], known_bounds(x)
+    (low, high), (least, most) = (_steps(x, each) if x.quantization else each for each in both)
     require(low <= least and most <= high, f"{x.name!r} may be outside of the bounds")
     return x
 
@@ -105,9 +100,7 @@ def _merged_into(node: Node, activation: Activation) -> int:
 
 
 def _require_copies_within(node: Node, activation: Activation) -> None:
-    for value in node.data:
-        is_same = same_quantization(value.quantization, node.output.quantization)
-        require(is_same, f"{node} changes the quantization")
+    require(quantized_alike(node.output, *node.data), f"{node} changes the quantization")
     if node.kind == "PADV2":
         (low, high), fill = ACTIVATION_BOUNDS[activation], real_numbers_of(node.value)
         is_within = np.all((low <= fill) & (fill <= high))
@@ -117,20 +110,14 @@ def _require_copies_within(node: Node, activation: Activation) -> None:
 def _require_only_an_offset(clamp: Node) -> None:
     """Kernels add the zero point after rounding, so they may as well add the clamp's."""
     before, after, producer = clamp.x, clamp.output, clamp.x.producer
-    require(
-        one_scale(before).scale == one_scale(after).scale,
-        "the activation changes the scale, which rounds a second time",
-    )
+    keeps_scale = one_scale(before).scale == one_scale(after).scale
+    require(keeps_scale, "the activation changes the scale, which rounds a second time")
     requantizes = (AnyLayer | op.Add | op.Sub | op.Mul).matches(producer)
     require(requantizes, f"{producer} cannot change the zero point")
-    bounds = CLAMPS[clamp.kind]
-    (least, most), (low, high) = _steps(before, *bounds), _steps(after, *bounds)
+    (least, most), (low, high) = (_steps(each, CLAMPS[clamp.kind]) for each in (before, after))
     require(least <= low and high <= most, f"{before.name!r} saturates within the bounds")
 
 
-def _steps(value: Value, low: float, high: float) -> tuple[int, int]:
+def _steps(value: Value, bounds: Bounds) -> list[int]:
     """Real bounds as a kernel applies them to a quantized value, in steps from its zero point."""
-    quantization = one_scale(value)
-    with np.errstate(over="ignore"):
-        least, most = quantization.quantize(np.array([low, high]), value.dtype).tolist()
-    return least - quantization.zero_point, most - quantization.zero_point
+    return [stored - value.zero_point for stored in stored_bounds(value, bounds)]

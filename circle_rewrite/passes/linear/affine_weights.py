@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from circle_rewrite.ir import Array, Node, Padding, Value
-from circle_rewrite.ops.spatial import same_padding, window_axes
+from circle_rewrite.ir import Array, Node, Value
+from circle_rewrite.ops.spatial import adds_padding
 from circle_rewrite.passes.linear.affine import Affine, reshaped_table
 from circle_rewrite.passes.linear.upstream import rebuilt
 from circle_rewrite.passes.linear.weights import (
@@ -20,6 +20,7 @@ from circle_rewrite.passes.linear.weights import (
 from circle_rewrite.passes.shared.patterns import AnyLayer
 from circle_rewrite.passes.shared.values import real_numbers_of
 from circle_rewrite.rewrite import Builder, known_shape, require, static_shape
+from circle_rewrite.rewrite.conditions import producer_of
 
 # A shift that centres the data keeps the layer's sum small. Without it, that sum has terms of the
 # shift's size, and rounding them must not show in the result. Pixel means are within the limit.
@@ -33,8 +34,7 @@ that hardly varies."""
 
 def absorbed_after(b: Builder, value: Value, affine: Affine) -> Value:
     """`affine(value)`, computed by the layers that the value comes from."""
-    node = value.producer
-    assert node
+    node = producer_of(value)
     if not AnyLayer.matches(node):
         across = partial(affine.across, node, upstream=True)
         return rebuilt(b, node, lambda x: absorbed_after(b, x, across(x)))
@@ -109,14 +109,7 @@ def _by_result(layer: Node, weights: Array) -> Array:
 
 
 def _sees_no_padding(layer: Node) -> bool:
-    if layer.kind == "FULLY_CONNECTED":
-        return True
-    if layer.kind == "TRANSPOSE_CONV":
-        is_pointwise = static_shape(layer.filter)[1:3] == (layer.stride_h, layer.stride_w) == (1, 1)
-        return is_pointwise and known_shape(layer.x)[1:3] == known_shape(layer.output)[1:3]
-    if layer.padding == Padding.VALID:
-        return True
-    return all(
-        span == 1 or (isinstance(size, int) and not any(same_padding(size, span, stride)))
-        for size, span, stride in window_axes(layer)
-    )
+    if layer.kind != "TRANSPOSE_CONV":
+        return not adds_padding(layer)
+    is_pointwise = static_shape(layer.filter)[1:3] == (layer.stride_h, layer.stride_w) == (1, 1)
+    return is_pointwise and known_shape(layer.x)[1:3] == known_shape(layer.output)[1:3]

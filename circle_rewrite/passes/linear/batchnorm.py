@@ -6,17 +6,8 @@ from circle_rewrite.ir import Activation, Array, Node, Value
 from circle_rewrite.passes.linear.activations import activated
 from circle_rewrite.passes.linear.affine import affine_of
 from circle_rewrite.passes.linear.fold_input_affine import NEGLIGIBLE_GAMMA
-from circle_rewrite.rewrite import (
-    ANY,
-    Builder,
-    Const,
-    Pass,
-    Var,
-    Weights,
-    known_shape,
-    refuse,
-    require,
-)
+from circle_rewrite.passes.shared.values import static_size
+from circle_rewrite.rewrite import ANY, Builder, Const, Pass, Var, Weights, require
 from circle_rewrite.rewrite.operators import Add, Mul
 
 make_batchnorm_gamma_positive = Pass(
@@ -56,7 +47,5 @@ def batchnorm_as_depthwise(b: Builder, x: Value, scale: Node, shift: Node) -> Va
 
 
 def _per_channel(x: Value, scale: Node, shift: Node) -> tuple[Array, Array]:
-    shape = known_shape(x)
-    if not shape or not isinstance(count := shape[-1], int):
-        refuse("the channels are not known before run time")
+    count = static_size(x, -1)
     return affine_of(scale)[1].per_channel(count)[0], affine_of(shift)[1].per_channel(count)[1]

@@ -1,6 +1,6 @@
 """TensorFlow's spelling of a dilated convolution: an ordinary one on interleaved parts."""
 
-from circle_rewrite.ir import Dim, Node, Padding, Value, same_quantization, unresized_shape
+from circle_rewrite.ir import Dim, Node, Padding, Value, quantized_alike, unresized_shape
 from circle_rewrite.ops.matmul import is_hybrid
 from circle_rewrite.ops.shapes import entries, numbers
 from circle_rewrite.ops.spatial import spans, window_count
@@ -42,7 +42,7 @@ def dilated_convolution(b: Builder, x: Value, spread: Node, conv: Node, join: No
     static_shape(conv.filter)  # Refuses a window of unknown size.
     require(not is_hybrid(conv), f"{conv} quantizes each part of the batch on its own")
     for first, last in ((x, conv.x), (conv.output, join.output)):
-        require(same_quantization(first.quantization, last.quantization), "the scale changes")
+        require(quantized_alike(first, last), "the scale changes")
     blocks = numbers(spread.block_shape)
     require(blocks == numbers(join.block_shape) and min(blocks) > 0, "the blocks differ")
     margins = _net_margins(spread, join)

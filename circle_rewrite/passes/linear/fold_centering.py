@@ -14,7 +14,7 @@ from circle_rewrite.ir import DType, Graph, Node, Origin, Value
 from circle_rewrite.ops import Emitter
 from circle_rewrite.ops.axes import keeps_last_axis
 from circle_rewrite.passes.shared.patterns import nodes_of
-from circle_rewrite.passes.shared.values import scalar, sole_user
+from circle_rewrite.passes.shared.values import numbers_of, scalar, sole_user
 from circle_rewrite.rewrite import Pass, Rewriter, known_shape
 from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES
 from circle_rewrite.rewrite.conditions import producer_of
@@ -93,8 +93,7 @@ def _collect(
     while pending:
         value = pending.pop()
         free.remove(value)
-        writer = value.producer
-        assert writer
+        writer = producer_of(value)
         stream.centerings |= {user: None for user in value.users if user in centerings}
         neighbours = [user.output for user in value.users if user in carriers]
         if writer in carriers:
@@ -170,8 +169,7 @@ def _center(rewriter: Rewriter, stream: _Stream) -> None:
     removed = [node for sub in stream.centerings for node in (producer_of(sub.y), sub)]
     with rewriter.transaction(removed[-1]) as edit:
         for node, position, axis in stream.constants:
-            old = node.operands[position].array
-            assert old is not None
+            old = numbers_of(node.operands[position])
             weights = (old - old.mean(axis, np.float64, keepdims=True)).astype(np.float32)
             name = graph.fresh_name("centered")
             edit.set_operand(node, position, Value.constant(weights, name=name))

@@ -19,6 +19,7 @@ from circle_rewrite.passes.linear.weights import finite
 from circle_rewrite.passes.shared.patterns import AnyConvolution, AnyLayer, AnyReshape, nodes_of
 from circle_rewrite.passes.shared.values import sole_user, with_operand
 from circle_rewrite.rewrite import Operator, Pass, Rewriter, known_shape, require
+from circle_rewrite.rewrite.conditions import producer_of
 from circle_rewrite.rewrite.operators import Add, Mul
 from circle_rewrite.rewrite.transaction import Transaction
 
@@ -119,8 +120,7 @@ def _fold(edit: Transaction, step: Node, convolutions: bool) -> None:
 
 def _fold_gamma(edit: Transaction, shift: Node, smallest: float) -> None:
     product, beta = affine_of(shift, unless_resized=True)
-    scale = product.producer
-    assert scale
+    scale = producer_of(product)
     require(sole_user(product), f"{product.name!r} has other users")
     require(not scale.activation, f"{scale} has a fused activation")
     x, gamma = affine_of(scale, unless_resized=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from circle_rewrite.ir import Node, Value
-from circle_rewrite.ops.shapes import numbers
+from circle_rewrite.ops.axes import named_axes
 from circle_rewrite.passes.linear.activations import activated
 from circle_rewrite.passes.linear.affine import (
     CROSSED_BY_BOTH,
@@ -15,7 +15,7 @@ from circle_rewrite.passes.linear.affine import (
 from circle_rewrite.passes.linear.affine_weights import absorbed_after
 from circle_rewrite.passes.linear.upstream import Upstream
 from circle_rewrite.passes.shared.patterns import AnyLayer, nodes_of
-from circle_rewrite.passes.shared.values import sole_user
+from circle_rewrite.passes.shared.values import sole_user, static_size
 from circle_rewrite.rewrite import Pass, Rewriter, known_shape, refuse, require
 from circle_rewrite.rewrite.match import Match
 from circle_rewrite.rewrite.operators import Split, SplitV
@@ -44,15 +44,12 @@ def _step_after(part: Value) -> Node | None:
 
 def _hoist(edit: Transaction, split: Node) -> None:
     last = len(known_shape(split.x)) - 1
-    require(numbers(split.axis) in ([-1], [last]), f"{split} does not divide the channels")
+    require(named_axes(split) == [last], f"{split} does not divide the channels")
     steps = {part: step for part in split.outputs if (step := _step_after(part))}
     tables = []
     for part in split.outputs:
-        count = known_shape(part)[-1]
-        if not isinstance(count, int):
-            refuse(f"the channels of {part.name!r} are not known before run time")
         affine = affine_of(steps[part])[1] if part in steps else Affine.of()
-        tables.append(affine.per_channel(count))
+        tables.append(affine.per_channel(static_size(part, -1)))
     whole = Affine.of(*np.concatenate(tables, axis=1))
 
     source = Upstream(AnyLayer, CROSSED_BY_BOTH if whole.scales else CROSSED_BY_SHIFT)

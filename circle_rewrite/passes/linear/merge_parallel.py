@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.ir import Array, Node, Value, is_static
+from circle_rewrite.ops import RESHAPES
 from circle_rewrite.passes.linear.activations import activated
 from circle_rewrite.passes.linear.upstream import Upstream, first_operand, routes
 from circle_rewrite.passes.linear.weights import (
@@ -31,6 +32,7 @@ from circle_rewrite.rewrite import (
     require,
     static_shape,
 )
+from circle_rewrite.rewrite.conditions import producer_of
 from circle_rewrite.rewrite.operators import Add, Conv2D, DepthwiseConv2D, FullyConnected, Sub
 
 fuse_horizontal_fc_layers = Pass(
@@ -133,8 +135,5 @@ def joined_layers(b: Builder, join: Node) -> Value:
 
 
 def _layer_of(value: Value) -> Node:
-    node = value.producer
-    while node and AnyReshape.matches(node):
-        node = node.x.producer
-    assert node
-    return node
+    node = producer_of(value)
+    return _layer_of(node.x) if node.kind in RESHAPES else node

@@ -3,7 +3,7 @@
 import numpy as np
 
 from circle_rewrite.analysis.ranges import known_bounds
-from circle_rewrite.ir import Array, Node, Shape, Value, same_quantization
+from circle_rewrite.ir import Array, Node, Shape, Value, quantized_alike
 from circle_rewrite.ir.dims import only_resizable
 from circle_rewrite.ops.spatial import spans
 from circle_rewrite.passes.linear.windows import padding_before, padding_for
@@ -56,8 +56,7 @@ def pad_into_max_pool(b: Builder, window: Node, pad: Node, x: Value, paddings: A
     fill = pad_fill(pad)
     least = np.array(max(known_bounds(x)[0], np.finfo(np.float32).min))
     if x.quantization:
-        with np.errstate(all="ignore"):
-            least = x.quantization.quantize(least, x.dtype)
+        least = x.quantization.quantize(least, x.dtype)
     require(fill <= least, "the padding takes part in the maximum, and SAME's does not")
     return _without_pad(b, window, pad, paddings)
 
@@ -65,7 +64,7 @@ def pad_into_max_pool(b: Builder, window: Node, pad: Node, x: Value, paddings: A
 def _without_pad(b: Builder, window: Node, pad: Node, paddings: Array) -> Value:
     padded, rank = known_shape(window.x), len(known_shape(pad.x))
     require(paddings.shape == (rank, 2) and paddings.min(initial=0) >= 0, "a padding is negative")
-    require(same_quantization(window.x.quantization, pad.x.quantization), "the scale changes")
+    require(quantized_alike(window.x, pad.x), "the scale changes")
     margins = [
         (0, 0) if axis is None else tuple(paddings[axis].tolist())
         for axis in _source_axes(known_shape(pad.output), padded)
@@ -73,9 +72,7 @@ def _without_pad(b: Builder, window: Node, pad: Node, paddings: Array) -> Value:
     is_spatial = margins[0] == margins[3] == (0, 0) and np.sum(margins) == paddings.sum()
     require(is_spatial, f"{pad} pads more than the height and the width")
     shape = [size - sum(margin) for size, margin in zip(padded, margins, strict=True)]
-    befores = [
-        own + pads[0] for own, pads in zip(padding_before(window), margins[1:3], strict=True)
-    ]
+    befores = [own + margins[axis][0] for axis, own in enumerate(padding_before(window), 1)]
     counts = known_shape(window.output)[1:3]
     padding = padding_for(window, shape[1:3], spans(window), befores, counts)
     when = ", at least in a resized image; see --fixed-shapes" if only_resizable(padded) else ""

@@ -26,9 +26,7 @@ _Weighted = AnyLayer | BatchMatMul
 @replace_batch_matmul_with_fc.graph_step
 def shared_filter(rewriter: Rewriter) -> None:
     """The same for all layers that share a filter, at once, so that they still share the new one"""
-    filters = [
-        buffer for node in nodes_of(_Weighted, rewriter.graph) if (buffer := _filter_of(node))
-    ]
+    filters = list(filter(None, map(_filter_of, nodes_of(_Weighted, rewriter.graph))))
     if len(set(filters)) == len(filters):
         return
     running, _ = rewriter.session.step

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Array, DType, Node, Padding, Value, is_static, same_quantization
-from circle_rewrite.ops.spatial import window_count, window_start
+from circle_rewrite.ir import Array, DType, Node, Padding, Value, quantized_alike
 from circle_rewrite.passes.linear.padding import PADDED
 from circle_rewrite.passes.linear.weights import (
     dense_storage,
@@ -15,9 +14,10 @@ from circle_rewrite.passes.linear.weights import (
     require_plain_float,
     stored_like,
 )
-from circle_rewrite.passes.linear.windows import padding_for
+from circle_rewrite.passes.linear.windows import padding_for, transposed_crop
 from circle_rewrite.passes.shared.pads import require_zero_fill
 from circle_rewrite.passes.shared.parts import part_of
+from circle_rewrite.passes.shared.values import static_size
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -26,7 +26,6 @@ from circle_rewrite.rewrite import (
     Var,
     Weights,
     known_shape,
-    refuse,
     require,
     static_shape,
 )
@@ -57,10 +56,10 @@ def crop_after_transpose_conv(
     b: Builder, crop: Node, tconv: Node, x: Value, pad: Node | None, paddings: Array | None
 ) -> Value:
     """slice(tconv(pad(x))) → tconv(x), if SAME or VALID crops like that, or else slice(tconv(x))"""
-    require(same_quantization(crop.x.quantization, crop.output.quantization), "the scale changes")
+    require(quantized_alike(crop.x, crop.output), "the scale changes")
     *sizes, channels = _ranges(crop)
     kernel, strides = static_shape(tconv.filter)[1:3], np.array([tconv.stride_h, tconv.stride_w])
-    starts = np.array([size.start for size in sizes]) + _own_crop(tconv)
+    starts = np.array([size.start for size in sizes]) + transposed_crop(tconv)
     if pad and paddings is not None:
         require_zero_fill(pad)
         is_spatial = not paddings[[0, 3]].any() and paddings.min() >= 0
@@ -89,7 +88,7 @@ def unstrided_transpose_conv(b: Builder, tconv: Node, w: Value, x: Value) -> Val
     """tconv(x, w) → conv(x, w rotated by 180°), at stride 1 and with the window centred"""
     require_plain_float(tconv)
     count, height, width, _ = static_shape(w)
-    is_centred = [2 * crop + 1 for crop in _own_crop(tconv)] == [height, width]
+    is_centred = [2 * crop + 1 for crop in transposed_crop(tconv)] == [height, width]
     require(is_centred, "the window is not centred")
     if height * width > 1:
         require(not dense_storage(w).quantization, f"{w.name!r} is quantized")
@@ -99,9 +98,7 @@ def unstrided_transpose_conv(b: Builder, tconv: Node, w: Value, x: Value) -> Val
 
 def _item_shape(images: Value) -> tuple[int, ...]:
     """The height, the width and the channels. Only the batch may be unknown."""
-    if not is_static(shape := known_shape(images)[1:]):
-        refuse(f"the size of {images.name!r} is not known before run time")
-    return shape
+    return tuple(static_size(images, axis) for axis in (1, 2, 3))
 
 
 def _resized(b: Builder, tconv: Node, item: Sequence[int], **changes: Any) -> Value:
@@ -127,19 +124,6 @@ def _ranges(crop: Node) -> list[range]:
     require(part.is_unstrided and part.shape == crop.output.shape, f"{crop} is no plain crop")
     require(0 not in part.cut_axes, f"{crop} takes a part of the batch")
     return [part.along(axis) for axis in (1, 2, 3)]
-
-
-def _own_crop(tconv: Node) -> Sequence[int]:
-    """What the operator itself leaves out above and to the left of the full result."""
-    sizes, counts = known_shape(tconv.output)[1:3], known_shape(tconv.x)[1:3]
-    kernel, strides = static_shape(tconv.filter)[1:3], (tconv.stride_h, tconv.stride_w)
-    crops = []
-    for size, count, span, stride in zip(sizes, counts, kernel, strides, strict=True):
-        start = window_start(tconv.padding, size, span, stride)
-        if start is None or count != window_count(size, span, stride, tconv.padding):
-            refuse(f"the shape of {tconv} does not provably follow from its padding")
-        crops.append(start)
-    return crops
 
 
 def _output_channels(b: Builder, tconv: Node, channels: range) -> dict[str, Value]:

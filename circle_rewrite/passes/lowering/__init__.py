@@ -5,11 +5,11 @@ from functools import wraps
 from typing import Any
 
 from circle_rewrite.ir import Node, Quantization, Value
-from circle_rewrite.ops import DESCRIBED
+from circle_rewrite.passes.shared.patterns import operators_where
 from circle_rewrite.rewrite import Builder, Operator, Pass, Pattern, require
 from circle_rewrite.rewrite.rules import NEVER, Function, Quantized
 
-ANY_PURE = Operator(frozenset(op for op in DESCRIBED.values() if op.pure))
+ANY_PURE = operators_where(lambda each: each.pure)
 _MOST_MOVES = 8
 
 decompose_operators = Pass(
@@ -20,8 +20,11 @@ decompose_operators = Pass(
 
 
 def require_unsupported(b: Builder) -> None:
-    """Lowering never pays for itself, so a node that the target runs is left alone."""
-    require(b.unsupported_reason(b.root), "there is no target that lacks it")
+    """Lowering never pays for itself, so a node that the target runs is left alone.
+
+    A root in no graph is one that another rule would make, and that a check has refused.
+    """
+    require(not b.root.graph or b.unsupported_reason(b.root), "there is no target that lacks it")
 
 
 def require_supported(b: Builder, otherwise: str) -> None:
@@ -30,9 +33,13 @@ def require_supported(b: Builder, otherwise: str) -> None:
 
 
 def lowering(
-    pattern: Pattern, *, into: Pass = decompose_operators, quantized: Quantized = NEVER
+    root: Pattern | Operator, *, into: Pass = decompose_operators, quantized: Quantized = NEVER
 ) -> Callable[[Function], Function]:
-    """Add a rule that applies only where the target cannot run the root."""
+    """Add a rule that applies only where the target cannot run the root.
+
+    A bare operator stands for any such node, which the rule gets as `node`.
+    """
+    pattern = root.any("node") if isinstance(root, Operator) else root
 
     def add(function: Function) -> Function:
         @wraps(function)

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from circle_rewrite.ir import Activation, Array, DType, Node, Value
-from circle_rewrite.ops.functions import CLAMPS
+from circle_rewrite.ops.functions import ACTIVATION_BOUNDS, CLAMPS
 from circle_rewrite.passes.lowering import lowering, require_supported
 from circle_rewrite.passes.shared.patterns import AnyClamp, AnySelect
 from circle_rewrite.passes.shared.values import reshaped
@@ -25,8 +25,7 @@ _MOST_POWERS = 512
 x, y, condition = Var("x"), Var("y"), Var("condition")
 
 
-def _clamped(b: Builder, x: Value, name: str) -> Value:
-    low, high = CLAMPS[name]
+def between(b: Builder, x: Value, low: float, high: float) -> Value:
     raised = b.Maximum(x, low)
     return raised if high == math.inf else b.Minimum(raised, high)
 
@@ -34,7 +33,7 @@ def _clamped(b: Builder, x: Value, name: str) -> Value:
 @lowering(AnyClamp(x).node("relu"))
 def clamp_by_extremes(b: Builder, relu: Node, x: Value) -> Value:
     """relu6(x) → min(max(x, 0), 6), and likewise for the other bounds"""
-    return _clamped(b, x, relu.kind)
+    return between(b, x, *CLAMPS[relu.kind])
 
 
 @lowering(op.Add(x, y, activation=ANY).node("add"))
@@ -43,7 +42,7 @@ def unfuse_activation(b: Builder, add: Node, x: Value, y: Value) -> Value:
     require(Activation.NONE < add.activation <= Activation.RELU6, "it has no fused activation")
     total = b.Add(x, y)
     require_supported(b, "the target lacks it without the activation too")
-    return _clamped(b, total, Activation(add.activation).name)
+    return between(b, total, *ACTIVATION_BOUNDS[add.activation])
 
 
 @lowering(op.PRelu(x, Var("alpha")) | op.LeakyRelu(x, alpha=Var("alpha")))
@@ -109,10 +108,8 @@ def power_by_products(b: Builder, x: Value, exponent: Array) -> Value:
 def power_by_table(b: Builder, base: Array, y: Value) -> Value:
     """c ^ y → table[n] * exp((y - n) * log(c)) with n = floor(y), which is exact for a whole y"""
     require(b.session.amplifiers().reason([b.result], []), "its last bits do not show")
-    require(
-        y.dtype.is_float and base.size == 1 and 0 < (c := base.item()) != 1,
-        "the base is not one positive float",
-    )
+    c = base.item() if base.size == 1 else 0
+    require(y.dtype.is_float and 0 < c != 1, "the base is not one positive float")
     b.keeps(Keeps.NUMBERS)
     reach = min(int(_LARGEST_LOG / abs(math.log(c))), _MOST_POWERS // 2)
     table = b.constant(np.float64(c) ** np.arange(-reach, reach + 1))

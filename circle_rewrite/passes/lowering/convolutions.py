@@ -3,7 +3,7 @@
 import numpy as np
 
 from circle_rewrite.ir import Node, Padding, Value
-from circle_rewrite.ops.spatial import same_padding, window_count
+from circle_rewrite.passes.linear.windows import transposed_crop
 from circle_rewrite.passes.lowering import lowering
 from circle_rewrite.passes.lowering.merge_axes import accepted, sliced, transposed, viewed_as
 from circle_rewrite.passes.shared.values import numbers_of
@@ -28,8 +28,9 @@ def transpose_conv_by_phases(b: Builder, conv: Node) -> list[Value]:
     require(stride_h * stride_w <= _MOST_PHASES, "its strides are too large")
     require(conv.filter.is_constant and conv.filter.dtype.bits >= 8, "its filter is not plain")
     weights = numbers_of(conv.filter)
-    top, taps_h = _phases(height, rows, weights.shape[1], stride_h, conv.padding)
-    left, taps_w = _phases(width, columns, weights.shape[2], stride_w, conv.padding)
+    top, left = transposed_crop(conv)
+    taps_h = _taps_of_a_phase(height, top + rows, weights.shape[1], stride_h)
+    taps_w = _taps_of_a_phase(width, left + columns, weights.shape[2], stride_w)
 
     zero_points = set(conv.filter.quantization.zero_points) if conv.filter.quantization else set()
     require(len(zero_points) <= 1, "the filters have different zero points")
@@ -52,9 +53,6 @@ def transpose_conv_by_phases(b: Builder, conv: Node) -> list[Value]:
     return accepted(b, sliced(b, y, {1: range(top, top + rows), 2: range(left, left + columns)}))
 
 
-def _phases(size: int, result: int, span: int, stride: int, padding: int) -> tuple[int, int]:
-    """Along one axis: where the result starts in the full one, and the taps of each phase."""
-    fits = window_count(result, span, stride, padding) == size
-    require(fits, "the result's size does not follow from the input's")
-    start = same_padding(result, span, stride)[0] if padding == Padding.SAME else 0
-    return start, max(-(-span // stride), -(-(start + result) // stride) - size + 1)
+def _taps_of_a_phase(size: int, end: int, span: int, stride: int) -> int:
+    """Along one axis: enough for the filter, and for a full result that reaches `end`."""
+    return max(-(-span // stride), -(-end // stride) - size + 1)

@@ -1,24 +1,23 @@
 """Operators that only move elements, as the slices, tiles and transposes that accelerators have."""
 
 import math
-from collections.abc import Callable
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
 
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Value
-from circle_rewrite.ops.shapes import normalize_axis, numbers
+from circle_rewrite.ops.shapes import normalize_axis, only_axis
 from circle_rewrite.passes.lowering import lowering
 from circle_rewrite.passes.lowering.merge_axes import (
     accepted,
+    in_the_middle,
     isolating,
-    outer_and_inner,
     sliced,
     tiled,
     transposed,
     viewed_as,
 )
+from circle_rewrite.passes.shared.parts import join_axis
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -26,7 +25,6 @@ from circle_rewrite.rewrite import (
     Builder,
     Const,
     Pass,
-    Pattern,
     Var,
     refuse,
     require,
@@ -45,8 +43,7 @@ _MOST_SLICES = 16
 x, indices = Var("x"), Const("indices")
 
 
-def _rule(pattern: Pattern) -> Callable[[Any], Any]:
-    return lowering(pattern, into=lower_data_movement, quantized=SAME_SCALE)
+_rule = partial(lowering, into=lower_data_movement, quantized=SAME_SCALE)
 
 
 @_rule(op.Gather(x, indices, axis=Var("axis")) | op.GatherNd(x, indices))
@@ -131,9 +128,7 @@ def blocks_as_transpose(b: Builder, x: Value, block: int) -> list[Value]:
 @lowering((op.ArgMax | op.ArgMin).any("node"), into=lower_data_movement, quantized=ANY_SCALE)
 def arg_max_on_last_axis(b: Builder, node: Node) -> list[Value]:
     """arg_max(x, axis) → arg_max(transpose(x), -1)"""
-    shape = static_shape(node.x)
-    axis = normalize_axis(numbers(node.axis)[0], len(shape))
-    (outer, inner), size = outer_and_inner(shape, axis), shape[axis]
+    outer, size, inner = in_the_middle(static_shape(node.x), only_axis(node))
     x = transposed(b, node.x, [outer, size, inner], [0, 2, 1])
     return accepted(b, b.like(node, viewed_as(b, x, [1, outer, inner, size]), axis=3))
 
@@ -143,9 +138,7 @@ def pack_as_sum(b: Builder, node: Node) -> list[Value]:
     """pack(x, y) → x * [1, 0] + y * [0, 1], for int32, which an NPU computes on but cannot join"""
     require(node.output.dtype is DType.INT32, f"it is {node.output.dtype}")
     require(len(node.values) <= _MOST_SLICES, "it has too many operands")
-    shape = static_shape(node.output)
-    axis = normalize_axis(node.axis, len(shape))
-    (outer, inner), count = outer_and_inner(shape, axis), shape[axis]
+    outer, count, inner = in_the_middle(static_shape(node.output), join_axis(node))
     places = np.eye(count).reshape(count, 1, 1, count, 1)
     views = [viewed_as(b, value, [1, outer, 1, inner]) for value in node.values]
     return accepted(b, reduce(b.Add, map(b.Mul, views, places)))

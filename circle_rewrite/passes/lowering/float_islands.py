@@ -1,8 +1,8 @@
 """Moves float operators that only select elements to the integer side of a quantized model."""
 
 from circle_rewrite.ir import Node, Value
-from circle_rewrite.passes.lowering import require_unsupported
-from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Pass, Var, refuse, require
+from circle_rewrite.passes.lowering import require_supported, require_unsupported
+from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Pass, Var, require
 from circle_rewrite.rewrite import operators as op
 
 shrink_float_islands = Pass(
@@ -40,7 +40,6 @@ def select_before_dequantize(b: Builder, x: Value) -> Value:
 
 def _in_integers(b: Builder, node: Node, x: Value) -> Value:
     require(x.quantization and x.quantization.per_tensor, "the integers do not have one scale")
-    result: Value = b.like(node, x, dtype=x.dtype, quantization=x.quantization)
-    if reason := b.unsupported_reason(b.nodes[-1]):
-        refuse(f"it would need {node.kind}: {reason}")
+    result = b.like(node, x, dtype=x.dtype, quantization=x.quantization)
+    require_supported(b, f"the target lacks {node.kind} on those integers too")
     return result

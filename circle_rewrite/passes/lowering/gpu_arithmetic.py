@@ -1,22 +1,24 @@
 """Operators in the forms that the GPU delegate's shaders have, and compute rightly."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Padding, Quantization, Value
 from circle_rewrite.ops import Emitter, stored_constant
 from circle_rewrite.ops.axes import named_axes
-from circle_rewrite.ops.shapes import numbers
+from circle_rewrite.ops.shapes import only_axis
 from circle_rewrite.passes.lowering import lowering
 from circle_rewrite.passes.lowering.arithmetic import (
     add_in_pairs,
     clamp_by_extremes,
     leak_by_extremes,
 )
-from circle_rewrite.passes.lowering.merge_axes import accepted, outer_and_inner, sliced, viewed_as
+from circle_rewrite.passes.lowering.merge_axes import accepted, in_the_middle, sliced, viewed_as
 from circle_rewrite.passes.shared.parts import parts_of
 from circle_rewrite.passes.shared.patterns import Elementwise
+from circle_rewrite.passes.shared.values import pad_amounts
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -30,26 +32,7 @@ from circle_rewrite.rewrite import (
     require,
     static_shape,
 )
-from circle_rewrite.rewrite.operators import (
-    AddN,
-    ArgMax,
-    BatchMatMul,
-    BroadcastTo,
-    Cumsum,
-    DepthwiseConv2D,
-    FullyConnected,
-    LeakyRelu,
-    Maximum,
-    MirrorPad,
-    Pad,
-    PadV2,
-    PRelu,
-    Relu0To1,
-    ReverseV2,
-    Softmax,
-    Sub,
-    TransposeConv,
-)
+from circle_rewrite.rewrite import operators as op
 from circle_rewrite.targets.checks.gpu_faults import top_paddings
 from circle_rewrite.targets.checks.gpu_fusions import SPLITS, wrong_fusion
 
@@ -60,9 +43,10 @@ lower_for_shaders = Pass(
 )
 
 x = Var("x")
+_rule = partial(lowering, into=lower_for_shaders, quantized=ANY_SCALE)
 
 
-@lower_for_shaders.rule(PRelu(x, Const("slope")), quantized=ANY_SCALE)
+@lower_for_shaders.rule(op.PRelu(x, Const("slope")), quantized=ANY_SCALE)
 def slope_per_channel(b: Builder, x: Value, slope: Array) -> Value:
     """prelu(x, a) → prelu(x, a as a vector of one slope for each channel)"""
     channels, old = static_shape(x)[-1:], b.value("slope")
@@ -71,18 +55,17 @@ def slope_per_channel(b: Builder, x: Value, slope: Array) -> Value:
     require(not old.has_several_scales, "the slope has several scales")
     rows = slope.reshape(-1, *slope.shape[-1:] or [1])
     require((rows == rows[0]).all(), "the slope does not only depend on the channel")
-    return b.like(
-        b.root, x, b.constant(np.broadcast_to(rows[0], channels), old.dtype, old.quantization)
-    )
+    vector = np.broadcast_to(rows[0], channels)
+    return b.like(b.root, x, b.constant(vector, old.dtype, old.quantization))
 
 
 # Any other slope, and what else the delegate lacks, are decomposed as for any other target.
-lowering(PRelu(x, Var("alpha")), into=lower_for_shaders)(leak_by_extremes)
-lowering(Relu0To1(x).node("relu"), into=lower_for_shaders)(clamp_by_extremes)
-lowering(AddN(...).node("node"), into=lower_for_shaders)(add_in_pairs)
+lowering(op.PRelu(x, Var("alpha")), into=lower_for_shaders)(leak_by_extremes)
+lowering(op.Relu0To1(x).node("relu"), into=lower_for_shaders)(clamp_by_extremes)
+lowering(op.AddN(...).node("node"), into=lower_for_shaders)(add_in_pairs)
 
 
-@lowering(PRelu(x, Var("alpha")), into=lower_for_shaders)
+@lowering(op.PRelu(x, Var("alpha")), into=lower_for_shaders)
 def leak_at_full_rank(b: Builder, x: Value, alpha: Value) -> Value:
     """prelu(x, alpha) → the same decomposition, with the rank that a batch needs of alpha"""
     added = len(static_shape(x)) - len(static_shape(alpha))
@@ -90,14 +73,14 @@ def leak_at_full_rank(b: Builder, x: Value, alpha: Value) -> Value:
     return leak_by_extremes(b, x, viewed_as(b, alpha, (1,) * added + static_shape(alpha)))
 
 
-@lowering(Softmax(x, beta=Var("beta")), into=lower_for_shaders)
+@lowering(op.Softmax(x, beta=Var("beta")), into=lower_for_shaders)
 def softmax_without_beta(b: Builder, x: Value, beta: float) -> list[Value]:
     """softmax(x, beta) → softmax(beta * x)"""
     require(beta > 0 and beta != 1 and x.dtype is DType.FLOAT32, "its beta is not the obstacle")
     return accepted(b, b.Softmax(b.Mul(x, beta)))
 
 
-@lowering(BroadcastTo(Const("c"), ...), into=lower_for_shaders, quantized=SAME_SCALE)
+@lowering(op.BroadcastTo(Const("c"), ...), into=lower_for_shaders, quantized=SAME_SCALE)
 def store_broadcast_constant(b: Builder, c: Array) -> Array:
     """broadcast_to(constant) → the constant written out, up to a megabyte"""
     stored = np.broadcast_to(c, static_shape(b.result))
@@ -105,15 +88,13 @@ def store_broadcast_constant(b: Builder, c: Array) -> Array:
     return stored
 
 
-@lowering(
-    (Maximum | Sub)(x, x, options=ANY, activation=ANY), into=lower_for_shaders, quantized=ANY_SCALE
-)
+@_rule((op.Maximum | op.Sub)(x, x, options=ANY, activation=ANY))
 def tell_operands_apart(b: Builder, x: Value) -> list[Value]:
     """f(x, x) → f(x, a copy of x)"""
     return accepted(b, b.like(b.root, x, b.identity(x)))
 
 
-@lowering(Elementwise.any("node"), into=lower_for_shaders, quantized=ANY_SCALE)
+@_rule(Elementwise.any("node"))
 def repeat_along_batch(b: Builder, node: Node) -> list[Value]:
     """f(x, constant), where only the constant has a batch → f(tile(x), constant)"""
     shape = static_shape(b.result)
@@ -128,7 +109,7 @@ def repeat_along_batch(b: Builder, node: Node) -> list[Value]:
     return accepted(b, b.like(node, *map(repeated, node.data)))
 
 
-@lowering(FullyConnected.any("node"), into=lower_for_shaders, quantized=ANY_SCALE)
+@_rule(op.FullyConnected.any("node"))
 def flatten_before_dense(b: Builder, node: Node) -> list[Value]:
     """fully_connected(x) → fully_connected(x as a matrix)"""
     count, depth = math.prod(static_shape(node.x)), static_shape(node.filter)[-1]
@@ -136,7 +117,7 @@ def flatten_before_dense(b: Builder, node: Node) -> list[Value]:
     return accepted(b, b.like(node, viewed_as(b, node.x, [count // depth, depth])))
 
 
-@lowering(LeakyRelu(x, alpha=Var("alpha")), into=lower_for_shaders, quantized=ANY_SCALE)
+@_rule(op.LeakyRelu(x, alpha=Var("alpha")))
 def leak_by_prelu(b: Builder, x: Value, alpha: float) -> list[Value]:
     """leaky_relu(x, alpha) → prelu(x, alpha for each channel)"""
     slope, scale = np.full(static_shape(x)[-1:], alpha), None
@@ -148,10 +129,10 @@ def leak_by_prelu(b: Builder, x: Value, alpha: float) -> list[Value]:
     return accepted(b, b.PRelu(x, stored, quantization=b.result.quantization))
 
 
-@lowering((Pad | PadV2 | MirrorPad).any("node"), into=lower_for_shaders, quantized=ANY_SCALE)
+@_rule((op.Pad | op.PadV2 | op.MirrorPad).any("node"))
 def pad_batch_apart(b: Builder, node: Node) -> list[Value]:
     """pad(x) → a pad of the first axis on a view, and one of the other axes"""
-    shape, amounts = static_shape(node.x), np.reshape(numbers(node.paddings), (-1, 2))
+    shape, amounts = static_shape(node.x), pad_amounts(node)
     require(amounts[:1].any() and amounts[1:].any(), "it does not pad the batch and more")
     rows = viewed_as(b, node.x, [1, 1, shape[0], math.prod(shape[1:])])
     rows = b.like(node, rows, [[0, 0], [0, 0], amounts[0].tolist(), [0, 0]])
@@ -159,7 +140,7 @@ def pad_batch_apart(b: Builder, node: Node) -> list[Value]:
     return accepted(b, b.like(node, batch, [[0, 0], *amounts[1:].tolist()]))
 
 
-@lowering((ArgMax | ReverseV2).any("node"), into=lower_for_shaders, quantized=ANY_SCALE)
+@_rule((op.ArgMax | op.ReverseV2).any("node"))
 def channels_as_width(b: Builder, node: Node) -> list[Value]:
     """arg_max(x, -1) or reverse(x, -1) → the same along the width"""
     shape, axes = static_shape(node.x), named_axes(node)
@@ -167,21 +148,19 @@ def channels_as_width(b: Builder, node: Node) -> list[Value]:
     if node.kind == "ARG_MAX":  # A transpose spares the int32 result a RESHAPE on the CPU.
         last = len(shape) - 1
         require(last, "it is a vector")
-        return accepted(
-            b, b.like(node, b.Transpose(node.x, [*range(last - 1), last, last - 1]), last - 1)
-        )
+        swapped = b.Transpose(node.x, [*range(last - 1), last, last - 1])
+        return accepted(b, b.like(node, swapped, last - 1))
     rest = b.like(node, node.x, axes[:-1]) if axes[:-1] else node.x
     view = viewed_as(b, rest, [1, math.prod(shape[:-1]), shape[-1], 1])
     return accepted(b, b.like(node, view, [2]))
 
 
-@lowering(Cumsum.any("node"), into=lower_for_shaders)
+@lowering(op.Cumsum.any("node"), into=lower_for_shaders)
 def plain_running_sum(b: Builder, node: Node) -> list[Value]:
     """cumsum(x, exclusive, reverse) → a plain one of a shifted or reversed x"""
     require(node.exclusive or node.reverse, "it is plain")
-    shape, (axis,) = static_shape(node.x), named_axes(node)
-    outer, inner = outer_and_inner(shape, axis)
-    terms = viewed_as(b, node.x, view := [1, outer, shape[axis], inner])
+    view = [1, *in_the_middle(static_shape(node.x), only_axis(node))]
+    terms = viewed_as(b, node.x, view)
     terms = b.ReverseV2(terms, [2]) if node.reverse else terms
     if node.exclusive:
         terms = b.Slice(b.Pad(terms, [[0, 0], [0, 0], [1, 0], [0, 0]]), [0] * 4, view)
@@ -189,7 +168,7 @@ def plain_running_sum(b: Builder, node: Node) -> list[Value]:
     return accepted(b, b.ReverseV2(sums, [2]) if node.reverse else sums)
 
 
-@lowering(TransposeConv.any("node"), into=lower_for_shaders, quantized=ANY_SCALE)
+@_rule(op.TransposeConv.any("node"))
 def crop_instead_of_same(b: Builder, node: Node) -> list[Value]:
     """transpose_conv(x, SAME) → slice(transpose_conv(x, VALID))"""
     require(node.padding == Padding.SAME, "it is not padded")
@@ -200,7 +179,7 @@ def crop_instead_of_same(b: Builder, node: Node) -> list[Value]:
     return accepted(b, b.Slice(whole, [0, *top_paddings(node, b.result), 0], result))
 
 
-@lowering(DepthwiseConv2D.any("node"), into=lower_for_shaders, quantized=ANY_SCALE)
+@_rule(op.DepthwiseConv2D.any("node"))
 def repeat_channels_first(b: Builder, node: Node) -> list[Value]:
     """A 1x1 depthwise convolution with a multiplier → a GATHER of channels, and one without"""
     depth, (_, rows, columns, count) = static_shape(node.x)[3], static_shape(node.filter)
@@ -209,11 +188,8 @@ def repeat_channels_first(b: Builder, node: Node) -> list[Value]:
 
 
 def _as_slices(b: Builder) -> list[Value]:
-    parts = (
-        dict(enumerate(map(part.along, range(len(part.spans)))))
-        for part in parts_of(b.root.outputs)
-    )
-    return accepted(b, *(sliced(b, b.root.x, spans) for spans in parts))
+    cuts = ({axis: p.along(axis) for axis in p.cut_axes} for p in parts_of(b.root.outputs))
+    return accepted(b, *(sliced(b, b.root.x, spans) for spans in cuts))
 
 
 def _opaque_copy(b: Emitter, x: Value) -> Value:
@@ -222,7 +198,7 @@ def _opaque_copy(b: Emitter, x: Value) -> Value:
     return b.Maximum(x, b.constant(lowest, x.dtype, x.quantization), quantization=x.quantization)
 
 
-@lowering(BatchMatMul(x, x, options=ANY), into=lower_for_shaders, quantized=ANY_SCALE)
+@_rule(op.BatchMatMul(x, x, options=ANY))
 def square_by_copy(b: Builder, x: Value) -> list[Value]:
     """x @ x → x @ maximum(x, lowest)"""
     return accepted(b, b.like(b.root, x, _opaque_copy(b, x)))

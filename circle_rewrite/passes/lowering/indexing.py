@@ -6,7 +6,7 @@ import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Value
 from circle_rewrite.ops import constant
-from circle_rewrite.ops.slicing import known_subscript, strided_slice_arguments
+from circle_rewrite.ops.slicing import known_subscript
 from circle_rewrite.passes.lowering import (
     ANY_PURE,
     decompose_operators,
@@ -141,7 +141,7 @@ def spell_out_subscript(b: Builder, node: Node) -> Value:
     is_plain = node.begin.shape == (node.x.rank,) and not options
     require(not is_plain, "its subscript is already plain")
     items = [item for item in known_subscript(node) if item is not None]
-    sliced = b.StridedSlice(node.x, **strided_slice_arguments(items))
+    sliced = b.subscript(node.x, items)
     return b.reshape(sliced, known_shape(node.output)) if node.new_axis_mask else sliced
 
 

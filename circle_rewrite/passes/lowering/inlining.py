@@ -1,4 +1,4 @@
-"""Copies a subgraph into its caller."""
+"""Copies a subgraph into its caller, such as the one that defines a composite operator."""
 
 from collections.abc import Callable, Collection, Sequence
 
@@ -6,9 +6,16 @@ from circle_rewrite.ir import Graph, Node, Value
 from circle_rewrite.ir.cloning import Cloner
 from circle_rewrite.ir.walks import reachable
 from circle_rewrite.ops import infer_model, infer_node
-from circle_rewrite.rewrite import ANY_SCALE, Builder, Session
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Session
 from circle_rewrite.rewrite.match import Match
 from circle_rewrite.rewrite.transaction import Transaction
+
+inline_composites = Pass(
+    "inline_composites",
+    "A STABLEHLO_COMPOSITE that the target lacks becomes the operators of its decomposition.",
+    grows_file=True,
+    needs_target=True,
+)
 
 
 class Inliner:
@@ -30,9 +37,8 @@ class Inliner:
         for node in map(cloner.node, self._body):
             self.b.nodes.append(node)
             for value in map(self._named, node.outputs):
-                if (
-                    node.op.pure or node.kind == "DYNAMIC_UPDATE_SLICE"
-                ):  # Its symbols are the body's.
+                # Its symbols are the body's.
+                if node.op.pure or node.kind == "DYNAMIC_UPDATE_SLICE":
                     value.shape = value.elements = value.declared = None
             infer_node(node)
         return list(map(cloner.value, self._body.outputs))
@@ -71,3 +77,14 @@ def inline_calls(
         with session.transaction(model.main.name) as edit:
             edit.set_graphs([graph for graph in model.graphs if graph not in unused])
     infer_model(model)
+
+
+@inline_composites.model_step
+def inline_decompositions(session: Session) -> None:
+    """COMPOSITE(x, ...) → its decomposition of x, ..., which then leaves the file"""
+    inline_calls(session, ["STABLEHLO_COMPOSITE"], _inline)
+
+
+def _inline(edit: Transaction, call: Node) -> None:
+    inliner = Inliner(edit, call, call.decomposition_subgraph)
+    inliner.finish(inliner.copy(call.values))

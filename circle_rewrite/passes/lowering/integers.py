@@ -47,14 +47,10 @@ def tabulate_what_is_lacking(rewriter: Rewriter) -> None:
     unsupported = rewriter.session.unsupported_reason
     for root in list(rewriter.graph):
         result = len(root.outputs) == 1 and root.graph and int8_quantization(root.output)
-        chain = next(chains_to(root, _is_function), None) if result else None
-        is_lacking = chain and any(_is_lacking(unsupported, node) for node in chain.nodes)
-        if (
-            result
-            and chain
-            and is_lacking
-            and (table := table_of(chain, partial(_results, unsupported))) is not None
-        ):
+        if not (result and (chain := next(chains_to(root, _is_function), None))):
+            continue
+        is_lacking = any(_is_lacking(unsupported, node) for node in chain.nodes)
+        if is_lacking and (table := table_of(chain, partial(_results, unsupported))) is not None:
             match = Match({}, chain.nodes[::-1])
             stage = partial(stage_rule, root=root, match=match, quantized=ANY_SCALE)
             forms = [partial(_accepted, form) for form in table_forms(chain.source, table, result)]
@@ -77,13 +73,10 @@ def _accepted(form: Callable[[Builder], Value], b: Builder) -> list[Value]:
 
 
 def _is_function(node: Node) -> bool:
-    is_real = all(
-        v.dtype is DType.FLOAT32 or int8_quantization(v) for v in (*node.operands, *node.outputs)
-    )
-    is_known = node.op.evaluate or node.op.converts
-    return bool(
-        node.op.elementwise and is_real and is_known and node.kind != "CAST" and not node.pinned
-    )
+    values = (*node.operands, *node.outputs)
+    is_real = all(value.dtype is DType.FLOAT32 or int8_quantization(value) for value in values)
+    is_known = (node.op.evaluate or node.op.converts) and node.kind != "CAST"
+    return bool(node.op.elementwise and is_real and is_known and not node.pinned)
 
 
 def _is_lacking(unsupported: Unsupported, node: Node) -> bool:
@@ -97,15 +90,10 @@ def _results(unsupported: Unsupported, node: Node, arrays: Sequence[Array]) -> A
         return evaluate_on_micro(node, arrays)
     pairs = zip(node.operands, arrays, strict=True)
     reals = [v.quantization.dequantize(a) if v.quantization else a for v, a in pairs]
-    if (
-        not node.op.evaluate
-        or node.output.dtype not in (node.op.types or ())
-        or node.options.get("activation")
-    ):
+    is_plain = node.output.dtype in (node.op.types or ()) and not node.options.get("activation")
+    if not (node.op.evaluate and is_plain):
         return None
+    scale = node.output.quantization
     with np.errstate(all="ignore"):
-        real, scale = (
-            np.asarray(node.op.evaluate(node, *reals), np.float32),
-            node.output.quantization,
-        )
+        real = np.asarray(node.op.evaluate(node, *reals), np.float32)
         return scale.quantize(real, DType.INT8) if scale else real

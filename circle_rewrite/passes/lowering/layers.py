@@ -1,32 +1,34 @@
 """Rewrites a convolution or dense layer that a target lacks as plainer ones of the same kind."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from circle_rewrite.ir import DType, Node, Padding, Quantization, Value, hint, product
-from circle_rewrite.ops.functions import FUSED_CLAMPS
+from circle_rewrite.ops.functions import ACTIVATION_BOUNDS, FUSED_CLAMPS
 from circle_rewrite.ops.index_map import IndexMap
-from circle_rewrite.ops.spatial import same_padding, window_axes, window_count
+from circle_rewrite.ops.spatial import same_padding, window_axes
 from circle_rewrite.passes.layout.moves import moved_constant
 from circle_rewrite.passes.linear.weights import output_channels
+from circle_rewrite.passes.linear.windows import transposed_crop
 from circle_rewrite.passes.lowering import lowering, require_supported
 from circle_rewrite.passes.lowering.integers import keep_integers
 from circle_rewrite.passes.shared.channels import (
+    as_convolution,
     channels_of,
     clamped,
     concatenated,
     stored_bounds,
+    window_options,
     zero_bias,
 )
 from circle_rewrite.passes.shared.patterns import AnyLayer
-from circle_rewrite.passes.shared.values import numbers_of, reshaped
+from circle_rewrite.passes.shared.values import numbers_of, one_scale, reshaped
 from circle_rewrite.rewrite import (
     ANY_SCALE,
     WEIGHTS,
     Builder,
-    Operator,
     Pass,
     known_shape,
     require,
@@ -43,28 +45,27 @@ simplify_layers = Pass(
 _MOST_GROUPS = 64
 
 
-def _rule(operator: Operator) -> Callable[[Any], Any]:
-    return lowering(operator.any("layer"), into=simplify_layers, quantized=ANY_SCALE)
+_rule = partial(lowering, into=simplify_layers, quantized=ANY_SCALE)
 
 
 def _plain(b: Builder, layer: Node, *operands: Any, **changes: Any) -> Value:
     """A changed copy, at the lowest version that has all it needs."""
-    result: Value = b.like(layer, *operands, **changes)
+    result = b.like(layer, *operands, **changes)
     b.nodes[-1].version = 1
     return result
 
 
-@_rule(TransposeConv)
+@_rule(TransposeConv.any("layer"))
 def unfuse_layer_activation(b: Builder, layer: Node) -> Value:
     """transpose_conv(x) with a fused activation → activation(transpose_conv(x))"""
     require(layer.activation in FUSED_CLAMPS, "it has no fused clamp")
     plain = _plain(b, layer, activation=0)
     if not plain.quantization:
         return b.emit(FUSED_CLAMPS[layer.activation], plain)
-    return clamped(b, plain, *stored_bounds(plain, layer.activation))
+    return clamped(b, plain, *stored_bounds(plain, ACTIVATION_BOUNDS[layer.activation]))
 
 
-@_rule(AnyLayer)
+@_rule(AnyLayer.any("layer"))
 def add_zero_bias(b: Builder, layer: Node) -> Value:
     """layer(x, w) → layer(x, w, zeros)"""
     require(not layer.bias, "it has a bias")
@@ -73,7 +74,7 @@ def add_zero_bias(b: Builder, layer: Node) -> Value:
     return result
 
 
-@_rule(FullyConnected)
+@_rule(FullyConnected.any("layer"))
 def widen_bias(b: Builder, layer: Node) -> Value:
     """fully_connected(int16 x, w, int32 bias) → the same with an int64 bias"""
     is_narrow = layer.x.dtype is DType.INT16 and layer.bias and layer.bias.dtype is DType.INT32
@@ -82,7 +83,7 @@ def widen_bias(b: Builder, layer: Node) -> Value:
     return _plain(b, layer, bias=bias, quantized_bias_type=0)
 
 
-@_rule(FullyConnected)
+@_rule(FullyConnected.any("layer"))
 def fully_connected_on_rows(b: Builder, layer: Node) -> Value:
     """fully_connected(x, keep_num_dims) → reshape(fully_connected(x))"""
     require(layer.keep_num_dims, "its result is a matrix already")
@@ -92,35 +93,21 @@ def fully_connected_on_rows(b: Builder, layer: Node) -> Value:
     return reshaped(b, rows)
 
 
-@_rule(FullyConnected)
+@_rule(FullyConnected.any("layer"))
 def fully_connected_as_convolution(b: Builder, layer: Node) -> Value:
     """fully_connected(x, w) with a scale for each channel → a 1x1 convolution"""
     scales = layer.filter.quantization
     require(scales and len(scales.scales) > 1 and not scales.scheme, "its filter has one scale")
     is_matrix = layer.filter.array is not None and layer.filter.rank == 2
     require(is_matrix, "its filter is not a plain constant")
-    return as_convolution(b, layer)
+    return as_convolution(b, layer, layer.x.quantization, scales)
 
 
-def as_convolution(b: Builder, layer: Node) -> Value:
-    """A dense layer's result, from a 1x1 convolution on a pixel for each row."""
-    (units, depth), scales = static_shape(layer.filter), layer.filter.quantization
-    kernel = Value("", layer.filter.dtype, (units, 1, 1, depth), scales, layer.filter.buffer)
-    pixels = b.reshape(layer.x, (1, 1, product(known_shape(layer.x)) // depth, depth))
-    bias = layer.bias or zero_bias(layer.x, kernel, units)
-    options: dict[str, Any] = {
-        "activation": layer.activation,
-        "quantization": layer.output.quantization,
-    }
-    return reshaped(b, b.Conv2D(pixels, kernel, bias, padding=Padding.VALID, **options))
-
-
-@_rule(FullyConnected)
+@_rule(FullyConnected.any("layer"))
 def center_filter(b: Builder, layer: Node) -> Value:
     """fully_connected(x, w) with a zero point z → fully_connected(x, w - z), if that fits int8"""
-    scales = layer.filter.quantization
-    require(scales and scales.per_tensor and scales.zero_point, "its filter has no zero point")
-    assert scales
+    scales = one_scale(layer.filter)
+    require(scales.zero_point, "its filter has no zero point")
     steps = numbers_of(layer.filter).astype(np.int64) - scales.zero_point
     x, centered = layer.x, Quantization.of(scales.scale)
     require(x.dtype is layer.filter.dtype is DType.INT8, "it is not int8")
@@ -143,24 +130,18 @@ def convolve_each_group(b: Builder, layer: Node) -> Value:
     require(isinstance(channels, int) and channels != depth, "it has one group")
     groups = hint(channels) // depth
     if depth == 1:
-        kernel = moved_constant(
-            b, layer.filter, IndexMap.transposing(static_shape(layer.filter), (3, 1, 2, 0))
-        )
-        options = {name: layer.options[name] for name in layer.op.neutral}
-        return b.DepthwiseConv2D(
-            layer.x, kernel, layer.bias, quantization=b.result.quantization, **options
-        )
+        swap = IndexMap.transposing(static_shape(layer.filter), (3, 1, 2, 0))
+        kernel = moved_constant(b, layer.filter, swap)
+        return b.DepthwiseConv2D(layer.x, kernel, layer.bias, **window_options(layer))
     require(groups <= _MOST_GROUPS, f"it has over {_MOST_GROUPS} groups")
-    parts = []
-    for x, rows in zip(
-        b.Split(3, layer.x, num_splits=groups), np.split(np.arange(count), groups), strict=True
-    ):
+    parts, inputs = [], b.Split(3, layer.x, num_splits=groups)
+    for x, rows in zip(inputs, np.split(np.arange(count), groups), strict=True):
         bias = layer.bias and channels_of(b, layer.bias, 0, rows)
         parts.append(_plain(b, layer, x, channels_of(b, layer.filter, 0, rows), bias))
     return concatenated(b, parts, 3)
 
 
-@_rule(Conv2D | DepthwiseConv2D)
+@_rule((Conv2D | DepthwiseConv2D).any("layer"))
 def pad_single_row(b: Builder, layer: Node) -> Value:
     """conv(row) → conv(the row, padded or cut to end with the last window, VALID)"""
     x, (_, (size, span, stride)) = layer.x, window_axes(layer)
@@ -174,26 +155,22 @@ def pad_single_row(b: Builder, layer: Node) -> Value:
     return _plain(b, layer, x, padding=Padding.VALID)
 
 
-@_rule(TransposeConv)
+@_rule(TransposeConv.any("layer"))
 def crop_full_transpose_conv(b: Builder, layer: Node) -> Value:
     """transpose_conv(x) → a slice of its uncropped result, with a filter as large as the strides"""
     (batch, *sizes, _), (_, *wanted, count) = static_shape(layer.x), static_shape(b.result)
     taps, strides = static_shape(layer.filter)[1:3], (layer.stride_h, layer.stride_w)
-    full, begin, margins = [], [], []
-    for size, result, span, stride in zip(sizes, wanted, taps, strides, strict=True):
-        fits = window_count(result, span, stride, layer.padding) == size
-        require(fits, "the result's size does not follow from the input's")
-        begin.append(same_padding(result, span, stride)[0] * (layer.padding == Padding.SAME))
-        extended = max(span, stride, begin[-1] + result - (size - 1) * stride)
+    full, begin, margins = [], transposed_crop(layer), []
+    for size, start, result, span, stride in zip(sizes, begin, wanted, taps, strides, strict=True):
+        extended = max(span, stride, start + result - (size - 1) * stride)
         margins.append((0, extended - span))
         full.append((size - 1) * stride + extended)
     kernel, scales = layer.filter, layer.filter.quantization
     require(kernel.dtype is DType.INT8 and scales and not any(scales.zero_points), "it is not int8")
     require(full != wanted or np.any(margins), "it crops nothing")
     if np.any(margins):
-        kernel = b.constant(
-            np.pad(numbers_of(kernel), [(0, 0), *margins, (0, 0)]), DType.INT8, scales
-        )
+        weights = np.pad(numbers_of(kernel), [(0, 0), *margins, (0, 0)])
+        kernel = b.constant(weights, DType.INT8, scales)
     whole = _plain(b, layer, [batch, *full, count], kernel, padding=Padding.VALID)
     # Or else the crop would be folded back into it, for ever.
     require_supported(b, "that would not run either")

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from circle_rewrite.ir import Value, hint
 from circle_rewrite.ops.index_map import Order
-from circle_rewrite.ops.slicing import strided_slice_arguments
 from circle_rewrite.rewrite import Builder, refuse, require, static_shape
+from circle_rewrite.rewrite.operators import Reshape
 
 RANK = 4
 Setting = TypeVar("Setting")
@@ -15,18 +15,13 @@ Setting = TypeVar("Setting")
 
 def viewed_as(b: Builder, x: Value, shape: Sequence[int]) -> Value:
     """`x` in a static shape, through as few RESHAPEs as can be: a constant needs none."""
-    while x.shape != tuple(shape) and (source := _before_new_reshape(x)):
-        x = source
+    while x.shape != tuple(shape) and Reshape.matches(node := x.producer) and not node.graph:
+        x = node.x
     if x.shape == tuple(shape):
         return x
     if x.array is not None and x.dtype.bits >= 8 and not x.has_several_scales:
         return Value("", x.dtype, tuple(shape), x.quantization, x.buffer)
     return b.reshape(x, shape)
-
-
-def _before_new_reshape(x: Value) -> Value | None:
-    node = x.producer
-    return node.x if node and node.kind == "RESHAPE" and node.graph is None else None
 
 
 def accepted(b: Builder, *results: Value) -> list[Value]:
@@ -72,9 +67,9 @@ def isolating(b: Builder, x: Value, axis: int) -> tuple[Value, int]:
     return view(b, x, shape, groups), groups.index([axis])
 
 
-def outer_and_inner(shape: Sequence[int], axis: int) -> tuple[int, int]:
-    """The products of the sizes before an axis and after it."""
-    return math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+def in_the_middle(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
+    """The shape at rank 3, with this axis as the second."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
 def along_axes(
@@ -109,7 +104,7 @@ def sliced(b: Builder, x: Value, parts: Mapping[int, range]) -> Value:
         if all(span.step == 1 or len(span) == 1 for span in spans):
             return b.Slice(x, [span.start for span in spans], [len(span) for span in spans])
         items = [slice(s.start, s.stop if s.stop >= 0 else None, s.step) for s in spans]
-        return b.StridedSlice(x, **strided_slice_arguments(items))
+        return b.subscript(x, items)
 
     shape = static_shape(x)
     require(all(parts.values()), "the result is empty")

@@ -17,8 +17,9 @@ narrow_outputs = Pass(
 def return_int32(session: Session) -> None:
     """int64 arg_max(x) as an output → int32 arg_max(x), under the same name"""
     for rewriter in session.rewriters():
-        wide = [value for value in rewriter.graph.outputs if value.dtype is DType.INT64]
-        for value in wide if rewriter.graph in session.model.entry_graphs() else ():
+        if rewriter.graph not in session.model.entry_graphs():
+            continue
+        for value in [each for each in rewriter.graph.outputs if each.dtype is DType.INT64]:
             sources = makers(value)
             if value.uses or not any(map(session.unsupported_reason, sources)):
                 continue

@@ -4,15 +4,14 @@ The reshapes between two such operators merge, so only those at the interface ke
 """
 
 import math
-from collections.abc import Callable
+from functools import partial
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
 from circle_rewrite.ir import Node, Value
 from circle_rewrite.ops.axes import named_axes, rigid_axes
-from circle_rewrite.ops.shapes import axes_of, normalize_axis, numbers
+from circle_rewrite.ops.shapes import numbers
 from circle_rewrite.ops.slicing import slice_of_each_axis
 from circle_rewrite.ops.splitting import split_sizes
 from circle_rewrite.passes.lowering import lowering
@@ -29,18 +28,10 @@ from circle_rewrite.passes.lowering.merge_axes import (
     view,
     viewed_as,
 )
-from circle_rewrite.passes.shared.parts import AnySplit
+from circle_rewrite.passes.shared.parts import AnySplit, join_axis
 from circle_rewrite.passes.shared.patterns import AnyJoin, AnyReduction, Elementwise
 from circle_rewrite.passes.shared.values import pad_amounts
-from circle_rewrite.rewrite import (
-    ANY_SCALE,
-    Builder,
-    Operator,
-    Pass,
-    permutation,
-    require,
-    static_shape,
-)
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, permutation, require, static_shape
 from circle_rewrite.rewrite import operators as op
 
 reduce_rank = Pass(
@@ -48,8 +39,7 @@ reduce_rank = Pass(
 )
 
 
-def _rule(operator: Operator) -> Callable[[Any], Any]:
-    return lowering(operator.any("node"), into=reduce_rank, quantized=ANY_SCALE)
+_rule = partial(lowering, into=reduce_rank, quantized=ANY_SCALE)
 
 
 @_rule(Elementwise | op.BatchMatMul | op.Softmax | op.LogSoftmax | op.L2Normalization | op.Cumsum)
@@ -93,8 +83,7 @@ def softmax_of_rows(b: Builder, node: Node) -> list[Value]:
 @_rule(op.Mean)
 def mean_along_one_row(b: Builder, node: Node) -> list[Value]:
     """mean(x, its last axes) → reshape(mean(x as [1, 1, results, terms], the last axis))"""
-    shape = static_shape(node.x)
-    axes = sorted(axes_of(node.axes, len(shape)))
+    shape, axes = static_shape(node.x), named_axes(node)
     require(axes and axes == [*range(axes[0], len(shape))], "it keeps an axis after a reduced one")
     row = viewed_as(b, node.x, [1, 1, math.prod(shape[: axes[0]]), math.prod(shape[axes[0] :])])
     return accepted(b, b.like(node, row, [3], keep_dims=True))
@@ -156,7 +145,7 @@ def reduction_at_rank_4(b: Builder, node: Node) -> list[Value]:
     if x.quantization or not x.dtype.is_float:
         # Rank 4 has kernels of its own, and every step rounds.
         is_one_step = len(around(static_shape(x), *axes)) == RANK and node.x.rank != RANK
-        require(is_one_step or node.kind not in ("MEAN", "SUM", "REDUCE_PROD"), "it would round")
+        require(is_one_step or not node.op.rescales, "it would round")
 
     def reduce(part: Value, chosen: list[bool]) -> Value:
         return b.like(node, part, np.flatnonzero(chosen), keep_dims=True)
@@ -166,8 +155,7 @@ def reduction_at_rank_4(b: Builder, node: Node) -> list[Value]:
 
 def _with_runs_merged(b: Builder, node: Node) -> tuple[Value, list[int]]:
     """The input with neighbours among the node's axes as one axis, and the axes in it."""
-    shape = static_shape(node.x)
-    axes = named_axes(node)
+    shape, axes = static_shape(node.x), named_axes(node)
     roles = [None if axis in axes else axis for axis in range(len(shape))]
     runs = [list(run) for _, run in groupby(range(len(shape)), roles.__getitem__)]
     x = viewed_as(b, node.x, [math.prod(shape[axis] for axis in run) for run in runs])
@@ -177,8 +165,7 @@ def _with_runs_merged(b: Builder, node: Node) -> tuple[Value, list[int]]:
 @_rule(AnyJoin)
 def join_at_rank_4(b: Builder, node: Node) -> list[Value]:
     """concatenation(xs) or pack(xs) → a concatenation of views"""
-    result = static_shape(node.output)
-    axis = normalize_axis(node.axis, len(result))
+    result, axis = static_shape(node.output), join_axis(node)
     groups, views = around(result, axis), []
     for x in node.values:
         size = 1 if node.kind == "PACK" else static_shape(x)[axis]

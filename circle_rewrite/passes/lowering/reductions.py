@@ -1,11 +1,14 @@
 """Reductions and running sums that a target lacks, as elementwise operators on slices."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from circle_rewrite.ir import Array, Node, Value
+from circle_rewrite.ir import Node, Value
+from circle_rewrite.ops.axes import named_axes
+from circle_rewrite.ops.shapes import only_axis
 from circle_rewrite.passes.lowering import lowering
-from circle_rewrite.passes.lowering.merge_axes import outer_and_inner
+from circle_rewrite.passes.lowering.merge_axes import in_the_middle
+from circle_rewrite.passes.shared.patterns import operators_where
 from circle_rewrite.rewrite import ANY, Builder, Const, Var, require, static_shape
 from circle_rewrite.rewrite import operators as op
 
@@ -15,16 +18,16 @@ _COMBINERS = {
     "REDUCE_PROD": "Mul", "SUM": "Add", "REDUCE_MAX": "Maximum", "REDUCE_MIN": "Minimum",
     "REDUCE_ANY": "LogicalOr", "REDUCE_ALL": "LogicalAnd",
 }  # fmt: skip
-_Reduction = op.ReduceProd | op.Sum | op.ReduceMax | op.ReduceMin | op.ReduceAny | op.ReduceAll
+_Reduction = operators_where(lambda each: each.name in _COMBINERS)
 
 
 @lowering(_Reduction(x, Const("axes"), keep_dims=ANY).node("node"))
-def reduce_by_halves(b: Builder, node: Node, x: Value, axes: Array) -> Value:
+def reduce_by_halves(b: Builder, node: Node, x: Value) -> Value:
     """prod(x) → prod(first half * second half), down to one element. Other reductions likewise"""
-    shape = list(static_shape(x))
+    shape, combine = list(static_shape(x)), getattr(b, _COMBINERS[node.kind])
     require(shape and 0 not in shape, "it is a scalar or empty")
-    for axis in sorted({int(axis) % len(shape) for axis in axes.ravel()}):
-        x = _reduce_middle(b, _in_the_middle(b, x, shape, axis), getattr(b, _COMBINERS[node.kind]))
+    for axis in named_axes(node):
+        x = _reduce_middle(b, b.reshape(x, in_the_middle(shape, axis)), combine)
         shape[axis] = 1
     return b.reshape(x, static_shape(node.output))
 
@@ -42,24 +45,17 @@ def _reduce_middle(b: Builder, x: Value, combine: Callable[[Value, Value], Value
 
 
 @lowering(op.Cumsum(x, Const("axis"), exclusive=ANY, reverse=ANY).node("node"))
-def cumsum_by_doubling(b: Builder, node: Node, x: Value, axis: Array) -> Value:
+def cumsum_by_doubling(b: Builder, node: Node, x: Value) -> Value:
     """cumsum(x) → x + x shifted by 1, that + itself shifted by 2, then by 4 and so on"""
     shape = static_shape(x)
     require(shape and 0 not in shape, "it is a scalar or empty")
-    at = int(axis.flat[0]) % len(shape)
-    length = shape[at]
+    _, length, _ = view = in_the_middle(shape, only_axis(node))
 
     def shifted(rows: Value, by: int) -> Value:
         padded = b.Pad(rows, [[0, 0], [0, by] if node.reverse else [by, 0], [0, 0]])
         return b.Slice(padded, [0, by if node.reverse else 0, 0], [-1, length, -1])
 
-    x = _in_the_middle(b, x, shape, at)
+    x = b.reshape(x, view)
     for step in range((length - 1).bit_length()):
         x = b.Add(x, shifted(x, 1 << step))
     return b.reshape(shifted(x, 1) if node.exclusive else x, shape)
-
-
-def _in_the_middle(b: Builder, x: Value, shape: Sequence[int], axis: int) -> Value:
-    """`x`, read as having this shape, at rank 3 with this axis as the second."""
-    outer, inner = outer_and_inner(shape, axis)
-    return b.reshape(x, (outer, shape[axis], inner))

@@ -7,10 +7,10 @@ import numpy as np
 from circle_rewrite.ir import Array, DType, Node, Value
 from circle_rewrite.ops import constant
 from circle_rewrite.ops.axes import named_axes
-from circle_rewrite.ops.slicing import slice_of_each_axis, strided_slice_arguments
+from circle_rewrite.ops.slicing import slice_of_each_axis
 from circle_rewrite.passes.lowering import decompose_operators, lowering
 from circle_rewrite.passes.lowering.data_movement import lower_data_movement
-from circle_rewrite.passes.lowering.merge_axes import accepted
+from circle_rewrite.passes.lowering.merge_axes import accepted, in_the_middle
 from circle_rewrite.passes.shared.channels import concatenated, run_of
 from circle_rewrite.passes.shared.values import numbers_of, reshaped
 from circle_rewrite.rewrite import SAME_SCALE, Builder, Rewriter, require, static_shape
@@ -57,9 +57,8 @@ def _updated(b: Builder) -> Value:
         return node.update
     if (begin := constant(node.begin)) is not None:
         return _around(b, node.x, node.update, axes, np.clip(begin, 0, np.subtract(shape, sizes)))
-    starts = (
-        node.begin if node.begin.dtype is DType.INT32 else b.Cast(node.begin, dtype=DType.INT32)
-    )
+    is_narrow = node.begin.dtype is DType.INT32
+    starts = node.begin if is_narrow else b.Cast(node.begin, dtype=DType.INT32)
     spread, inside = node.update, None
     for axis in axes:
         # The kernel moves the update until it fits.
@@ -86,11 +85,9 @@ def _around(b: Builder, x: Value, update: Value, axes: list[int], begin: Array) 
 @lowering(ReverseV2.any("node"), quantized=SAME_SCALE)
 def reverse_by_slice(b: Builder, node: Node) -> list[Value]:
     """reverse(x) → x[::-1]"""
-    axes = named_axes(node)
-    items = [
-        slice(None, None, -1 if axis in axes else 1) for axis in range(len(static_shape(node.x)))
-    ]
-    return accepted(b, b.StridedSlice(node.x, **strided_slice_arguments(items)))
+    axes, rank = named_axes(node), len(static_shape(node.x))
+    items = [slice(None, None, -1 if axis in axes else 1) for axis in range(rank)]
+    return accepted(b, b.subscript(node.x, items))
 
 
 @lowering(ReverseV2.any("node"), quantized=SAME_SCALE)
@@ -110,10 +107,7 @@ def slice_forwards(b: Builder, node: Node) -> Value:
     axes, shape = [n for n, span in enumerate(spans) if span.step < 0], tuple(map(len, spans))
     require(axes and all(spans), "it reverses no axis")
     forwards = [slice(min(span), max(span) + 1, abs(span.step)) for span in spans]
-    x = node.x
-    if x.shape != shape:
-        x = b.StridedSlice(x, **strided_slice_arguments(forwards))
+    x = node.x if node.x.shape == shape else b.subscript(node.x, forwards)
     for axis in axes:
-        rows = (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
-        x = b.ReverseV2(reshaped(b, x, rows), [1])
+        x = b.ReverseV2(reshaped(b, x, in_the_middle(shape, axis)), [1])
     return reshaped(b, x)

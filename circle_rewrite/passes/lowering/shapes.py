@@ -1,17 +1,10 @@
 """Static shapes, for runtimes that allocate everything before the first call."""
 
+from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import Model, Value, is_static
-from circle_rewrite.ops import declare
+from circle_rewrite.ops import declare, infer_model
 from circle_rewrite.ops.propagation import fix_sizes
-from circle_rewrite.rewrite import (
-    SAME_SCALE,
-    Builder,
-    Pass,
-    Session,
-    Var,
-    known_shape,
-    require,
-)
+from circle_rewrite.rewrite import SAME_SCALE, Builder, Pass, Session, Var, known_shape, require
 from circle_rewrite.rewrite.operators import Concatenation, Reshape, Slice
 
 fix_dynamic_shapes = Pass(
@@ -19,6 +12,13 @@ fix_dynamic_shapes = Pass(
     "Dynamic dimensions get the sizes that the file stores, so that the shape arithmetic folds.",
     changes_interface=True,
     includes=("fold_shape",),
+)
+
+
+dynamic_batch_to_single_batch = Pass(
+    "dynamic_batch_to_single_batch",
+    "The first dimension of each input becomes 1 if it is dynamic.",
+    changes_interface=True,
 )
 
 
@@ -44,10 +44,32 @@ def use_stored_sizes(session: Session) -> None:
     if changed:
         for value in dynamic_inputs:
             session.note(f"input {value.name!r} now has the fixed shape {list(value.shape or ())}")
-        adopt_shapes(session, trial, changed[0].name)
+        _adopt_shapes(session, trial, changed[0].name)
 
 
-def adopt_shapes(session: Session, trial: Model, subject: str) -> None:
+@dynamic_batch_to_single_batch.model_step
+def fix_batch_at_one(session: Session) -> None:
+    """input[-1, ...] → input[1, ...], and every shape is inferred again"""
+    trial = session.model.clone()
+    entries = trial.entry_graphs()
+    inputs = (value for graph in entries for value in graph.inputs)
+    dynamic = [value for value in inputs if value.shape and not isinstance(value.shape[0], int)]
+    if not dynamic:
+        return
+    for value in dynamic:
+        value.shape = (1, *(value.shape or ())[1:])
+        session.note(f"input {value.name!r} now has the shape {list(value.shape)}")
+    try:
+        infer_model(trial, strict=True)
+    except ModelError as error:
+        raise ModelError(f"the model cannot take a batch of 1: {error}") from error
+    for value in (*dynamic, *(v for graph in entries for node in graph for v in node.outputs)):
+        if value.shape is not None:
+            value.declared = declare(value)
+    _adopt_shapes(session, trial, dynamic[0].name)
+
+
+def _adopt_shapes(session: Session, trial: Model, subject: str) -> None:
     """Give the model the shapes that inference found on a clone of it."""
     with session.transaction(subject) as edit:
         for value, twin in zip(session.model.values(), trial.values(), strict=True):
@@ -84,7 +106,7 @@ def update_list_in_place(b: Builder, items: Value, item: Value, index: Value) ->
     begin = b.Reshape(index, [1])
     if shape[1:]:
         begin = b.Concatenation(begin, [0] * len(shape[1:]))
-    updated: Value = b.DynamicUpdateSlice(items, item, begin)
+    updated = b.DynamicUpdateSlice(items, item, begin)
     # Inference sees i + 1 + (n - i - 1) as a new size.
     updated.shape = b.result.shape
     return updated

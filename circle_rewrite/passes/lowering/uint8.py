@@ -4,17 +4,22 @@ Each operator is converted on its own, between two QUANTIZE operators that only 
 The next one reads past the shift, so that shifts remain only at the rim of the graph.
 """
 
+from contextlib import suppress
+
 import numpy as np
 
-from circle_rewrite.ir import Array, DType, Node, Padding, Quantization, Value, same_quantization
+from circle_rewrite.ir import Array, DType, Node, Quantization, Value, same_quantization
 from circle_rewrite.ops import constant
+from circle_rewrite.passes import load_pass
 from circle_rewrite.passes.lowering import ANY_PURE, with_data
-from circle_rewrite.passes.lowering.layers import as_convolution
 from circle_rewrite.passes.lowering.repairs import DETECTION
 from circle_rewrite.passes.lowering.weights import is_float_layer
-from circle_rewrite.passes.lowering.windows import behind_a_pad
+from circle_rewrite.passes.quantized.drop_rounding import quantized_like
 from circle_rewrite.passes.shared.values import numbers_of, one_scale
 from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Rewriter, require
+from circle_rewrite.rewrite.operators import Quantize
+from circle_rewrite.rewrite.refusal import REFUSALS, Refusal
+from circle_rewrite.rewrite.safety import check_kernels, check_quantization
 
 uint8_to_int8 = Pass(
     "uint8_to_int8",
@@ -43,17 +48,35 @@ def shift_to_int8(b: Builder, node: Node) -> list[Value]:
         operands = [_rescaled(b, value, _shifted(node.output)) for value in operands if value]
     b.like(node, *operands, **(_symmetric_weights(node) if _has_filter(node) else {}))
     twin = b.nodes[-1]
-    results = list(twin.outputs)
-    for position, (old, new) in enumerate(zip(node.outputs, results, strict=True)):
+    for old, new in zip(node.outputs, twin.outputs, strict=True):
         if old.dtype is DType.UINT8:
             new.dtype, new.quantization = DType.INT8, _shifted(old)
-            if _is_misread_dense_layer(b, twin):
-                new = as_convolution(b, twin)
-            elif _is_padded_wrongly(b, twin):
-                new = behind_a_pad(b, twin)
-                new.dtype, new.quantization = DType.INT8, _shifted(old)
-            results[position] = b.Quantize(new, dtype=old.dtype, quantization=old.quantization)
-    return results
+    pairs = zip(node.outputs, _in_a_form_that_passes(b, twin), strict=True)
+    return [quantized_like(b, new, old) for old, new in pairs]
+
+
+def _in_a_form_that_passes(b: Builder, twin: Node) -> list[Value]:
+    """Firmware gets some int8 layers wrong. The engine would refuse such a twin before any
+    lowering could mend it, so those are tried here."""
+
+    def passes(nodes: list[Node]) -> bool:
+        with suppress(Refusal):
+            check_kernels(nodes, [b.root], b.session.kernel_checks)
+            return True
+        return False
+
+    if passes([twin]):
+        return twin.outputs
+    for rule in load_pass("simplify_layers").rules:
+        for match in rule.matches(twin):
+            inner = Builder(twin, match, b.transaction)
+            with suppress(*REFUSALS):
+                check_quantization(match, rule.quantized)
+                result = rule.replace(inner, match)
+                if passes(inner.nodes):
+                    b.nodes += inner.nodes
+                    return [result]
+    return twin.outputs
 
 
 @uint8_to_int8.graph_step
@@ -69,20 +92,6 @@ def dequantize_detection_inputs(rewriter: Rewriter) -> None:
                     edit.set_operand(node, position, b.Dequantize(value))
 
 
-def _is_misread_dense_layer(b: Builder, node: Node) -> bool:
-    """Old firmware takes a scale for each channel only in a convolution."""
-    if node.kind != "FULLY_CONNECTED" or not (scales := node.filter.quantization):
-        return False
-    return not scales.per_tensor and any(check(node) for check in b.session.kernel_checks)
-
-
-def _is_padded_wrongly(b: Builder, node: Node) -> bool:
-    """Some vendors' int8 kernels are only right where they have nothing to pad."""
-    if node.kind not in ("CONV_2D", "DEPTHWISE_CONV_2D") or node.padding != Padding.SAME:
-        return False
-    return any(check(node) for check in b.session.kernel_checks)
-
-
 def _has_filter(node: Node) -> bool:
     """Computed weights keep their zero point."""
     return node.op.is_layer and (node.kind != "FULLY_CONNECTED" or node.filter.is_constant)
@@ -94,7 +103,7 @@ def _shifted(value: Value) -> Quantization:
 
 
 def _is_shift(node: Node | None) -> bool:
-    if node is None or node.kind != "QUANTIZE" or node.pinned:
+    if not Quantize.matches(node):
         return False
     by_type = {value.dtype: value for value in (node.x, node.output)}
     return by_type.keys() == {DType.INT8, DType.UINT8} and same_quantization(

@@ -21,9 +21,8 @@ def state_needed_version(rewriter: Rewriter) -> None:
             continue
         twin, needed = node.copy(node.inputs), node.op.version(node)
         twin.outputs = node.outputs
-        while (
-            twin.version > needed and twin.version in node.op.known_versions and unsupported(twin)
-        ):
+        explained = {version for version in node.op.known_versions if version > needed}
+        while twin.version in explained and unsupported(twin):
             twin.version -= 1
         if not unsupported(twin):
             with rewriter.transaction(node) as edit:

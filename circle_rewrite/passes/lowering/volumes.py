@@ -8,8 +8,9 @@ from circle_rewrite.ir import Array, Node, Padding, Value
 from circle_rewrite.ops.functions import ACTIVATION_BOUNDS
 from circle_rewrite.ops.spatial import same_padding
 from circle_rewrite.ops.volumes import dilations_of, strides_of
-from circle_rewrite.passes.custom.attributes import attributes, tensorflow
+from circle_rewrite.passes.custom.attributes import attributes, pool_options, tensorflow
 from circle_rewrite.passes.lowering import lowering
+from circle_rewrite.passes.lowering.arithmetic import between
 from circle_rewrite.passes.lowering.merge_axes import sliced, viewed_as
 from circle_rewrite.passes.shared.channels import concatenated
 from circle_rewrite.passes.shared.values import numbers_of, require_float
@@ -29,9 +30,8 @@ def convolve_stacked_planes(b: Builder, conv: Node) -> Value:
     x = viewed_as(b, conv.x, [batch, depth, height * width, channels])
     if weights.shape[1:3] == (1, 1) and strides[1:] == [1, 1]:  # Depth alone: it is the height.
         options = _options(conv, [strides[0], 1], [gaps[0], 1])
-        return viewed_as(
-            b, b.Conv2D(x, weights[:, 0].transpose(3, 0, 1, 2), _bias(conv), **options), shape
-        )
+        y = b.Conv2D(x, weights[:, 0].transpose(3, 0, 1, 2), _bias(conv), **options)
+        return viewed_as(b, y, shape)
     taps, count = len(weights), shape[1]
     margins = same_padding(depth, (taps - 1) * gaps[0] + 1, strides[0])
     if conv.padding == Padding.SAME and any(margins):
@@ -40,9 +40,8 @@ def convolve_stacked_planes(b: Builder, conv: Node) -> Value:
     for start in range(0, taps * gaps[0], gaps[0]):
         taken = sliced(b, x, {1: range(start, start + (count - 1) * strides[0] + 1, strides[0])})
         planes.append(viewed_as(b, taken, [batch, count, height * width, channels]))
-    stacked = viewed_as(
-        b, concatenated(b, planes, 3), [batch * count, height, width, taps * channels]
-    )
+    stacked = concatenated(b, planes, 3)
+    stacked = viewed_as(b, stacked, [batch * count, height, width, taps * channels])
     flat = _side_by_side(weights.transpose(4, 1, 2, 0, 3))
     y = b.Conv2D(stacked, flat, _bias(conv), **_options(conv, strides[1:], gaps[1:]))
     return viewed_as(b, y, shape)
@@ -59,9 +58,9 @@ def spread_stacked_planes(b: Builder, conv: Node) -> Value:
     taps, count = len(weights), shape[1]
     before, _ = same_padding(count, (taps - 1) * gaps[0] + 1, strides[0])
     places = np.arange(count) + (before if conv.padding == Padding.SAME else 0)
-    sources, between = np.divmod(places - gaps[0] * np.arange(taps)[:, None], strides[0])
+    sources, rests = np.divmod(places - gaps[0] * np.arange(taps)[:, None], strides[0])
     # Where no plane lies under a tap, it takes one of zeros.
-    sources[(between != 0) | (sources < 0) | (sources >= depth)] = depth
+    sources[(rests != 0) | (sources < 0) | (sources >= depth)] = depth
     x = viewed_as(b, conv.x, [batch, depth, height * width, channels])
     x = b.Pad(x, [(0, 0), (0, 1), (0, 0), (0, 0)])
     planes = concatenated(b, [b.Gather(x, each, axis=1) for each in sources], 3)
@@ -76,8 +75,7 @@ def spread_stacked_planes(b: Builder, conv: Node) -> Value:
     )
     if conv.activation:  # Older kernels of TRANSPOSE_CONV ignore a fused one.
         require(conv.activation in ACTIVATION_BOUNDS, "its activation is no clamp")
-        low, high = ACTIVATION_BOUNDS[conv.activation]
-        y = b.Maximum(y, low) if high == np.inf else b.Minimum(b.Maximum(y, low), high)
+        y = between(b, y, *ACTIVATION_BOUNDS[conv.activation])
     return viewed_as(b, y, shape)
 
 
@@ -87,27 +85,15 @@ def pool_planes_then_depth(b: Builder, pool: Node) -> Value:
     require(len(pool.inputs) == len(pool.outputs) == 1, "it does not take and give one tensor")
     (x,), settings = pool.operands, attributes(pool, _POOL)
     require(settings["data_format"] == "NDHWC" and x.rank == 5, "its data is not NDHWC")
-    require(settings["padding"] in Padding.__members__, f"its padding is {settings['padding']!r}")
-    window, strides = settings["ksize"], settings["strides"]
-    for each in (window, strides):
-        require(len(each) == 5 and each[0] == each[4] == 1, "it pools over the batch or channels")
     is_max = pool.kind.endswith("MaxPool3D")
     require(is_max or x.dtype.is_float, "two averages of integers would round twice")
     pool_2d = b.MaxPool2D if is_max else b.AveragePool2D
 
     def pooled(x: Value, rows: int, columns: int) -> Value:
         """`rows` and `columns` are axes of the volume."""
-        if {window[rows], window[columns], strides[rows], strides[columns]} == {1}:
-            return x
-        return pool_2d(
-            x,
-            filter_height=window[rows],
-            filter_width=window[columns],
-            stride_h=strides[rows],
-            stride_w=strides[columns],
-            padding=Padding[settings["padding"]],
-            quantization=x.quantization,
-        )
+        options = pool_options(settings, 5, rows, columns)
+        is_idle = all(size == 1 for name, size in options.items() if name != "padding")
+        return x if is_idle else pool_2d(x, quantization=x.quantization, **options)
 
     batch, depth, height, width, channels = static_shape(x)
     y = pooled(viewed_as(b, x, [batch * depth, height, width, channels]), 2, 3)

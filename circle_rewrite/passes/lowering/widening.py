@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from circle_rewrite.ir import DType, Node, Quantization, Value, same_quantization
+from circle_rewrite.ir import DType, Node, Quantization, Value, quantized_alike
 from circle_rewrite.ops import real_constant
 from circle_rewrite.passes.lowering import (
     ANY_PURE,
@@ -47,9 +47,8 @@ def cast_by_quantize(b: Builder, cast: Node, x: Value) -> Value:
     """cast(float x) to uint8 → quantize(floor(x)), with a scale of 1"""
     require(x.dtype is DType.FLOAT32 and cast.output.dtype is DType.UINT8, "it is not to uint8")
     signed = b.Quantize(b.Floor(x), dtype=DType.INT8, quantization=Quantization.of(1, -128))
-    return relabelled(
-        b, b.Quantize(signed, dtype=DType.UINT8, quantization=Quantization.of(1)), None
-    )
+    unsigned = b.Quantize(signed, dtype=DType.UINT8, quantization=Quantization.of(1))
+    return relabelled(b, unsigned, None)
 
 
 @lowering(_Ordering.any("node"), into=widen_types, quantized=ANY_SCALE)
@@ -106,7 +105,7 @@ def _computes_on_real_numbers(node: Node) -> bool:
     if result and not result.per_tensor:
         return False
     if node.op.shares_scale and not node.op.rescales:
-        return all(same_quantization(value.quantization, result) for value in node.data)
+        return quantized_alike(node.output, *node.data)
     if node.op in _Ordering.ops:
         return node.x.dtype is not DType.INT16
     if node.kind == "SOFTMAX" and result and node.output.dtype is DType.INT8:

@@ -1,7 +1,8 @@
 """Gives a convolution explicit padding, or shorter axes, where a target's kernels need that."""
 
-from circle_rewrite.ir import Node, Padding, Value
-from circle_rewrite.ops.spatial import same_padding, spans
+from circle_rewrite.ir import Node, Padding, Value, hint
+from circle_rewrite.ops.spatial import same_padding, spans, window_axes
+from circle_rewrite.passes.linear.windows import padding_before
 from circle_rewrite.passes.lowering import lowering, require_supported
 from circle_rewrite.passes.lowering.layers import simplify_layers
 from circle_rewrite.passes.shared.channels import concatenated
@@ -18,7 +19,7 @@ _rule = lowering((Conv2D | DepthwiseConv2D).any("layer"), into=simplify_layers, 
 def pad_explicitly(b: Builder, layer: Node) -> Value:
     """conv(x, SAME) → conv(pad(x), VALID)"""
     require(layer.padding == Padding.SAME, "it pads nothing")
-    result: Value = b.like(layer, _padded(b, layer, _margins(layer)), padding=Padding.VALID)
+    result = b.like(layer, _padded(b, layer, _margins(layer)), padding=Padding.VALID)
     require_supported(b, "the padding is not the obstacle")
     return result
 
@@ -26,26 +27,13 @@ def pad_explicitly(b: Builder, layer: Node) -> Value:
 @_rule
 def pad_to_whole_strides(b: Builder, layer: Node) -> Value:
     """conv(x) → conv(x padded until one more element would start another window, VALID)"""
-    result = behind_a_pad(b, layer)
-    require_supported(b, "the padding is not the obstacle")
-    return result
-
-
-def behind_a_pad(b: Builder, layer: Node) -> Value:
-    """The layer's result, from a form that leaves its kernel nothing to pad."""
-    axes = zip(
-        _margins(layer),
-        static_shape(layer.x)[1:3],
-        static_shape(layer.output)[1:3],
-        spans(layer),
-        (layer.stride_h, layer.stride_w),
-        strict=True,
-    )
+    axes = zip(padding_before(layer), window_axes(layer), static_shape(b.result)[1:3], strict=True)
     margins = [
-        (before, count * stride + span - 1 - size - before)
-        for (before, _), size, count, span, stride in axes
+        (before, count * stride + span - 1 - hint(size) - before)
+        for before, (size, span, stride), count in axes
     ]
-    result: Value = b.like(layer, _padded(b, layer, margins), padding=Padding.VALID)
+    result = b.like(layer, _padded(b, layer, margins), padding=Padding.VALID)
+    require_supported(b, "the padding is not the obstacle")
     return result
 
 
@@ -55,7 +43,7 @@ def convolve_in_stretches(b: Builder, layer: Node) -> Value:
     shape = static_shape(layer.x)
     axis = 1 if shape[1] >= shape[2] else 2
     require(shape[axis] > LONGEST_AXIS, "its size is not the obstacle")
-    span, stride = spans(layer)[axis - 1], (layer.stride_h, layer.stride_w)[axis - 1]
+    _, span, stride = window_axes(layer)[axis - 1]
     require(span <= LONGEST_AXIS, "its window is too long")
     x, count = _padded(b, layer, _margins(layer)), static_shape(b.result)[axis]
     most, parts = (LONGEST_AXIS - span) // stride + 1, []
@@ -89,5 +77,4 @@ def _margins(layer: Node) -> list[tuple[int, int]]:
 
 
 def _padded(b: Builder, layer: Node, margins: list[tuple[int, int]]) -> Value:
-    x: Value = b.Pad(layer.x, [(0, 0), *margins, (0, 0)]) if any(map(any, margins)) else layer.x
-    return x
+    return b.Pad(layer.x, [(0, 0), *margins, (0, 0)]) if any(map(any, margins)) else layer.x

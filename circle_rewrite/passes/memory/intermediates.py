@@ -20,9 +20,8 @@ def share_empty_intermediates(rewriter: Rewriter) -> None:
 
     for node in rewriter.graph:
         # Those of a float LSTM may yet get scales of their own.
-        if node.kind == "UNIDIRECTIONAL_SEQUENCE_LSTM" and any(
-            v.quantization for v in node.outputs
-        ):
+        is_quantized = any(value.quantization for value in node.outputs)
+        if node.kind == "UNIDIRECTIONAL_SEQUENCE_LSTM" and is_quantized:
             intermediates = tuple(map(shared, node.intermediates))
             if intermediates != node.intermediates:
                 with rewriter.transaction(node) as edit:

@@ -1,6 +1,6 @@
 """Removes QUANTIZE and FAKE_QUANT steps, and so their rounding and clipping too."""
 
-from circle_rewrite.ir import DType, Value, same_quantization
+from circle_rewrite.ir import DType, Value, quantized_alike
 from circle_rewrite.passes.custom.attributes import require_known_attributes, tensorflow
 from circle_rewrite.passes.shared.values import one_scale
 from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Pass, Var, require
@@ -57,7 +57,7 @@ def skip_fake_quant(b: Builder, x: Value) -> Value:
 
 
 def stored_alike(a: Value, b: Value) -> bool:
-    return a.dtype is b.dtype and same_quantization(a.quantization, b.quantization)
+    return a.dtype is b.dtype and quantized_alike(a, b)
 
 
 def quantized_like(b: Builder, x: Value, target: Value) -> Value:

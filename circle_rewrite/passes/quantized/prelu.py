@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from circle_rewrite.ir import Array, DType, Node, Quantization, Value
+from circle_rewrite.ir import DType, Node, Value
 from circle_rewrite.passes.quantized.drop_rounding import ROUNDING_NOISE
 from circle_rewrite.passes.recognize.prelu import PRELU_PATTERN, portable_slope, prelu_slope
 from circle_rewrite.passes.shared.values import one_scale, real_numbers_of
 from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, require
+from circle_rewrite.rewrite.real_numbers import covering
 
 fuse_quantized_prelu = Pass(
     "fuse_quantized_prelu",
@@ -29,11 +30,5 @@ def quantized_prelu(b: Builder, x: Value, combine: Node, times: int) -> Value:
     if (slope == slope.flat[0]).all():
         return b.LeakyRelu(x, alpha=float(slope.flat[0]))
     slope = portable_slope(x, slope)
-    quantization = _quantization_for(slope, x.dtype)
+    quantization = covering(float(slope.min()), float(slope.max()), x.dtype)
     return b.PRelu(x, b.constant(quantization.quantize(slope, x.dtype), x.dtype, quantization))
-
-
-def _quantization_for(numbers: Array, dtype: DType) -> Quantization:
-    low, high, limits = min(numbers.min(), 0), max(numbers.max(), 0), np.iinfo(dtype.numpy)
-    scale = float(high - low) / (limits.max - limits.min)
-    return Quantization.of(scale, round(limits.min - low / scale))

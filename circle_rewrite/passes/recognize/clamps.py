@@ -2,13 +2,12 @@
 
 import math
 
-import numpy as np
-
 from circle_rewrite.analysis.ranges import common_bounds, known_bounds
 from circle_rewrite.ir import Activation, Bounds, Node, Value
 from circle_rewrite.ops import builtin_op
 from circle_rewrite.ops.bounds import UNBOUNDED
 from circle_rewrite.ops.functions import CLAMPS
+from circle_rewrite.passes.shared.channels import stored_bounds
 from circle_rewrite.passes.shared.patterns import AnyClamp
 from circle_rewrite.passes.shared.values import one_scale, require_float, scalar_of
 from circle_rewrite.rewrite import (
@@ -101,7 +100,6 @@ def _as_stored(x: Value, bounds: Bounds) -> list[float]:
     if not x.quantization:
         require_float(x)
         return list(bounds)
-    quantization = one_scale(x)
-    require(quantization.scale > 1e-8, f"the scale of {x.name!r} is so small that bounds overflow")
-    require(x.dtype.bits == 8 or not quantization.zero_point, "its zero point is not 0")
-    return quantization.quantize(np.clip(bounds, -1e20, 1e20), x.dtype).tolist()
+    require(one_scale(x).scale > 1e-8, f"the scale of {x.name!r} is so small that bounds overflow")
+    require(x.dtype.bits == 8 or not x.zero_point, "its zero point is not 0")
+    return list(stored_bounds(x, bounds))

@@ -79,9 +79,8 @@ def _floored(operand: Pattern, power: float) -> Pattern:
 _squares = reduced(op.Sum, squared(x), "total")
 _under_root = _floored(_squares, 0.5) | maybe_reshaped(_squares)
 _length = maybe_reshaped(op.Sqrt(_under_root)) | _floored(op.Sqrt(maybe_reshaped(_squares)), 1)
-_NORMALIZED = x / _length.named("statistic") | x * maybe_reshaped(op.Rsqrt(_under_root)).named(
-    "statistic"
-)
+_inverse_length = maybe_reshaped(op.Rsqrt(_under_root))
+_NORMALIZED = x / _length.named("statistic") | x * _inverse_length.named("statistic")
 
 
 def _epsilon(c: Value | None, power: float) -> float:

@@ -3,15 +3,25 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from circle_rewrite.ir import Array, DType, Quantization, Value
+from circle_rewrite.ir import (
+    Array,
+    Bounds,
+    DType,
+    Node,
+    Padding,
+    Quantization,
+    Value,
+    marked,
+    product,
+)
 from circle_rewrite.ops import Emitter, stored_constant
-from circle_rewrite.ops.functions import ACTIVATION_BOUNDS
-from circle_rewrite.ops.slicing import strided_slice_arguments
-from circle_rewrite.passes.shared.values import numbers_of, one_scale
-from circle_rewrite.rewrite import refuse, require, static_shape
+from circle_rewrite.passes.shared.values import numbers_of, one_scale, reshaped
+from circle_rewrite.rewrite import Builder, known_shape, refuse, require, static_shape
 from circle_rewrite.targets.checks.micro_kernels import MOST_CONCATENATED
 
 _WORTH_ITS_STATE = 768
@@ -43,11 +53,32 @@ def zero_bias(x: Value, kernel: Value, count: int) -> Value:
     return bias_for(x, kernel, np.zeros(count))
 
 
+def result_options(layer: Node) -> dict[str, Any]:
+    """What a layer of another kind needs to give this one's result."""
+    return {"activation": layer.activation, "quantization": layer.output.quantization}
+
+
+def window_options(layer: Node) -> dict[str, Any]:
+    return {name: layer.options[name] for name in layer.op.neutral} | result_options(layer)
+
+
+def as_convolution(
+    b: Builder, layer: Node, source: Quantization | None, scales: Quantization | None
+) -> Value:
+    """A dense layer as a 1x1 convolution on a pixel for each row, with these scales for both."""
+    units, depth = static_shape(layer.filter)
+    shape = (1, 1, product(known_shape(layer.x)) // depth, depth)
+    pixels = b.Reshape(layer.x, marked(shape), quantization=source)
+    kernel = Value("", layer.filter.dtype, (units, 1, 1, depth), scales, layer.filter.buffer)
+    bias = layer.bias or zero_bias(pixels, kernel, units)
+    y = b.Conv2D(pixels, kernel, bias, padding=Padding.VALID, **result_options(layer))
+    return reshaped(b, y)
+
+
 def box_of(b: Emitter, x: Value, box: Sequence[range], fast: bool = True) -> Value:
     """These positions along each axis. The `fast` form costs the runtime more state."""
     if copies_by_rows(shape := tuple(map(len, box))) and fast:
-        items = [slice(span.start, span.stop) for span in box]
-        return b.StridedSlice(x, **strided_slice_arguments(items))
+        return b.subscript(x, box)
     return b.Slice(x, [span.start for span in box], shape)
 
 
@@ -66,26 +97,21 @@ def concatenated(b: Emitter, parts: Sequence[Value], axis: int) -> Value:
     """As a tree, if there are more parts than TFLite Micro joins at once."""
     while len(parts) > 1:
         count = -(-len(parts) // MOST_CONCATENATED)
-        groups = [
-            parts[len(parts) * i // count : len(parts) * (i + 1) // count] for i in range(count)
-        ]
-        parts = [b.Concatenation(*group, axis=axis) for group in groups]
+        edges = (len(parts) * i // count for i in range(count + 1))
+        parts = [b.Concatenation(*parts[start:stop], axis=axis) for start, stop in pairwise(edges)]
     return parts[0]
 
 
-def stored_bounds(value: Value, activation: int) -> tuple[int, int]:
-    """The integers that a kernel with this fused activation clamps its result to."""
-    with np.errstate(over="ignore"):
-        bounds = np.clip(ACTIVATION_BOUNDS[activation], -1e20, 1e20)
-        low, high = one_scale(value).quantize(bounds, value.dtype).tolist()
-    return low, high
+def stored_bounds(value: Value, bounds: Bounds) -> list[int]:
+    """The integers that a kernel clamps a quantized value to, for these real bounds."""
+    return one_scale(value).quantize(np.array(bounds), value.dtype).tolist()
 
 
 def clamped(b: Emitter, x: Value, low: int, high: int) -> Value:
     """A quantized value between two stored integers, by MAXIMUM and MINIMUM where they matter."""
-    limits, scale = np.iinfo(x.dtype.numpy), x.quantization
-    if low > limits.min:
+    (lowest, highest), scale = x.dtype.limits, x.quantization
+    if low > lowest:
         x = b.Maximum(x, b.constant(low, x.dtype, scale), quantization=scale)
-    if high < limits.max:
+    if high < highest:
         x = b.Minimum(x, b.constant(high, x.dtype, scale), quantization=scale)
     return x

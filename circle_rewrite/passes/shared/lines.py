@@ -76,11 +76,8 @@ def _widest_lines(steps: Array, lower: Array, upper: Array) -> tuple[Array, Arra
         gain = room(second) - room(first)
         left, right = np.where(gain >= 0, first, left), np.where(gain <= 0, second, right)
     low, high = limits(left)
-    return (
-        left,
-        np.where(high - low > 1, np.where(low > -(2**16), low + 0.5, high - 0.5), (low + high) / 2),
-        high - low,
-    )
+    beside_a_bound = np.where(low > -(2**16), low + 0.5, high - 0.5)
+    return left, np.where(high - low > 1, beside_a_bound, (low + high) / 2), high - low
 
 
 def depthwise_of(
@@ -93,8 +90,7 @@ def depthwise_of(
     """Each tap of the window has the line's weight. One line serves all channels."""
     channels = static_shape(x)[3]
     weights = np.broadcast_to(lines.weights, (1, *window, channels))
-    kernel = b.constant(
-        weights, DType.INT8, Quantization.of(lines.scales, axis=3 * (len(lines.scales) > 1))
-    )
+    scales = Quantization.of(lines.scales, axis=3 if len(lines.scales) > 1 else 0)
+    kernel = b.constant(weights, DType.INT8, scales)
     bias = bias_for(x, kernel, np.broadcast_to(lines.biases, channels))
     return b.DepthwiseConv2D(x, kernel, bias, padding=Padding.VALID, quantization=result)

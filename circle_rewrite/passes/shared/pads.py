@@ -1,15 +1,13 @@
 """What a PAD adds."""
 
-from circle_rewrite.ir import Node, same_quantization
+from circle_rewrite.ir import Node, quantized_alike
 from circle_rewrite.passes.shared.values import numbers_of
 from circle_rewrite.rewrite import require
 
 
 def pad_fill(pad: Node) -> float:
     """The stored number that a PAD or PADV2 adds."""
-    quantization = pad.x.quantization
-    for value in (*pad.data, pad.output):
-        require(same_quantization(value.quantization, quantization), f"{pad} changes the scale")
+    require(quantized_alike(*pad.data, pad.output), f"{pad} changes the scale")
     require(not pad.x.has_several_scales, f"{pad} does not have one scale")
     if pad.kind == "PAD":
         return pad.x.zero_point

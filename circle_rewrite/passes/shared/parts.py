@@ -11,9 +11,10 @@ import numpy as np
 from circle_rewrite.ir import Dim, Node, Shape, Value, marked
 from circle_rewrite.ir.dims import only_resizable
 from circle_rewrite.ops import NotInferable
-from circle_rewrite.ops.shapes import normalize_axis, only_axis
-from circle_rewrite.ops.slicing import slice_of_each_axis, strided_slice_arguments
-from circle_rewrite.passes.shared.values import reshaped
+from circle_rewrite.ops.axes import named_axes
+from circle_rewrite.ops.shapes import normalize_axis
+from circle_rewrite.ops.slicing import slice_of_each_axis
+from circle_rewrite.passes.shared.values import reshaped, static_size
 from circle_rewrite.rewrite import Builder, known_shape, refuse, require
 from circle_rewrite.rewrite.operators import Gather, Slice, Split, SplitV, StridedSlice, Unpack
 
@@ -88,11 +89,8 @@ def parts_of(values: Sequence[Value]) -> list[Part]:
 
 
 def _split_parts(node: Node) -> list[Part]:
-    if node.kind == "UNPACK":
-        axis, sizes = normalize_axis(node.axis, len(known_shape(node.x))), [1] * len(node.outputs)
-    else:
-        axis = only_axis(node)
-        sizes = [len(whole(result).along(axis)) for result in node.outputs]
+    (axis,) = named_axes(node)
+    sizes = (1 if node.kind == "UNPACK" else static_size(each, axis) for each in node.outputs)
     bounds = pairwise(accumulate(sizes, initial=0))
     return [whole(node.x).with_span(axis, range(*each)) for each in bounds]
 
@@ -103,22 +101,18 @@ def part_of(value: Value) -> Part:
     if not (node and AnySlice.matches(node)):
         refuse(f"{value.name!r} is not a slice")
     try:
-        subscript = _subscript(node)
+        items = _gathered(node) if node.kind == "GATHER" else enumerate(slice_of_each_axis(node))
     except NotInferable:
         refuse("its bounds are only known at run time")
     part = whole(node.x)
-    for axis, item in subscript.items():
+    for axis, item in items:
         if item not in (slice(None, None, 1), slice(0, None, 1)):
             indices = _all_of(known_shape(node.x)[axis])[item]
             part = part.with_span(axis, indices)
     return part
 
 
-def _subscript(node: Node) -> dict[int, slice]:
-    return _gathered(node) if node.kind == "GATHER" else dict(enumerate(slice_of_each_axis(node)))
-
-
-def _gathered(node: Node) -> dict[int, slice]:
+def _gathered(node: Node) -> list[tuple[int, slice]]:
     shape, indices = known_shape(node.x), node.indices.array
     if node.batch_dims or indices is None or indices.ndim > 1 or not indices.size:
         raise NotInferable
@@ -126,7 +120,7 @@ def _gathered(node: Node) -> dict[int, slice]:
     is_run = np.array_equal(indices.ravel(), np.arange(first, first + indices.size))
     fits = first >= 0 and first + indices.size <= len(_all_of(shape[axis]))
     require(is_run and fits, "its indices are not one run")
-    return {axis: slice(first, first + indices.size)}
+    return [(axis, slice(first, first + indices.size))]
 
 
 def are_neighbours(spans: Sequence[range]) -> bool:
@@ -160,10 +154,10 @@ def take(b: Builder, part: Part, shape: Shape) -> Value:
     if dropped is None:
         refuse("one slice cannot give that shape")
     require(len(spans) <= _STRIDED_RANK_LIMIT, "STRIDED_SLICE is not relied on above rank 4")
-    items: list[Any] = [slice(s.start, s.stop, s.step) if s else slice(None) for s in spans]
+    items: list[Any] = [span or slice(None) for span in spans]
     for axis in dropped:
         items[axis] = items[axis].start or 0
-    return b.StridedSlice(source, **strided_slice_arguments(items))
+    return b.subscript(source, items)
 
 
 def join_axis(join: Node) -> int:

@@ -1,22 +1,28 @@
 """Groups of operators, and patterns for the usual ways to write a negation or a square."""
 
-from circle_rewrite.ir import Graph, Node
-from circle_rewrite.ops import DESCRIBED, RESHAPES, builtin_op
+from collections.abc import Callable
+
+from circle_rewrite.ir import Graph, Node, Op
+from circle_rewrite.ops import DESCRIBED, RESHAPES
+from circle_rewrite.ops.functions import CLAMPS
 from circle_rewrite.rewrite import ANY, Number, Operator, Pattern
 from circle_rewrite.rewrite import operators as op
 
+
+def operators_where(holds: Callable[[Op], object]) -> Operator:
+    return Operator(frozenset(filter(holds, DESCRIBED.values())))
+
+
 Arithmetic = op.Add | op.Sub | op.Mul | op.Div
-AnyConvolution = op.Conv2D | op.DepthwiseConv2D | op.TransposeConv
-AnyLayer = Operator(frozenset(each for each in DESCRIBED.values() if each.is_layer))
-Elementwise = Operator(frozenset(each for each in DESCRIBED.values() if each.elementwise))
+AnyConvolution = operators_where(lambda each: each.is_layer and each.has_window)
+AnyLayer = operators_where(lambda each: each.is_layer)
+Elementwise = operators_where(lambda each: each.elementwise)
 AnyJoin = op.Concatenation | op.Pack
 AnyPad = op.Pad | op.PadV2
-AnyClamp = op.Relu | op.Relu6 | op.ReluN1To1 | op.Relu0To1
-Activating = Operator(frozenset(each for each in DESCRIBED.values() if each.activates))
-AnyReduction = (
-    op.Mean | op.Sum | op.ReduceMax | op.ReduceMin | op.ReduceProd | op.ReduceAny | op.ReduceAll
-)
-AnyReshape = Operator(frozenset(map(builtin_op, RESHAPES)))
+AnyClamp = operators_where(lambda each: each.name in CLAMPS)
+Activating = operators_where(lambda each: each.activates)
+AnyReduction = operators_where(lambda each: "keep_dims" in each.defaults)
+AnyReshape = operators_where(lambda each: each.name in RESHAPES)
 AnySelect = op.Select | op.SelectV2
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -95,14 +95,9 @@ def _pieces(entries: bytes, source: Quantization, result: Quantization) -> _Piec
 
 def _by_filters(b: Builder, x: Value, shape: Shape, pieces: _Pieces, result: Quantization) -> Value:
     image = reshaped(b, x, shape)
-    first, *second = (
-        depthwise_of(b, image, each, result) if each else image for each in pieces.lines
-    )
-    if second:
-        first = (b.Maximum if pieces.is_convex else b.Minimum)(
-            first, second[0], quantization=result
-        )
-    return reshaped(b, clamped(b, first, *pieces.bounds))
+    lines = [depthwise_of(b, image, each, result) if each else image for each in pieces.lines]
+    choose = partial(b.Maximum if pieces.is_convex else b.Minimum, quantization=result)
+    return reshaped(b, clamped(b, reduce(choose, lines), *pieces.bounds))
 
 
 def _is_lookup(node: Node) -> bool:

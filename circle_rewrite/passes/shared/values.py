@@ -16,8 +16,9 @@ from circle_rewrite.ir import (
     unresized_shape,
 )
 from circle_rewrite.ops import constant, real_constant, stored_constant
+from circle_rewrite.ops.axes import named_axes
 from circle_rewrite.ops.registry import QUANTIZED
-from circle_rewrite.ops.shapes import axes_of, numbers
+from circle_rewrite.ops.shapes import numbers
 from circle_rewrite.rewrite import Builder, known_shape, refuse, require, static_shape
 
 DELEGATED_TYPES = (DType.FLOAT32, DType.INT8, DType.UINT8)
@@ -42,6 +43,13 @@ def is_tiny(value: Value) -> bool:
 
 def byte_count(value: Value) -> int:
     return value.dtype.bytes_for(math.prod(static_shape(value)))
+
+
+def static_size(value: Value, axis: int) -> int:
+    shape = known_shape(value)
+    if not (shape and isinstance(size := shape[axis], int)):
+        refuse(f"the size of {value.name!r} along axis {axis} is only known at run time")
+    return size
 
 
 def require_float(value: Value) -> None:
@@ -93,9 +101,8 @@ def scalar_of(value: Value) -> float:
 
 
 def reduced_axes(reduction: Node) -> list[int]:
-    shape = known_shape(reduction.x)
-    require(shape, "the input is a scalar")
-    return axes_of(reduction.axes, len(shape))
+    require(known_shape(reduction.x), "the input is a scalar")
+    return named_axes(reduction)
 
 
 def pad_amounts(pad: Node) -> Array:

@@ -4,7 +4,7 @@ from itertools import product
 from typing import NamedTuple
 
 from circle_rewrite.analysis.memory.sizes import sizes
-from circle_rewrite.ir import Node, Padding, Read, Value, is_static, same_quantization
+from circle_rewrite.ir import Node, Padding, Read, Value, is_static, quantized_alike
 from circle_rewrite.ops import RESIZES, NotInferable
 from circle_rewrite.ops.axes import reads_of
 from circle_rewrite.ops.inference import defect_of
@@ -79,7 +79,7 @@ class Stencil:
             return False
         steps = [(axis, 1, 1) for axis in range(len(self._whole))]
         is_plain = [(read.axis, read.span, read.stride) for read in reads] == steps
-        return is_plain and same_quantization(node.x.quantization, node.output.quantization)
+        return is_plain and quantized_alike(node.x, node.output)
 
     def _can_follow(self, read: Read) -> bool:
         node = self.node

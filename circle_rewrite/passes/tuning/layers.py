@@ -9,7 +9,14 @@ from circle_rewrite.analysis.channel_ranges import is_plain_layer
 from circle_rewrite.ir import Activation, Array, DType, Node, Padding, Quantization, Value
 from circle_rewrite.ops.axes import reads_of
 from circle_rewrite.ops.spatial import spans
-from circle_rewrite.passes.shared.channels import bias_for, run_of, zero_bias
+from circle_rewrite.passes.shared.channels import (
+    as_convolution,
+    bias_for,
+    result_options,
+    run_of,
+    window_options,
+    zero_bias,
+)
 from circle_rewrite.passes.shared.values import (
     numbers_of,
     one_scale,
@@ -36,11 +43,6 @@ def _weights(layer: Node) -> tuple[Array, Quantization]:
 def _zero_filter(*shape: int) -> Array:
     require(math.prod(shape) <= _MOST_WEIGHTS, "the filter would be too large")
     return np.zeros(shape, np.int8)
-
-
-def _window_options(layer: Node) -> dict[str, Any]:
-    options = {name: layer.options[name] for name in layer.op.neutral}
-    return options | {"quantization": layer.output.quantization}
 
 
 @tuning((Conv2D | DepthwiseConv2D).any("layer"))
@@ -76,7 +78,7 @@ def _convolution(
     kernel, bias = b.constant(weights, DType.INT8, scales), layer.bias
     if not bias or bias.elements != count:
         bias = bias_for(x, kernel, np.resize(numbers_of(bias) if bias else 0, count))
-    return b.Conv2D(x, kernel, bias, **_window_options(layer) | changes)
+    return b.Conv2D(x, kernel, bias, **window_options(layer) | changes)
 
 
 @tuning(DepthwiseConv2D.any("layer"))
@@ -94,7 +96,7 @@ def unfold_columns(b: Builder, layer: Node) -> Value:
     require(columns * depth <= _MOST_THIN_CHANNELS, "a row of its window is long")
     ones = np.eye(columns * depth).reshape(-1, 1, columns, depth)
     selection = b.constant(ones, DType.INT8, Quantization.of(1.0))
-    options = _window_options(layer)
+    options = window_options(layer)
     options.update(stride_h=1, dilation_h_factor=1, activation=Activation.NONE)
     options["quantization"] = layer.x.quantization
     lined_up = b.Conv2D(layer.x, selection, zero_bias(layer.x, selection, len(ones)), **options)
@@ -160,26 +162,15 @@ def one_window_as_dense(b: Builder, layer: Node) -> Value:
     # With one scale, the dense kernel works out its multiplier in float32.
     require(not scales.per_tensor, "a dense layer would round differently")
     kernel = Value("", DType.INT8, (len(weights), weights[0].size), scales, layer.filter.buffer)
-    return reshaped(b, b.FullyConnected(layer.x, kernel, layer.bias, **_result_options(layer)))
-
-
-def _result_options(layer: Node) -> dict[str, Any]:
-    return {"activation": layer.activation, "quantization": layer.output.quantization}
+    return reshaped(b, b.FullyConnected(layer.x, kernel, layer.bias, **result_options(layer)))
 
 
 @tuning(FullyConnected.any("layer"))
 def dense_as_convolution(b: Builder, layer: Node) -> Value:
     """fully_connected(x, w) → a 1x1 convolution on a pixel for each row"""
-    (weights, scales), source = _weights(layer), one_scale(layer.x)
+    (_, scales), source = _weights(layer), one_scale(layer.x)
     if scales.per_tensor:
         # Only the dense kernel rounds the product of the scales to float32, so the filter holds it.
         scales = Quantization.of(np.float32(source.scale) * np.float32(scales.scale))
         source = Quantization.of(1.0, source.zero_point)
-    units, depth = weights.shape
-    rows = math.prod(static_shape(layer.x)) // depth
-    pixels = b.Reshape(layer.x, (1, 1, rows, depth), quantization=source)
-    kernel = Value("", DType.INT8, (units, 1, 1, depth), scales, layer.filter.buffer)
-    bias = layer.bias or zero_bias(pixels, kernel, units)
-    return reshaped(
-        b, b.Conv2D(pixels, kernel, bias, padding=Padding.VALID, **_result_options(layer))
-    )
+    return as_convolution(b, layer, source, scales)

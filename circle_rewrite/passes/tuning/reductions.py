@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from circle_rewrite.analysis.ranges import known_bounds
 from circle_rewrite.ir import Array, Node, Padding, Value
+from circle_rewrite.ops.bounds import UNBOUNDED
 from circle_rewrite.ops.fixed_point import multiply, quantize_multiplier
 from circle_rewrite.passes.shared.channels import stored_bounds
 from circle_rewrite.passes.shared.lines import Requantization, depthwise_of, fit_lines
+from circle_rewrite.passes.shared.patterns import Activating
 from circle_rewrite.passes.shared.values import one_scale, reduced_axes, reshaped
 from circle_rewrite.passes.tuning import tuning
 from circle_rewrite.rewrite import Builder, refuse, require, static_shape
@@ -41,8 +44,8 @@ def maximum_as_pool(b: Builder, node: Node) -> Value:
 def _results_by_sum(node: Node, terms: int) -> tuple[Array, Array]:
     """Every sum of the operand's steps from zero, and what the kernel makes of it."""
     source, result = one_scale(node.x), one_scale(node.output)
-    layer = node.x.producer
-    low, high = stored_bounds(node.x, layer.options.get("activation", 0) if layer else 0)
+    is_fused = Activating.matches(node.x.producer)
+    low, high = stored_bounds(node.x, known_bounds(node.x) if is_fused else UNBOUNDED)
     sums = np.arange(low * terms, high * terms + 1) - source.zero_point * terms
     multiplier, exponent = quantize_multiplier(source.scale / result.scale)
     if node.kind == "MEAN":

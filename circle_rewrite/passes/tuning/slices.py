@@ -1,31 +1,25 @@
 """Slices and splits in the forms that copy the longest runs. The kernels copy row by row."""
 
 import math
-from collections.abc import Sequence
 
 from circle_rewrite.ir import Node, Shape, Value
-from circle_rewrite.ops.slicing import strided_slice_arguments
-from circle_rewrite.passes.shared.parts import AnySplit, Part, Span, part_of, parts_of
+from circle_rewrite.passes.shared.parts import AnySplit, Part, part_of, parts_of
 from circle_rewrite.passes.shared.values import reshaped
 from circle_rewrite.passes.tuning import tuning
 from circle_rewrite.rewrite import Builder, known_shape, require, static_shape
 from circle_rewrite.rewrite.operators import Slice, StridedSlice
 
 
-def _strided(b: Builder, x: Value, spans: Sequence[Span]) -> Value:
-    items = [slice(s.start, s.stop, s.step) if s else slice(None) for s in spans]
-    return b.StridedSlice(x, **strided_slice_arguments(items))
-
-
 def _long_rows(b: Builder, part: Part, shape: Shape, merges: bool) -> Value:
     require(part.cut_axes and part.is_unstrided, "it is no plain slice")
+    spans = [span or slice(None) for span in part.spans]
     if not merges:
-        return reshaped(b, _strided(b, part.source, part.spans), shape)
+        return reshaped(b, b.subscript(part.source, spans), shape)
     sizes, axis = static_shape(part.source), part.cut_axes[-1]
     run, span = math.prod(sizes[axis + 1 :]), part.along(axis)
     merged = reshaped(b, part.source, (*sizes[:axis], sizes[axis] * run))
-    spans = (*part.spans[:axis], range(span.start * run, span.stop * run))
-    return reshaped(b, _strided(b, merged, spans), shape)
+    spans[axis:] = [range(span.start * run, span.stop * run)]
+    return reshaped(b, b.subscript(merged, spans), shape)
 
 
 @tuning((Slice | StridedSlice).any("node"), merges=(False, True))

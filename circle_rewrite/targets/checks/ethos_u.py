@@ -3,19 +3,17 @@
 import math
 
 from circle_rewrite.analysis.memory.arena import current_plan
-from circle_rewrite.ir import DType, Model, Node, Padding, Value, hint, same_quantization
+from circle_rewrite.analysis.memory.sizes import sizes
+from circle_rewrite.ir import DType, Model, Node, Padding, quantized_alike
 from circle_rewrite.ops import NotInferable
-from circle_rewrite.ops.shapes import axes_of
+from circle_rewrite.ops.axes import named_axes
+from circle_rewrite.ops.shapes import only_axis
 from circle_rewrite.ops.slicing import known_subscript
 from circle_rewrite.targets.checks import Findings, NodeCheck, model_check, node_check, target_check
 from circle_rewrite.targets.loading import load_target
 
 _NEED_NO_SCALES = ("ARG_MAX", "EXPAND_DIMS", "MIRROR_PAD", "PAD", "PADV2", "QUANTIZE", "TRANSPOSE")
 _LARGEST_AXIS = 1 << 16
-
-
-def _sizes(value: Value) -> tuple[int, ...]:
-    return tuple(map(hint, value.shape or ()))
 
 
 @node_check
@@ -37,7 +35,7 @@ def npu_tensors(node: Node) -> str | None:
 
 @node_check
 def npu_one_scale(node: Node) -> str | None:
-    if all(same_quantization(x.quantization, node.output.quantization) for x in node.operands):
+    if quantized_alike(node.output, *node.operands):
         return None
     return "its operands and its result are quantized differently"
 
@@ -64,11 +62,11 @@ def npu_pool_window(node: Node) -> str | None:
 @node_check
 def npu_transpose_conv(node: Node) -> str | None:
     strides = node.stride_h, node.stride_w
-    sizes, taps, results = (_sizes(value)[1:3] for value in (node.x, node.filter, node.output))
-    is_line = {(1, 2): sizes[0] == taps[0] == 1, (2, 1): sizes[1] == taps[1] == 1}
+    image, taps, results = (sizes(value)[1:3] for value in (node.x, node.filter, node.output))
+    is_line = {(1, 2): image[0] == taps[0] == 1, (2, 1): image[1] == taps[1] == 1}
     if not is_line.get(strides, strides in ((1, 1), (2, 2))):
         return f"it has strides {strides[0]} by {strides[1]}, and the NPU has 1 by 1 and 2 by 2"
-    for size, span, stride, result in zip(sizes, taps, strides, results, strict=True):
+    for size, span, stride, result in zip(image, taps, strides, results, strict=True):
         if result != size * stride + (node.padding == Padding.VALID) * max(span - stride, 0):
             return "the result's size is not the one that the NPU computes"
     return None
@@ -76,13 +74,13 @@ def npu_transpose_conv(node: Node) -> str | None:
 
 @node_check
 def npu_resize(node: Node) -> str | None:
-    sizes, results = _sizes(node.x)[1:3], _sizes(node.output)[1:3]
-    if sizes in ((1, 1), results):
+    image, results = sizes(node.x)[1:3], sizes(node.output)[1:3]
+    if image in ((1, 1), results):
         return None
     corner = int(node.align_corners)
     factors = {
         (result - corner) / (size - corner) if size > corner else math.inf
-        for size, result in zip(sizes, results, strict=True)
+        for size, result in zip(image, results, strict=True)
         if (size, result) != (1, 1)
     }
     if node.kind == "RESIZE_BILINEAR" and node.half_pixel_centers:
@@ -92,8 +90,8 @@ def npu_resize(node: Node) -> str | None:
 
 @node_check
 def npu_mean(node: Node) -> str | None:
-    shape = _sizes(node.x)
-    axes = axes_of(node.axes, len(shape)) if shape else []
+    shape = sizes(node.x)
+    axes = named_axes(node) if shape else []
     if len(shape) > 3 and shape[0] != 1:
         return "the batch is not 1"
     if len(shape) - 1 in axes and len(shape) > 2 and 1 not in shape[-3:]:
@@ -107,8 +105,7 @@ def npu_mean(node: Node) -> str | None:
 
 @node_check
 def npu_arg_max(node: Node) -> str | None:
-    shape = _sizes(node.x)
-    (axis,) = axes_of(node.axis, len(shape))
+    shape, axis = sizes(node.x), only_axis(node)
     if shape[axis] > 127:
         return "the NPU searches at most 127 elements"
     return None if axis == len(shape) - 1 else "the NPU only searches the last axis"
@@ -128,12 +125,12 @@ def npu_strided_slice(node: Node) -> str | None:
 
 @node_check
 def npu_softmax(node: Node) -> str | None:
-    return "it has too many rows" if math.prod(_sizes(node.x)[-3:-1]) >= _LARGEST_AXIS else None
+    return "it has too many rows" if math.prod(sizes(node.x)[-3:-1]) >= _LARGEST_AXIS else None
 
 
 @node_check
 def npu_transpose(node: Node) -> str | None:
-    large = sorted(size for size in _sizes(node.x) if size != 1)
+    large = sorted(size for size in sizes(node.x) if size != 1)
     if math.prod(large[min(2, len(large) - 1) :]) > _LARGEST_AXIS:
         return "its axes are too long"
     return None
