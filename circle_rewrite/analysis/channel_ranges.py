@@ -4,7 +4,7 @@ A range is an array of [2, channels] stored numbers. Channels are the last axis.
 """
 
 import math
-from itertools import product
+from itertools import accumulate, pairwise, product, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +12,15 @@ import numpy as np
 from circle_rewrite.analysis.memory.sizes import elements, sizes
 from circle_rewrite.analysis.tables import EVERY_INT8
 from circle_rewrite.ir import Activation, Array, DType, Graph, Node, Padding, Value, is_static
+from circle_rewrite.ir.quantization import same_quantization
 from circle_rewrite.ops import constant, stored_constant
 from circle_rewrite.ops.axes import keeps_last_axis
 from circle_rewrite.ops.fixed_point import rescale
 from circle_rewrite.ops.functions import CLAMPS
 from circle_rewrite.ops.micro_evaluation import evaluate_on_micro
 from circle_rewrite.ops.registry import BYTES
+from circle_rewrite.ops.shapes import NotInferable, only_axis
+from circle_rewrite.ops.slicing import slice_of_each_axis
 
 _MOST_WEIGHTS = 1 << 21
 """Larger filters stay on the disk."""
@@ -60,7 +63,10 @@ class ChannelRanges(dict[Value, Array]):
         self._tables: dict[Value, _Table] = {}
         with np.errstate(all="ignore"):
             for node in graph:
-                if (found := self._of_result(node)) is not None:
+                if runs := channel_runs(node):
+                    for result, run in zip(node.outputs, runs, strict=True):
+                        self[result] = self[node.x][:, run]
+                elif (found := self._of_result(node)) is not None:
                     self[node.output] = np.clip(found, *_limits(node))
 
     def __missing__(self, value: Value) -> Array:
@@ -216,6 +222,28 @@ def keeps_channels(node: Node) -> bool:
     if node.kind == "RESHAPE":
         return count % counts[0] == 0
     return keeps_last_axis(node)
+
+
+def channel_runs(node: Node) -> list[slice]:
+    """For a slice, or a split of the last axis: the operand's channels that each result holds."""
+    is_slice = node.kind in ("SLICE", "STRIDED_SLICE")
+    if node.pinned or not (is_slice or node.kind in ("SPLIT", "SPLIT_V")):
+        return []
+    x, counts = node.x, list(map(channel_count, node.outputs))
+    alike = (
+        v.rank == x.rank and same_quantization(v.quantization, x.quantization) for v in node.outputs
+    )
+    if not (channel_count(x) and all(counts) and _is_plain(x) and all(alike)):
+        return []
+    try:
+        if not is_slice:
+            is_last = only_axis(node) + 1 == x.rank and len(counts) > 1
+            return list(starmap(slice, pairwise(accumulate(counts, initial=0)))) if is_last else []
+        start, stop, step = slice_of_each_axis(node)[-1].indices(channel_count(x))
+    except NotInferable:
+        return []
+    is_run = step == 1 and stop - start == counts[0] and not node.options.get("shrink_axis_mask")
+    return [slice(start, stop)] if is_run else []
 
 
 def channel_count(value: Value) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from circle_rewrite.analysis.channel_ranges import channel_count
+from circle_rewrite.analysis.channel_ranges import channel_count, channel_runs
 from circle_rewrite.ir import Array, Graph, Node, Value
 from circle_rewrite.ops.shapes import numbers
 
@@ -34,8 +34,10 @@ class CoupledChannels:
             # A PAD may add channels of its own.
             elif node.kind == "PAD" or any(value in self._labels for value in node.operands):
                 if sources := carries(node):
-                    self._sources[node.output] = sources
-                    self._labels[node.output] = self._carried(node, sources)
+                    self._sources.update(dict.fromkeys(node.outputs, sources))
+                    parts = [self._labels[node.x][run] for run in channel_runs(node)]
+                    labels = parts or [self._carried(node, sources)]
+                    self._labels.update(zip(node.outputs, labels, strict=True))
                 self.exposed.update(value for value in node.operands if value not in sources)
 
     def fix(self, values: Iterable[Value]) -> None:

@@ -84,6 +84,37 @@ def test_the_range_after_a_gate_holds_every_result_and_little_more(gate):
         assert ((low <= found) & (found <= high)).all() and np.mean(low == high) > 0.5
 
 
+CUTS = {
+    "split": lambda g, x: g.Split(3, x, num_splits=2),
+    "uneven split": lambda g, x: g.SplitV(x, [40, -1], -1),
+    "slices": lambda g, x: [g.Slice(x, [0, 0, 0, at], [-1, -1, -1, 40]) for at in (0, 24)],
+    "strided": lambda g, x: [
+        g.StridedSlice(x, [0, 1, 0, at], [1, 6, 6, end], [1, 2, 1, 1])
+        for at, end in ((-30, 64), (0, -30))
+    ],
+}
+
+
+@pytest.mark.parametrize("cut", CUTS)
+@pytest.mark.parametrize("dead", [range(0, 64, 2), range(3, 19), range(44, 60)])
+def test_dead_channels_go_through_the_halves_of_a_cross_stage_block(cut, dead):
+    g = GraphBuilder()
+    biases = np.where(np.isin(np.arange(64), dead), -(10**6), 100)
+    x = layer(g, "Conv2D", int8_input(g, (1, 6, 6, 4)), random_int8(64, 1, 1, 4), biases)
+    first, second = CUTS[cut](g, gated(g, x, "Logistic", 0.05))
+    inner = layer(g, "Conv2D", second, (8, 3, 3, second.shape[3]))
+    joined = g.Concatenation(first, second, axis=3)
+    model = g.model(inner, layer(g, "Conv2D", joined, (4, 1, 1, joined.shape[3])))
+    assert width(check_example(RULE, model)) == 64 - len(dead)
+
+
+def test_a_slice_of_every_other_channel_keeps_them_all():
+    g = GraphBuilder()
+    x = g.Conv2D(g.input((1, 6, 6, 4)), signed(32, 1, 1, 4), signed(32))
+    part = g.StridedSlice(x, [0] * 4, [1, 6, 6, 32], [1, 1, 1, 2])
+    check_refused(RULE, g.model(g.Conv2D(part, signed(4, 1, 1, 16), signed(4))))
+
+
 def test_a_constant_that_differs_from_the_padding_stays():
     check_refused(RULE, floats(bias=0.5, taps=3))
 

@@ -12,6 +12,7 @@ from circle_rewrite.analysis.channel_ranges import (
     ChannelRanges,
     centred_filter,
     channel_count,
+    channel_runs,
     is_plain_layer,
     keeps_channels,
     may_pad,
@@ -19,6 +20,8 @@ from circle_rewrite.analysis.channel_ranges import (
 from circle_rewrite.analysis.coupled_channels import FIXED, CoupledChannels, Group
 from circle_rewrite.ir import Array, Node, Value
 from circle_rewrite.ops import constant
+from circle_rewrite.ops.shapes import numbers, only_axis
+from circle_rewrite.ops.slicing import slice_of_each_axis, strided_slice_arguments
 from circle_rewrite.passes.linear.weights import dense_storage, finite, stored_like
 from circle_rewrite.passes.shared.channels import bias_for
 from circle_rewrite.passes.shared.values import numbers_of
@@ -55,6 +58,8 @@ def _mixes_channels(node: Node) -> bool:
 
 def _carried_operands(node: Node) -> list[Value]:
     """The operands whose channels go one by one into the result. Empty if the node mixes them."""
+    if channel_runs(node):
+        return [node.x]
     if node.has_effects or len(node.outputs) != 1 or not (count := channel_count(node.output)):
         return []
     if node.op.depthwise:
@@ -121,17 +126,19 @@ def _stage(
         ):
             narrowed.update((value, value) for value in node.outputs)
             continue
-        b, mask = edit.builder(node, quantized=ANY_SCALE), kept.get(node.output)
+        b = edit.builder(node, quantized=ANY_SCALE)
         if node.op.depthwise or _mixes_channels(node):
-            new = _narrow_layer(b, narrowed.get(node.x, node.x), kept, ranges)
+            results = [_narrow_layer(b, narrowed.get(node.x, node.x), kept, ranges)]
+        elif runs := channel_runs(node):
+            results = _narrow_runs(b, narrowed[node.x], runs, kept[node.x])
         else:
-            new = _narrow_other(b, narrowed, kept[node.output])
-        if mask is None or mask.all():
-            edit.replace(node.output, new)
-            new = node.output
-        else:
-            _require_same_rounding(node, new)
-        narrowed[node.output] = new
+            results = [_narrow_other(b, narrowed, kept[node.output])]
+        for old, new in zip(node.outputs, results, strict=True):
+            if is_whole := old not in kept or kept[old].all():
+                edit.replace(old, new)
+            elif node.op.vector_width:
+                _require_same_rounding(node, new)
+            narrowed[old] = old if is_whole else new
 
 
 def _narrow_layer(b: Builder, x: Value, kept: dict[Value, Array], ranges: ChannelRanges) -> Value:
@@ -156,11 +163,25 @@ def _narrow_layer(b: Builder, x: Value, kept: dict[Value, Array], ranges: Channe
     return result
 
 
-def _bias(b: Builder, numbers: Array, weights: Value) -> Value:
+def _bias(b: Builder, biases: Array, weights: Value) -> Value:
     if not weights.quantization:
-        return b.constant(finite(numbers))
-    require(np.abs(numbers).max() < 2**31, "the bias would overflow")
-    return bias_for(b.root.x, weights, numbers)
+        return b.constant(finite(biases))
+    require(np.abs(biases).max() < 2**31, "the bias would overflow")
+    return bias_for(b.root.x, weights, biases)
+
+
+def _narrow_runs(b: Builder, x: Value, runs: list[slice], mask: Array) -> list[Value]:
+    node, counts = b.root, [int(mask[run].sum()) for run in runs]
+    if node.kind == "SPLIT" and len(set(counts)) == 1:
+        return list(b.Split(only_axis(node), x, num_splits=len(counts)))
+    if node.kind in ("SPLIT", "SPLIT_V"):
+        return list(b.SplitV(x, counts, only_axis(node)))
+    start = int(mask[: runs[0].start].sum())
+    if node.kind == "SLICE":
+        begin, size = numbers(node.begin)[:-1], numbers(node.size)[:-1]
+        return [b.Slice(x, [*begin, start], [*size, *counts])]
+    items = [*slice_of_each_axis(node)[:-1], slice(start, start + counts[0])]
+    return [b.StridedSlice(x, **strided_slice_arguments(items))]
 
 
 def _narrow_other(b: Builder, narrowed: dict[Value, Value], mask: Array) -> Value:
@@ -173,8 +194,8 @@ def _narrow_other(b: Builder, narrowed: dict[Value, Value], mask: Array) -> Valu
     operands = [value and narrowed.get(value, value) for value in node.inputs]
     for position, value in enumerate(node.inputs if node.op.elementwise else ()):
         if value and value not in narrowed and channel_count(value) == len(mask):
-            numbers = numbers_of(value)[..., mask]
-            operands[position] = b.constant(numbers, value.dtype, value.quantization)
+            part = numbers_of(value)[..., mask]
+            operands[position] = b.constant(part, value.dtype, value.quantization)
     result = b.like(node, *operands)
     require(result.shape == shape, f"{node} does not follow its operand's channels")
     return result
