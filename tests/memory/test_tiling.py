@@ -11,6 +11,7 @@ from circle_rewrite.passes.tiling.search import Region
 from circle_rewrite.rewrite import Session
 from circle_rewrite.runtime import Micro
 from circle_rewrite.support.sizes import parse_size
+from circle_rewrite.targets.checks.esp_nn import esp_nn
 from tests.support.checks import optimized, run_command
 from tests.support.graphs import copy, cut, kinds, signed
 from tests.support.int8 import int8_input
@@ -35,7 +36,8 @@ def random_tiling(rng):
     axes, keeps_halo = [(1,), (2,), (1, 2), (-1,)][rng.integers(4)], bool(rng.integers(2))
     padded = ("CONV_2D", "DEPTHWISE_CONV_2D")[: rng.integers(3)]
     lead, is_fast, is_backwards = rng.choice([1, 0.4]), *rng.integers(2, size=2).astype(bool)
-    return Tiling(axes, int(rng.integers(2, 6)), keeps_halo, padded, lead, is_fast, is_backwards)
+    tiling = Tiling(axes, int(rng.integers(2, 6)), keeps_halo, padded, lead, is_fast, is_backwards)
+    return tiling._replace(whole_strides=bool(rng.integers(2)))
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -85,6 +87,24 @@ def test_a_filter_absorbs_the_pad_at_the_peak():
     original = mobile_network(blocks=1)
     model = tiled(original, 2, 4, None)
     assert "PAD" not in kinds(model) and measured_ram(model) < 0.65 * measured_ram(original)
+    assert_same_bits(original, model)
+
+
+def test_tiles_that_a_vendors_kernel_gets_wrong_give_way_to_others():
+    """ESP-NN overruns its buffer on a large band with an odd number of rows."""
+    g = GraphBuilder()
+    x = convolution(g, "Conv2D", int8_input(g, (1, 96, 96, 8)), 96, (1, 1))
+    x = g.Pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    x = convolution(
+        g, "DepthwiseConv2D", x, 0, (3, 3), stride_h=2, stride_w=2, padding=Padding.VALID
+    )
+    original = g.model(convolution(g, "Conv2D", x, 8, (1, 1)))
+    (model, anywhere), (_, on_arm) = (
+        optimized(original, target=target, max_ram="min", disable=["choose_cheaper_kernels"])
+        for target in ("tflm", "cortex-m4")
+    )
+    assert anywhere.after.ram_bytes < 1.15 * on_arm.after.ram_bytes
+    assert not any(map(esp_nn, model.main))
     assert_same_bits(original, model)
 
 

@@ -7,16 +7,18 @@ import operator
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from circle_rewrite.analysis.cost import CostModel
+from circle_rewrite.analysis.memory.forecast import Forecast
 from circle_rewrite.analysis.memory.kernels import is_run, run_start
-from circle_rewrite.analysis.memory.model import MemoryModel
 from circle_rewrite.analysis.memory.sharing import Sharing, Step
 from circle_rewrite.analysis.memory.sizes import aligned, elements, sizes
-from circle_rewrite.ir import Graph, Node, Padding, Value
+from circle_rewrite.ir import Node, Padding, Value
 from circle_rewrite.ops import Emitter, mac_count
 from circle_rewrite.passes.shared.channels import box_of, copies_by_rows
 from circle_rewrite.passes.tiling.schedule import Made, Piece, Schedule
 from circle_rewrite.passes.tiling.stencils import whole
+from circle_rewrite.rewrite import Session
+from circle_rewrite.rewrite.refusal import REFUSALS
+from circle_rewrite.rewrite.safety import check_kernels
 
 _FILE_BYTES_PER_NODE = 180
 
@@ -45,11 +47,29 @@ class _Rate(NamedTuple):
 
 
 class Estimator:
-    def __init__(self, graph: Graph, cost: CostModel, memory: MemoryModel) -> None:
-        self._graph, self._cost, self._memory = graph, cost, memory
+    def __init__(self, session: Session, forecast: Forecast) -> None:
+        self._graph, self._memory = forecast.graph, forecast.memory
+        self._cost, self._kernel_checks = session.pricing.cost, session.kernel_checks
         self._rates: dict[tuple[Value, Made, bool], _Rate] = {}
         self._steps: dict[Node, Step] = {}
-        self._scratch: dict[tuple[object, ...], int] = {}
+        self._scratch: dict[tuple[object, ...], int | None] = {}
+
+    def accepts(self, new: Sequence[Node], old: Sequence[Node]) -> bool:
+        """Whether the kernels take these nodes in place of those."""
+        try:
+            check_kernels(new, old, self._kernel_checks)
+        except REFUSALS:
+            return False
+        return True
+
+    def can_run(self, schedule: Schedule) -> bool:
+        """Some kernels are wrong on windows of certain sizes, which only a tile may have."""
+        computed = (piece for piece in schedule.pieces if piece.made is Made.COMPUTED)
+        return all(
+            self._scratch_for(node, piece) is not None
+            for piece in computed
+            if (node := piece.value.producer) and node.op.has_window
+        )
 
     def price_of(self, nodes: Collection[Node]) -> Price:
         return Price(
@@ -104,7 +124,7 @@ class Estimator:
             own = self._steps[node]
             overwritten = [each for each in sources if each.value in own.overwrites]
             is_view = own.views and sources[0].elements == piece.elements
-            scratch = self._scratch_for(node, piece) if own.scratch else 0
+            scratch = (own.scratch and self._scratch_for(node, piece)) or 0
             return Step(sources, [piece], [0] * bool(is_view), overwritten, scratch=scratch)
         if piece.made is Made.CROPPED:
             return Step(sources, [piece], [0])
@@ -114,8 +134,8 @@ class Estimator:
             return Step(sources, [piece], [*map(dtype.bytes_for, _starts([piece], sources[0]))])
         return Step(sources, [piece], parts=[*map(dtype.bytes_for, _starts(sources, piece))])
 
-    def _scratch_for(self, node: Node, piece: Piece) -> int:
-        """Some kernels copy their input, so a tile needs less than the whole node."""
+    def _scratch_for(self, node: Node, piece: Piece) -> int | None:
+        """Some kernels copy their input, so a tile needs less. None if they do not take it."""
         shapes = [each.shape if each else None for each in piece.sources]
         if (key := (node, piece.shape, piece.is_padded, *shapes)) not in self._scratch:
             pairs = zip(node.inputs, shapes, strict=True)
@@ -123,7 +143,9 @@ class Estimator:
             tile.add_output(_resized(piece.value, piece.shape))
             if piece.is_padded:
                 tile.options = {**node.options, "padding": Padding.VALID}
-            self._scratch[key] = sum(map(aligned, self._memory.scratch_bytes(tile)))
+            is_taken = not node.op.has_window or self.accepts([tile], [node])
+            scratch = sum(map(aligned, self._memory.scratch_bytes(tile)))
+            self._scratch[key] = scratch if is_taken else None
         return self._scratch[key]
 
 

@@ -41,7 +41,7 @@ def tile_regions(session: Session) -> None:
 class _Fitting:
     def __init__(self, session: Session, budget: TilingLimits, forecast: Forecast) -> None:
         self._session, self._budget, self._forecast = session, budget, forecast
-        self._estimator = Estimator(forecast.graph, session.pricing.cost, forecast.memory)
+        self._estimator = Estimator(session, forecast)
         self._tried_nodes = 0
         self._rams: dict[TilingPlan, float] = {TilingPlan(): self._planned_ram(session.model)}
 

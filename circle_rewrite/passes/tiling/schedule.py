@@ -29,6 +29,8 @@ class Tiling(NamedTuple):
     """The size of the first tile, relative to the others. It runs beside the whole input."""
     cuts_fast: bool = True
     is_backwards: bool = False
+    whole_strides: bool = False
+    """Whether a strided window gets the rows up to its next step, as some kernels need."""
 
 
 class Made(Enum):
@@ -76,7 +78,7 @@ class Schedule:
     """Each tile asks for its share of the results, and so for all that those need."""
 
     def __init__(self, region: Sequence[Stencil], tiling: Tiling) -> None:
-        self._region, self._tiling = region, tiling
+        self._region, self.tiling = region, tiling
         self._inner = {stencil.node.output for stencil in region}
         nodes = {stencil.node for stencil in region}
         self.pieces: list[Piece] = []
@@ -102,8 +104,8 @@ class Schedule:
         self.pieces = _with_early_cuts(self.pieces)
 
     def _share(self, value: Value, tile: tuple[int, ...]) -> Box:
-        box, axes = whole(value), self._tiling.axes
-        count, lead = self._tiling.parts, self._tiling.lead
+        box, axes = whole(value), self.tiling.axes
+        count, lead = self.tiling.parts, self.tiling.lead
         for axis, index in zip(axes, tile, strict=True):
             if not -len(box) <= axis < len(box):
                 return box if tile == (count - 1,) * len(axes) else (range(0),)
@@ -120,7 +122,7 @@ class Schedule:
                 continue
             if (missing := self._missing(value, stencil.widened(wanted[value]))) is None:
                 continue
-            run = stencil.run(missing, node.kind in self._tiling.padded)
+            run = stencil.run(missing, node.kind in self.tiling.padded, self.tiling.whole_strides)
             yield value, missing, run
             for operand, needed, _ in filter(None, run.operands):
                 wanted[operand] = _hull(needed, wanted[operand]) if operand in wanted else needed

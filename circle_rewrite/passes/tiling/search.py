@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple, TypeVar
 
 from circle_rewrite.analysis.memory.forecast import Forecast
@@ -14,7 +14,7 @@ from circle_rewrite.passes.tiling.estimates import Estimator, Price
 from circle_rewrite.passes.tiling.padding import absorb_pad
 from circle_rewrite.passes.tiling.schedule import Schedule, Tiling
 from circle_rewrite.passes.tiling.stencils import Stencil, can_be_tiled
-from circle_rewrite.rewrite.refusal import REFUSALS
+from circle_rewrite.rewrite.refusal import REFUSALS, require
 
 _COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32)
 _MOST_PATCHES_ACROSS = 5
@@ -137,8 +137,8 @@ class Search:
         found = list(self._absorbed(start, stop, own))
         for style in _styles(region):
             least = math.inf
-            for tiling in _counted(style, sizes(nodes[-1].output)):
-                schedule = Schedule(region, tiling)
+            for schedule in self._schedules(region, style):
+                tiling = schedule.tiling
                 self._pieces += len(schedule.pieces)
                 price = self._estimator.price(schedule, cuts_fast=True).plus(own, -1)
                 if not price.is_within(self._allowance):
@@ -154,11 +154,18 @@ class Search:
                 least = min(least, peak + price.state)
         return found
 
+    def _schedules(self, region: Sequence[Stencil], style: Tiling) -> Iterator[Schedule]:
+        """With ever more parts, and only those that the kernels take."""
+        for tiling in _counted(style, sizes(region[-1].node.output)):
+            forms = (Schedule(region, t) for t in (tiling, tiling._replace(whole_strides=True)))
+            yield from islice(filter(self._estimator.can_run, forms), 1)
+
     def _absorbed(self, start: int, stop: int, own: Price) -> Iterator[Region]:
         if stop - start == 2:
             with suppress(*REFUSALS):
                 b, (pad, layer) = Emitter(), self._nodes[start:stop]
                 absorb_pad(b, pad, layer)
+                require(self._estimator.accepts(b.nodes, [layer]), "no kernel takes it")
                 peak = self._curve[start + 1] - self._size(pad.output) + self._size(pad.x)
                 price = self._estimator.price_of(b.nodes).plus(own, -1)
                 yield Region(start, stop, None, peak, price)

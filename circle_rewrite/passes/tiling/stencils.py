@@ -58,7 +58,7 @@ def can_be_tiled(node: Node) -> bool:
 class Stencil:
     def __init__(self, node: Node) -> None:
         self.node, self._whole = node, whole(node.output)
-        self._runs: dict[tuple[Box, bool], Run] = {}
+        self._runs: dict[tuple[Box, bool, bool], Run] = {}
         try:
             self._reads = reads_of(node)
         except NotInferable:
@@ -95,13 +95,16 @@ class Stencil:
         """With all of each axis that the node cannot divide."""
         return tuple(box[n] if n in self.axes else full for n, full in enumerate(self._whole))
 
-    def run(self, wanted: Box, pads: bool) -> Run:
-        """With `pads`, a PAD stands in for SAME. Else the node makes rows too many at each cut."""
-        if (wanted, pads) not in self._runs:
-            self._runs[wanted, pads] = self._run(wanted, pads)
-        return self._runs[wanted, pads]
+    def run(self, wanted: Box, pads: bool, whole_strides: bool = False) -> Run:
+        """With `pads`, a PAD stands in for SAME. Else the node makes rows too many at each cut.
 
-    def _run(self, wanted: Box, pads: bool) -> Run:
+        With `whole_strides`, a window that does not pad also gets the rows that its stride skips.
+        """
+        if (key := (wanted, pads, whole_strides)) not in self._runs:
+            self._runs[key] = self._run(*key)
+        return self._runs[key]
+
+    def _run(self, wanted: Box, pads: bool, whole_strides: bool) -> Run:
         result = list(wanted)
         is_padded = pads and self.pads_itself and tuple(result[1:3]) != self._whole[1:3]
         operands: list[Operand | None] = [None] * len(self.node.inputs)
@@ -116,6 +119,9 @@ class Stencil:
                     box[own] = read.needed(result[axis], len(box[own]))
                 elif result[axis] != self._whole[axis] or self.is_crop:
                     box[own], result[axis] = self._along(read, result[axis], len(box[own]))
+                if whole_strides and self.node.op.has_window and (is_padded or not self._is_same):
+                    longer = range(box[own].start, box[own].stop + read.stride - 1)
+                    box[own] = longer if is_padded else overlap(longer, full[own])
             operands[position] = Operand(value, tuple(map(overlap, box, full)), tuple(box))
         return Run(tuple(result), operands, is_padded, self.is_crop)
 
