@@ -63,7 +63,7 @@ class Relayout:
         unpacking = {value.producer for value in freed if value.producer}
         prices = prices_for(self._rewriter.session)
         old = Cost.of(prices, [*self._removed, *unpacking])
-        tolerance = prices.margin * prices.total(self._removed) + prices.slack
+        tolerance = prices.margin * old.time + prices.slack
         tolerance += leeway(self._rewriter.session)
         return Cost.of(prices, self._new_nodes()).improves_on(old, tolerance)
 

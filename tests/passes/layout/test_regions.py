@@ -151,6 +151,20 @@ def test_attention_loses_its_reshapes():
     assert next(iter(model.main)).adj_y
 
 
+def test_a_dear_product_does_not_excuse_a_transpose_in_place_of_reshapes():
+    g = GraphBuilder()
+    x = g.Reshape(
+        g.FullyConnected(g.input([1, 32, 8]), signed(384, 8), keep_num_dims=True), [1, 32, 3, 128]
+    )
+    q, k = (g.Slice(x, [0, 0, n, 0], [1, 32, 1, 128]) for n in range(2))
+    v = g.StridedSlice(x, [0, 0, 2, 0], [1, 32, 3, 128], [1] * 4, shrink_axis_mask=0b101)
+    q, k = g.Reshape(g.Mul(q, 0.3), [1, 1, 32, 128]), g.Reshape(g.Mul(k, 0.3), [32, 128])
+    weights = g.Reshape(g.Softmax(g.BatchMatmul(q, k, adj_y=True)), [32, 32])
+    original = g.model(g.BatchMatmul(weights, v))
+    model, _ = optimized(original, passes=PASSES, target="tflm")
+    assert "TRANSPOSE" not in kinds(model)
+
+
 def test_fully_connected_keeps_the_leading_axes_itself():
     g = GraphBuilder()
     rows = g.Reshape(g.input([2, 3, 4]), [-1, 4])
