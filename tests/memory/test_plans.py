@@ -123,6 +123,15 @@ def test_tflm_keeps_apart_what_xtensa_cannot_overlap():
     assert in_place(optimized(bold, passes=["plan_memory"])[0]) == everything
 
 
+def test_a_float_softmax_works_in_place_on_xtensa_too():
+    """That port calls the reference kernel for it."""
+    g = GraphBuilder()
+    original = g.model(g.Neg(g.Softmax(g.Neg(g.input((8, 64))))))
+    model, _ = optimized(original, target="tflm")
+    assert "SOFTMAX" in in_place(model)
+    assert_same_bits(original, model)
+
+
 @pytest.fixture
 def no_in_place(tmp_path):
     (tmp_path / "board.toml").write_text('extends = "tflm"\nin_place = false')

@@ -31,8 +31,8 @@ EVERY_OVERLAP = frozenset(
 )
 """The kernels, by operator and result type, whose result a plan can put on an operand."""
 XTENSA_KEEPS_APART = frozenset([
-    *product(("LOGISTIC", "QUANTIZE", "SOFTMAX"), DType),
-    *product(("ADD", "SUB"), (DType.INT8, DType.INT16)),
+    *product(("LOGISTIC", "QUANTIZE"), DType),
+    *product(("ADD", "SOFTMAX", "SUB"), (DType.INT8, DType.INT16)),
     *product(("LEAKY_RELU", "STRIDED_SLICE"), [DType.INT16]),
 ])  # fmt: skip
 """TFLite Micro's Xtensa port hands these to Cadence's libraries, whose guide forbids an overlap or
