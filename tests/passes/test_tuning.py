@@ -13,6 +13,7 @@ from circle_rewrite.passes.tuning.layers import (
     ALL_COLUMNS,
     dense_as_convolution,
     fold_columns_into_channels,
+    pointwise_on_half_pixels,
     unfold_columns,
 )
 from circle_rewrite.passes.tuning.tables import tabulate_int8
@@ -117,6 +118,7 @@ FORMS = [
         (1, 4, 4, 32),
         "CONV_2D",
     ),
+    ("pointwise_on_half_pixels", conv("Conv2D", (96, 1, 1, 72)), (1, 1, 1, 72), None),
     ("dense_as_convolution", conv("FullyConnected", (128, 640)), (1, 640), "FULLY_CONNECTED"),
     (
         "dense_as_convolution",
@@ -136,6 +138,8 @@ def test_a_cheaper_form_gives_the_same_bits(rule, compute, shape, gone):
     options = {"target": "cortex-m55"}
     if rule == "one_window_as_dense":
         options = {"target": "cortex-m4", "runtime": "2.17"}
+    if rule == "pointwise_on_half_pixels":
+        options = {"target": "cortex-m4"}
     model, result = optimized(original, **options)
     reasons = [miss.reason for miss in result.refusals if miss.rule == rule]
     assert rule in {rewrite.rule for rewrite in result.rewrites}, (reasons, kinds(model))
@@ -287,6 +291,25 @@ def test_a_row_a_column_or_a_deep_window_is_not_unfolded(weights):
     g = GraphBuilder()
     original = g.model(layer(g, "Conv2D", int8_input(g, (1, 9, 9, weights[3])), weights))
     assert not in_form(original, unfold_columns)
+
+
+@pytest.mark.parametrize(
+    ("shape", "taps", "stride", "fits"),
+    [
+        ((2, 3, 5, 6), 1, 1, True),
+        ((1, 1, 1, 2), 1, 1, True),
+        ((1, 3, 3, 7), 1, 1, False),
+        ((1, 4, 4, 6), 1, 2, False),
+        ((1, 3, 3, 6), 2, 1, False),
+    ],
+)
+def test_only_a_pointwise_layer_of_even_depth_takes_half_pixels(shape, taps, stride, fits):
+    g, options = GraphBuilder(), {"stride_h": stride, "activation": Activation.RELU}
+    original = g.model(layer(g, "Conv2D", int8_input(g, shape), (5, taps, 1, shape[3]), **options))
+    model = in_form(original, pointwise_on_half_pixels)
+    assert bool(model) == fits
+    if model:
+        assert_same_bits(original, model)
 
 
 def test_int16_stays():

@@ -165,6 +165,19 @@ def one_window_as_dense(b: Builder, layer: Node) -> Value:
     return reshaped(b, b.FullyConnected(layer.x, kernel, layer.bias, **result_options(layer)))
 
 
+@tuning(Conv2D.any("layer"))
+def pointwise_on_half_pixels(b: Builder, layer: Node) -> Value:
+    """A 1x1 convolution → a 1x2 one, on pixels of half the channels"""
+    # Without Helium, the 1x1 kernel has no DSP instructions for a pixel that is left over.
+    (weights, scales), (batch, height, width, depth) = _weights(layer), static_shape(layer.x)
+    require(weights.shape[1:3] == (layer.stride_h, layer.stride_w) == (1, 1), "it is not pointwise")
+    require(depth % 2 == 0, "its channels have no halves")
+    halves = b.reshape(layer.x, (batch, height, 2 * width, depth // 2))
+    kernel = Value("", DType.INT8, (len(weights), 1, 2, depth // 2), scales, layer.filter.buffer)
+    options = {"stride_w": 2, "padding": Padding.VALID, **result_options(layer)}
+    return b.Conv2D(halves, kernel, layer.bias, **options)
+
+
 @tuning(FullyConnected.any("layer"))
 def dense_as_convolution(b: Builder, layer: Node) -> Value:
     """fully_connected(x, w) → a 1x1 convolution on a pixel for each row"""
