@@ -7,8 +7,10 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from circle_rewrite import load, verify
+from circle_rewrite.cli import main
 from circle_rewrite.passes import all_passes
 from circle_rewrite.pipeline.config import load_config
 from circle_rewrite.pipeline.options import Options
@@ -17,7 +19,7 @@ from tests.support import GraphBuilder, assert_same_results, kinds, model_of, op
 from tests.support.files import TESTDATA
 
 ROOT = TESTDATA.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def page(name):
@@ -83,10 +85,27 @@ def test_the_stated_limits_are_the_real_ones():
         assert f"| {getattr(limits, 'MAX_' + name):,} |" in page("limits.md")
 
 
+def test_every_command_is_documented():
+    assert [name for name in main.commands if f"| `{name}" not in page("usage.md")] == []
+
+
+def test_the_help_cuts_no_summary_short_and_has_headings():
+    assert "...\n" not in CliRunner().invoke(main, ["--help"]).output.partition("Commands:")[2]
+    text = CliRunner().invoke(main, ["optimize", "--help"]).output
+    assert text.partition("Budgets:")[2].split()[0] == "--max-ram"
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_links_lead_somewhere(path):
-    targets = re.findall(r"\]\((?!https?:)([^)#\s]+)", path.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (path.parent / target).exists()] == []
+    text = path.read_text(encoding="utf-8")
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", text):
+        target = path.parent / name if name else path
+        assert target.exists() and (not anchor or anchor in anchors(target)), (name, anchor)
 
 
 def test_every_rule_is_named_by_a_test():

@@ -1,47 +1,43 @@
 """The flags that edit a model's interface. Their parameters are named like the fields of Edits."""
 
-from collections.abc import Callable, Iterable
-from functools import reduce
-from typing import Any, TypeVar
+from collections.abc import Iterable
 
 import click
+from click import option
 
+from circle_rewrite.cli.sections import group
 from circle_rewrite.edits.request import IO_TYPES
 
-Command = TypeVar("Command", bound=Callable[..., Any])
 
-
-def _pairs(_: click.Context, option: click.Parameter, words: Iterable[str]) -> dict[str, str]:
+def _pairs(_: click.Context, flag: click.Parameter, words: Iterable[str]) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for word in words:
         name, _equals, given = word.rpartition("=")  # Tensor names may hold "=" themselves.
         if not name:
-            raise click.BadParameter(f"{word!r} is not of the form {option.metavar}")
+            raise click.BadParameter(f"{word!r} is not of the form {flag.metavar}")
         if pairs.setdefault(name, given) != given:
             raise click.BadParameter(f"{name!r} is given twice")
     return pairs
 
 
 def _shapes(
-    context: click.Context, option: click.Parameter, words: Iterable[str]
+    context: click.Context, flag: click.Parameter, words: Iterable[str]
 ) -> dict[str, list[int]]:
     return {
-        name: [click.INT(size, option, context) for size in sizes.split(",") if sizes]
-        for name, sizes in _pairs(context, option, words).items()
+        name: [click.INT(size, flag, context) for size in sizes.split(",") if sizes]
+        for name, sizes in _pairs(context, flag, words).items()
     }
 
 
-def _sizes(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...]:
+def _sizes(context: click.Context, flag: click.Parameter, text: str | None) -> tuple[int, ...]:
     if text is None:
         return ()
-    return tuple(click.INT(size, option, context) for size in text.split(","))
+    return tuple(click.INT(size, flag, context) for size in text.split(","))
 
 
-_OPTIONS = (
-    click.option(
-        "--batch", type=click.IntRange(1), metavar="N", help="Set the inputs' batch size."
-    ),
-    click.option(
+edit_options = group(
+    option("--batch", type=click.IntRange(1), metavar="N", help="Set the inputs' batch size."),
+    option(
         "--input-shape",
         "input_shapes",
         multiple=True,
@@ -49,57 +45,54 @@ _OPTIONS = (
         metavar="NAME=1,320,320,3",
         help="Set an input's shape; -1 leaves a size to run time. Repeatable.",
     ),
-    click.option(
+    option(
         "--follow-size",
         multiple=True,
         metavar="NAME",
         help="This operator's constants depend on the input's size. Repeatable.",
     ),
-    click.option(
+    option(
         "--keep-size",
         multiple=True,
         metavar="NAME",
         help="This operator's constants stay at any input size. Repeatable.",
     ),
-    click.option(
+    option(
         "--inputs",
         multiple=True,
         metavar="NAME",
         help="Start at this tensor. Repeatable, in order.",
     ),
-    click.option(
+    option(
         "--outputs", multiple=True, metavar="NAME", help="End at this tensor. Repeatable, in order."
     ),
-    click.option(
+    option(
         "--add-output",
         "add_outputs",
         multiple=True,
         metavar="NAME",
         help="Return this tensor too. Repeatable.",
     ),
-    click.option(
+    option(
         "--rename",
         multiple=True,
         callback=_pairs,
         metavar="OLD=NEW",
         help="Rename a tensor, in signatures too. Repeatable.",
     ),
-    click.option("--signature", metavar="KEY", help="Keep only this signature."),
-    click.option("--channels-last", is_flag=True, help="Make NCHW inputs and outputs NHWC."),
-    click.option(
+    option("--signature", metavar="KEY", help="Keep only this signature."),
+    option("--channels-last", is_flag=True, help="Make NCHW inputs and outputs NHWC."),
+    option(
         "--io-type",
         type=click.Choice(IO_TYPES),
         help="The type of a quantized model's inputs and outputs.",
     ),
-    click.option(
+    option(
         "--camera",
         callback=_sizes,
         metavar="H,W,C",
         help="Take raw uint8 frames of this size. Needs --pixel-range, or --mean and --std.",
     ),
-    click.option("--strip", is_flag=True, help="Drop inner names and debug data."),
+    option("--strip", is_flag=True, help="Drop inner names and debug data."),
+    heading="The interface",
 )
-
-
-def edit_options(command: Command) -> Command:
-    return reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), command)

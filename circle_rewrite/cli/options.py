@@ -1,22 +1,15 @@
 """The flags that commands share. Their parameters are named like the fields of Options."""
 
-from collections.abc import Callable
-from functools import reduce
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 from click import option
 from click.core import ParameterSource
 
+from circle_rewrite.cli.sections import group
 from circle_rewrite.pipeline.options import STATE_FORMS
 from circle_rewrite.quantization.request import MODES
-
-Command = TypeVar("Command", bound=Callable[..., Any])
-
-
-def group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
-    return lambda command: reduce(lambda f, each: each(f), reversed(options), command)
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
@@ -50,9 +43,10 @@ pass_options = group(
     option(
         "--target",
         metavar="T",
-        help="Make it run on tflm, cortex-m4, cortex-m55, esp32-s3, ethos-u, gpu, or a FILE.toml.",
+        help="tflm, cortex-m4, cortex-m55, esp32-s3, ethos-u, gpu, onert or a FILE.toml.",
     ),
     option("--runtime", metavar="VERSION", help="Make it load on this TFLite release, as in 2.7."),
+    heading="Target and passes",
 )
 
 budget_options = group(
@@ -63,6 +57,7 @@ budget_options = group(
         "--max-slowdown", type=_percent, metavar="PERCENT", help="For less memory. Default: 15."
     ),
     clock_option,
+    heading="Budgets",
 )
 
 stream_options = group(
@@ -74,6 +69,7 @@ stream_options = group(
     ),
     option("--time-axis", multiple=True, metavar="[INPUT=]AXIS", help="For --stream. Repeatable."),
     option("--state", type=click.Choice(STATE_FORMS), help="io: as inputs and outputs."),
+    heading="Streaming",
 )
 
 scaling_options = group(
@@ -95,6 +91,7 @@ accuracy_options = group(
     option("--min-snr", type=float, metavar="DB", help="What each output has to keep."),
     option("--max-accuracy-loss", type=float, metavar="POINTS", help="What --data may lose."),
     option("--keep-float", multiple=True, metavar="NAME", help="Do not quantize this operator."),
+    heading="Quantization and accuracy",
 )
 
 verify_options = group(
@@ -102,14 +99,25 @@ verify_options = group(
     option("--verify-data", metavar="SAMPLES", help="Verify with these samples too."),
     option("--runner", metavar="COMMAND", help="Verify on your own board or simulator too."),
     option("--strict", is_flag=True, help="Fail if unverified, or if operators stay on the CPU."),
-    option("--tolerance", type=float, help="Accept this share of each output's range."),
+    option(
+        "--tolerance", type=float, metavar="SHARE", help="Accept this share of each output's range."
+    ),
     option("--timeout", type=float, metavar="SECONDS", help="For each run of the interpreter."),
+    heading="Verification",
 )
 
 run_options = group(
     option("--report", multiple=True, metavar="FILE", help="Write a .json or .html. Repeatable."),
-    option("--jobs", "-j", type=click.IntRange(1), help="Processes. Default: all cores."),
+    option(
+        "--jobs", "-j", type=click.IntRange(1), metavar="N", help="Processes. Default: all cores."
+    ),
     option("--scheduler", metavar="ADDRESS", help="Run a batch on this Dask cluster."),
     option("--force", is_flag=True, help="Also redo the models of a batch that are up to date."),
     config_option,
+    heading="The run",
+)
+
+file_options = group(
+    option("--allow-partial", is_flag=True, help="Write it even if the target cannot run it all."),
+    option("--c-array", metavar="FILE.cc", help="Also write it as a C array, with a header."),
 )

@@ -13,12 +13,12 @@ from circle_rewrite.cli.edit_options import edit_options
 from circle_rewrite.cli.options import (
     accuracy_options,
     budget_options,
-    group,
     pass_options,
     run_options,
     stream_options,
     verify_options,
 )
+from circle_rewrite.cli.sections import group
 from circle_rewrite.cli.terminal import EXIT_FAILED, EXIT_UNUSABLE, warn
 from circle_rewrite.errors import OUT_OF_MEMORY, ModelError, RewriteError
 from circle_rewrite.pipeline.config import Config, Settings, config_at

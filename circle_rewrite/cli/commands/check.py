@@ -17,9 +17,9 @@ from circle_rewrite.queries.target_check import Finding, check, is_cured_by_quan
 @click.option("--runtime", metavar="VERSION", help="A release of TFLite, as in 2.7.")
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
 def command(path: str, target: str | None, runtime: str | None, as_json: bool) -> None:
-    """List each operator that a target cannot run, why, and whether optimize can fix it.
+    """List the operators that a target cannot run.
 
-    The exit status is 1 if there is any.
+    It says why, and whether optimize can fix that. The exit status is 1 if there is any.
     """
     model = load(path)
     with naming(path):

@@ -36,7 +36,7 @@ def _switches() -> list[click.Parameter]:
 @click.option("-o", "--output_path", metavar="OUT", help="As one-optimize spells OUT.")
 @click.version_option(__version__, "-v", "--version", prog_name="circle-rewrite")
 def command(paths: tuple[str, ...], config: Path | None, section: str, **given: Any) -> None:
-    """Run just the named passes, with the switches of ONE's circle2circle."""
+    """Run just the passes that circle2circle's switches name."""
     given["O1"] |= bool(given.pop("group"))
     onecc = read_onecc(config, section) if config else Onecc()
     flagged = {key: given.pop(key) for key in ("input_path", "output_path", "change_outputs")}

@@ -12,8 +12,9 @@ from circle_rewrite.queries.diff import diff
 @click.option("--target", metavar="T", help="Give RAM and cost for it. Default: LiteRT here.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def command(first: str, second: str, target: str | None, as_json: bool) -> None:
-    """Show what differs between two models: interface, layers, options, scales and weights.
+    """Show what differs between two models.
 
+    It compares their interfaces, layers, options, scales and weights.
     The exit status is 0 if nothing does, 1 if something does, and 2 if a file is unusable.
     """
     found = diff(first, second, target=target)

@@ -29,7 +29,7 @@ _MOST_ROWS = 20
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def command(model: str, other: str | None, as_json: bool, **options: Any) -> None:
-    """Measure a model's accuracy, or compare two models on the same samples.
+    """Measure accuracy on samples, of one model or of two.
 
     Intervals are for 95% confidence. The exit status is 1 if an output is not finite, or if MODEL
     does no better than chance.

@@ -16,7 +16,10 @@ from circle_rewrite.queries.explaining import explain
 @pass_options
 @budget_options
 def command(model: str, pass_name: str, **flags: Any) -> None:
-    """Say why a pass leaves the nodes that it nearly matches, in optimize with these options."""
+    """Say why a pass leaves the nodes that it nearly matches.
+
+    The options are those of optimize.
+    """
     misses = explain(load(model), pass_name, **given(flags))
     for miss in misses:
         place = f"subgraph {miss.subgraph}: " if miss.subgraph else ""

@@ -4,14 +4,15 @@ from typing import Any
 
 import click
 
-from circle_rewrite.cli.options import given
+from circle_rewrite.cli.options import file_options, given
 from circle_rewrite.cli.running import model_options, run_models
+from circle_rewrite.cli.sections import SectionedCommand
 from circle_rewrite.pipeline.join import options_for, rewrite_joined
 
 _FILE = click.Path(path_type=Path, readable=False, dir_okay=False)
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("first", metavar="A", type=_FILE)
 @click.argument("second", metavar="B", type=_FILE)
 @click.option("-o", "--output", metavar="OUT", required=True, help="A model, or a .c file.")
@@ -22,14 +23,11 @@ _FILE = click.Path(path_type=Path, readable=False, dir_okay=False)
     help="Feed this output of A to this input of B. Repeatable. Default: all, in order.",
 )
 @model_options
-@click.option(
-    "--allow-partial", is_flag=True, help="Write it even if the target cannot run it all."
-)
-@click.option("--c-array", metavar="FILE.cc", help="Also write it as a C array, with a header.")
+@file_options
 def command(first: Path, second: Path, output: str, connect: tuple[str, ...], **flags: Any) -> None:
-    """Make one model in which the outputs of A feed the inputs of B, and optimize it.
+    """Make one model of two, and optimize it.
 
-    What is not connected stays an input or an output. The options are those of optimize.
+    The outputs of A feed the inputs of B. What is not connected stays an input or an output.
     """
     if not Path(output).name or output.endswith("/") or Path(output).is_dir():
         raise click.BadParameter("it has to name a file", param_hint="-o")
