@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from circle_rewrite.analysis.memory import sharing
-from circle_rewrite.analysis.memory.arena import current_plan
+from circle_rewrite.analysis.memory.arena import best_plan, current_plan
 from circle_rewrite.analysis.memory.replay import replay
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import DType, Quantization
@@ -121,6 +121,15 @@ def test_tflm_keeps_apart_what_xtensa_cannot_overlap():
     model, result = optimized(bold, passes=[], target="tflm")
     assert in_place(model) <= {"MUL"} and not result.failures
     assert in_place(optimized(bold, passes=["plan_memory"])[0]) == everything
+
+
+def test_a_computed_shape_lives_until_its_reshape():
+    g = GraphBuilder()
+    x = g.input((8, 64))
+    shape = g.Shape(x, out_type=DType.INT32)
+    model = copy(g.model(g.Neg(g.Reshape(g.Sin(g.Transpose(g.Neg(x), [1, 0])), shape))))
+    plan = best_plan(model).metadata
+    assert plan and replay(model, plan).fault is None
 
 
 def test_a_float_softmax_works_in_place_on_xtensa_too():

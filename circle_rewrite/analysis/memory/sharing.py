@@ -79,16 +79,17 @@ class Sharing:
         """A view keeps its own bytes alive, and not the rest of its source."""
         tensors = self._tensors
         is_view = step.views and not any(offset % ALIGNMENT for offset in step.views)
-        if is_view and all(key in tensors for key in (step.reads[0], *step.writes)):
-            source = tensors[step.reads[0]]
-            for view, offset in zip(map(tensors.__getitem__, step.writes), step.views, strict=True):
+        writes, reads = step.writes, step.reads
+        if is_view and all(key in tensors for key in (reads[0], *writes)):
+            source = tensors[reads[0]]
+            for view, offset in zip(map(tensors.__getitem__, writes), step.views, strict=True):
                 view.first, view.last = source.first, time
                 view.move_into(source, offset)
-            return
-        for key in step.writes:
+            writes, reads = (), reads[1:]  # A RESHAPE's shape may be computed.
+        for key in writes:
             if key in tensors:
                 tensors[key].first = tensors[key].last = time
-        for key in step.reads:
+        for key in reads:
             if key in tensors:
                 tensors[key].last = time
 
