@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from circle_rewrite.analysis.memory import sharing
-from circle_rewrite.analysis.memory.arena import best_plan, current_plan
+from circle_rewrite.analysis.memory.arena import current_plan
 from circle_rewrite.analysis.memory.replay import replay
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import DType, Quantization
@@ -124,12 +124,13 @@ def test_tflm_keeps_apart_what_xtensa_cannot_overlap():
 
 
 def test_a_computed_shape_lives_until_its_reshape():
-    g = GraphBuilder()
-    x = g.input((8, 64))
-    shape = g.Shape(x, out_type=DType.INT32)
-    model = copy(g.model(g.Neg(g.Reshape(g.Sin(g.Transpose(g.Neg(x), [1, 0])), shape))))
-    plan = best_plan(model).metadata
-    assert plan and replay(model, plan).fault is None
+    steps = [
+        sharing.Step([], ["shape"]),
+        sharing.Step([], ["x"]),
+        sharing.Step(["x", "shape"], ["view"], views=[0]),
+    ]
+    found = sharing.Sharing(steps, {"shape": 16, "x": 64, "view": 64}, ["view"])
+    assert found.curve() == [16, 80, 80]
 
 
 def test_a_float_softmax_works_in_place_on_xtensa_too():
