@@ -12,9 +12,20 @@ struct channel {
     int32_t bias, multiplier, shift;
 };
 
-static inline int32_t requantize(int32_t sum, const struct channel *c, const struct range *r) {
+static inline int32_t finish(int32_t sum, const struct channel *c, const struct range *r) {
     int32_t steps = rescale(wrapping_add(sum, c->bias), c->multiplier, c->shift);
     return clamp(steps, r->low, r->high) + r->zero;
+}
+
+/* The shift is the lowest byte of the first word, and the bias its other three. */
+struct short_channel {
+    int32_t bias_and_shift, multiplier;
+};
+
+static inline int32_t short_finish(int32_t sum, const struct short_channel *c,
+                                   const struct range *r) {
+    const struct channel whole = {c->bias_and_shift >> 8, c->multiplier, (int8_t)c->bias_and_shift};
+    return finish(sum, &whole, r);
 }
 
 struct wide_channel {
@@ -22,8 +33,7 @@ struct wide_channel {
     int32_t multiplier, shift;
 };
 
-static inline int32_t requantize_wide(int64_t sum, const struct wide_channel *c,
-                                      const struct range *r) {
+static inline int32_t wide_finish(int64_t sum, const struct wide_channel *c, const struct range *r) {
     return clamp(rescale_wide(sum + c->bias, c->multiplier, c->shift), r->low, r->high) + r->zero;
 }
 
@@ -31,7 +41,7 @@ struct float_channel {
     float bias;
 };
 
-static inline float add_bias(float sum, const struct float_channel *c, const struct range *r) {
+static inline float float_finish(float sum, const struct float_channel *c, const struct range *r) {
     return clamp_float(sum + c->bias, r->low, r->high);
 }
 

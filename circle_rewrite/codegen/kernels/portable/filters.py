@@ -30,23 +30,20 @@ _FINISH = {DType.FLOAT32: 14, DType.INT8: 27, DType.INT16: 45}
 _FOUR_PRODUCTS = {DType.FLOAT32: 14, DType.INT8: 10, DType.INT16: 19}
 
 
-def with_types(call: Call, layer: Layer, scaling: Requantization | None, weight: DType) -> Call:
+def with_types(
+    call: Call, layer: Layer, scaling: Requantization | None, weight: DType, is_short: bool = False
+) -> Call:
     """The parameters of `filters.c`."""
     data = layer.input.tensor.dtype
-    if not scaling:
-        channel, finish = "float_channel", "add_bias"
-    elif scaling.is_wide:
-        channel, finish = "wide_channel", "requantize_wide"
-    else:
-        channel, finish = "channel", "requantize"
+    kind = "float_" if not scaling else "wide_" if scaling.is_wide else "short_" * is_short
     return call.given(
         DATA=c_type(data),
         WEIGHT=c_type(weight),
         SUM={DType.FLOAT32: "float", DType.INT8: "int32_t", DType.INT16: "int64_t"}[data],
         RESULT=c_type(layer.output.tensor.dtype),
         LIMIT="int32_t" if scaling else "float",
-        CHANNEL=channel,
-        FINISH=finish,
+        CHANNEL=f"{kind}channel",
+        FINISH=f"{kind}finish",
     )
 
 
@@ -57,12 +54,30 @@ def bounds(limits: Limits, scaling: Requantization | None) -> tuple[float, float
     return limits[0] - scaling.zero_point, limits[1] - scaling.zero_point, scaling.zero_point
 
 
-def channel_records(call: Call, bias: Array, scaling: Requantization | None) -> str:
-    columns = {"bias": bias}
-    if scaling:
-        columns["multiplier"] = np.broadcast_to(scaling.multipliers, bias.shape).astype(np.int32)
-        columns["shift"] = np.broadcast_to(scaling.shifts, bias.shape).astype(np.int32)
-    return call.records(call.parameters["CHANNEL"], **columns)
+def channel_columns(bias: Array, scaling: Requantization | None) -> dict[str, Array]:
+    if not scaling:
+        return {"bias": bias}
+    multiplier, shift = (np.broadcast_to(x, bias.shape).astype(np.int32) for x in scaling[:2])
+    return {"bias": bias, "multiplier": multiplier, "shift": shift}
+
+
+def _channels(layer: Filter) -> dict[str, Array]:
+    """In two words each, where the biases allow it."""
+    columns = channel_columns(bias := layer.folded_bias, layer.requantization)
+    if bias.dtype != np.int32 or not -(2**23) <= bias.min() <= bias.max() < 2**23:
+        return columns
+    first = bias << 8 | columns["shift"] & 255
+    return {"bias_and_shift": first, "multiplier": columns["multiplier"]}
+
+
+def _typed(layer: Filter, call: Call) -> Call:
+    scaling, runs = layer.requantization, Runs.of(layer).runs
+    call = call.given(RUNS=1 if runs == 1 else "f->runs")
+    return with_types(call, layer, scaling, DType.of(layer.weights), len(_channels(layer)) == 2)
+
+
+def _records(layer: Filter, call: Call) -> str:
+    return call.records(call.parameters["CHANNEL"], **_channels(layer))
 
 
 def _shape(layer: Filter, call: Call, results: int, runs: int) -> str:
@@ -83,11 +98,10 @@ def _shape(layer: Filter, call: Call, results: int, runs: int) -> str:
 
 
 def _call_filter(name: str, layer: Filter, call: Call, packed: Array, runs: int) -> list[str]:
-    call = with_types(call, layer, layer.requantization, DType.of(packed))
+    call = _typed(layer, call)
     shape = _shape(layer, call, len(layer.weights) // layer.groups, runs)
     weights = call.array("weights", packed)
-    channels = channel_records(call, layer.folded_bias, layer.requantization)
-    return [f"{call.c(name)}({shape}, {weights}, {channels}, {call.inputs[0]}, {call.outputs[0]});"]
+    return [call.of(name, shape, weights, _records(layer, call), *call.operands)]
 
 
 class AnyConvolution(Kernel[Filter], Slicing):
@@ -100,30 +114,30 @@ class AnyConvolution(Kernel[Filter], Slicing):
         weights = layer.weights.reshape(layer.groups, len(layer.weights) // layer.groups, -1)
         padded = np.pad(weights, [(0, 0), (0, -weights.shape[1] % _LANES), (0, 0)])
         packed = padded.reshape(-1, _LANES, weights.shape[2]).swapaxes(1, 2)
-        runs = Runs.of(layer).runs
-        return _call_filter("convolution", layer, _with_runs(call, runs), packed, runs)
+        return _call_filter("convolution", layer, call, packed, Runs.of(layer).runs)
 
     def slices(self, layer: Convolution) -> Iterator[Slice]:
-        """Channels of three words are unpacked too. A bias of 64 bits stays in the flash."""
+        """A bias of 64 bits stays in the flash."""
         scaling, runs, count = layer.requantization, Runs.of(layer), len(layer.weights)
         if not scaling or count < _LANES:
             return
-        columns = np.broadcast_arrays(layer.folded_bias, scaling.multipliers, scaling.shifts)
-        fields = [Field(each, runs.size + n, 3) for n, each in enumerate(columns)]
+        columns = [] if scaling.is_wide else list(_channels(layer).values())
+        fields = [Field(each, runs.size + n, len(columns)) for n, each in enumerate(columns)]
 
         def emit(call: Call) -> list[str]:
-            call = _with_runs(with_types(call, layer, scaling, DType.INT8), runs.runs)
-            (rows, stream), shape = call.inputs, _shape(layer, call, _LANES, runs.runs)
+            call, (rows, stream) = _typed(layer, call), call.inputs
             channels = f"({call.c('const struct CHANNEL *')})({stream} + {runs.size})"
-            if scaling.is_wide:
-                channels = f"{channel_records(call, layer.folded_bias, scaling)} + first"
-            arguments = shape, f"(const int8_t *){stream}", channels, rows, call.outputs[0]
-            return [call.of("convolution", *arguments, size=_CONVOLUTION_CODE)]
+            channels = channels if fields else f"{_records(layer, call)} + first"
+            constants = (
+                _shape(layer, call, _LANES, runs.runs),
+                f"(const int8_t *){stream}",
+                channels,
+            )
+            return [call.of("convolution", *constants, rows, *call.outputs, size=_CONVOLUTION_CODE)]
 
         plan = Plan(self._instructions(layer, _LANES), emit)
-        fields, weights = [] if scaling.is_wide else fields, layer.weights.reshape(count, -1)
-        words = runs.size + _LANES * len(fields)
-        yield Slice(plan, _LANES, _LANES, weights.astype(np.int8), 1, 0, words, fields)
+        weights, words = layer.weights.reshape(count, -1), runs.size + _LANES * len(fields)
+        yield Slice(plan, _LANES, _LANES, weights, 1, 0, words, fields)
 
     @staticmethod
     def _instructions(layer: Filter, count: int) -> float:
@@ -132,10 +146,6 @@ class AnyConvolution(Kernel[Filter], Slicing):
         inner = run * _FOUR_PRODUCTS[dtype] + 6 * (run % 4)
         window = 29 + height * (24 + inner if runs == 1 else 27 + runs * (25 + inner))
         return 30 + blocks * (24 + layer.pixels * window) + layer.pixels * count * _FINISH[dtype]
-
-
-def _with_runs(call: Call, runs: int) -> Call:
-    return call.given(RUNS=1 if runs == 1 else "f->runs")
 
 
 def sparse_plan(layer: Convolution, bundle: Bundle) -> Plan | None:
@@ -149,14 +159,14 @@ def sparse_plan(layer: Convolution, bundle: Bundle) -> Plan | None:
     counts = narrowest(np.array([len(each) // (2 * bundle.lanes) for each in lists]))
 
     def emit(call: Call) -> list[str]:
-        call = with_types(call, layer, scaling, DType.INT8).given(
+        call = _typed(layer, call).given(
             ADD_BUNDLE=bundle.function, LANES=bundle.lanes, COUNT=c_type(DType.of(counts))
         )
         constants = [
             _shape(layer, call, count, 1),
             call.array("bundles", np.frombuffer(b"".join(lists) or b"\0", np.uint8)),
             call.array("counts", counts),
-            channel_records(call, layer.folded_bias, scaling),
+            _records(layer, call),
         ]
         return [call.of("sparse_convolution", *constants, *call.operands, size=370)]
 

@@ -5,7 +5,7 @@ import math
 from circle_rewrite.codegen.c.syntax import block, c_type, literal
 from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel
 from circle_rewrite.codegen.kernels.portable.curves import logistic_curve
-from circle_rewrite.codegen.kernels.portable.filters import bounds, channel_records, with_types
+from circle_rewrite.codegen.kernels.portable.filters import bounds, channel_columns, with_types
 from circle_rewrite.codegen.layers import Convolution, Lstm, Svdf
 from circle_rewrite.codegen.lowering.scales import type_limits
 from circle_rewrite.ir import DType
@@ -107,5 +107,6 @@ class AnySvdf(Kernel[Svdf]):
             bounds=bounds(layer.limits, layer.requantization),
         )
         times = call.array("times", layer.times)
-        constants = f"{shape}, {times}, {channel_records(call, layer.bias, layer.requantization)}"
-        return [*lines, f"{call.c('svdf_memory')}({constants}, newest, {state}, {result});"]
+        columns = channel_columns(layer.bias, layer.requantization)
+        channels = call.records(call.parameters["CHANNEL"], **columns)
+        return [*lines, call.of("svdf_memory", shape, times, channels, "newest", state, result)]
