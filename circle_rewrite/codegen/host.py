@@ -20,7 +20,6 @@ from circle_rewrite.support.limits import DEFAULT_TIMEOUT
 
 Calls = Sequence[Sequence[Array]]
 """The inputs of calls in a row, which start from a reset."""
-SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 DRIVER = Path(__file__).with_name("host.c")
 BUILD_SECONDS = 1800
 

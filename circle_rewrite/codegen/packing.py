@@ -84,10 +84,8 @@ def kernels_by_form(layer: Convolution, core: Core, room: float) -> dict[str, Pa
 
 def _figures(layers: Sequence[Layer], core: Core) -> tuple[int, float]:
     """The flash of these layers as they are written, and their instructions."""
-    unit, code, instructions = Unit("", core.files), 0, 0.0
+    unit, costs = Unit("", core.files), {layer: core.cost(layer) for layer in layers}
     for layer in layers:
         core.kernel_for(layer).emit(layer, Call(unit, core, "", ["in"], ["out"]))
-        cost = core.cost(layer)
-        code += cost.code + cost.inline_code
-        instructions += cost.instructions * layer.steps
-    return unit.constant_bytes + code, instructions
+    flash = unit.bytes + sum(cost.inline_code for cost in costs.values())
+    return flash, sum(cost.instructions * layer.steps for layer, cost in costs.items())

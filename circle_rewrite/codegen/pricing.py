@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from circle_rewrite.codegen.kernels.interface import Core, Cost, Kernel
 from circle_rewrite.codegen.layers import Lookup
-from circle_rewrite.codegen.lowering.context import NotCompilable, Refusal
+from circle_rewrite.codegen.lowering.context import blaming
 from circle_rewrite.codegen.rows import Access, Control, Layer
 from circle_rewrite.codegen.schedule import Price
 
@@ -25,15 +25,13 @@ def parts_of(layer: Layer, core: Core) -> list[Part]:
     """The layer's own kernel, and the look-up that follows it if it has a table."""
     if isinstance(layer, Control):
         return []
-    try:
+    with blaming(layer):
         layers = [layer]
         if layer.table is not None and not core.kernel_for(layer).applies_table:
             layers.append(
                 Lookup(inputs=[layer.output], outputs=[layer.output], entries=layer.table)
             )
         return [Part(each, core.kernel_for(each), core.cost(each)) for each in layers]
-    except Refusal as refusal:
-        raise NotCompilable(f"cannot compile {layer.kind} {layer.name!r}: {refusal}") from None
 
 
 def pointer_count(access: Access) -> int:

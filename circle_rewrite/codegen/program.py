@@ -133,7 +133,7 @@ class Draft:
             header=header_text(name, graph, schedule.arena, state, customs),
             arena=schedule.arena,
             state=state,
-            flash=source.code_bytes + source.constant_bytes,
+            flash=source.flash,
             instructions=round(schedule.instructions),
             inputs=tuple(Port(value.dtype, sizes(value)) for value in graph.inputs),
             outputs=tuple(Port(value.dtype, sizes(value)) for value in graph.outputs),

@@ -13,6 +13,7 @@ from circle_rewrite.runtime import Micro, RunError
 
 needs_micro = pytest.mark.skipif(not find_spec("tflite_micro"), reason="no tflite-micro")
 STRICT = ("-std=c11", "-Wall", "-Wextra", "-Werror", "-pedantic")
+SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 FLOAT_SHARE = 1e-5
 
 

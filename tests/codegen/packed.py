@@ -16,10 +16,8 @@ from circle_rewrite.runtime import Micro, RunError
 from tests.codegen.cortex.fences import with_fences
 from tests.codegen.cortex.layers import OddLayers, odd_layers
 from tests.codegen.networks import I8, I16, Network
-from tests.codegen.oracle import STRICT, Trial, difference, faults, random_calls
+from tests.codegen.oracle import SANITIZERS, STRICT, Trial, difference, faults, random_calls
 from tests.support import copy
-
-SANITIZERS = ("-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 
 
 def few_numbers(rng, shape, kind=None, bits=None):
@@ -91,7 +89,7 @@ def check(given, kernels, seed, flags=None):
         trials[n] = Trial(program, calls, expected)
         forms.update(taken)
     if kernels not in BOARDS:
-        return forms, faults(trials, flags or SANITIZERS)
+        return forms, faults(trials, flags or ["-O0", *SANITIZERS])
     jobs = [(each.program, [each.calls]) for each in trials.values()]
     results = run_on_qemu(jobs, BOARDS[kernels], [*STRICT, *(flags or ["-O1"])], 600)
     found = {n: difference(trials[n].expected, got) for n, (got,) in enumerate(results)}

@@ -8,12 +8,12 @@ import os
 import pytest
 
 import circle_rewrite as cr
-from circle_rewrite.codegen.host import SANITIZERS, compiler
+from circle_rewrite.codegen.host import compiler
 from circle_rewrite.codegen.lowering.context import STORED_TYPES
 from circle_rewrite.codegen.program import Port
 from circle_rewrite.ops import mac_count
 from circle_rewrite.runtime import Micro
-from tests.codegen.oracle import Trial, faults, needs_micro, random_calls
+from tests.codegen.oracle import SANITIZERS, Trial, faults, needs_micro, random_calls
 
 _MANY_MACS = 2e8
 _MOST_MACS, _MOST_BYTES, _MOST_OPERATORS = 1e7, 400_000, 130

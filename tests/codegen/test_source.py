@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 from circle_rewrite.codegen import generate
-from circle_rewrite.codegen.host import SANITIZERS, compiler, run_on_host
+from circle_rewrite.codegen.host import compiler, run_on_host
 from circle_rewrite.codegen.kernels.interface import Cost, Kernel
 from circle_rewrite.codegen.kernels.portable import PORTABLE
 from circle_rewrite.codegen.layers import Lookup
 from circle_rewrite.errors import UsageError
 from circle_rewrite.ir import Padding
 from tests.codegen.networks import F32, I8, I16, I32, Network
-from tests.codegen.oracle import random_calls
+from tests.codegen.oracle import SANITIZERS, random_calls
 from tests.support import custom, model_of
 
 WARNINGS = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wshadow", "-Wvla"]
@@ -160,7 +160,7 @@ class Unrolled(Kernel):
         return layer.output.row_size < 10
 
     def cost(self, layer, core):
-        return Cost(instructions=1, code=8)
+        return Cost(instructions=1)
 
     def emit(self, layer, call):
         function = call.given(COUNT=layer.output.row_size).c("unrolled")

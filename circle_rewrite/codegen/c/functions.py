@@ -7,10 +7,10 @@ import numpy as np
 
 from circle_rewrite.codegen.c import indices
 from circle_rewrite.codegen.c.indices import STEP
-from circle_rewrite.codegen.c.syntax import block, c_type, sum_of
+from circle_rewrite.codegen.c.syntax import block, c_type, loop, sum_of
 from circle_rewrite.codegen.c.unit import Unit
 from circle_rewrite.codegen.kernels.interface import Call, Core
-from circle_rewrite.codegen.lowering.context import NotCompilable, Refusal
+from circle_rewrite.codegen.lowering.context import blaming
 from circle_rewrite.codegen.pricing import MOST_STACKED_ROWS, Part, pointer_count, pointer_scratch
 from circle_rewrite.codegen.rows import NO_ROW, Access, Layer, Place, Tensor
 from circle_rewrite.codegen.schedule import Schedule
@@ -55,16 +55,9 @@ class Functions:
             lines.append(f"{kind}{variable} = {self.pointer(access, call, kind)};")
             lines += self._margins(access, variable, call)
         for part in parts:
-            known = self._unit.unsized_definitions
-            try:
+            with blaming(layer):
                 lines += part.kernel.emit(part.layer, call)
-            except Refusal as refusal:
-                raise NotCompilable(
-                    f"cannot compile {layer.kind} {layer.name!r}: {refusal}"
-                ) from None
             self.code_bytes += part.cost.inline_code
-            if self._unit.unsized_definitions > known:
-                self.code_bytes += part.cost.code
             call = Call(self._unit, self._core, name, outputs[:1], outputs[:1], own)
         self.code_bytes += _FUNCTION_BYTES + _OPERAND_BYTES * len(layer.accesses)
         words = set(re.findall(r"\w+", "\n".join(lines)))
@@ -139,7 +132,7 @@ class Functions:
         declaration = f"{kind}{variable}[{count}];"
         if count > MOST_STACKED_ROWS:
             declaration = f"{kind}*{variable} = ({kind}*)(arena + {scratch});"
-        return [declaration, *block(f"for (int32_t k = 0; k < {count}; k++)", body)]
+        return [declaration, *loop("k", count, body)]
 
     def _padding_row(self, access: Access) -> str:
         if access.fill is None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from circle_rewrite.codegen.c.indices import STEP
-from circle_rewrite.codegen.c.syntax import INDENT, block
+from circle_rewrite.codegen.c.syntax import INDENT, loop
 from circle_rewrite.codegen.c.unit import Unit
 from circle_rewrite.codegen.rows import Flow, Layer
 from circle_rewrite.codegen.schedule import Run
@@ -51,8 +51,8 @@ class Body:
         elif len(run.order) == 1:
             self._add([f"{first.called('0')} /* {first.title} */"])
         else:
-            loop = f"for (int32_t {STEP} = 0; {STEP} < {len(run.order)}; {STEP}++)"
-            self._add([f"{loop} {first.called(STEP)} /* {first.title} */"])
+            opening = f"for (int32_t {STEP} = 0; {STEP} < {len(run.order)}; {STEP}++)"
+            self._add([f"{opening} {first.called(STEP)} /* {first.title} */"])
 
     def _fused(self, run: Run) -> list[str]:
         callees = [self._callees[layer] for layer in run.layers]
@@ -70,7 +70,7 @@ class Body:
                 f"i < {start} ? i : i < {end} ? {start} + (i - {start}) % {period} : i - {skipped}"
             )
         switch = [f"switch ({order}[{entry}]) {{", *cases, "}"]
-        lines = block(f"for (int32_t i = 0; i < {len(run.order)}; i++)", switch)
+        lines = loop("i", len(run.order), switch)
         if any(STEP in callee.parameters for callee in callees):
             self.counters = max(self.counters, len(callees))
             lines.insert(0, "memset(next, 0, sizeof next);")

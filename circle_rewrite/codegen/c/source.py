@@ -59,8 +59,7 @@ class Source:
         calls = _CALL_BYTES * len(self._callees) + _RUN_BYTES * sum(
             len(r.layers) > 1 for r in schedule.runs
         )
-        self.code_bytes = functions.code_bytes + calls + _INTERFACE_BYTES
-        self.constant_bytes = self._unit.constant_bytes
+        self.flash = self._unit.bytes + functions.code_bytes + calls + _INTERFACE_BYTES
 
     def text(self, header_name: str, summary: str) -> str:
         code = [*self._unit.library.used.values(), *self._unit.constants, *self._sections]

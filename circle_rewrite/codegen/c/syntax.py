@@ -57,12 +57,12 @@ def as_text(name: str, most: int = 80) -> str:
     return safe if len(safe) <= most else f"...{safe[3 - most :]}"
 
 
-def indented(lines: Iterable[str]) -> list[str]:
-    return [textwrap.indent(line, INDENT) for line in lines]
-
-
 def block(opening: str, lines: Iterable[str]) -> list[str]:
-    return [f"{opening} {{".lstrip(), *indented(lines), "}"]
+    return [f"{opening} {{".lstrip(), *(textwrap.indent(line, INDENT) for line in lines), "}"]
+
+
+def loop(index: str, count: int, lines: Iterable[str]) -> list[str]:
+    return block(f"for (int32_t {index} = 0; {index} < {count}; {index}++)", lines)
 
 
 def sum_of(*terms: tuple[int, str]) -> str:

@@ -21,10 +21,10 @@ class Unit:
         """Of every name that other files see."""
         self.library = Library(files)
         self.constants: list[str] = []
-        self.constant_bytes = 0
+        self.function_sizes: dict[str, int] = {}
+        self._constant_bytes = 0
         self._names: dict[object, str] = {}
         self._taken: set[str] = set()
-        self._sized = 0
 
     def array(self, name: str, numbers: Array, alignment: int = 1) -> str:
         """Equal arrays are stored once, under the name that came first."""
@@ -39,24 +39,14 @@ class Unit:
         return self._names[key]
 
     def function(self, name: str, text: str, size: int) -> str:
-        """One whose size is known, and is counted with the constants. Equal ones are kept once."""
-        known = len(self.library.used)
+        """Equal ones are kept once, and their size is counted once."""
         own = self.library.add(name, text)
-        if len(self.library.used) > known:
-            self.constant_bytes += size
-            self._sized += 1
-        return own
-
-    def counted(self, name: str, parameters: Mapping[str, Any], size: int) -> str:
-        """The same for a function of the library."""
-        known = len(self.library.used)
-        own = self.library.use(name, parameters)
-        self.constant_bytes += size if len(self.library.used) > known else 0
+        self.function_sizes.setdefault(own, size)
         return own
 
     @property
-    def unsized_definitions(self) -> int:
-        return len(self.library.used) - self._sized
+    def bytes(self) -> int:
+        return self._constant_bytes + sum(self.function_sizes.values())
 
     def record(self, name: str, struct: str, copy: str, values: Mapping[str, Any]) -> str:
         """One struct. C++ before 20 has no designated initializers, so comments name the fields."""
@@ -101,4 +91,4 @@ class Unit:
 
     def _add(self, declaration: str, body: str, size: int) -> None:
         self.constants.append(f"{declaration} = {{\n{body}\n}};")
-        self.constant_bytes += -(-size // _WORD) * _WORD
+        self._constant_bytes += -(-size // _WORD) * _WORD

@@ -23,13 +23,11 @@ L = TypeVar("L", bound=Layer)
 class Cost(NamedTuple):
     instructions: float
     """Of one step."""
-    code: int
-    """Bytes of flash, counted once for each distinct copy of the kernel's C. Constants are
-    counted as they are written."""
     scratch: int = 0
     """Bytes of the arena, aligned to 8, that it needs during a step. Nothing in them lasts."""
     inline_code: int = 0
-    """Bytes of flash for statements that are written out for each layer."""
+    """Bytes of flash for statements that are written out for each layer. Constants and
+    functions are counted as they are written."""
 
 
 class Kernel(ABC, Generic[L]):
@@ -109,9 +107,9 @@ class Call:
         """A statement or expression. The definitions that it names go into the generated file."""
         return self.unit.library.resolve(text, self.parameters)
 
-    def of(self, function: str, *arguments: Any, size: int = 0) -> str:
-        """The statement that calls a function. `size` is its bytes, if they are in no `Cost`."""
-        name = self.unit.counted(function, self.parameters, size) if size else self.c(function)
+    def of(self, function: str, *arguments: Any, size: int) -> str:
+        """The statement that calls a function, which takes `size` bytes of flash."""
+        self.unit.function_sizes.setdefault(name := self.c(function), size)
         return f"{name}({', '.join(map(literal, arguments))});"
 
     @property

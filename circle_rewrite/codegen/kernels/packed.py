@@ -16,7 +16,7 @@ import numpy as np
 
 from circle_rewrite.analysis.packed_weights import tables_of
 from circle_rewrite.codegen.c.indices import narrowest
-from circle_rewrite.codegen.c.syntax import block, literal, sum_of
+from circle_rewrite.codegen.c.syntax import block, literal, loop, sum_of
 from circle_rewrite.codegen.kernels.interface import Call
 from circle_rewrite.codegen.kernels.plans import Plan, offset_by, overlapping
 from circle_rewrite.codegen.layers import Convolution
@@ -217,7 +217,7 @@ def _in_slices(layer: Convolution, part: Slice, channels: Array, unpack: Plan) -
         ]
         group = [
             *unpack.emit(replace(call, outputs=[sum_of((1, "to"), (part.start, ""))])),
-            *(block(f"for (int32_t i = 0; i < {together}; i++)", entries) if entries else ()),
+            *(loop("i", together, entries) if entries else ()),
         ]
         first = f"slice * {size}"
         if count % size:
@@ -235,7 +235,7 @@ def _in_slices(layer: Convolution, part: Slice, channels: Array, unpack: Plan) -
             *block(f"for ({each}; group++, to += {part.words})", group),
             *part.plan.emit(inner),
         ]
-        return block(f"for (int32_t slice = 0; slice < {slices}; slice++)", body)
+        return loop("slice", slices, body)
 
     fields = len(part.fields)
     group = unpack.instructions + 6 + together * (2 + 3 * fields)

@@ -26,8 +26,7 @@ class Plan(NamedTuple):
 
     @property
     def cost(self) -> Cost:
-        """Its routines are counted as they are written."""
-        return Cost(self.instructions, 0, self.scratch, self.inline_code)
+        return Cost(self.instructions, self.scratch, self.inline_code)
 
     def then(self, other: "Plan") -> "Plan":
         return Plan(

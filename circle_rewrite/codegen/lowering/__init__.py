@@ -10,6 +10,7 @@ from circle_rewrite.codegen.lowering.context import (
     Lowering,
     NotCompilable,
     Refusal,
+    blaming,
     natural_rows,
     refuse,
     sizes,
@@ -19,7 +20,7 @@ from circle_rewrite.codegen.lowering.margins import with_margins
 from circle_rewrite.codegen.lowering.rings import with_adjacent_rows
 from circle_rewrite.codegen.rows import Layer, Place, Tensor
 from circle_rewrite.ir import Graph, Model, Node, Value
-from circle_rewrite.ops import NotInferable, ShapeError, stored_constant
+from circle_rewrite.ops import stored_constant
 
 _LOWERINGS: dict[str, Callable[[Lowering, Node], None]] = {
     kind: lower
@@ -104,15 +105,13 @@ def _lower_graph(lowering: Lowering, graph: Graph) -> None:
     lowering.done.difference_update(graph)
     groups = groups_of(graph)
     for node in graph:
-        try:
+        with blaming(node):
             if node not in groups:
                 _lower_node(lowering, node)
             elif isinstance(group := groups[node], Table):
                 add_table(lowering, group)
             elif group:
                 add_loop(lowering, group)
-        except (Refusal, NotInferable, ShapeError) as refusal:
-            raise NotCompilable(f"cannot compile {node.kind} {node.name!r}: {refusal}") from None
         if (group := groups.get(node, (node,))) is not None:
             lowering.done.update(group.chain.nodes if isinstance(group, Table) else group)
     lowering.entered.pop()

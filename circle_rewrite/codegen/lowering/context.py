@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple, NoReturn
 
@@ -13,7 +14,7 @@ from circle_rewrite.codegen.rows import Layer, Place, Tensor
 from circle_rewrite.errors import Error
 from circle_rewrite.ir import Array, DType, Graph, Model, Node, Value
 from circle_rewrite.ir.dims import is_static
-from circle_rewrite.ops import constant
+from circle_rewrite.ops import NotInferable, ShapeError, constant
 
 STORED_TYPES = frozenset(
     {DType.FLOAT32, DType.BOOL, *(each for each in DType if each.is_integer and each.bits >= 8)}
@@ -29,6 +30,14 @@ class NotCompilable(Error):
 
 class Refusal(Exception):
     """Why the node at hand has no C."""
+
+
+@contextmanager
+def blaming(culprit: Node | Layer) -> Iterator[None]:
+    try:
+        yield
+    except (Refusal, NotInferable, ShapeError) as refusal:
+        raise NotCompilable(f"cannot compile {culprit.kind} {culprit.name!r}: {refusal}") from None
 
 
 def refuse(reason: str) -> NoReturn:

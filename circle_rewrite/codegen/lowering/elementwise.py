@@ -101,7 +101,7 @@ def add_table(lowering: Lowering, table: Table) -> None:
     writer = lowering.writers.get(source)
     is_only_reader = not source.is_output and set(source.users) <= set(nodes)
     if writer and is_only_reader and writer.steps == writer.output.rows and not writer.has_effects:
-        for layer in filter(None, (writer, writer.at_once)):
+        for layer in writer.forms:
             _fold(entries, layer)
         writer.folded += [node.kind for node in nodes]
         lowering.tensors[result], lowering.writers[result] = operand, writer

@@ -11,7 +11,7 @@ from circle_rewrite.codegen.rows import Layer, Tensor
 from circle_rewrite.codegen.schedule.placement import Buffer, place
 from circle_rewrite.codegen.schedule.runs import NEVER, Lifetimes, Price, Run, Slots, fuse
 
-DEFAULT_SLOWDOWN = 0.03
+_DEFAULT_SLOWDOWN = 0.03
 ALIGNMENT = 16
 _WORD = 4
 _MOST_FUSED = 128
@@ -58,7 +58,7 @@ def find_schedule(
     fastest = search.cut(math.inf)
     assert fastest
     if slowdown is None:
-        slowdown = DEFAULT_SLOWDOWN if max_arena is None else math.inf
+        slowdown = _DEFAULT_SLOWDOWN if max_arena is None else math.inf
     allowed = (fastest.instructions + 1) * (1 + slowdown)
     low = max(search.lifetimes.crossing[0], search.lifetimes.crossing[-2]) - 1
     high = highest = max((run.peak for run in fastest.runs), default=0)

@@ -4,8 +4,7 @@ from pathlib import Path
 
 from circle_rewrite.codegen.kernels.cortex.dsp.convolution import DspConvolution
 from circle_rewrite.codegen.kernels.cortex.dsp.depthwise import DspDepthwise
-from circle_rewrite.codegen.kernels.cortex.dsp.elementwise import DspElementwise
-from circle_rewrite.codegen.kernels.cortex.dsp.lookup import DspLookup
+from circle_rewrite.codegen.kernels.cortex.dsp.elementwise import DspElementwise, DspLookup
 from circle_rewrite.codegen.kernels.cortex.dsp.svdf import DspSvdf
 from circle_rewrite.codegen.kernels.cortex.folds import CortexPool, CortexReduction, Lanes
 from circle_rewrite.codegen.kernels.cortex.helium.convolution import HeliumConvolution

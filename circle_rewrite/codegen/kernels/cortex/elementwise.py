@@ -5,13 +5,13 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import product
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from circle_rewrite.analysis.tables import EVERY_INT8
 from circle_rewrite.codegen.c.syntax import sum_of
-from circle_rewrite.codegen.kernels.cortex.assembly import Routine
+from circle_rewrite.codegen.kernels.cortex.assembly import Routine, assemble
 from circle_rewrite.codegen.kernels.cortex.planning import (
     PlannedKernel,
     calling,
@@ -29,9 +29,11 @@ from circle_rewrite.ops import constant
 from circle_rewrite.ops.micro_evaluation import evaluate_on_micro, int8_quantization
 
 _X, _Y = EVERY_INT8.astype(np.int64)[:, None], EVERY_INT8.astype(np.int64)[None]
-EXTREMES = ("MAXIMUM", "MINIMUM")
-_KINDS = ("ADD", "SUB", "MUL", *EXTREMES)
+_EXTREMES = ("MAXIMUM", "MINIMUM")
+_KINDS = ("ADD", "SUB", "MUL", *_EXTREMES)
 _NEIGHBOURS = sorted(product(range(-48, 49, 16), repeat=2), key=lambda pair: math.hypot(*pair))[:21]
+Filling = tuple[dict[str, Any], list[int]]
+"""Values for a template, and the words that its routine reads."""
 
 
 class Walk(NamedTuple):
@@ -118,12 +120,37 @@ def alignment_of(node: Node) -> Alignment | None:
 class CortexElementwise(PlannedKernel[Elementwise]):
     computes = Elementwise
 
+    template: ClassVar[str]
+    plane_bits: ClassVar[int]
+
+    @staticmethod
     @abstractmethod
-    def binary(self, node: Node, walk: Walk) -> tuple[Routine, Sequence[int]] | None:
-        """A routine of two operands, the result and any words. It saturates to int8."""
+    def look_up(entries: Array, count: int) -> Plan: ...
 
     @abstractmethod
-    def look_up(self, entries: Array, count: int) -> Plan: ...
+    def plane_words(self, plane: Plane) -> list[int]: ...
+
+    @abstractmethod
+    def rounded(self, node: Node, sums: Sums, finer: Sums | None) -> Filling | None:
+        """For a product, or for a sum of aligned operands."""
+
+    def _binary(self, node: Node, walk: Walk) -> tuple[Routine, Sequence[int]] | None:
+        """A routine of two operands, the result and any words. It saturates to int8."""
+        given: dict[str, Any] = {"kind": node.kind, "walk": walk}
+        given["unroll"] = 2 if walk.length >= 64 and self.unroll_bytes >= 512 else 1
+        found: Filling | None = None
+        if node.kind in _EXTREMES:
+            found = {"method": "extreme"}, []
+        elif node.kind == "MUL":
+            given["method"], found = "product", self.rounded(node, products_of(node), None)
+        elif plane := plane_of(node, self.plane_bits):
+            found = {"method": "plane", "shift": plane.shift}, self.plane_words(plane)
+        elif alignment := alignment_of(node):
+            is_swapped, finer, total = alignment
+            given.update(subtracts=node.kind == "SUB", is_swapped=is_swapped)
+            given.update(method="aligned", fine_shift=int(finer.right[0]))
+            found = self.rounded(node, total, finer)
+        return found and (assemble(self.template, **given, **found[0]), found[1])
 
     def plans(self, layer: Elementwise) -> Iterator[Plan]:
         values = [value for node in layer.nodes for value in (*node.operands, node.output)]
@@ -168,7 +195,7 @@ class CortexElementwise(PlannedKernel[Elementwise]):
         *outer, rounds, count = shape
         advances = tuple(bool(each[-1]) for each in strides)
         walk = Walk(rounds, count, advances, tuple(each[-2] - each[-1] * count for each in strides))
-        if node.kind not in _KINDS or not (found := self.binary(node, walk)):
+        if node.kind not in _KINDS or not (found := self._binary(node, walk)):
             return None
         routine, words = found
         indices = {axis: f"i{axis}" for axis, size in enumerate(outer) if size > 1}

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel
+from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel, L
 from circle_rewrite.codegen.layers import Fold, Pool, Reduction
 from circle_rewrite.codegen.rows import NO_ROW
 from circle_rewrite.ir import DType
@@ -37,11 +37,13 @@ def _with_limits(layer: Fold, call: Call) -> Call:
     return call.given(CHANNELS=layer.channels, LOW=layer.limits[0], HIGH=layer.limits[1])
 
 
-class CortexPool(Kernel[Pool]):
-    computes = Pool
-
+class _CortexFold(Kernel[L]):
     def __init__(self, lanes: Lanes) -> None:
         self._lanes = lanes
+
+
+class CortexPool(_CortexFold[Pool]):
+    computes = Pool
 
     def accepts(self, layer: Pool) -> bool:
         is_small = layer.input.index.shape[1] * layer.window_width <= _MOST_AVERAGED
@@ -56,10 +58,7 @@ class CortexPool(Kernel[Pool]):
         tap = lanes.greater if is_max else lanes.plus
         window = (5 if is_max else lanes.finish) + rows * (2 + float(columns.mean()) * tap)
         vectors = -(-layer.channels // (lanes.byte_lanes if is_max else 4))
-        return Cost(
-            20 + layer.pixels * (6 + vectors * window),
-            160 if is_max else 100 + 4 * round(lanes.finish),
-        )
+        return Cost(20 + layer.pixels * (6 + vectors * window))
 
     def emit(self, layer: Pool, call: Call) -> list[str]:
         reach = (layer.pixels - 1) * layer.stride + layer.window_width
@@ -73,15 +72,13 @@ class CortexPool(Kernel[Pool]):
             HAS_PADDING_ROWS=(layer.input.index == NO_ROW).any(),
             HAS_PADDING_COLUMNS=layer.padding > 0 or reach > layer.width,
         )
-        name = call.c("max_pool" if layer.operation == "max" else "average_pool")
-        return [f"{name}({call.inputs[0]}, {call.outputs[0]});"]
+        if layer.operation == "max":
+            return [call.of("max_pool", *call.operands, size=160)]
+        return [call.of("average_pool", *call.operands, size=100 + 4 * round(self._lanes.finish))]
 
 
-class CortexReduction(Kernel[Reduction]):
+class CortexReduction(_CortexFold[Reduction]):
     computes = Reduction
-
-    def __init__(self, lanes: Lanes) -> None:
-        self._lanes = lanes
 
     def accepts(self, layer: Reduction) -> bool:
         is_divided = layer.operation == "mean" and not layer.requantization
@@ -93,9 +90,7 @@ class CortexReduction(Kernel[Reduction]):
         lanes = self._lanes
         each = 4 + layer.count * lanes.plus + lanes.finish / layer.parts
         each += lanes.carry if layer.parts > 1 else 0
-        return Cost(
-            20 + layer.groups * -(-layer.channels // 4) * each, 120 + 4 * round(lanes.finish)
-        )
+        return Cost(20 + layer.groups * -(-layer.channels // 4) * each)
 
     def emit(self, layer: Reduction, call: Call) -> list[str]:
         first, combine = {"max": (-128, "greater_four"), "min": (127, "lesser_four")}.get(
@@ -117,5 +112,5 @@ class CortexReduction(Kernel[Reduction]):
             ZERO=zero,
         )
         part = call.of_step(np.arange(layer.steps) % layer.parts)
-        results = ", ".join([*call.outputs, "NULL"][:2])
-        return [f"{call.c('reduce_by_fours')}({part}, {call.inputs[0]}, {results});"]
+        size = 120 + 4 * round(self._lanes.finish)
+        return [call.of("reduce_by_fours", part, *[*call.operands, "NULL"][:3], size=size)]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.codegen.c.syntax import block, c_type, literal, sum_of
+from circle_rewrite.codegen.c.syntax import c_type, loop, sum_of
 from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel
 from circle_rewrite.codegen.kernels.portable.curves import interpolation_table
 from circle_rewrite.codegen.layers import AlongAxis
@@ -42,15 +42,10 @@ def _powers(layer: AlongAxis, call: Call) -> list[Any]:
 
 
 def _softmax_int16(layer: AlongAxis, call: Call) -> list[Any]:
-    multiplier, shift, *_ = requantization(scale(layer.node.x) * layer.node.beta / (10 / 65535))
+    factor = requantization(scale(layer.node.x) * layer.node.beta / (10 / 65535))[:2]
     powers = interpolation_table(lambda x: np.exp(x, dtype=np.float64).astype(np.float32), -10, 0)
     inverses = interpolation_table(lambda x: 1 / (1 + x), 0, 1)
-    return [
-        call.array("powers", powers),
-        call.array("inverses", inverses),
-        int(multiplier),
-        int(shift),
-    ]
+    return [call.array("powers", powers), call.array("inverses", inverses), *map(int, factor)]
 
 
 def _direction(layer: AlongAxis, call: Call) -> list[Any]:
@@ -96,11 +91,11 @@ class AnyAlongAxis(Kernel[AlongAxis]):
 
     def cost(self, layer: AlongAxis, core: Core) -> Cost:
         each = _FUNCTIONS[_key(layer)][1]
-        return Cost(layer.groups * layer.channels * (each * (layer.count + 4)), 200 + 8 * each)
+        return Cost(layer.groups * layer.channels * (each * (layer.count + 4)))
 
     def emit(self, layer: AlongAxis, call: Call) -> list[str]:
         kind, data, result = _key(layer)
-        name, _, arguments = _FUNCTIONS[kind, data, result]
+        name, each, arguments = _FUNCTIONS[kind, data, result]
         call = call.given(
             DATA=c_type(data),
             RESULT=c_type(result),
@@ -114,11 +109,11 @@ class AnyAlongAxis(Kernel[AlongAxis]):
             steps = {"g": access.row_size // layer.groups, "c": 1}
             terms = [(steps[index], index) for index, count in loops.items() if count > 1]
             pointers.append(sum_of((1, pointer), *terms, (first, "")))
-        listed = ", ".join(map(literal, [*pointers, layer.count, *arguments(layer, call)]))
-        lines = [f"{call.c(name)}({listed});"]
+        listed = [*pointers, layer.count, *arguments(layer, call)]
+        lines = [call.of(name, *listed, size=200 + 8 * each)]
         for index, count in reversed(loops.items()):
             if count > 1:
-                lines = block(f"for (int32_t {index} = 0; {index} < {count}; {index}++)", lines)
+                lines = loop(index, count, lines)
         return lines
 
 
@@ -132,7 +127,7 @@ class AnySoftmaxOfTwo(Kernel[AlongAxis]):
         return _key(layer) == ("SOFTMAX", I8, I8) and layer.count == 2 and is_worth_a_table
 
     def cost(self, layer: AlongAxis, core: Core) -> Cost:
-        return Cost(8 + 13 * layer.groups, 60)
+        return Cost(8 + 13 * layer.groups)
 
     def emit(self, layer: AlongAxis, call: Call) -> list[str]:
         known = _exponentials(layer)[0].astype(np.int64)
@@ -143,5 +138,4 @@ class AnySoftmaxOfTwo(Kernel[AlongAxis]):
         inverses = reciprocal_of_one_plus((sums << (32 - bits)) - 2**31)
         results = np.minimum(shift_right(high_product(inverses, own), 3 + bits) - 128, 127)
         table = call.array("results", results.astype(np.int8))
-        operands = f"{call.inputs[0]}, {call.outputs[0]}, {layer.groups}, {table}"
-        return [f"{call.c('softmax_of_two')}({operands});"]
+        return [call.of("softmax_of_two", *call.operands, layer.groups, table, size=60)]

@@ -12,13 +12,7 @@ from circle_rewrite.codegen.c.syntax import c_type, literal, sum_of
 from circle_rewrite.codegen.kernels.interface import Call
 from circle_rewrite.codegen.kernels.portable.curves import curve_steps, logistic_curve
 from circle_rewrite.codegen.lowering.context import Refusal, require
-from circle_rewrite.codegen.lowering.scales import (
-    limits,
-    requantization,
-    scale,
-    type_limits,
-    zero,
-)
+from circle_rewrite.codegen.lowering.scales import limits, requantization, scale, type_limits, zero
 from circle_rewrite.ir import DType, Node, Value
 from circle_rewrite.ops.functions import CLAMPS
 
@@ -164,11 +158,7 @@ def _aligned(node: Node, x: str, y: str, bits: int) -> tuple[str, str, float]:
     """Both operands on one scale, and that scale."""
     common = 2 * max(scale(node.x), scale(node.y))
     left, right = (scale(value) / common for value in (node.x, node.y))
-    return (
-        _times(f"{x} * {2**bits}", left),
-        _times(f"{y} * {2**bits}", right),
-        common / 2**bits,
-    )
+    return (_times(f"{x} * {2**bits}", left), _times(f"{y} * {2**bits}", right), common / 2**bits)
 
 
 def _sum(node: Node, call: Call, x: str, y: str) -> str:

@@ -23,7 +23,7 @@ from circle_rewrite.codegen.rows import Layer
 from circle_rewrite.ir import Array, DType
 
 _LANES = 4
-_CONVOLUTION_CODE = 760
+_CODE = {"convolution": 760, "depthwise": 680}
 _MOST_OFFSET = 255
 _FINISH = {DType.FLOAT32: 14, DType.INT8: 27, DType.INT16: 45}
 """Instructions that turn one sum into a result."""
@@ -101,14 +101,14 @@ def _call_filter(name: str, layer: Filter, call: Call, packed: Array, runs: int)
     call = _typed(layer, call)
     shape = _shape(layer, call, len(layer.weights) // layer.groups, runs)
     weights = call.array("weights", packed)
-    return [call.of(name, shape, weights, _records(layer, call), *call.operands)]
+    return [call.of(name, shape, weights, _records(layer, call), *call.operands, size=_CODE[name])]
 
 
 class AnyConvolution(Kernel[Filter], Slicing):
     computes = Filter
 
     def cost(self, layer: Filter, core: Core) -> Cost:
-        return Cost(self._instructions(layer, len(layer.weights)), _CONVOLUTION_CODE)
+        return Cost(self._instructions(layer, len(layer.weights)))
 
     def emit(self, layer: Filter, call: Call) -> list[str]:
         weights = layer.weights.reshape(layer.groups, len(layer.weights) // layer.groups, -1)
@@ -133,7 +133,9 @@ class AnyConvolution(Kernel[Filter], Slicing):
                 f"(const int8_t *){stream}",
                 channels,
             )
-            return [call.of("convolution", *constants, rows, *call.outputs, size=_CONVOLUTION_CODE)]
+            return [
+                call.of("convolution", *constants, rows, *call.outputs, size=_CODE["convolution"])
+            ]
 
         plan = Plan(self._instructions(layer, _LANES), emit)
         weights, words = layer.weights.reshape(count, -1), runs.size + _LANES * len(fields)
@@ -198,7 +200,7 @@ class AnyDepthwise(Kernel[Depthwise]):
         dtype = layer.input.tensor.dtype
         window = 19 + height * (8 + width * (25 if dtype is DType.INT16 else 16.5))
         block = 24 + layer.pixels * (window + _LANES * _FINISH[dtype])
-        return Cost(30 + -(-layer.channels // _LANES) * block, 680)
+        return Cost(30 + -(-layer.channels // _LANES) * block)
 
     def emit(self, layer: Depthwise, call: Call) -> list[str]:
         firsts = np.minimum(np.arange(0, layer.channels, _LANES), layer.channels - _LANES)
@@ -211,7 +213,7 @@ class AnyMatrixProduct(Kernel[MatrixProduct]):
 
     def cost(self, layer: MatrixProduct, core: Core) -> Cost:
         each = 12 + 8 * layer.input.row_size + _FINISH[layer.input.tensor.dtype]
-        return Cost(30 + layer.output.row_size * each, 280)
+        return Cost(30 + layer.output.row_size * each)
 
     def emit(self, layer: MatrixProduct, call: Call) -> list[str]:
         scaling, depth, results = layer.requantization, layer.input.row_size, layer.output.row_size
@@ -228,5 +230,5 @@ class AnyMatrixProduct(Kernel[MatrixProduct]):
             factor=(0, int(scaling.multipliers), int(scaling.shifts)) if scaling else (0.0,),
             bounds=bounds(layer.limits, scaling),
         )
-        operands = ", ".join([*call.inputs, "NULL"][:3])
-        return [f"{call.c('row_times_matrix')}({shape}, {operands}, {call.outputs[0]});"]
+        operands = [*call.inputs, "NULL"][:3]
+        return [call.of("row_times_matrix", shape, *operands, *call.outputs, size=280)]

@@ -39,7 +39,7 @@ class AnyPool(Kernel[Pool]):
 
     def cost(self, layer: Pool, core: Core) -> Cost:
         window = 16 + layer.input.index.shape[1] * (7 + 5 * min(layer.window_width, layer.width))
-        return Cost(50 + layer.pixels * (25 + layer.channels * window), 330)
+        return Cost(50 + layer.pixels * (25 + layer.channels * window))
 
     def emit(self, layer: Pool, call: Call) -> list[str]:
         call, folding = _folding(layer, call)
@@ -54,7 +54,7 @@ class AnyPool(Kernel[Pool]):
             pixels=layer.pixels,
             folding=folding,
         )
-        return [f"{call.c('pool')}({shape}, {call.inputs[0]}, {call.outputs[0]});"]
+        return [call.of("pool", shape, *call.operands, size=330)]
 
 
 class AnyReduction(Kernel[Reduction]):
@@ -62,7 +62,7 @@ class AnyReduction(Kernel[Reduction]):
 
     def cost(self, layer: Reduction, core: Core) -> Cost:
         each = 12 + 4 * layer.count + 22 / layer.parts
-        return Cost(35 + layer.groups * (10 + layer.channels * each), 260)
+        return Cost(35 + layer.groups * (10 + layer.channels * each))
 
     def emit(self, layer: Reduction, call: Call) -> list[str]:
         call, folding = _folding(layer, call)
@@ -75,5 +75,4 @@ class AnyReduction(Kernel[Reduction]):
             folding=folding,
         )
         part = call.of_step(np.arange(layer.steps) % layer.parts)
-        results = ", ".join([*call.outputs, "NULL"][:2])
-        return [f"{call.c('reduce')}({shape}, {part}, {call.inputs[0]}, {results});"]
+        return [call.of("reduce", shape, part, *[*call.operands, "NULL"][:3], size=260)]

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from circle_rewrite.codegen.c.syntax import block, c_type, literal, sum_of
+from circle_rewrite.codegen.c.syntax import c_type, literal, loop, sum_of
 from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel
 from circle_rewrite.codegen.kernels.portable.expressions import expression
 from circle_rewrite.codegen.layers import Custom, Elementwise
-from circle_rewrite.codegen.lowering.context import NotCompilable, Refusal, known
-from circle_rewrite.ir import Node
+from circle_rewrite.codegen.lowering.context import blaming, known
+from circle_rewrite.ir import Node, Value
 from circle_rewrite.targets.c_source import identifier
 
 _FLOAT_INSTRUCTIONS = {
@@ -34,39 +34,32 @@ class AnyElementwise(Kernel[Elementwise]):
         body = 3 + len(layer.inputs) + sum(each)
         instructions = math.prod(layer.shape) * body + 6 * math.prod(layer.shape[:-1]) + 10
         code = 16 * len(layer.shape) + 4 * len(layer.inputs) + sum(5 * min(n, 32) for n in each)
-        return Cost(instructions, 0, inline_code=code)
+        return Cost(instructions, inline_code=code)
 
     def emit(self, layer: Elementwise, call: Call) -> list[str]:
         indices = [f"i{axis}" for axis in range(len(layer.shape))]
-        names: dict[object, str] = {}
+        names: dict[Value, str] = {}
         lines = []
 
-        def define(value: object, dtype: str, text: str) -> None:
+        def define(value: Value, text: str) -> None:
             names[value] = f"v{len(names)}"
-            lines.append(f"const {dtype} {names[value]} = {text};")
+            lines.append(f"const {c_type(value.dtype)} {names[value]} = {text};")
 
         for value, pointer, strides in zip(layer.operands, call.inputs, layer.strides, strict=True):
-            define(
-                value,
-                c_type(value.dtype),
-                f"{pointer}[{sum_of(*zip(strides, indices, strict=True))}]",
-            )
+            place = sum_of(*zip(strides, indices, strict=True))
+            define(value, f"{pointer}[{place}]")
         for node in layer.nodes:
             for value in node.operands:
                 if value not in names:
-                    define(value, c_type(value.dtype), literal(known(value, "operand").item()))
-            try:
+                    define(value, literal(known(value, "operand").item()))
+            with blaming(node):
                 text = expression(node, [names[value] for value in node.operands], call)
-            except Refusal as refusal:
-                raise NotCompilable(
-                    f"cannot compile {node.kind} {node.name!r}: {refusal}"
-                ) from None
-            define(node.output, c_type(node.output.dtype), text)
+            define(node.output, text)
         steps = [math.prod(layer.shape[axis + 1 :]) for axis in range(len(indices))]
         place = sum_of(*zip(steps, indices, strict=True))
         lines.append(f"{call.outputs[0]}[{place}] = {names[layer.nodes[-1].output]};")
         for index, count in reversed(list(zip(indices, layer.shape, strict=True))):
-            lines = block(f"for (int32_t {index} = 0; {index} < {count}; {index}++)", lines)
+            lines = loop(index, count, lines)
         return lines
 
 
@@ -78,7 +71,7 @@ class CustomCall(Kernel[Custom]):
     computes = Custom
 
     def cost(self, layer: Custom, core: Core) -> Cost:
-        return Cost(20, 0, inline_code=30)
+        return Cost(20, inline_code=30)
 
     def emit(self, layer: Custom, call: Call) -> list[str]:
         given = layer.node.custom_options

@@ -26,7 +26,7 @@ def _copy(call: Call, layer: Layer, pattern: Pattern, target: str, source: str) 
     dtype = layer.output.tensor.dtype
     if not pattern.loops and len(pattern.starts) == 1:
         target, source = map(_advanced, (target, source), map(str, pattern.starts[0]))
-        return f"memcpy({target}, {source}, {dtype.bytes_for(pattern.run)});"
+        return call.of("memcpy", target, source, dtype.bytes_for(pattern.run), size=0)
     loops = [*pattern.loops, *[(1, 0, 0)] * (MOST_LOOPS - len(pattern.loops))]
     counts, to_steps, from_steps = zip(*loops, strict=True)
     starts = narrowest(np.append(pattern.starts, 2**7))[:-1]  # One copy serves most layers.
@@ -39,7 +39,7 @@ def _copy(call: Call, layer: Layer, pattern: Pattern, target: str, source: str) 
         from_steps=from_steps,
         start_count=len(pattern.starts),
     )
-    return f"{call.c('copy_pattern')}({shape}, {call.array('starts', starts)}, {target}, {source});"
+    return call.of("copy_pattern", shape, call.array("starts", starts), target, source, size=300)
 
 
 def _advanced(pointer: str, offset: str) -> str:
@@ -69,7 +69,7 @@ class AnyMove(Kernel[Move]):
         shares = (float((access.index != NO_ROW).mean()) for access in layer.inputs)
         each = (self.copy_instructions(layer, piece.pattern) for piece in layer.pieces)
         instructions = sum(share * cost for share, cost in zip(shares, each, strict=True))
-        return Cost(instructions, 300, inline_code=10 * len(layer.pieces))
+        return Cost(instructions, inline_code=10 * len(layer.pieces))
 
     def emit(self, layer: Move, call: Call) -> list[str]:
         lines = []
@@ -85,7 +85,7 @@ class AnyTurn(Kernel[Turn]):
     computes = Turn
 
     def cost(self, layer: Turn, core: Core) -> Cost:
-        return Cost(2, 0)
+        return Cost(2)
 
     def emit(self, layer: Turn, call: Call) -> list[str]:
         (head, slots), count = call.outputs, layer.outputs[1].tensor.rows
@@ -96,11 +96,11 @@ class AnyLookup(Kernel[Lookup]):
     computes = Lookup
 
     def cost(self, layer: Lookup, core: Core) -> Cost:
-        return Cost(10 + 6 * layer.output.row_size, 40)
+        return Cost(10 + 6 * layer.output.row_size)
 
     def emit(self, layer: Lookup, call: Call) -> list[str]:
         entries, count = call.array("table", layer.entries), layer.output.row_size
-        return [f"{call.c('look_up')}({entries}, {count}, {call.inputs[0]}, {call.outputs[0]});"]
+        return [call.of("look_up", entries, count, *call.operands, size=40)]
 
 
 def _with_axes(layer: Indexed, call: Call) -> tuple[Call, str]:
@@ -114,7 +114,7 @@ class AnyGather(Kernel[Gather]):
 
     def cost(self, layer: Gather, core: Core) -> Cost:
         each = 45 + 12 * len(layer.strides) + layer.run * layer.output.tensor.item_bytes * 0.6
-        return Cost(20 + layer.groups * layer.count * each, 180)
+        return Cost(20 + layer.groups * layer.count * each)
 
     def emit(self, layer: Gather, call: Call) -> list[str]:
         call, axes = _with_axes(layer, call)
@@ -126,9 +126,7 @@ class AnyGather(Kernel[Gather]):
             run=layer.run,
             rank=len(layer.strides),
         )
-        return [
-            f"{call.c('gather')}({shape}, {axes}, {', '.join(call.inputs)}, {call.outputs[0]});"
-        ]
+        return [call.of("gather", shape, axes, *call.operands, size=180)]
 
 
 class AnyBlock(Kernel[Block]):
@@ -136,7 +134,9 @@ class AnyBlock(Kernel[Block]):
 
     def cost(self, layer: Block, core: Core) -> Cost:
         whole = layer.output.tensor.bytes * 0.6 if len(layer.inputs) > 2 else 0
-        return Cost(12 * len(layer.strides) + whole + _copy_instructions(layer, layer.pattern), 360)
+        return Cost(
+            12 * len(layer.strides) + whole + _copy_instructions(layer, layer.pattern), 0, 60
+        )
 
     def emit(self, layer: Block, call: Call) -> list[str]:
         call, axes = _with_axes(layer, call)
@@ -154,7 +154,7 @@ class AnyBilinear(Kernel[Bilinear]):
     computes = Bilinear
 
     def cost(self, layer: Bilinear, core: Core) -> Cost:
-        return Cost(30 + len(layer.columns) * (25 + 22 * layer.channels), 240)
+        return Cost(30 + len(layer.columns) * (25 + 22 * layer.channels))
 
     def emit(self, layer: Bilinear, call: Call) -> list[str]:
         dtype = layer.output.tensor.dtype
@@ -164,6 +164,6 @@ class AnyBilinear(Kernel[Bilinear]):
             BLEND="blend_floats" if dtype.is_float else "blend_bytes",
         )
         tables = call.array("columns", layer.columns), call.array("across", layer.column_weights)
-        shape = f"{len(layer.columns)}, {layer.channels}, {', '.join(tables)}"
         down = f"{call.array('down', layer.row_weights)}[{STEP if layer.steps > 1 else 0}]"
-        return [f"{call.c('bilinear')}({shape}, {down}, {call.inputs[0]}, {call.outputs[0]});"]
+        sizes = len(layer.columns), layer.channels
+        return [call.of("bilinear", *sizes, *tables, down, *call.operands, size=240)]

@@ -2,7 +2,7 @@
 
 import math
 
-from circle_rewrite.codegen.c.syntax import block, c_type, literal
+from circle_rewrite.codegen.c.syntax import block, c_type
 from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel
 from circle_rewrite.codegen.kernels.portable.curves import logistic_curve
 from circle_rewrite.codegen.kernels.portable.filters import bounds, channel_columns, with_types
@@ -15,14 +15,13 @@ def _room(part: Convolution) -> int:
     return -(-part.output.tensor.bytes // 8) * 8
 
 
-def _with_parts(own: Cost, parts: list[Convolution], core: Core) -> Cost:
+def _with_parts(own: float, parts: list[Convolution], core: Core) -> Cost:
     """The scratch holds the result of each part, and then the parts' own."""
     costs = [core.cost(part) for part in parts]
     return Cost(
-        own.instructions + sum(cost.instructions for cost in costs),
-        own.code + costs[0].code,
+        own + sum(cost.instructions for cost in costs),
         sum(map(_room, parts)) + max(cost.scratch for cost in costs),
-        own.inline_code + sum(cost.inline_code + 24 for cost in costs),
+        sum(cost.inline_code + 24 for cost in costs),
     )
 
 
@@ -46,20 +45,17 @@ class AnyLstm(Kernel[Lstm]):
     cell_instructions, cell_code = 215, 640
 
     def cost(self, layer: Lstm, core: Core) -> Cost:
-        own = Cost(
-            layer.output.row_size * (self.cell_instructions if layer.products else 520),
-            self.cell_code,
-        )
+        own = layer.output.row_size * (self.cell_instructions if layer.products else 520)
         return _with_parts(own, [layer.from_input, layer.from_hidden], core)
 
     def emit(self, layer: Lstm, call: Call) -> list[str]:
         (row,), (result, hidden, cell) = call.inputs, call.outputs
         parts = {"from_input": (layer.from_input, row), "from_hidden": (layer.from_hidden, hidden)}
         lines, count = _products(call, parts), layer.output.row_size
-        rest = f"from_input, from_hidden, {hidden}, {cell}, {result}"
+        rest, size = [*parts, hidden, cell, result], self.cell_code
         if not (products := layer.products):
-            limit = literal(float(layer.cell_limit))
-            return [*lines, f"{call.c('lstm_cell_float')}({count}, {limit}, {rest});"]
+            limit = float(layer.cell_limit)
+            return [*lines, call.of("lstm_cell_float", count, limit, *rest, size=size)]
         dtype, shift = layer.output.tensor.dtype, layer.cell_exponent + 12
         call = call.given(DATA=c_type(dtype), LIMIT="int32_t")
         kept, added, shown = zip(products.multipliers, products.shifts, strict=True)
@@ -77,7 +73,7 @@ class AnyLstm(Kernel[Lstm]):
             bounds=bounds(type_limits(dtype), products),
             curve=logistic_curve(),
         )
-        return [*lines, f"{call.c('lstm_cell')}({shape}, {rest});"]
+        return [*lines, call.of("lstm_cell", shape, *rest, size=size)]
 
 
 class AnySvdf(Kernel[Svdf]):
@@ -85,12 +81,8 @@ class AnySvdf(Kernel[Svdf]):
     tap_instructions: float = 13
 
     def cost(self, layer: Svdf, core: Core) -> Cost:
-        own = (
-            45 * len(layer.times)
-            + self.tap_instructions * layer.times.size
-            + 30 * layer.output.row_size
-        )
-        return _with_parts(Cost(own, 320), [layer.features], core)
+        own = 45 * len(layer.times) + self.tap_instructions * layer.times.size
+        return _with_parts(own + 30 * layer.output.row_size, [layer.features], core)
 
     def emit(self, layer: Svdf, call: Call) -> list[str]:
         lines = _products(call, {"newest": (layer.features, call.inputs[0])})
@@ -109,4 +101,7 @@ class AnySvdf(Kernel[Svdf]):
         times = call.array("times", layer.times)
         columns = channel_columns(layer.bias, layer.requantization)
         channels = call.records(call.parameters["CHANNEL"], **columns)
-        return [*lines, call.of("svdf_memory", shape, times, channels, "newest", state, result)]
+        return [
+            *lines,
+            call.of("svdf_memory", shape, times, channels, "newest", state, result, size=320),
+        ]

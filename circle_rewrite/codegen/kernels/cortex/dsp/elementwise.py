@@ -1,51 +1,44 @@
-"""ADD, SUB, MUL, MAXIMUM and MINIMUM with the DSP instructions."""
+"""Tables, ADD, SUB, MUL, MAXIMUM and MINIMUM with the DSP instructions."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator
 
-from circle_rewrite.codegen.kernels.cortex.assembly import Routine, assemble
-from circle_rewrite.codegen.kernels.cortex.dsp.lookup import look_up
+from circle_rewrite.codegen.kernels.cortex.assembly import assemble
 from circle_rewrite.codegen.kernels.cortex.dsp.rounding import as_interpreter
-from circle_rewrite.codegen.kernels.cortex.elementwise import (
-    EXTREMES,
-    CortexElementwise,
-    Walk,
-    alignment_of,
-    plane_of,
-    products_of,
-)
+from circle_rewrite.codegen.kernels.cortex.elementwise import CortexElementwise, Filling, Plane
+from circle_rewrite.codegen.kernels.cortex.planning import PlannedKernel, calling
+from circle_rewrite.codegen.kernels.cortex.sums import Sums
 from circle_rewrite.codegen.kernels.plans import Plan
+from circle_rewrite.codegen.layers import Lookup
 from circle_rewrite.codegen.lowering.scales import zero
 from circle_rewrite.ir import Array, Node
 
 _UPPER_BYTES = 0xFF00FF00
 
 
-class DspElementwise(CortexElementwise):
-    def look_up(self, entries: Array, count: int) -> Plan:
-        return look_up(entries, count)
+def look_up(entries: Array, count: int) -> Plan:
+    return calling(
+        assemble("dsp/lookup", count=count, unroll=2),
+        lambda call: [call.inputs[0], call.outputs[0], f"{call.array('table', entries)} + 128"],
+    )
 
-    def binary(self, node: Node, walk: Walk) -> tuple[Routine, Sequence[int]] | None:
-        unroll = 2 if walk.length >= 64 and self.unroll_bytes >= 512 else 1
-        given: dict[str, Any] = {"kind": node.kind, "walk": walk, "unroll": unroll}
-        if node.kind in EXTREMES:
-            return assemble("dsp/elementwise", method="extreme", **given), []
-        if node.kind != "MUL" and (plane := plane_of(node, 8)):
-            routine = assemble("dsp/elementwise", method="plane", shift=plane.shift, **given)
-            return routine, [plane.left, plane.right, plane.offset, _UPPER_BYTES]
-        if node.kind == "MUL":
-            sums, fine_word = products_of(node), 0
-            given["method"] = "product"
-        elif alignment := alignment_of(node):
-            sums, fine_word = alignment.total, 2 * int(alignment.finer.multipliers[0]) - 2**32
-            given["method"] = "aligned"
-            given["subtracts"], given["is_swapped"] = node.kind == "SUB", alignment.is_swapped
-            given["fine_shift"] = int(alignment.finer.right[0])
-        else:
-            return None
+
+class DspLookup(PlannedKernel[Lookup]):
+    computes = Lookup
+
+    def plans(self, layer: Lookup) -> Iterator[Plan]:
+        yield look_up(layer.entries, layer.output.row_size)
+
+
+class DspElementwise(CortexElementwise):
+    template, plane_bits, look_up = "dsp/elementwise", 8, staticmethod(look_up)
+
+    def plane_words(self, plane: Plane) -> list[int]:
+        return [plane.left, plane.right, plane.offset, _UPPER_BYTES]
+
+    def rounded(self, node: Node, sums: Sums, finer: Sums | None) -> Filling | None:
         if not (rounding := as_interpreter(sums)) or rounding.form.kind != "twice":
             return None
         multiplier, shift = rounding.words[0].tolist()
-        routine = assemble("dsp/elementwise", form=rounding.form, shift=shift, **given)
+        fine_word = 2 * int(finer.multipliers[0]) - 2**32 if finer else 0
         offsets = [-zero(value) % 2**16 * 0x10001 for value in node.operands]
-        return routine, [multiplier, fine_word, *offsets]
+        return {"form": rounding.form, "shift": shift}, [multiplier, fine_word, *offsets]

@@ -26,8 +26,7 @@ class HeliumMove(AnyMove):
             (count, to_step, from_step), *others = pattern.loops
             call = call.given(memcpy="copy_apart", TO_STEP=to_step, FROM_STEP=from_step)
             pattern = pattern._replace(run=count, loops=tuple(others))
-        function, _, arguments = super().copy(call, layer, pattern, target, source).partition("(")
-        return f"{call.c(function) if function == 'memcpy' else function}({arguments}"
+        return super().copy(call, layer, pattern, target, source)
 
     def copy_instructions(self, layer: Layer, pattern: Pattern) -> float:
         counts = [count for count, _, _ in pattern.loops]

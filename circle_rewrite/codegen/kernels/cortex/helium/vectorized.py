@@ -2,7 +2,6 @@
 
 import math
 
-from circle_rewrite.codegen.c.syntax import literal
 from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel
 from circle_rewrite.codegen.kernels.portable.recurrent import AnyLstm, AnySvdf
 from circle_rewrite.codegen.layers import Elementwise, Lstm, Svdf
@@ -47,13 +46,13 @@ class HeliumPrelu(Kernel[Elementwise]):
 
     def cost(self, layer: Elementwise, core: Core) -> Cost:
         *pixels, channels = layer.shape
-        return Cost(20 + math.prod(pixels) * (6 + 21 * -(-channels // 4)), 0, inline_code=140)
+        return Cost(20 + math.prod(pixels) * (6 + 21 * -(-channels // 4)), inline_code=140)
 
     def emit(self, layer: Elementwise, call: Call) -> list[str]:
         (node,), (*pixels, channels) = layer.nodes, layer.shape
         below = requantization(scale(node.x) * scale(node.alpha) / scale(node.output))
         above = requantization(scale(node.x) / scale(node.output))
-        name = call.given(
+        call = call.given(
             INPUT_ZERO=zero(node.x),
             SLOPE_ZERO=zero(node.alpha),
             ZERO=zero(node.output),
@@ -61,10 +60,8 @@ class HeliumPrelu(Kernel[Elementwise]):
             BELOW_SHIFT=int(below.shifts),
             ABOVE_MULTIPLIER=int(above.multipliers),
             ABOVE_SHIFT=int(above.shifts),
-        ).c("prelu_helium")
-        return [
-            f"{name}({', '.join(call.inputs)}, {call.outputs[0]}, {math.prod(pixels)}, {channels});"
-        ]
+        )
+        return [call.of("prelu_helium", *call.operands, math.prod(pixels), channels, size=0)]
 
 
 class HeliumQuantize(Kernel[Elementwise]):
@@ -80,16 +77,9 @@ class HeliumQuantize(Kernel[Elementwise]):
 
     def cost(self, layer: Elementwise, core: Core) -> Cost:
         fours, rest = divmod(math.prod(layer.shape), 4)
-        return Cost(12 + 12 * fours + 30 * rest, 0, inline_code=90 + 110 * bool(rest))
+        return Cost(12 + 12 * fours + 30 * rest, inline_code=90 + 110 * bool(rest))
 
     def emit(self, layer: Elementwise, call: Call) -> list[str]:
-        result = layer.nodes[0].output
-        numbers = (
-            math.prod(layer.shape),
-            scale(result),
-            -128 - zero(result),
-            127 - zero(result),
-            zero(result),
-        )
-        listed = ", ".join(map(literal, [call.inputs[0], call.outputs[0], *numbers]))
-        return [f"{call.c('quantize_helium')}({listed});"]
+        result, count = layer.nodes[0].output, math.prod(layer.shape)
+        bounds = -128 - zero(result), 127 - zero(result), zero(result)
+        return [call.of("quantize_helium", *call.operands, count, scale(result), *bounds, size=0)]
