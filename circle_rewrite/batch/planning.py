@@ -7,7 +7,6 @@ from pathlib import Path
 from circle_rewrite.batch.jobs import Job
 from circle_rewrite.batch.stamps import Stamp, recipe_of
 from circle_rewrite.errors import UsageError
-from circle_rewrite.pipeline.compile_options import CompileOptions
 from circle_rewrite.pipeline.config import Config, Settings
 from circle_rewrite.pipeline.options import C_EXTENSIONS
 
@@ -27,7 +26,7 @@ def make_jobs(
             raise UsageError(f"{options.c_array}: for several models, give only the extension")
         if (key := repr(vars(options))) not in recipes:
             recipes[key] = recipe_of(options)
-        name = relative.with_suffix(".c") if isinstance(options, CompileOptions) else relative
+        name = relative.with_suffix(".c") if options.writes_c else relative
         destination = output / name
         stamp = Stamp.of(output.absolute(), name, recipe) if (recipe := recipes[key]) else None
         jobs.append(Job(source, destination, options, stamp, force))

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from circle_rewrite.pipeline.footprint import Footprint
-from circle_rewrite.pipeline.result import Result
+from circle_rewrite.pipeline.result import Figures, Result
 from circle_rewrite.rewrite.trace import NodeSnapshot, Rewrite
 
 if TYPE_CHECKING:
@@ -36,20 +35,8 @@ def entry_of(result: Result, *, detailed: bool = True) -> Entry:
         "output": result.destination and str(result.destination),
         "status": "failed" if result.failures else "written",
         "errors": [f"{result.source}: {failure}" for failure in result.failures],
-        "before": _side(
-            result.operators_before,
-            result.bytes_before,
-            result.arena_before,
-            result.live_bytes_before,
-            result.before,
-        ),
-        "after": _side(
-            result.operators_after,
-            result.bytes_after,
-            result.arena_after,
-            result.live_bytes_after,
-            result.after,
-        ),
+        "before": _side(result.figures[0], result.bytes_before),
+        "after": _side(result.figures[1], result.bytes_after),
         "budgets": [each._asdict() for each in result.budgets],
         "passes": dict(result.rewrites_by_pass.most_common()),
         "verification": _verification(result.verification),
@@ -70,14 +57,8 @@ def grouped(notes: Sequence[str]) -> Iterator[str]:
         yield from [f"{first} (and {len(others):,} more like it)"] if is_many else [first, *others]
 
 
-def _side(
-    counts: Counter[str],
-    size: int | None,
-    arena: int | None,
-    live_bytes: list[int],
-    footprint: Footprint | None,
-) -> Entry:
-    assert footprint
+def _side(figures: Figures, size: int | None) -> Entry:
+    counts, footprint, live_bytes, arena = figures
     return {
         "ram_bytes": footprint.ram_bytes,
         "macs": footprint.macs,
