@@ -1,12 +1,14 @@
 """Calibrates a model once, and then converts it to integers with any choice of precisions."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from circle_rewrite.analysis.channel_ranges import channel_count
+from circle_rewrite.analysis.ranges import value_range
 from circle_rewrite.evaluation.noise import decibels
-from circle_rewrite.ir import DType, Graph, Node, Quantization, Value
+from circle_rewrite.ir import DType, Graph, Node, Quantization, Value, hint
 from circle_rewrite.ir.rollback import Snapshot
 from circle_rewrite.ops import stored_constant
 from circle_rewrite.quantization.calibration import Feed
@@ -30,6 +32,7 @@ from circle_rewrite.quantization.weights import Rounded, Weights, sharing_weight
 from circle_rewrite.rewrite import Rewriter, Session
 
 _WORST_LAYERS = 5
+_SMALL_TENSOR = 4096
 _FLAT_SOFTMAX = 1 / 64
 """A row with no larger probability has few of the 256 steps. Below 1/512, int8 kernels overflow."""
 
@@ -66,7 +69,8 @@ class CalibratedModel:
         self._responses: dict[Node, Response] = {}
         self._needs: dict[Node, Need] = {}
         self.graphs: list[Graph] = []
-        self.unbounded_divisions: list[Node] = []
+        self.poles: list[Node] = []
+        """Those that keep other operators float."""
         rewriters = {rewriter.graph: rewriter for rewriter in session.rewriters()}
         for outer in feeds:
             if not request.port_type or request.port_type is DType.INT16:
@@ -81,7 +85,7 @@ class CalibratedModel:
         for graph in self.graphs:
             poles = around_poles(graph, self._seen, request.dtype)
             self._keep_float(poles.reasons)
-            self.unbounded_divisions += poles.unbounded_divisions
+            self.poles += poles.causes
             self._keep_float(
                 dict.fromkeys(filter(request.is_kept_float, graph), "keep_float names it")
             )
@@ -93,7 +97,7 @@ class CalibratedModel:
         graph, kernels = feed.graph, self._request.kernels
         tensors = [*graph.inputs, *(value for node in graph for value in node.outputs)]
         tensors = [v for v in tensors if v.dtype is FLOAT and not stored_constant(v)]
-        watched: dict[Any, tuple[Value, Observer]] = {v: (v, Histogram()) for v in tensors}
+        watched: dict[Any, tuple[Value, Observer]] = {v: (v, _histogram(v)) for v in tensors}
         groups = sharing_weights(filter(has_constant_weights, graph))
         for group in (group for group in groups if group[0].kind != "TRANSPOSE_CONV"):
             windows = Windows(group[0])
@@ -116,7 +120,7 @@ class CalibratedModel:
 
     def _consider_softmax(self, softmax: Node, logits: RowPeaks, results: RowPeaks) -> None:
         if softmax.beta > 0:
-            self._responses[softmax] = softmax_response(softmax, logits.lowest)
+            self._responses[softmax] = softmax_response(softmax, logits)
         if results.lowest < _FLAT_SOFTMAX:
             dtype = FLOAT if self._request.kernels.obstacle(softmax, DType.INT16) else DType.INT16
             self._needs[softmax] = Need(dtype, "its rows are too long and flat for 8 bits")
@@ -170,6 +174,12 @@ class CalibratedModel:
                 assert scale
                 losses[node.name] = decibels(own_noise(self._seen[node.output], scale, dtype))
         return sorted(losses.items(), key=lambda item: item[1])[:_WORST_LAYERS]
+
+
+def _histogram(value: Value) -> Histogram:
+    """The tails of a large tensor hold too few of its numbers to matter."""
+    is_small = math.prod(map(hint, value.shape or ())) <= _SMALL_TENSOR
+    return Histogram(is_small * channel_count(value) or 1, value_range(value))
 
 
 def _equalize(rewriter: Rewriter, feed: Feed) -> None:

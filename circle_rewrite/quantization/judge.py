@@ -11,17 +11,19 @@ from circle_rewrite.evaluation.figures import Evaluation
 from circle_rewrite.evaluation.names import Purpose, split_key
 from circle_rewrite.evaluation.running import Device, device_for, outputs_of
 from circle_rewrite.evaluation.samples import Samples, find_samples
+from circle_rewrite.evaluation.scaling import PixelScaling
 from circle_rewrite.evaluation.split import Split, split_samples
 from circle_rewrite.ir import Array, Model, hint
 from circle_rewrite.quantization.calibration import needing_a_run
+from circle_rewrite.quantization.rare_errors import exposed_outputs, rare_errors
 from circle_rewrite.quantization.request import Quantizing
-from circle_rewrite.quantization.standards import Standard
+from circle_rewrite.quantization.standards import TELLING_SAMPLES, Standard
 from circle_rewrite.runtime import RunError
 from circle_rewrite.support.limits import DEFAULT_TIMEOUT
 from circle_rewrite.support.progress import progress_bar
 from circle_rewrite.targets import Target, blockers
 
-Part = Literal["choice", "report"]
+Part = Literal["calibration", "choice", "report"]
 _KEPT_ELEMENTS = 5e7
 
 
@@ -48,6 +50,8 @@ class Judge:
         self._litert = device_for(None, timeout)
         self._wanted: dict[int, list[list[Array]]] = {}
         self.splits = self._split(self.reference)
+        self.vetoes = 0
+        """The results that held on the choosing samples, but not on the reporting ones."""
 
     def _split(self, model: Model) -> list[Split]:
         asked = self._asked
@@ -104,6 +108,54 @@ class Judge:
             text for each, split in pairs for text in standard.objections(each, split.report.graph)
         ]
 
+    def with_camera_cost(
+        self, found: list[Evaluation], model: Model, original: Model, scaling: PixelScaling
+    ) -> list[Evaluation]:
+        """The accuracy before is then that of `original`, on images that no camera has changed.
+
+        The ratios stay those against the reference, which sees the same frames as `model`.
+        """
+        if not ((source := self._asked.data) and found[0].change):
+            return found
+        frames, device = self.splits[0].report, self._device(model, self.splits[0].report, True)
+        try:
+            images, *_ = find_samples(source, original, Purpose.EVALUATION, scaling)
+            before = list(outputs_of(original, images.subset(frames.numbers), self._litert.runtime))
+        except (UsageError, RunError):
+            found[0].notes.append(
+                "the original does not take these samples as they are, so the accuracy before "
+                "includes the camera's operators"
+            )
+            return found
+        after = outputs_of(model, frames, device.runtime)
+        whole = self._assess(frames, [before, after], device.name)
+        whole.notes.append(f"with the camera alone: {whole.shown(found[0].scores[0])}")
+        return [replace(whole, outputs=found[0].outputs, failures=found[0].failures), *found[1:]]
+
+    def review(self, model: Model) -> list[str]:
+        """Why a candidate may not be written.
+
+        Labels are noisy, so one that was chosen with a margin may still be over the budget on the
+        reporting samples. They then veto it, which leaves the search a more precise one to take.
+        """
+        faults = self.objections(self.measure(model, "choice")) or self.rare_errors(model)
+        if not faults and self._asked.max_accuracy_loss is not None:
+            faults = self.objections(self.measure(model, "report"))
+            self.vetoes += bool(faults)
+        return faults
+
+    def rare_errors(self, model: Model, on: Part = "calibration") -> list[str]:
+        """Only where the ratio is all that the user gets to judge an integer model by."""
+        asked, faults = self._asked, []
+        for split in self.splits:
+            samples, count = getattr(split, on), len(split.report)
+            is_judged = asked.trades_accuracy or asked.metric or split.report.labels is not None
+            is_telling = count >= TELLING_SAMPLES and asked.quantize in ("int8", "int16")
+            if is_telling and not is_judged and exposed_outputs(samples.graph):
+                found = self._measure(model, samples, self._litert, None)
+                faults += rare_errors(found, samples.graph, count)
+        return faults
+
     def _device(self, model: Model, samples: Samples, on_target: bool) -> Device:
         target, is_main = self._target, samples.entry.graph_in(model) is model.main
         if not (on_target and target and is_main):
@@ -112,7 +164,7 @@ class Judge:
         return self._litert if faults else device_for(target, self._timeout)
 
     def _measure(
-        self, model: Model, samples: Samples, device: Device, advance: Callable[[int], None]
+        self, model: Model, samples: Samples, device: Device, advance: Callable[[int], None] | None
     ) -> Evaluation:
         wanted = self._reference_outputs(samples)
         got = outputs_of(model, samples, device.runtime, advance)
@@ -125,9 +177,8 @@ class Judge:
             found = replace(found, failures=found.failures[:-1])
         budget = self._asked.max_accuracy_loss
         if found.change and budget is not None and -100 * found.change.low > budget:
-            found.notes.append(
-                f"these samples are too few to prove a loss of at most {budget:g} points"
-            )
+            most = f"{budget:g} point{'s' * (budget != 1)}"
+            found.notes.append(f"these samples are too few to prove a loss of at most {most}")
         return found
 
     def _assess(self, samples: Samples, runs: list[Outputs], device: str) -> Evaluation:

@@ -9,55 +9,55 @@ from circle_rewrite.analysis.ranges import is_never_negative, value_range
 from circle_rewrite.ir import DType, Graph, Node, Value
 from circle_rewrite.ir.walks import upstream
 from circle_rewrite.ops import evaluate, real_constant
-from circle_rewrite.quantization.ranges import covering
-from circle_rewrite.quantization.statistics import Histogram
+from circle_rewrite.quantization.ranges import FEW_ELEMENTS, covering
+from circle_rewrite.quantization.statistics import TAIL_REACH, Histogram
 
 _FEWEST_STEPS = 4
 """So far from zero the operand has to stay, since other samples come nearer."""
-_TAIL_REACH = 6
-"""In units of the mean excess of a sample that passes all the others."""
+_SMALLEST_SHARE = 0.02
 _SPIKE = 6
 """Times the size that nine numbers in ten stay below."""
-_EXPONENTIALS = ("EXP", "LOGISTIC", "SOFTMAX")
+EXPONENTIALS = ("EXP", "LOGISTIC", "SOFTMAX")
 """They make small numbers out of large ones, which integers hold well."""
 
 
 class Poles(NamedTuple):
     reasons: dict[Node, str]
     """For each node that stays float."""
-    unbounded_divisions: list[Node]
-    """Those whose spikes reach an output."""
+    causes: list[Node]
+    """The logarithms and divisions whose operand comes near zero."""
 
 
 def around_poles(graph: Graph, seen: Mapping[Value, Histogram], dtype: DType) -> Poles:
     found: dict[Node, str] = {}
-    unbounded = []
+    causes = []
     for node in filter(_has_infinite_pole, graph):
         operand = node.operands[node.op.pole or 0]
         numbers = seen.get(operand)
         if not numbers or not np.isfinite([numbers.low, numbers.high]).all():
             continue
-        nearest = numbers.nearest_to_zero - _TAIL_REACH * numbers.tails().towards_zero
+        nearest = numbers.nearest_to_zero - TAIL_REACH * numbers.tails().towards_zero
         is_near = not nearest >= _FEWEST_STEPS * covering(numbers.low, numbers.high, dtype).scale
         may_cross, is_division = _may_cross_zero(operand, seen), len(node.operands) == 2
         if is_division and (may_cross or (is_near and _has_spikes(seen[node.output]))):
             # No error before it is small enough, and no range after it holds the result.
-            after = list(_until_bounded(node))
-            nodes = {*upstream(node.operands), *after}
-            if any(v.is_output and not _is_bounded(v) for each in after for v in each.outputs):
-                unbounded.append(node)
+            nodes = {*upstream(node.operands), *_until_bounded(node)}
             found |= dict.fromkeys(nodes, f"the divisor of {node} comes near zero")
         elif may_cross or is_near:
             reason = f"{node} needs numbers that are too near zero for {dtype}"
-            found |= dict.fromkeys(_magnitudes(operand, seen), reason)
-    return Poles(found, unbounded)
+            is_exposed = not is_division and _is_unguarded_magnitude(operand, seen)
+            nodes = set(upstream([operand]) if is_exposed else _magnitudes(operand, seen))
+            found |= dict.fromkeys(nodes, reason)
+        if may_cross or is_near:
+            causes.append(node)
+    return Poles(found, causes)
 
 
 def _may_cross_zero(value: Value, seen: Mapping[Value, Histogram]) -> bool:
     """Whether it has signed terms, and other samples may well bring it to zero."""
     numbers, terms = seen[value], [value, *(value.producer.data if value.producer else ())]
     is_signed = any(term in seen and seen[term].low < 0 for term in terms)
-    is_in_reach = numbers.nearest_to_zero <= _TAIL_REACH * numbers.tails().towards_zero
+    is_in_reach = numbers.nearest_to_zero <= TAIL_REACH * numbers.tails().towards_zero
     return (
         is_signed
         and is_in_reach
@@ -66,8 +66,26 @@ def _may_cross_zero(value: Value, seen: Mapping[Value, Histogram]) -> bool:
     )
 
 
+def _is_unguarded_magnitude(value: Value, seen: Mapping[Value, Histogram]) -> bool:
+    """Whether it is the size of one signed number, with next to nothing added.
+
+    Any error in that number then spoils a few logarithms wholly. In a large tensor each sample has
+    some of those, so the search sees what they cost. In a small one it would miss them.
+    """
+    numbers, guard = seen[value], max(value_range(value)[0], 0)
+    if numbers.size >= FEW_ELEMENTS or numbers.magnitude(_SMALLEST_SHARE) < 2 * guard:
+        return False
+    while (node := value.producer) and node.op.elementwise and not _is_exponential(node):
+        sources = {each for each in node.data if each in seen}
+        if len(sources) != 1:
+            break
+        if seen[value := sources.pop()].low < 0:
+            return True
+    return False
+
+
 def _is_exponential(node: Node | None) -> bool:
-    return bool(node and node.kind in _EXPONENTIALS)
+    return bool(node and node.kind in EXPONENTIALS)
 
 
 def _has_spikes(seen: Histogram) -> bool:

@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from circle_rewrite.evaluation.figures import Evaluation
 from circle_rewrite.evaluation.noise import lowest_snr
 from circle_rewrite.evaluation.samples import Samples
 from circle_rewrite.ir import DType, Model, Node
@@ -23,6 +22,7 @@ from circle_rewrite.quantization.packing import pack_weights
 from circle_rewrite.quantization.ports import pixel_scales, port_type_for, unlike_joins
 from circle_rewrite.quantization.precision import IntegerKernels, reals
 from circle_rewrite.quantization.preparation import prepare
+from circle_rewrite.quantization.random_inputs import ruin_on_random_inputs
 from circle_rewrite.quantization.request import Quantizing
 from circle_rewrite.quantization.search import Plans
 from circle_rewrite.quantization.standards import REPAIRED_DB
@@ -30,15 +30,13 @@ from circle_rewrite.rewrite import Pass, Session
 from circle_rewrite.rewrite.driver import run_passes
 from circle_rewrite.rewrite.options import PassOptions
 from circle_rewrite.rewrite.trace import Rewrite
-from circle_rewrite.runtime import LiteRT
+from circle_rewrite.runtime import LiteRT, RunError
 from circle_rewrite.support.progress import progress_bar
 from circle_rewrite.targets import Target
 from circle_rewrite.targets.firmware import firmware_check
 
 _QUANTIZE = Pass("quantize", "Float numbers become integers, or take fewer bits.", grows_file=True)
-_FLOAT_DB = 110
-"""Float rounding leaves more than this, unless something magnifies it."""
-_FITTING, _LOCATING = (8, 4e9), (2, 1e9)
+_WEIGHING, _LOCATING = (8, 2e9), (2, 1e9)
 """For a trial of a clipping weight, and for one of the many that locate a fault: the fewest
 samples, and the arithmetic that more of them may take."""
 _MOST_TRIAL_SAMPLES = 128
@@ -70,7 +68,7 @@ class Quantizer:
         """`passes` are those that ran on the float `model`, which is left as it is."""
         self._judge, self._asked, self._target = judge, asked, target
         self._passes, self._io_type = passes, io_type
-        self._model, self._kernels = model.clone(), IntegerKernels(target)
+        self._given, self._model, self._kernels = model, model.clone(), IntegerKernels(target)
         self._misread = firmware_check(model, target)
         self._session = Session(self._model, self._kernels, options=options)
         self._session.kernel_checks.append(self._misread)
@@ -90,10 +88,15 @@ class Quantizer:
             run_passes(session, select_passes(["fold_dequantize"]))
         session.step = _QUANTIZE, "pack_weights"
         for rewriter in session.rewriters():
-            pack_weights(rewriter, dtype, is_kept_float)
-        return Quantized(
-            self._model, session.rewrites, session.notes, [], self._judge.sample_faults()
-        )
+            for note in pack_weights(rewriter, dtype, is_kept_float):
+                session.note(note)
+        faults = self._judge.sample_faults()
+        if not self._judge.splits and session.rewrites:
+            try:
+                faults = ruin_on_random_inputs(self._given, self._model, session.options.timeout)
+            except RunError as error:
+                session.note(f"warning: what the rounding costs was not checked, since {error}")
+        return Quantized(self._model, session.rewrites, session.notes, [], faults)
 
     def _integers(self, is_kept_float: Callable[[Node], bool]) -> Iterator[Quantized]:
         session, splits = self._session, self._judge.splits
@@ -120,9 +123,32 @@ class Quantizer:
         if faults:
             yield replace(self._choice(calibrated, Plan(), request), failures=faults)
             return
-        fitting = [self._feed(_affordable(split.calibration, *_FITTING)) for split in splits]
+        if calibrated.poles and not port_type and not calibrated.precisions(Plan()).types:
+            yield self._unchanged(calibrated, request)
+            return
+        # Calibration samples alone would favour tight ranges, which clip little of them.
+        parts = (part for split in splits for part in (split.calibration, split.choice))
+        weighing = [self._feed(_affordable(part, *_WEIGHING)) for part in parts]
         choosing = [self._feed(_affordable(split.choice, *_LOCATING)) for split in splits]
-        yield from self._holding(calibrated, Plans(calibrated, fitting, choosing, request), request)
+        yield from self._holding(
+            calibrated, Plans(calibrated, weighing, choosing, request), request
+        )
+
+    def _unchanged(self, calibrated: CalibratedModel, request: Request) -> Quantized:
+        """Without the preparations, whose last bits a pole would magnify.
+
+        A division also magnifies those of the float rewrites, by more than samples can bound.
+        """
+        found = self._judge.measure(self._given, "choice", on_target=False)
+        notes = list(notes_on(calibrated.precisions(Plan()), request))
+        differs = any(output.rms_error for each in found for output in each.outputs)
+        failures = [
+            f"no operator can be quantized, since the divisor of {pole} comes near zero and "
+            "magnifies any error: add a constant to the divisor, or end before it with --outputs"
+            for pole in calibrated.poles
+            if differs and len(pole.operands) == 2
+        ]
+        return Quantized(self._given, [], notes, failures=failures[-1:])
 
     def _prepare(self) -> None:
         session = self._session
@@ -145,10 +171,8 @@ class Quantizer:
         judge, remaining = self._judge, iter(plans)
         plain = self._choice(calibrated, next(remaining), request)
         found = judge.measure(plain.model, "choice", on_target=False)
-        if faults := _ill_conditioned(calibrated, found):
-            yield replace(plain, failures=faults)
-            return
-        is_offered, fault = not judge.objections(found, with_margin=True), judge.objections(found)
+        fault = judge.objections(found) or judge.rare_errors(plain.model)
+        is_offered = not (fault or judge.objections(found, with_margin=True))
         if is_offered:
             yield plain
         nearest, nearest_holds = plain, not fault
@@ -165,11 +189,12 @@ class Quantizer:
             is_good = (
                 has_budget or lowest_snr(o for each in found for o in each.outputs) >= REPAIRED_DB
             )
-            if is_good and not judge.objections(found, with_margin=True):
+            holds = not (judge.objections(found) or judge.rare_errors(choice.model))
+            if holds and is_good and not judge.objections(found, with_margin=True):
                 is_offered = True
                 yield choice
             elif not nearest_holds:
-                nearest, nearest_holds = choice, not judge.objections(found)
+                nearest, nearest_holds = choice, holds
         if not is_offered:
             yield nearest
 
@@ -182,18 +207,6 @@ class Quantizer:
         return Quantized(
             model, [*prepared.rewrites, *session.rewrites], notes, calibrated.worst_layers(plan)
         )
-
-
-def _ill_conditioned(calibrated: CalibratedModel, found: list[Evaluation]) -> list[str]:
-    """A division may leave nothing to quantize, and magnify even the float rewrites' last bits."""
-    snr = lowest_snr(output for each in found for output in each.outputs)
-    if snr >= _FLOAT_DB or calibrated.precisions(Plan()).types:
-        return []
-    return [
-        f"no operator can be quantized, since the divisor of {division} comes near zero and "
-        "nothing bounds the result: add a constant to the divisor, or end before it with --outputs"
-        for division in calibrated.unbounded_divisions[:1]
-    ]
 
 
 def _affordable(samples: Samples, fewest: int, macs: float) -> Samples:

@@ -1,29 +1,28 @@
 """Chooses a tensor's scale and zero point by the error that they cause."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 
 from circle_rewrite.analysis.channel_ranges import channel_count
 from circle_rewrite.ir import Array, DType, Node, Quantization, Value
 from circle_rewrite.ops import evaluate, real_constant
-from circle_rewrite.quantization.statistics import Histogram
+from circle_rewrite.quantization.statistics import TAIL_REACH, Histogram, RowPeaks
 
 Response = Callable[[Array], Array]
 
 _SHARES = np.geomspace(1, 1 / 200, 80)
 """Of the observed range, on each side of zero."""
-_TAIL = np.array([0.5, 1.5, 2.5, 3.5, 4.5, 5.5])
+_TAIL = np.arange(TAIL_REACH) + 0.5
 """Places beyond the observed range, in units of the mean excess of a sample that gets there."""
 _MOST_TAIL_WEIGHT = 16
-_FEW_ELEMENTS = 256
+FEW_ELEMENTS = 256
 """A smaller tensor clips in few samples and then badly, so a trial on some would not show it."""
 _HEADROOM_OF_16_BITS = 1.5
 """Other samples reach further, and 16 bits have steps to spare."""
 _FAINTEST_SHARE = 1 / 512
 """What all clipped logits of a row may take of a softmax: half of an 8-bit step."""
-_NARROWEST = 1e-5
+_NARROWEST, _TIE_BREAK = 1e-5, 1e-4
 _LONGEST_RESPONSE = 8
 
 
@@ -34,7 +33,8 @@ def covering(low: float, high: float, dtype: DType) -> Quantization:
         low, high = (-_NARROWEST, _NARROWEST) if high > low else (-1, 1)
     if dtype is DType.INT16:
         return Quantization.of(max(-low, high) / 32767)
-    scale = (high - low) / 255
+    # Pixels from -1 to 1 all lie halfway between steps, where their last bits would toss a coin.
+    scale = (high - low) / 255 * (1 + _TIE_BREAK * (low == -high))
     return Quantization.of(scale, np.clip(round(-128 - low / scale), -128, 127))
 
 
@@ -61,10 +61,10 @@ def best_range(
         return widest_range(seen, dtype)
     numbers, shares = (np.concatenate(each) for each in zip(*(h.bins() for h in seen), strict=True))
     counts = [max(int(each.counts.sum()), 1) for each in seen]
-    size = 1 + max(count / max(each.samples, 1) for count, each in zip(counts, seen, strict=True))
-    weight = max(clipping_weight, _FEW_ELEMENTS / size)
+    size = 1 + max(each.size for each in seen)
+    weight = max(clipping_weight, FEW_ELEMENTS / size)
     # About one new number in as many as were seen lies beyond them.
-    unseen = min(4 * _FEW_ELEMENTS / size, _MOST_TAIL_WEIGHT) * np.exp(-_TAIL) / min(counts)
+    unseen = min(4 * FEW_ELEMENTS / size, _MOST_TAIL_WEIGHT) * np.exp(-_TAIL) / min(counts)
     sides = []
     for sign, (end, tail) in zip((-1, 1), _ends(seen), strict=True):
         beyond = end + tail * _TAIL
@@ -95,10 +95,10 @@ def own_noise(seen: Histogram, quantization: Quantization, dtype: DType) -> floa
     return float(errors @ shares) / (seen.variance() or np.inf)
 
 
-def softmax_response(softmax: Node, lowest_peak: float) -> Response:
-    """Logits far below the largest of every row all give a probability of zero."""
+def softmax_response(softmax: Node, logits: RowPeaks) -> Response:
+    """Logits far below the peak of every row all give 0, and those far above any rival give 1."""
     depth = np.log(_FAINTEST_SHARE / max(channel_count(softmax.x), 1)) / softmax.beta
-    return partial(np.maximum, lowest_peak + depth)
+    return lambda numbers: numbers.clip(logits.lowest + depth, logits.runner_up - depth)
 
 
 def response_of(value: Value) -> Response:

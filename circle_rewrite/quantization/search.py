@@ -47,16 +47,16 @@ class Plans:
     def __init__(
         self,
         model: CalibratedModel,
-        fitting: Sequence[Feed],
+        weighing: Sequence[Feed],
         choosing: Sequence[Feed],
         request: Request,
     ) -> None:
-        """The clipping weight is fitted like the ranges themselves, on calibration samples."""
+        """The clipping weight is chosen on `weighing`, and faults are located on `choosing`."""
         self._model, self._request = model, request
-        self._fitting, self._choosing = _Trial(fitting, model), _Trial(choosing, model)
+        self._weighing, self._choosing = _Trial(weighing, model), _Trial(choosing, model)
 
     def __iter__(self) -> Iterator[Plan]:
-        plain = max(map(Plan, _CLIPPING_WEIGHTS), key=lambda plan: sum(self._fitting.ratios(plan)))
+        plain = max(map(Plan, _CLIPPING_WEIGHTS), key=lambda plan: sum(self._weighing.ratios(plan)))
         yield plain
         nodes = list(self._model.precisions(plain).types)
 

@@ -18,7 +18,7 @@ FLOOR_POINTS = 5.0
 FLOOR_EQUAL_SHARE = 0.5
 _MARGIN = 1.5
 """Times the reach of a ratio's interval: the reporting samples have their own luck."""
-_TELLING_SAMPLES = 32
+TELLING_SAMPLES = 32
 """With so many, an interval that reaches far below the floor shows rare ruin, and not bad luck."""
 _FEW_SAMPLES_MARGIN_DB = 2
 _PROBABILITY_STEP = 1 / 256
@@ -75,11 +75,11 @@ class Standard:
             return None
         bound = f"under the floor of {FLOOR_DB:g} (see --min-snr)"
         # The interval of a few samples is too wide to repair a model for.
-        most_margin = math.inf if samples >= _TELLING_SAMPLES else _FEW_SAMPLES_MARGIN_DB
+        most_margin = math.inf if samples >= TELLING_SAMPLES else _FEW_SAMPLES_MARGIN_DB
         if self._falls_short(piece, FLOOR_DB, most_margin):
             return f"it keeps {piece.snr_db:.1f} dB, {bound}"
         low = piece.snr_interval[0] if piece.snr_interval else FLOOR_DB
-        is_telling = samples >= _TELLING_SAMPLES and low < FLOOR_DB / 2
+        is_telling = samples >= TELLING_SAMPLES and low < FLOOR_DB / 2
         return f"it may keep as little as {low:.1f} dB, {bound}" if is_telling else None
 
     def _falls_short(
@@ -101,8 +101,8 @@ class Standard:
                 yield f"its changed answers cost about {points:.1f} points, against {bound}"
         elif budget is not None or found.metric == "accuracy":
             loss, likely = -found.change.value, expected or Estimate(*[-found.change.value] * 3)
-            if self.with_margin and budget is not None:
-                is_over = max(loss, likely.high) > limit
+            if budget is not None:
+                is_over = max(loss, self.with_margin * likely.high) > limit
             else:  # Labels are noisy, so a loss has to be certain, or borne out by the outputs.
                 is_over = -found.change.high > limit or min(loss, likely.value) > limit
             if is_over:

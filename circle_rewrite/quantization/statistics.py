@@ -12,7 +12,9 @@ from circle_rewrite.ops.spatial import same_padding, spans
 _DROPPED_BITS = 19
 """Bins go by a float's sign, exponent and next four bits, so they need no range beforehand."""
 _BINS = 1 << (32 - _DROPPED_BITS)
-_EXTREME_SAMPLES = 7
+_FEWEST_EXTREMES, _MOST_EXTREMES, _SAMPLES_FOR_A_TAIL = 7, 32, 96
+TAIL_REACH = 6
+"""How far other samples go beyond those seen, in units of the mean excess of one that does."""
 _MOST_WINDOWS = 768
 """From each sample."""
 _LONGEST_WINDOW = 1300
@@ -32,22 +34,31 @@ class Tails(NamedTuple):
 
 
 class Histogram:
-    def __init__(self) -> None:
+    def __init__(self, channels: int = 1, bounds: tuple[float, float] = (-np.inf, np.inf)) -> None:
+        """Each of the `channels` on the last axis has tails of its own. None passes `bounds`."""
         self.counts = np.zeros(_BINS, np.int64)
         self.low = self.high = 0.0
-        self.samples = 0
-        self._reaches: list[tuple[float, float, float]] = []
-        """Of each sample: how far it reaches down, up, and towards zero."""
+        self.samples, self._channels, self._bounds = 0, channels, bounds
+        self._reaches: list[Array] = []
+        """Of each sample: how far each channel reaches down, up, and towards zero."""
 
     def add(self, numbers: Array) -> None:
         bits = np.ascontiguousarray(numbers, np.float32).ravel().view(np.uint32)
         self.counts += np.bincount(bits >> _DROPPED_BITS, minlength=_BINS)
-        low, high = numbers.min(initial=0), numbers.max(initial=0)
-        self.low, self.high = float(np.minimum(self.low, low)), float(np.maximum(self.high, high))
-        self._reaches.append((-low, high, -np.abs(numbers).min(initial=np.inf)))
-        if len(self._reaches) > 16 * _EXTREME_SAMPLES:
-            self._reaches = list(map(tuple, self._extremes()))
+        # The shapes that a file states need not hold inside a loop.
+        rows = numbers.reshape(-1, self._channels if numbers.size % self._channels == 0 else 1)
+        lows, highs = rows.min(0, initial=np.inf), rows.max(0, initial=-np.inf)
+        self.low, self.high = float(lows.min(initial=self.low)), float(highs.max(initial=self.high))
+        reaches = -lows, highs, -np.abs(rows).min(0, initial=np.inf)
+        self._reaches.append(np.broadcast_to(reaches, (3, self._channels)))
+        if len(self._reaches) > 4 * _MOST_EXTREMES:
+            self._reaches = list(self._extremes())
         self.samples += 1
+
+    @property
+    def size(self) -> float:
+        """Of the tensor, in an average sample."""
+        return int(self.counts.sum()) / max(self.samples, 1)
 
     def bins(self) -> tuple[Array, Array]:
         """The middle of each bin that is in use, and its share of the numbers."""
@@ -58,20 +69,32 @@ class Histogram:
         ] / self.counts.sum()
 
     def _extremes(self) -> Array:
-        return np.sort(np.reshape(self._reaches, (-1, 3)).astype(float), axis=0)[-_EXTREME_SAMPLES:]
+        reaches = np.reshape(self._reaches, (-1, 3, self._channels)).astype(float)
+        return np.sort(reaches, axis=0)[-_MOST_EXTREMES:]
 
     @property
     def nearest_to_zero(self) -> float:
         return -float(self._extremes()[:, 2].max(initial=-np.inf))
 
     def tails(self) -> Tails:
-        """This takes the tails as exponential, and measures them on the most extreme samples."""
-        extremes = self._extremes()
+        """This takes the tails as exponential, and measures them on the most extreme samples.
+
+        Equalized channels all end at one number on these very samples. The tensor as a whole then
+        seems to be bounded, and only each channel alone shows how far other samples will go.
+        """
+        extremes = self._extremes()[-max(self.samples // 4, _FEWEST_EXTREMES) :]
+        if len(extremes) < 2:
+            return Tails(0, 0, 0)
         with np.errstate(invalid="ignore"):
-            excesses = extremes[1:] - extremes[:1]
-        # An end that two samples share is a bound, as white is for pixels.
-        is_open = (extremes == extremes[-1:]).sum(0) < 2
-        return Tails(*(is_open * excesses.sum(0) / max(len(excesses), 1)).tolist())
+            ends = np.array([-self.low, self.high, -self.nearest_to_zero])
+            excesses, gaps = (extremes[1:] - extremes[0]).mean(0), ends[:, None] - extremes[-1]
+            tails = ((extremes[-2] < extremes[-1]) * excesses - gaps / TAIL_REACH).max(1)
+            # An end that two samples share is a bound, as white is for pixels.
+            tails *= (extremes[-2] < ends[:, None]).all(1)
+            # The extremes of a few samples lie in the bulk, which is far wider than the tail.
+            tails[:2] *= min(math.sqrt(self.samples / _SAMPLES_FOR_A_TAIL), 1)
+            room = np.array([-self._bounds[0], self._bounds[1], np.inf]) - ends
+            return Tails(*np.nan_to_num(np.minimum(tails, room / TAIL_REACH)).clip(0).tolist())
 
     def magnitude(self, share: float) -> float:
         """That which this share of the numbers stays below."""
@@ -85,13 +108,15 @@ class Histogram:
 
 
 class RowPeaks:
-    """The smallest of the largest numbers along the last axis."""
+    """Of the rows along the last axis: the lowest of their peaks, and the highest runner-up."""
 
     def __init__(self) -> None:
-        self.lowest = math.inf
+        self.lowest, self.runner_up = math.inf, -math.inf
 
     def add(self, numbers: Array) -> None:
-        self.lowest = min(self.lowest, numbers.max(-1).min(initial=math.inf))
+        tops = np.sort(numbers)[..., -2:]
+        self.lowest = tops[..., -1].min(initial=self.lowest)
+        self.runner_up = tops[..., 0].max(initial=self.runner_up)
 
 
 class Channels:

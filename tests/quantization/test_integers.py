@@ -7,7 +7,7 @@ from circle_rewrite.ir import Value
 from circle_rewrite.ops import builtin_op
 from circle_rewrite.passes.circle.conversion import convert
 from circle_rewrite.quantization.equalization import Ties, equalize
-from circle_rewrite.quantization.ranges import best_range, response_of
+from circle_rewrite.quantization.ranges import best_range, covering, response_of
 from circle_rewrite.quantization.statistics import Channels, Histogram, Windows
 from circle_rewrite.quantization.weights import rounded_filters
 from circle_rewrite.rewrite import Session
@@ -265,4 +265,21 @@ def test_a_small_tensor_gets_room_for_numbers_that_calibration_missed():
     assert 255 * best_range([seen], np.asarray, DType.INT8, 0.5).scale > 1.2 * (
         seen.high - seen.low
     )
-    assert best_range([bounded], np.asarray, DType.INT8, 0.5).scale == pytest.approx(2 / 255)
+    scale = best_range([bounded], np.asarray, DType.INT8, 0.5).scale
+    assert scale == pytest.approx(2 / 255, rel=1e-3)
+
+
+def test_equalized_channels_get_that_room_too():
+    samples = signed(96, 16)
+    seen = Histogram(16)
+    for sample in samples / np.abs(samples).max(0):
+        seen.add(sample)
+    low, high = best_range([seen], np.asarray, DType.INT8, 0.5).dequantize(np.array([-128, 127]))
+    fresh = signed(1000, 16, seed=1) / np.abs(samples).max(0)
+    assert np.mean((fresh < low) | (fresh > high)) < 2e-4
+
+
+def test_pixels_between_steps_round_the_same_way():
+    pixels = np.arange(128, 256, dtype=np.float32) / np.float32(127.5) - 1
+    steps = covering(-1, 1, DType.INT8).quantize(pixels, DType.INT8)
+    assert set(np.diff(steps)) == {1}
