@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from circle_rewrite.analysis.memory.decoding import HEADER_BYTES, MASK, TABLES
+from circle_rewrite.analysis.packed_weights import tables_of
 from circle_rewrite.ir import Array, Buffer, DType, Value
 
 _VERSION = 1
@@ -42,18 +43,12 @@ def smallest_encoding(weights: Array, axis: int | None) -> Encoded:
 
 def as_tables(weights: Array, axis: int | None) -> Encoded | None:
     """The kernel takes one table for each scale. None if one would need more than 7 bits."""
-    channels = np.zeros((), int)
-    if axis is not None:
-        others = [each for each in range(weights.ndim) if each != axis]
-        channels = np.expand_dims(np.arange(weights.shape[axis]), others)
-    numbers = weights.view(np.uint8)
-    occurs = np.zeros((channels.size, 256), bool)
-    occurs[channels, numbers] = True
-    entries = int(occurs.sum(1).max())
+    moved = weights.reshape(1, -1) if axis is None else np.moveaxis(weights, axis, 0)
+    tables, indices = tables_of(moved.reshape(len(moved), -1))
+    entries = tables.shape[1]
     if (bits := max(entries - 1, 1).bit_length()) > _MOST_BITS:
         return None
-    tables = np.argsort(~occurs, axis=1, kind="stable")[:, :entries].astype(np.uint8)
-    indices = (occurs.cumsum(1) - 1).astype(np.uint8)[channels, numbers]
+    indices = np.moveaxis(indices.reshape(moved.shape), 0, axis or 0)
     stream = np.unpackbits(indices.reshape(-1, 1), axis=1)[:, -bits:]
     header = _header(TABLES, (_ONE_TABLE if axis is None else axis) << 4 | bits, entries)
     return Encoded(np.packbits(stream).tobytes(), header + tables.tobytes())

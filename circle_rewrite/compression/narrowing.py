@@ -143,7 +143,6 @@ def narrow_weights(chosen: Iterable[tuple[int, Narrowed]]) -> Pass:
             layer, kernel = nodes[place], weights.copy(weights.buffer)
             with session.transaction(layer, forced=True) as edit:
                 edit.set_operand(layer, 1, kernel)
-                if layer.bias:
-                    edit.set_operand(layer, 2, bias_for(layer.x, kernel, biases))
+                edit.set_operand(layer, 2, bias_for(layer.x, kernel, biases))
 
     return narrowing

@@ -31,7 +31,7 @@ class _Piece(NamedTuple):
     weights: Value
     """As the layer reads them."""
     encoded: Encoded | None
-    """None for int4, which the layer unpacks itself."""
+    """None if they are a constant."""
 
     @property
     def size(self) -> int:
@@ -57,6 +57,8 @@ class Filter:
     """Otherwise they are for TFLM_DECODE."""
     parts: int = 1
     """With several, the layer is split by its results, so that less is unpacked at a time."""
+    plain_rows: int = 0
+    """The filters of so many last results stay as they are, as one more part."""
     stand_in: Value | None = None
     """In the place of its own weights, to see what they would save."""
 
@@ -68,7 +70,16 @@ class Filter:
     @property
     def most_parts(self) -> int:
         layer, *others = self.readers
-        return 1 if others or layer.op.depthwise else min(sizes(self.weights)[0], _MOST_JOINED)
+        most = min(self.packed_rows, _MOST_JOINED - bool(self.plain_rows))
+        return 1 if others or layer.op.depthwise else most
+
+    @property
+    def packed_rows(self) -> int:
+        return sizes(self.weights)[0] - self.plain_rows
+
+    @property
+    def further_parts(self) -> int:
+        return self.parts + bool(self.plain_rows) - 1
 
     @property
     def size(self) -> int:
@@ -76,12 +87,11 @@ class Filter:
 
     @property
     def part_size(self) -> int:
-        rows = sizes(self.weights)[0]
-        return -(-rows // self.parts) * (self.size // rows)
+        return -(-self.packed_rows // self.parts) * (self.size // sizes(self.weights)[0])
 
     @cached_property
     def saved_bytes(self) -> int:
-        overhead = _BYTES_PER_PART * self.parts if self.parts > 1 else 0
+        overhead = _BYTES_PER_PART * (self.further_parts + 1) if self.further_parts else 0
         overhead += 0 if self.is_int4 else _BYTES_PER_DECODE * self.parts * len(self.readers)
         return self.size - sum(piece.size for piece in self._pieces) - overhead
 
@@ -89,13 +99,15 @@ class Filter:
     def _pieces(self) -> list[_Piece]:
         numbers, whole, pieces = numbers_of(self.weights), self.weights.quantization, []
         assert whole
-        bounds = np.linspace(0, len(numbers), self.parts + 1).round().astype(int)
-        for rows in starmap(slice, pairwise(bounds)):
-            scales = whole.of_channels(rows) if self.parts > 1 else whole
+        bounds = np.linspace(0, self.packed_rows, self.parts + 1).round().astype(int)
+        for rows in starmap(slice, pairwise(np.union1d(bounds, len(numbers)))):
+            scales = whole.of_channels(rows) if self.further_parts else whole
             axis = None if scales.per_tensor else scales.axis
             # The decoder refuses a single scale on any other axis than the first.
             part = Value.constant(numbers[rows], replace(scales, axis=axis or 0))
-            if self.is_int4:
+            if rows.start == self.packed_rows:
+                pieces.append(_Piece(rows, part, None))
+            elif self.is_int4:
                 pieces.append(_Piece(rows, as_int4(part) or part, None))
             else:
                 pieces.append(_Piece(rows, part, smallest_encoding(numbers[rows], axis)))
@@ -115,7 +127,7 @@ class Filter:
         return nodes
 
     def pack(self, edit: Transaction) -> None:
-        if self.parts == 1:
+        if not self.further_parts:
             operands = self._pieces[0].operands(len(self.readers))
             for reader, weights in zip(self.readers, operands, strict=True):
                 if weights.producer:
@@ -164,9 +176,10 @@ class Packing(NamedTuple):
     """Among the `packable_filters`."""
     is_int4: bool
     parts: int
+    plain_rows: int
 
     def among(self, filters: list[Filter]) -> Filter:
-        return Filter(filters[self.place].readers, self.is_int4, self.parts)
+        return Filter(filters[self.place].readers, self.is_int4, self.parts, self.plain_rows)
 
 
 def pack_weights(chosen: Iterable[Packing]) -> Pass:

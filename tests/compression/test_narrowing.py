@@ -7,9 +7,20 @@ import pytest
 
 import circle_rewrite as cr
 from circle_rewrite.compression.encodings import as_int4
-from circle_rewrite.compression.narrowing import StoredWindows, Width, narrowed, own_numbers
+from circle_rewrite.compression.narrowing import (
+    StoredWindows,
+    Width,
+    narrow_weights,
+    narrowed,
+    own_numbers,
+)
+from circle_rewrite.compression.widths import Narrower
 from circle_rewrite.errors import UsageError
-from circle_rewrite.runtime import Micro
+from circle_rewrite.evaluation.names import Purpose
+from circle_rewrite.evaluation.samples import find_samples
+from circle_rewrite.rewrite import Session
+from circle_rewrite.rewrite.driver import run_passes
+from circle_rewrite.runtime import LiteRT, Micro
 from tests.support import GraphBuilder, copy, signed
 from tests.support.int8 import int8_input, layer
 
@@ -68,6 +79,29 @@ def test_rounding_keeps_to_its_width_and_beats_the_nearest_numbers(width):
     plain = [t[np.abs(w[:, None] - t).argmin(1)] for w, t in zip(exact, tables, strict=True)]
     error = x @ (weights - exact).T + biases - dense.bias.array
     assert np.mean(error**2) < 0.3 * np.mean((x @ (plain - exact).T) ** 2)
+
+
+def test_a_layer_makes_up_for_the_error_of_the_one_before_it():
+    cr.save(network(), "m.tflite")
+    np.savez("samples.npz", samples(300))
+    (given,) = find_samples("samples.npz", network(), Purpose.CALIBRATION)
+    narrower = Narrower(network(), [0, 1], given, LiteRT())
+    widths = (0, Width(2, True)), (1, Width(6, True))
+    alone = [(place, narrower.rounded(place, width)) for place, width in widths]
+    run_passes(Session(plain := network().clone()), [narrow_weights(alone)])
+    rows = samples(200, seed=1)
+    errors = (
+        outputs(m, rows) - outputs(network(), rows) for m in (plain, narrower.model_with(widths))
+    )
+    before, after = (np.mean(each**2) for each in errors)
+    assert after < 0.8 * before
+
+
+@pytest.mark.parametrize("options", [{"target": None, "max_ram": None}, {"runtime": "2.17"}])
+def test_int4_is_what_remains_without_the_decoder(options):
+    result = fit(max_flash="min", min_snr=14, calibrate="samples.npz", verify=True, **options)
+    assert not result.failures and result.bytes_after < 0.55 * result.bytes_before
+    assert not result.operators_after["TFLM_DECODE"] and snr_on_new_samples() >= 14
 
 
 def test_the_budget_holds_on_new_samples_and_a_looser_one_saves_more():

@@ -114,6 +114,17 @@ def test_a_large_filter_is_decoded_in_parts(spelling, given, shape, per_channel)
     assert Micro().arena(to_bytes(model)) <= 24 * 1024
 
 
+def test_a_filter_too_slow_to_decode_whole_is_packed_as_far_as_the_time_goes():
+    g = GraphBuilder()
+    original = copy(
+        g.model(layer(g, "FullyConnected", int8_input(g, (1, 900)), few((100, 900), 0)))
+    )
+    model, result = optimized(original, max_flash="min", **ROOMY | {"max_slowdown": 400})
+    assert kinds(model).count("FULLY_CONNECTED") == 2 and size(model) < 0.75 * size(original)
+    assert 4.5 < result.after.cost / result.before.cost <= 5
+    assert_same_bits(original, model)
+
+
 def test_a_filter_that_layers_share_is_stored_once(tmp_path):
     g = GraphBuilder()
     first = layer(g, "Conv2D", int8_input(g, (1, 4, 4, 64)), few((64, 3, 3, 64), 4))

@@ -1,7 +1,7 @@
 """Packs as many filters as the flash needs, and as time and RAM allow."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -28,6 +28,8 @@ from circle_rewrite.targets.kernel_code import int8_kernels, kernel_bytes
 
 _STATE_PER_PART = 500
 """What the runtime keeps in the arena for a further part of a layer, with its TFLM_DECODE."""
+_SAFE_SHARE = 0.97
+"""Of the spare instructions. The rest is for joining the parts."""
 _INT4 = Width(4, has_table=False, has_one_dense_scale=True)
 _TABLES = [Width(bits, has_table=True) for bits in (6, 5, 4, 3, 2)]
 _INT4_NOTE = "int4 filters need TFLite 2.12 or a TFLite Micro from 2023, and Vela takes none"
@@ -72,13 +74,34 @@ class Allowance:
 
     def best_form(self, packed: Filter) -> Filter | None:
         """The smallest that there is time and room for."""
+        return _smallest(each for each in self._forms(packed) if self.price(each) <= self.spare)
+
+    def prices(self, filters: list[Filter]) -> dict[Filter, float]:
+        """Of the forms to choose from. Time that is left goes to a share of one more filter."""
+        prices = {each: self.price(each) for each in map(self.best_form, filters) if each}
+        taken = _best_value(prices, self.needed, self.spare)
+        left = self.spare - sum(prices[each] for each in taken)
+        if left > 0 and sum(each.saved_bytes for each in taken) < self.needed:
+            done = {each.readers[0] for each in taken}
+            shares = (self._share(each, left) for each in filters if each.readers[0] not in done)
+            if share := _smallest(filter(None, shares)):
+                return {each: self.price(each) for each in (*taken, share)}
+        return prices
+
+    def _share(self, packed: Filter, spare: float) -> Filter | None:
+        """With as many of its results' filters packed as these instructions pay for."""
+        shares = []
+        for whole in (each for each in self._forms(packed) if each.most_parts > 1):
+            rows = int(whole.packed_rows * _SAFE_SHARE * spare / max(self.price(whole), spare, 1))
+            shares.append(self.fitted(replace(whole, plain_rows=whole.packed_rows - rows)))
+        return _smallest(each for each in shares if each and self.price(each) <= spare)
+
+    def _forms(self, packed: Filter) -> list[Filter]:
         forms = [packed] if self._means.decoder else []
         int4 = replace(packed, is_int4=True)
         if self._means.int4 and int4.saved_bytes > 0 and all(map(self._takes, int4.nodes())):
             forms.append(int4)
-        fitting = filter(None, map(self.fitted, forms))
-        affordable = [each for each in fitting if self.price(each) <= self.spare]
-        return max(affordable, key=lambda each: each.saved_bytes, default=None)
+        return list(filter(None, map(self.fitted, forms)))
 
     def price(self, packed: Filter) -> float:
         return self._cost.total(packed.nodes()) - self._cost.total(packed.readers)
@@ -87,7 +110,7 @@ class Allowance:
         """The arena's tensors while it runs, with the results of parts that wait to be joined."""
         if not self._memory:
             return 0
-        layer, further_parts, unpacked = packed.readers[0], packed.parts - 1, packed.part_size
+        layer, further_parts, unpacked = packed.readers[0], packed.further_parts, packed.part_size
         if packed.is_int4:
             before, after = map(self._memory.scratch_bytes, (layer, packed.nodes()[0]))
             unpacked = sum(after) - sum(before)
@@ -188,18 +211,26 @@ class Compress(PassStage):
         """
         filters = packable_filters(parent.model)
         places = {each.readers[0]: place for place, each in enumerate(filters)}
-        prices = {each: allowance.price(each) for each in map(allowance.best_form, filters) if each}
+        prices = allowance.prices(filters)
         while True:
             taken = _best_value(prices, allowance.needed, allowance.spare)
             if (saved := sum(each.saved_bytes for each in taken)) <= least:
                 return None
-            chosen = tuple(sorted(Packing(places[e.readers[0]], e.is_int4, e.parts) for e in taken))
+            chosen = tuple(
+                sorted(
+                    Packing(places[e.readers[0]], e.is_int4, e.parts, e.plain_rows) for e in taken
+                )
+            )
             self.run(trial := parent.model.clone(), parent, chosen)
             if allowance.holds(Metrics(trial, parent.metrics.platform)):
                 return saved, chosen
             del prices[worst := max(taken, key=allowance.load)]
             if finer := allowance.fitted(worst, worst.parts + 1 + worst.parts // 2):
                 prices[finer] = allowance.price(finer)
+
+
+def _smallest(forms: Iterable[Filter]) -> Filter | None:
+    return max(forms, key=lambda each: each.saved_bytes, default=None)
 
 
 def _file_bytes(candidate: Candidate) -> int:

@@ -20,7 +20,7 @@ from circle_rewrite.runtime import LiteRT
 
 _FEWEST_WEIGHTS = 512
 """A smaller filter saves too little to be worth measuring."""
-_MOST_RETREATS = 2
+_RETREATS = (0, 1, 2, 4, 8, 16)
 
 _Step = tuple[Widths, int]
 """With the bytes that they save."""
@@ -75,7 +75,7 @@ class Narrow(Stage):
         asked = self.options.budget
         if (aim.ram, aim.slowdown) != (asked.ram, asked.slowdown) or not self.storages(parent, aim):
             return
-        for retreat in range(_MOST_RETREATS + 1):
+        for retreat in _RETREATS:
             count = len(siblings)
             yield Choice(_Wish(aim, retreat), {Limit.FLASH})
             # They were chosen on LiteRT, and the target's kernels round differently.
