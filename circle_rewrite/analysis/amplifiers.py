@@ -12,7 +12,7 @@ import numpy as np
 from circle_rewrite.analysis.ranges import value_range
 from circle_rewrite.ir import DType, Model, Node, Value
 from circle_rewrite.ops import constant, stored_constant
-from circle_rewrite.ops.propagation import CALLS
+from circle_rewrite.ops.propagation import CALLS, handovers
 
 _SMALL_PHASE = 64
 _FEWEST_LEARNED_WEIGHTS = 10
@@ -104,9 +104,8 @@ def _through(node: Node, risk: Risk, blamed: Node) -> list[tuple[Value, Risk, No
     """What a risk at a node's result means for its operands."""
     if risk is Risk.NEAR_POLE and _is_designed_filter(node):
         return [(value, Risk.CANCELLED, blamed) for value in node.operands]
-    if node.kind in CALLS or (
-        risk not in (Risk.PHASE, Risk.QUANTIZED) and has_learned_weights(node)
-    ):
+    passes_weights = risk in (Risk.PHASE, Risk.QUANTIZED)
+    if node.kind in CALLS or (not passes_weights and has_learned_weights(node)):
         return []
     if risk is Risk.NEAR_POLE:
         if not (node.op.elementwise or node.op.moves_data):
@@ -168,15 +167,7 @@ def _sources_across_graphs(model: Model) -> dict[Value, list[Value]]:
             sources[node.output].append(state)
         elif node.kind == "ASSIGN_VARIABLE":
             sources[state] += node.operands
-        for graph in node.subgraphs if node.kind in CALLS and not node.pinned else ():
-            carried = node.body_subgraph.outputs if node.kind == "WHILE" else ()
-            for targets, given in (
-                (graph.inputs, node.values),
-                (graph.inputs, carried),
-                (node.outputs, graph.outputs),
-            ):
-                for target, source in zip(targets, given, strict=False):
-                    sources[target].append(source)
-            for target, source in zip(node.outputs, node.values if carried else (), strict=False):
+        elif node.kind in CALLS and not node.pinned:
+            for source, target in handovers(node):
                 sources[target].append(source)
     return sources

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from circle_rewrite.analysis.memory.model import MemoryModel
 from circle_rewrite.ir import Graph, Model, Node
+from circle_rewrite.ir.walks import reachable
 from circle_rewrite.ops import stored_constant
 
 Steps = dict[str, float]
@@ -76,11 +77,5 @@ class CostModel:
 
 def running_graphs(model: Model) -> list[Graph]:
     """What a call of the main graph runs. Each loop body and branch counts once."""
-    found = {model.main: None}
-    pending = [model.main]
-    while pending:
-        callers = (node for node in pending.pop() if node.kind != "CALL_ONCE")
-        called = [graph for node in callers for graph in node.subgraphs if graph not in found]
-        found.update(dict.fromkeys(called))
-        pending += called
+    found = reachable([model.main], follows=lambda node: node.kind != "CALL_ONCE")
     return [graph for graph in model.graphs if graph in found]

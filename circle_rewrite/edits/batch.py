@@ -8,7 +8,6 @@ it did before, and only the sizes along that axis have to change.
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from circle_rewrite.ops import RESHAPES, Emitter, NotInferable, ShapeError, buil
 from circle_rewrite.ops.axes import named_axes, reads_of, result_axis
 from circle_rewrite.ops.shapes import expect, numbers, shape_of
 from circle_rewrite.ops.slicing import subscript
-from circle_rewrite.rewrite import Rewriter, Session
+from circle_rewrite.rewrite import Session
 
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 _UNKNOWN = "it is not known to keep the examples of a batch apart"
@@ -33,12 +32,11 @@ def spread_batch(model: Model, graph: Graph, inputs: Sequence[Value], old: int, 
 
     Shapes are those of the old batch, and are left so. Raises ModelError.
     """
-    calls = model.callers()
 
     def attempt(follows_unit_axes: bool) -> None:
-        rewriter, axes = Rewriter(Session(model), graph, 0), dict.fromkeys(inputs, 0)
+        axes, calls = dict.fromkeys(inputs, 0), model.callers()
         with restored_on_error(model):
-            _follow(Batch(rewriter, old, new, axes, calls, follows_unit_axes))
+            _follow(Batch(Session(model), old, new, axes, calls, follows_unit_axes), graph)
 
     with suppress(ModelError):
         return attempt(follows_unit_axes=True)
@@ -80,8 +78,8 @@ def _has_fixed_end(node: Node, batch: Dim) -> bool:
     return False
 
 
-def _follow(batch: Batch) -> None:
-    for node in batch.rewriter.graph:
+def _follow(batch: Batch, graph: Graph) -> None:
+    for node in graph:
         if any(value in batch.axes for value in node.operands):
             try:
                 if (axis := _rule_for(node)(batch, node)) is not None:
@@ -113,7 +111,7 @@ def _by_description(batch: Batch, node: Node) -> int:
         batch.set_operand(node, "shape", batch.scaled(tuple(numbers(node.shape)), axis))
     elif node.op.rearrange and "begin" in node.op.positions:
         sources = [None if own == batched[0] else own for own in range(len(shape_of(node.x)))]
-        change_arguments(batch.rewriter, node, node.op.rearrange(node, sources) or {})
+        change_arguments(batch.session, node, node.op.rearrange(node, sources) or {})
     return axis
 
 
@@ -220,8 +218,8 @@ def _reduction(batch: Batch, node: Node) -> int:
     expect(place < len(shape) and is_static(shape), MIXES)
     b = Emitter()
     b.Reshape(stand_in(result), [-1])
-    with batch.rewriter.transaction(node, forced=True) as edit:
-        edit.insert(ending_in(b, result), node.next or edit.graph, node.origin)
+    with batch.session.transaction(node, forced=True) as edit:
+        edit.insert(ending_in(b, result), node.next or node.graph or edit.graph, node.origin)
     batch.set_operand(b.nodes[-1], "shape", batch.scaled(shape, place))
     batch.axes[result] = place
     return place
@@ -235,7 +233,7 @@ def _composite(batch: Batch, node: Node) -> None:
         if argument in batch.axes:
             expect(batch.axes[argument] == 0, _UNKNOWN)
             batch.axes[parameter] = 0
-    _follow(replace(batch, rewriter=Rewriter(batch.rewriter.session, callee, 0)))
+    _follow(batch, callee)
     for result, returned in zip(node.outputs, callee.outputs, strict=True):
         if returned in batch.axes:
             batch.axes[result] = batch.axes[returned]
@@ -248,7 +246,8 @@ def _shape(batch: Batch, node: Node) -> None:
     former = node.output
     former.producer, former.declared = None, None
     former.buffer = Value.constant(np.array(former.elements, former.dtype.numpy)).buffer
-    batch.rewriter.graph.remove(node)
+    assert node.graph
+    node.graph.remove(node)
 
 
 def _lstm(batch: Batch, node: Node) -> int:

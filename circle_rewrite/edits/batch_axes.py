@@ -8,9 +8,9 @@ import numpy as np
 
 from circle_rewrite.edits.ports import change_arguments
 from circle_rewrite.ir import Dim, Graph, Node, Shape, Value, hint, is_static, marked, product
-from circle_rewrite.ops import Emitter
+from circle_rewrite.ops import Emitter, ShapeError
 from circle_rewrite.ops.shapes import expect, shape_of
-from circle_rewrite.rewrite import Rewriter
+from circle_rewrite.rewrite import Session
 from circle_rewrite.rewrite.safety import litert_unsupported_reason
 
 MIXES = "it mixes the examples of a batch"
@@ -19,7 +19,7 @@ _FIXED = "an operand is fixed to the old batch"
 
 @dataclass
 class Batch:
-    rewriter: Rewriter
+    session: Session
     old: int
     new: Dim
     axes: dict[Value, int]
@@ -39,12 +39,11 @@ class Batch:
 
     def set_operand(self, node: Node, name: str, sizes: Any) -> None:
         expect(name != "shape" or node.kind == "RESHAPE" or is_static(tuple(sizes)), _FIXED)
-        sizes = marked(sizes)
-        change_arguments(self.rewriter, node, {name: sizes})
+        change_arguments(self.session, node, {name: marked(sizes)})
 
     def _feed(self, node: Node, position: int, b: Emitter) -> None:
-        """Put the emitter's nodes in front of an operand."""
-        with self.rewriter.transaction(node, forced=True) as edit:
+        """Put the emitter's nodes before an operand."""
+        with self.session.transaction(node, forced=True) as edit:
             edit.insert(b.nodes, node)
             edit.set_operand(node, position, b.nodes[-1].output)
 
@@ -62,13 +61,12 @@ class Batch:
 
     def _common_block(self, value: Value, axis: int) -> Value:
         """What a constant holds for one example, if it holds the same for all."""
-        array, quantization = value.array, value.quantization
-        expect(array is not None and (not quantization or quantization.per_tensor), _FIXED)
-        assert array is not None
+        if (array := value.array) is None or value.has_several_scales:
+            raise ShapeError(_FIXED)
         expect(array.shape[axis] % self.old == 0 and value.dtype.bits >= 8, _FIXED)
         first, *others = np.split(array, self.old, axis)
         expect(all(np.array_equal(first, other) for other in others), _FIXED)
-        return Value.constant(first, quantization)
+        return Value.constant(first, value.quantization)
 
     def realign(self, node: Node, position: int, axis: int) -> None:
         """Reshape an operand so that its examples lie along this axis, counted from the end."""

@@ -9,6 +9,7 @@ from circle_rewrite.edits.ports import signatures_of, stand_in
 from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import UsageError
 from circle_rewrite.ir import Model, Value
+from circle_rewrite.ir.cloning import Cloner
 from circle_rewrite.ir.walks import reachable
 from circle_rewrite.ops import declare, infer_model, stored_shape
 from circle_rewrite.support.spelling import unknown
@@ -68,6 +69,16 @@ def set_ends(model: Model, inputs: Sequence[Value], outputs: Sequence[Value]) ->
             value.shape = stored_shape(value)
     model.main.set_interface(inputs, outputs)
     model.main.unused = [v for v in model.main.unused if not (v.is_input or v.is_output)]
+
+
+def ending_at(model: Model, ends: Sequence[Value], *, keep_state: bool = False) -> Model:
+    """A copy that ends at these tensors, for comparing the model there."""
+    cloner = Cloner({})
+    copy = cloner.model(model)
+    set_ends(copy, copy.main.inputs, [cloner.twins[value] for value in ends])
+    copy.signatures = []
+    prune(copy, copy.main, keep_state=keep_state)
+    return copy
 
 
 def _resolve(model: Model, *lists: Sequence[str]) -> list[list[Value]]:

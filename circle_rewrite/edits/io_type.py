@@ -1,23 +1,16 @@
 """Stripping and adding QUANTIZE and DEQUANTIZE at the edges."""
 
+from collections.abc import Container
 from functools import partial
 
 from circle_rewrite.edits.ports import Applied, ending_in, ports, replace_port
 from circle_rewrite.errors import ModelError
 from circle_rewrite.formats.task_metadata import convert_stats
-from circle_rewrite.ir import (
-    Array,
-    DType,
-    Graph,
-    Model,
-    Node,
-    Quantization,
-    Value,
-    same_quantization,
-)
+from circle_rewrite.ir import Array, DType, Graph, Model, Node, Quantization, Value, stored_alike
 from circle_rewrite.ops import Emitter
+from circle_rewrite.ops.registry import QUANTIZED
 
-_QUANTIZED = (DType.INT8, DType.UINT8, DType.INT16, DType.INT32)
+_CONVERTIBLE = QUANTIZED | {DType.INT32}
 
 
 def set_io_type(model: Model, dtype: DType, applied: Applied, spared: Value | None = None) -> None:
@@ -28,7 +21,7 @@ def set_io_type(model: Model, dtype: DType, applied: Applied, spared: Value | No
             what = f"{side[:-1]} {port.name!r}"
             if port is spared:
                 continue
-            if not _holds_reals(port):
+            if not holds_reals(port, _CONVERTIBLE):
                 others.append(f"{what} stays {port.dtype}: it has no single scale")
                 continue
             if port.dtype is not dtype:
@@ -56,16 +49,17 @@ def _restated(old: Value, new: Value, stored: Array) -> Array:
     return new.quantization.quantize(real, new.dtype) if new.quantization else real
 
 
-def _holds_reals(value: Value) -> bool:
+def holds_reals(value: Value, integers: Container[DType] = QUANTIZED) -> bool:
+    """Whether it is float32, or of one of these types with one scale."""
     if quantization := value.quantization:
-        return quantization.per_tensor and quantization.scale > 0 and value.dtype in _QUANTIZED
+        return quantization.per_tensor and quantization.scale > 0 and value.dtype in integers
     return value.dtype is DType.FLOAT32
 
 
 def _is_conversion(node: Node | None) -> bool:
     if not node or not node.op.converts or node.pinned:
         return False
-    return _holds_reals(node.x) and _holds_reals(node.output)
+    return holds_reals(node.x, _CONVERTIBLE) and holds_reals(node.output, _CONVERTIBLE)
 
 
 def inside_input(port: Value) -> Value:
@@ -74,12 +68,7 @@ def inside_input(port: Value) -> Value:
     if port.is_output or not users or not all(map(_is_conversion, users)):
         return port
     core = users[0].output
-    alike = all(
-        result.dtype is core.dtype
-        and same_quantization(result.quantization, core.quantization)
-        and not result.is_output
-        for result in (user.output for user in users)
-    )
+    alike = all(stored_alike(user.output, core) and not user.output.is_output for user in users)
     return core if alike else port
 
 

@@ -47,15 +47,15 @@ class Names:
         return {n for table in self._tables.values() for n in table if not n.startswith("#")}
 
     def _holding(self, part: str) -> list[str]:
-        """Converters put scopes in front of a layer's name, and join the names of fused layers.
+        """Converters put scopes before a layer's name, and join the names of fused layers.
 
         One name for each tensor, which may also have one in a signature.
         """
-        names = sorted(
-            (n for n in self._known() if part in n), key=lambda n: (len(n), n), reverse=True
-        )
-        tensors = {tuple(v for t in self._tables.values() for v in t.get(n, ())): n for n in names}
-        return sorted(tensors.values(), key=lambda n: (len(n), n))
+        shortest: dict[tuple[Value, ...], str] = {}
+        for name in sorted((n for n in self._known() if part in n), key=lambda n: (len(n), n)):
+            tensors = tuple(v for table in self._tables.values() for v in table.get(name, ()))
+            shortest.setdefault(tensors, name)
+        return list(shortest.values())
 
 
 def _name_table(model: Model, graph: Graph, inputs_only: bool) -> dict[str, list[Value]]:

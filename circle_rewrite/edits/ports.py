@@ -8,7 +8,7 @@ import numpy as np
 
 from circle_rewrite.ir import Graph, Model, Node, Origin, Signature, Value
 from circle_rewrite.ops import Emitter
-from circle_rewrite.rewrite import Rewriter, Session
+from circle_rewrite.rewrite import Session
 
 SIDES = ("inputs", "outputs")
 
@@ -59,9 +59,8 @@ def replace_port(
     if not (old.is_input or old.is_output):
         old.name = graph.fresh_name("inner")
     neighbours = old.users if side == "inputs" else filter(None, [old.producer])
-    rewriter = Rewriter(Session(model), graph, model.graphs.index(graph))
     place = next(iter(graph), None) if side == "inputs" else None
-    with rewriter.transaction(new.name, forced=True) as edit:
+    with Session(model).transaction(new.name, forced=True) as edit:
         edit.insert(list(nodes), place or graph, Origin(*(node.origin for node in neighbours)))
 
 
@@ -82,15 +81,14 @@ def stand_in(value: Value) -> Value:
     return spare
 
 
-def change_arguments(rewriter: Rewriter, node: Node, arguments: Mapping[str, Any]) -> None:
+def change_arguments(session: Session, node: Node, arguments: Mapping[str, Any]) -> None:
     """Set index operands and options by name. The node's shapes are left as they are."""
     positions, options = node.op.positions, dict(node.options)
-    with rewriter.transaction(node, forced=True) as edit:
+    with session.transaction(node, forced=True) as edit:
         for name, given in arguments.items():
             if name in positions:
-                edit.set_operand(
-                    node, positions[name], Value.constant(np.array(given, np.int32)), name
-                )
+                indices = Value.constant(np.array(given, np.int32))
+                edit.set_operand(node, positions[name], indices, name)
             else:
                 options[name] = given
         if node.kind == "RESHAPE" and options.get("new_shape"):

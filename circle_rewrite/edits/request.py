@@ -40,22 +40,14 @@ class Edits:
         """The values may come from a configuration file, so their types are checked too."""
         for option in ("inputs", "outputs", "add_outputs", "follow_size", "keep_size"):
             names = getattr(self, option)
-            _expect(
-                isinstance(names, list | tuple) and _are_names(names), option, "a list of names"
-            )
+            _expect(_are_names(names), option, "a list of names")
         _expect(self.signature is None or isinstance(self.signature, str), "signature", "a key")
         _expect(self.batch is None or _is_size(self.batch), "batch", f"from 1 to {_MAX_SIZE}")
-        _expect(
-            isinstance(self.input_shapes, Mapping)
-            and all(map(_is_shape, self.input_shapes.values())),
-            "input_shapes",
-            f"names with sizes from 1 to {_MAX_SIZE}, or -1",
-        )
-        _expect(
-            isinstance(self.rename, Mapping) and _are_names([*self.rename, *self.rename.values()]),
-            "rename",
-            "old names with new ones, none of them empty",
-        )
+        shapes, rename = self.input_shapes, self.rename
+        are_shapes = isinstance(shapes, Mapping) and all(map(_is_shape, shapes.values()))
+        _expect(are_shapes, "input_shapes", f"names with sizes from 1 to {_MAX_SIZE}, or -1")
+        are_names = isinstance(rename, Mapping) and _are_names([*rename, *rename.values()])
+        _expect(are_names, "rename", "old names with new ones, none of them empty")
         is_frame = isinstance(self.camera, list | tuple) and all(map(_is_size, self.camera))
         _expect(is_frame and len(self.camera) in (0, 3), "camera", "a height, a width and channels")
         _expect(math.prod(self.camera) <= _MAX_SIZE, "camera", f"of at most {_MAX_SIZE} bytes")
@@ -83,8 +75,8 @@ def _expect(holds: bool, option: str, what: str) -> None:
         raise UsageError(f"{option} has to be {what}")
 
 
-def _are_names(names: Sequence[Any]) -> bool:
-    return all(isinstance(name, str) and name for name in names)
+def _are_names(names: Any) -> bool:
+    return isinstance(names, list | tuple) and all(isinstance(name, str) and name for name in names)
 
 
 def _is_size(size: Any) -> bool:

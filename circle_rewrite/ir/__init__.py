@@ -30,14 +30,14 @@ from circle_rewrite.ir.op import (
     Sources,
 )
 from circle_rewrite.ir.origin import Origin
-from circle_rewrite.ir.quantization import Quantization, Scheme, quantized_alike, same_quantization
+from circle_rewrite.ir.quantization import Quantization, Scheme, same_quantization
 from circle_rewrite.ir.text import graph_text, model_text
-from circle_rewrite.ir.value import Declared, Value
+from circle_rewrite.ir.value import Declared, Value, quantized_alike, stored_alike
 
 __all__ = [
     "Activation", "Archive", "Array", "Bounds", "Buffer", "DType", "Declared", "Dim", "Graph",
     "Inferred", "Metadata", "Model", "Node", "Op", "Origin", "Padding", "Perm", "Quantization",
     "Read", "Reads", "Scheme", "Shape", "Signature", "Sources", "Symbolic", "Value", "graph_text",
     "hint", "is_static", "marked", "model_text", "problems", "product", "quantized_alike",
-    "same_quantization", "symbol", "unresized", "unresized_shape",
+    "same_quantization", "stored_alike", "symbol", "unresized", "unresized_shape",
 ]  # fmt: skip

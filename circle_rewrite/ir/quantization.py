@@ -94,7 +94,3 @@ def same_quantization(a: Quantization | None, b: Quantization | None) -> bool:
     if a and b and a.per_tensor and b.per_tensor:
         return a.scales == b.scales and a.zero_points == b.zero_points
     return a == b
-
-
-def quantized_alike(first: Value, *others: Value) -> bool:
-    return all(same_quantization(first.quantization, other.quantization) for other in others)

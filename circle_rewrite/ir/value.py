@@ -13,7 +13,7 @@ import numpy as np
 from circle_rewrite.ir.buffer import Buffer
 from circle_rewrite.ir.dims import Shape, is_static
 from circle_rewrite.ir.dtypes import Array, DType
-from circle_rewrite.ir.quantization import Quantization
+from circle_rewrite.ir.quantization import Quantization, same_quantization
 
 if TYPE_CHECKING:
     from circle_rewrite.ir.node import Node
@@ -132,3 +132,12 @@ def _unpack(buffer: Buffer, dtype: DType) -> Array:
     to_top = np.arange(8 - dtype.bits, -1, -dtype.bits, dtype=np.uint8)
     unpacked: Array = (packed << to_top).view(dtype.numpy) >> (8 - dtype.bits)
     return unpacked.ravel()
+
+
+def quantized_alike(first: Value, *others: Value) -> bool:
+    return all(same_quantization(first.quantization, other.quantization) for other in others)
+
+
+def stored_alike(a: Value, b: Value) -> bool:
+    """Whether the same bytes mean the same numbers."""
+    return a.dtype is b.dtype and quantized_alike(a, b)

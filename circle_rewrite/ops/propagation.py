@@ -1,8 +1,9 @@
 """Inferring the shapes of a whole model, through its calls and loops."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import product
 
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import (
@@ -66,6 +67,18 @@ def fix_sizes(model: Model, runs: Callable[[Node], bool]) -> None:
     infer_model(model, specialize=True)
 
 
+def handovers(call: Node) -> Iterator[tuple[Value, Value]]:
+    """Each tensor that a loop, a branch or a composite hands on, with the one that gets it."""
+    if call.kind == "WHILE":
+        givers = call.values, call.body_subgraph.outputs
+        sides = list(product(givers, [call.outputs, *(each.inputs for each in call.subgraphs)]))
+    else:
+        sides = [(call.values, each.inputs) for each in call.subgraphs]
+        sides += [(each.outputs, call.outputs) for each in call.subgraphs]
+    for given, taken in sides:
+        yield from zip(given, taken, strict=False)
+
+
 @dataclass(eq=False, repr=False)
 class _Inference:
     """One walk through a model."""
@@ -123,9 +136,8 @@ class _Inference:
         infer_node(node)
         if node.kind not in CALLS or node.op.is_opaque:
             return
-        expect(
-            len(node.subgraphs) == 1 + (node.kind != "STABLEHLO_COMPOSITE"), "a subgraph is missing"
-        )
+        needed = 1 if node.kind == "STABLEHLO_COMPOSITE" else 2
+        expect(len(node.subgraphs) == needed, "a subgraph is missing")
         arguments = [value.shape if value else None for value in node.values]
         if node.kind == "WHILE":
             results = self._infer_loop(node.cond_subgraph, node.body_subgraph, arguments)
@@ -219,14 +231,18 @@ def pass_arguments(model: Model, graph: Graph) -> None:
             value.shape = None if node.op.pure else value.shape
         with suppress(ShapeError):
             infer_node(node)
-        for callee in node.subgraphs if node.kind in CALLS and not node.pinned else ():
+        if node.kind not in CALLS or node.pinned:
+            continue
+        for callee in node.subgraphs:
             if callers[callee] == 1:
                 for parameter, argument in zip(callee.inputs, node.values, strict=True):
-                    if argument.shape is not None:
-                        parameter.shape = tuple(
-                            d if isinstance(d, int) else symbol(hint(d)) for d in argument.shape
-                        )
+                    pass_shape(argument, parameter)
                 pass_arguments(model, callee)
             if len(callee.outputs) == len(node.outputs):
                 for result, returned in zip(node.outputs, callee.outputs, strict=True):
                     result.shape = returned.shape
+
+
+def pass_shape(argument: Value, parameter: Value) -> None:
+    if (shape := argument.shape) is not None:
+        parameter.shape = tuple(dim if isinstance(dim, int) else symbol(hint(dim)) for dim in shape)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import count
 
-from circle_rewrite.ir import DType, Model, Value
+from circle_rewrite.ir import DType, Model, Node, Value
 from circle_rewrite.ops.emit import Emitter
 from circle_rewrite.ops.registry import builtin_op
 
@@ -11,6 +11,11 @@ from circle_rewrite.ops.registry import builtin_op
 def unused_variable_names(model: Model, stem: str) -> Iterator[str]:
     taken = {node.shared_name for node in model.nodes() if node.op is builtin_op("VAR_HANDLE")}
     return (name for number in count() if (name := f"{stem}_{number}") not in taken)
+
+
+def variable_name(handle: Node) -> tuple[str, str]:
+    """Each VAR_HANDLE with the same one stands for the same variable."""
+    return handle.container or "", handle.shared_name or ""
 
 
 def variable_handle(b: Emitter, name: str) -> Value:

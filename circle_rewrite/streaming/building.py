@@ -16,7 +16,7 @@ from circle_rewrite.ops.variables import (
 )
 from circle_rewrite.passes.shared.channels import concatenated, run_of
 from circle_rewrite.passes.tiling.stencils import overlap
-from circle_rewrite.rewrite import Rewriter, Session
+from circle_rewrite.rewrite import Session
 from circle_rewrite.streaming.first_state import initializer_nodes
 from circle_rewrite.streaming.schedule import History, Schedule
 
@@ -37,7 +37,7 @@ def build(model: Model, schedule: Schedule) -> None:
     hop, first = _Hop(schedule, names), next(iter(graph))
     b, inputs = hop.b, {}
     initializer = Graph("first_state")
-    edit = Rewriter(Session(model), graph, 0).transaction("stream", forced=True)
+    edit = Session(model).transaction("stream", forced=True)
     if names:
         edit.insert(initializer_nodes(schedule, names), initializer, Origin())
         edit.set_graphs([*model.graphs, initializer])

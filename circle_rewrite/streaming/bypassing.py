@@ -5,9 +5,10 @@ from collections.abc import Collection, Hashable
 from circle_rewrite.analysis.memory.sizes import sizes
 from circle_rewrite.edits.ports import ending_in
 from circle_rewrite.errors import ModelError
-from circle_rewrite.ir import Graph, Model, Node, Origin, Value
+from circle_rewrite.ir import Graph, Model, Node, Origin, Value, quantized_alike
 from circle_rewrite.ir.walks import reachable
 from circle_rewrite.ops import Emitter
+from circle_rewrite.ops.variables import variable_name
 from circle_rewrite.rewrite import Session
 
 ACCESSES = ("READ_VARIABLE", "ASSIGN_VARIABLE")
@@ -28,7 +29,7 @@ class Variables:
     def _follow_handles(self, graph: Graph) -> None:
         for node in graph:
             if node.kind == "VAR_HANDLE":
-                self._keys[node.output] = node.container or "", node.shared_name or ""
+                self._keys[node.output] = variable_name(node)
             for callee in node.subgraphs:
                 if node.kind in ("WHILE", "IF"):
                     self._hand_on(node.values, callee.inputs)
@@ -40,13 +41,11 @@ class Variables:
     def _hand_on(self, handles: Collection[Value], others: Collection[Value]) -> None:
         for handle, other in zip(handles, others, strict=False):
             if (key := self._keys.get(handle)) and self._keys.setdefault(other, key) != key:
-                raise ModelError(f"the variable behind {other.name!r} is only known at run time")
+                raise ModelError(f"the variable of {other.name!r} is only known at run time")
 
     def of(self, access: Node) -> Hashable:
         if access.handle not in self._keys:
-            raise ModelError(
-                f"the variable behind {access.handle.name!r} is only known at run time"
-            )
+            raise ModelError(f"the variable of {access.handle.name!r} is only known at run time")
         return self._keys[access.handle]
 
     def bypass(self, graph: Graph, contents: Contents) -> None:
@@ -72,7 +71,7 @@ class Variables:
     def _bypass_read(self, graph: Graph, read: Node, held: Value) -> None:
         """A variable holds bytes, which a read may give another shape or scale."""
         result = read.output
-        if _are_alike(held, result) and not result.is_output:
+        if held.shape == result.shape and quantized_alike(held, result) and not result.is_output:
             graph.replace_uses(result, held)
         else:
             b = Emitter()
@@ -132,7 +131,3 @@ class Variables:
     def insert(self, nodes: list[Node], place: Node | Graph) -> None:
         with Session(self._model).transaction("state", forced=True) as edit:
             edit.insert(nodes, place, Origin())
-
-
-def _are_alike(first: Value, second: Value) -> bool:
-    return (first.shape, first.quantization) == (second.shape, second.quantization)

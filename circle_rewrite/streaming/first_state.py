@@ -118,10 +118,8 @@ def _contents(
     if target:
         return contents, True
     others = []
-    for runtime, delegate in (
-        (LiteRT(timeout, reference_kernels=True), False),
-        (LiteRT(timeout), True),
-    ):
+    for delegate in (False, True):
+        runtime = LiteRT(timeout, reference_kernels=not delegate)
         with suppress(RunError):  # Then no app runs the model there.
             others.append(contents_on(initializer, runtime, delegate))
     plain = others[0] if others else contents

@@ -16,6 +16,7 @@ from circle_rewrite.ir import Array, DType, Graph, Model, Value, is_static
 from circle_rewrite.ir.walks import reachable
 from circle_rewrite.ops import Emitter, constant, declare
 from circle_rewrite.passes.shared.channels import box_of
+from circle_rewrite.passes.shared.values import in_shape
 from circle_rewrite.passes.tiling.stencils import whole
 from circle_rewrite.streaming.bypassing import ACCESSES, Variables
 from circle_rewrite.streaming.first_state import stored_zeros
@@ -71,7 +72,7 @@ def _resource_variables(
         _require_fixed(value)
         first = firsts.get(key, stored_zeros(value))
         if first.size != stored_zeros(value).size:
-            raise ModelError(f"the variable behind {value.name!r} changes its size")
+            raise ModelError(f"the variable of {value.name!r} changes its size")
         states[key] = _State(value, first.reshape(sizes(value)))
     return states
 
@@ -123,9 +124,8 @@ def _first_or(b: Emitter, given: Value, first: Array, started: Value) -> Value:
     """GATHER copies whole rows, where SELECT would test each element."""
     shape = (1, first.size) if sizes(given)[:1] != (1,) else sizes(given)
     start = Value.constant(first.reshape(shape), given.quantization)
-    row = given if given.shape == shape else b.reshape(given, shape)
-    chosen = b.Gather(b.Concatenation(start, row, axis=0), started, axis=0)
-    return chosen if given.shape == shape else b.reshape(chosen, sizes(given))
+    both = b.Concatenation(start, in_shape(b, given, shape), axis=0)
+    return in_shape(b, b.Gather(both, started, axis=0), sizes(given))
 
 
 def _add_ports(

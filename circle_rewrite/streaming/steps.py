@@ -12,7 +12,9 @@ from circle_rewrite.ir import Array, Node, Read, Value, is_static
 from circle_rewrite.ops import RESHAPES, Emitter, constant, mac_count
 from circle_rewrite.ops.axes import named_axes, reads_of
 from circle_rewrite.ops.matmul import is_hybrid
+from circle_rewrite.passes.shared import parts
 from circle_rewrite.passes.shared.channels import box_of
+from circle_rewrite.passes.shared.values import in_shape
 from circle_rewrite.passes.tiling.building import emit_piece
 from circle_rewrite.passes.tiling.schedule import Made, Piece
 from circle_rewrite.passes.tiling.stencils import (
@@ -23,6 +25,7 @@ from circle_rewrite.passes.tiling.stencils import (
     whole,
     with_span,
 )
+from circle_rewrite.rewrite.refusal import Refusal
 
 Fetch = Callable[[Value, range], Value]
 """Gives these rows of an operand."""
@@ -66,8 +69,8 @@ class Step(ABC):
     def emit(self, b: Emitter, wanted: range, fetch: Fetch) -> Value:
         """The rows of `part(wanted)`."""
 
-    def shape(self, rows: range) -> list[int]:
-        return [len(rows) if axis == self.axis else n for axis, n in enumerate(sizes(self.value))]
+    def shape(self, rows: range) -> tuple[int, ...]:
+        return tuple(len(rows) if i == self.axis else n for i, n in enumerate(sizes(self.value)))
 
 
 class _Stencilled(Step):
@@ -147,18 +150,15 @@ class _Regrouped(Step):
     def emit(self, b: Emitter, wanted: range, fetch: Fetch) -> Value:
         rows, (operand,) = self.part(wanted)
         x = fetch(*operand)
-        return (
-            b.reshape(x, self.shape(rows)) if self.node.kind in RESHAPES else b.like(self.node, x)
-        )
+        is_reshape = self.node.kind in RESHAPES
+        return b.reshape(x, self.shape(rows)) if is_reshape else b.like(self.node, x)
 
 
 class _Cut(Step):
     """One result of a slice or a split. It may crop the window, or take one frame of it."""
 
-    def __init__(self, value: Value, axis: int) -> None:
-        assert value.producer
-        x = value.producer.x
-        self._box = [_taken(value, each) for each in range(len(sizes(x)))]
+    def __init__(self, value: Value, part: parts.Part, axis: int) -> None:
+        x, self._box = part.source, tuple(map(part.along, range(len(part.spans))))
         self._operand_axis, rows = axis, self._box[axis]
         # Axes of size 1 may come and go, and the others stay in order.
         longer = [i for i, size in enumerate(sizes(value)) if size > 1]
@@ -168,13 +168,12 @@ class _Cut(Step):
     def emit(self, b: Emitter, wanted: range, fetch: Fetch) -> Value:
         ((x, rows),), axis = self.part(wanted).operands, self._operand_axis
         x = fetch(x, rows)
-        box = with_span(tuple(self._box), axis, range(0, len(rows), self._box[axis].step))
+        box = with_span(self._box, axis, range(0, len(rows), self._box[axis].step))
         if any(span.step > 1 and len(span) > 1 for span in box):
             x = b.subscript(x, box)
         elif box != whole(x):
             x = box_of(b, x, box)
-        shape = self.shape(wanted)
-        return x if list(sizes(x)) == shape else b.reshape(x, shape)
+        return in_shape(b, x, self.shape(wanted))
 
 
 class Framing(Step):
@@ -220,23 +219,6 @@ class _Mirrored(Step):
         return b.like(self.node, x, amounts) if amounts.any() else x
 
 
-def _taken(result: Value, axis: int) -> range:
-    """The positions along an axis of its operand that a cut takes. It is run on their numbers."""
-    node = result.producer
-    assert node
-    shape = sizes(node.x)
-    numbers = np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - axis - 1))
-    positions = np.broadcast_to(numbers, shape)
-    arrays = [positions if value is node.x else constant(value) for value in node.inputs]
-    assert node.op.evaluate
-    found = node.op.evaluate(node, *arrays)
-    own = np.ravel(found[node.outputs.index(result)] if isinstance(found, list) else found)
-    first, *later = np.unique(own).tolist()
-    if own[0] != first:
-        raise NeedsWindow("reverses an axis")
-    return range(first, int(own[-1]) + 1, later[0] - first if later else 1)
-
-
 def steps_of(node: Node, axes: Mapping[Value, int], constants: Container[Value]) -> list[Step]:
     """One for each result. `axes` has the time axes so far. Raises NeedsWindow."""
     if node.has_effects or node.op.is_opaque:
@@ -247,7 +229,11 @@ def steps_of(node: Node, axes: Mapping[Value, int], constants: Container[Value])
     if is_cut and all(is_static(v.shape) and 0 not in v.shape for v in node.outputs):
         if any(v.quantization != node.x.quantization for v in node.outputs):
             raise NeedsWindow("changes the scale")
-        return [_Cut(value, axes[node.x]) for value in node.outputs]
+        try:
+            cuts = zip(node.outputs, parts.parts_of(node.outputs), strict=True)
+        except Refusal:
+            raise NeedsWindow("reverses an axis") from None
+        return [_Cut(value, part, axes[node.x]) for value, part in cuts]
     if not can_be_tiled(node):
         raise NeedsWindow("cannot be computed in parts")
     is_dense = node.kind == "FULLY_CONNECTED"

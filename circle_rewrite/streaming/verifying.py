@@ -16,7 +16,7 @@ from circle_rewrite.evaluation.entries import Entry
 from circle_rewrite.evaluation.state import keeps_state
 from circle_rewrite.ir import Array, Model, Value
 from circle_rewrite.ops import mac_count
-from circle_rewrite.runtime import InterpreterDied, LiteRT, RunError, Series, Tensors
+from circle_rewrite.runtime import InterpreterDied, LiteRT, RunError, Tensors
 from circle_rewrite.verification.comparison import difference, varies
 from circle_rewrite.verification.inputs import DATA_STYLES, GENTLER_STYLES, SIGNED_STYLES, draw
 from circle_rewrite.verification.on_target import Device
@@ -78,8 +78,7 @@ class _Port(NamedTuple):
     def of(window: Value, hop: Value) -> "_Port":
         old, new = sizes(window) or (1,), sizes(hop) or (1,)
         axis = next((i for i, size in enumerate(old) if size != new[i]), 0)
-        zero = window.quantization.zero_point if window.quantization else 0
-        zeros = np.full(old, zero, window.dtype.numpy)
+        zeros = np.full(old, window.zero_point, window.dtype.numpy)
         return _Port(axis, old[axis], new[axis], zeros, not sizes(window))
 
 
@@ -98,9 +97,9 @@ def verify_stream(
     """Integers have to be equal. Raises nothing: a model that does not run is a verdict."""
     stream = Stream(windowed.model, streamed.model, samples)
     states = len(streamed.model.main.inputs) - len(windowed.model.main.inputs)
-    hops = (
-        min(stream.hops, _FED_BACK + min(stream.hops_per_window, _HOPS)) if states else stream.hops
-    )
+    hops = stream.hops
+    if states:
+        hops = min(hops, _FED_BACK + min(stream.hops_per_window, _HOPS))
     is_fast = isinstance(device.runtime, LiteRT) and not device.runtime.reference_kernels
     compared: Sequence[int] = range(min(hops, _affordable(windowed.model, is_fast)))
     if any(map(keeps_state, windowed.model.nodes())):
@@ -109,14 +108,13 @@ def verify_stream(
         places = np.linspace(0, 1, len(compared)) ** 2 * (hops - len(compared))
         compared = (places.round().astype(int) + compared).tolist()
     try:
-        expected = _outputs(windowed, [stream.window(hop) for hop in compared])
+        expected = windowed.outputs([stream.window(hop) for hop in compared])
     except RunError as error:
-        return Verification(
-            "unverified", f"{device.name} does not run the original: {error!s:.300}"
-        )
+        message = f"{device.name} does not run the original: {error!s:.300}"
+        return Verification("unverified", message)
     try:
         calls = [stream.frames(hop) for hop in range(hops)]
-        found = _fed_back(streamed, calls, states) if states else _outputs(streamed, calls)
+        found = _fed_back(streamed, calls, states) if states else streamed.outputs(calls)
     except RunError as error:
         message = f"{device.name} does not run the stream: {error!s:.300}"
         return Verification("failed", message, interpreter_died=isinstance(error, InterpreterDied))
@@ -142,18 +140,11 @@ def verify_stream(
     return Verification("passed", message, worst, ran_on=(device.name,))
 
 
-def _outputs(subject: Subject, calls: list[Tensors]) -> list[Tensors]:
-    (outcome,) = subject.run([Series(None, calls)])
-    if isinstance(outcome, str):
-        raise RunError(outcome)
-    return outcome
-
-
 def _fed_back(subject: Subject, calls: list[Tensors], states: int) -> list[Tensors]:
     """Each call gets a fresh interpreter, so state that stayed inside would show."""
     graph, found = subject.model.main, []
     state = [np.zeros(sizes(value), value.dtype.numpy) for value in graph.inputs[-states:]]
     for call in calls:
-        found += _outputs(subject, [call | dict(enumerate(state, len(call)))])
+        found += subject.outputs([call | dict(enumerate(state, len(call)))])
         state = list(found[-1].values())[-states:]
     return found

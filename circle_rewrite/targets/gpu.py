@@ -74,10 +74,8 @@ def _faults_around(change: Change) -> Iterator[tuple[Node, str | None]]:
     twins = {}
     for reader in dict.fromkeys(user for old in replacements for user in old.users):
         if reader not in removed and reader.op.pure:
-            twin = twins[reader] = reader.copy(
-                [v and replacements.get(v, v) for v in reader.inputs]
-            )
-            twin.outputs, twin.pinned = reader.outputs, reader.pinned
+            twin = twins[reader] = reader.copy(v and replacements.get(v, v) for v in reader.inputs)
+            twin.outputs = reader.outputs
             with at_stored_sizes([reader, twin]):
                 fault = None if gpu_faults(reader) else gpu_faults(twin)
             yield reader, fault

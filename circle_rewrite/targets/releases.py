@@ -36,10 +36,8 @@ def on_release(target: Target | None, version: str) -> Target:
         )
     name = f"TFLite {release_name(release)}"
     base = target or Target(name=name, has_every_kernel=True, cost=cost_model("xnnpack"))
-    is_inline = release < _OFFSET_BUFFERS
-    return replace(
-        base,
-        release=release,
-        passes=[*base.passes, *_LOWERINGS, *["repair_model"] * is_inline],
-        model_checks=list(dict.fromkeys([*base.model_checks, *[inline_buffers] * is_inline])),
-    )
+    passes, checks = [*base.passes, *_LOWERINGS], base.model_checks
+    if release < _OFFSET_BUFFERS:
+        passes.append("repair_model")
+        checks = list(dict.fromkeys([*checks, inline_buffers]))
+    return replace(base, release=release, passes=passes, model_checks=checks)

@@ -65,9 +65,9 @@ class Target:
             return None
         version = needed_release(node), f"it is version {needed_version(node)}"
         needed, cause = max(version, unversioned_need(node))
-        return (
-            f"{cause}, which needs TFLite {release_name(needed)}" if needed > self.release else None
-        )
+        if needed <= self.release:
+            return None
+        return f"{cause}, which needs TFLite {release_name(needed)}"
 
     def unsupported_reason(self, node: Node) -> str | None:
         """Why the target cannot run this node, or None if it can."""

@@ -7,7 +7,7 @@ from circle_rewrite.errors import ModelError
 from circle_rewrite.formats import StrPath, load, to_bytes
 from circle_rewrite.ir import Model, Node
 from circle_rewrite.passes.circle.conversion import convert
-from circle_rewrite.runtime import Outcome, Runtime, Series
+from circle_rewrite.runtime import Outcome, RunError, Runtime, Series, Tensors
 from circle_rewrite.runtime.base import RunOptions
 
 _RANDOM = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")
@@ -47,6 +47,13 @@ class Subject:
         if self.obstacle:
             return [self.obstacle] * len(series)
         return self.runtime.run(self.content, series, RunOptions(delegate, inner))
+
+    def outputs(self, calls: list[Tensors]) -> list[Tensors]:
+        """Those of the main graph, for calls in a row. Raises RunError."""
+        (outcome,) = self.run([Series(None, calls)])
+        if isinstance(outcome, str):
+            raise RunError(outcome)
+        return outcome
 
 
 def _unseeded(model: Model) -> list[Node]:

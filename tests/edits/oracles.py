@@ -8,7 +8,7 @@ import sys
 from collections import Counter
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from ai_edge_litert.interpreter import Interpreter
 
 from circle_rewrite import ModelError, UsageError, load, optimize
 from circle_rewrite.formats import to_bytes
@@ -17,30 +17,9 @@ from circle_rewrite.ops import ShapeError, stored_constant
 from tests.edits.sized_networks import sized_network
 from tests.random_graphs.generator import random_model
 from tests.support.networks import random_network
+from tests.support.resizing import run_resized
 
 RIGHT, REFUSED, WRONG, NO_ORACLE = "right", "refused", "wrong", "no oracle"
-
-
-def invoke(content, arrays, inner=()):
-    """The outputs, or these tensors, after LiteRT has resized the inputs. None if it cannot."""
-    try:
-        interpreter = Interpreter(
-            model_content=content,
-            experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-            experimental_preserve_all_tensors=bool(inner),
-            num_threads=1,
-        )
-        ports = [port["index"] for port in interpreter.get_input_details()]
-        for port, array in zip(ports, arrays, strict=True):
-            interpreter.resize_tensor_input(port, array.shape)
-        interpreter.allocate_tensors()
-        for port, array in zip(ports, arrays, strict=True):
-            interpreter.set_tensor(port, array)
-        interpreter.invoke()
-        wanted = inner or [port["index"] for port in interpreter.get_output_details()]
-        return [interpreter.get_tensor(index) for index in wanted]
-    except (RuntimeError, ValueError):
-        return None
 
 
 def draw(seed, shape, dtype=DType.FLOAT32):
@@ -102,7 +81,7 @@ def rebuilt(seed, is_dynamic=False):
     if not (result := edited(to_bytes(original), input_shapes={"input_0": asked})):
         return REFUSED
     x = [draw(seed, shape)]
-    return judged(invoke(to_bytes(expected), x), invoke(result, x))
+    return judged(run_resized(to_bytes(expected), x), run_resized(result, x))
 
 
 def resized(seed):
@@ -117,11 +96,11 @@ def resized(seed):
     except ModelError:
         return REFUSED
     x = inputs_for(model, seed, lambda _: shape)
-    if (actual := invoke(to_bytes(copy), x)) is None:
-        return WRONG if invoke(content, inputs_for(model, seed)) else NO_ORACLE
+    if (actual := run_resized(to_bytes(copy), x)) is None:
+        return WRONG if run_resized(content, inputs_for(model, seed)) else NO_ORACLE
     if any("went into the constants" in note for note in result.notes):
         return NO_ORACLE
-    return judged(invoke(content, x), actual)
+    return judged(run_resized(content, x), actual)
 
 
 def batch_rebuilt(seed):
@@ -133,7 +112,9 @@ def batch_rebuilt(seed):
     if not (result := edited(to_bytes(found[0]), batch=new)):
         return REFUSED
     x = [draw(seed, [new, *image, 3])]
-    return judged(invoke(to_bytes(sized_network(seed, new, *image)), x), invoke(result, x))
+    return judged(
+        run_resized(to_bytes(sized_network(seed, new, *image)), x), run_resized(result, x)
+    )
 
 
 def batch_in_parts(seed):
@@ -143,7 +124,7 @@ def batch_in_parts(seed):
     if not (result := edited(content, batch=3 * len(parts[0][0]))):
         return REFUSED
     whole = [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
-    alone, actual = [invoke(content, part) for part in parts], invoke(result, whole)
+    alone, actual = [run_resized(content, part) for part in parts], run_resized(result, whole)
     if None in alone:
         return NO_ORACLE
 
@@ -152,7 +133,9 @@ def batch_in_parts(seed):
 
     outcome = judged(list(zip(*alone, strict=True)), actual, holds)
     if outcome == WRONG and not isinstance(model.main.inputs[0].shape[0], int):
-        return judged(invoke(content, whole), actual)  # A dynamic batch may be mixed on purpose.
+        return judged(
+            run_resized(content, whole), actual
+        )  # A dynamic batch may be mixed on purpose.
     return outcome
 
 
@@ -170,7 +153,9 @@ def outputs(seed, option="outputs"):
         return REFUSED
     by_name = {port.name: array for port, array in zip(model.main.inputs, x, strict=True)}
     kept = [by_name[port.name] for port in load(result).main.inputs]
-    return judged(invoke(content, x, [v.position for v in wanted]), invoke(result, kept))
+    return judged(
+        run_resized(content, x, inner=[v.position for v in wanted]), run_resized(result, kept)
+    )
 
 
 def inputs(seed):
@@ -180,8 +165,8 @@ def inputs(seed):
     starts = [inner_tensor(model, seed), *model.main.inputs]
     if not (result := edited(content, inputs=[value.name for value in starts])):
         return REFUSED
-    fed = invoke(content, x, [value.position for value in starts])
-    return judged(fed and invoke(content, x), fed and invoke(result, fed))
+    fed = run_resized(content, x, inner=[value.position for value in starts])
+    return judged(fed and run_resized(content, x), fed and run_resized(result, fed))
 
 
 def channels_last(seed):
@@ -195,9 +180,9 @@ def channels_last(seed):
         moved = [any(n.startswith(f"{side} {v.name!r} is now NHWC") for n in notes) for v in ports]
         return [a.transpose(0, 2, 3, 1) if m else a for a, m in zip(arrays, moved, strict=True)]
 
-    expected = invoke(content, x)
+    expected = run_resized(content, x)
     return judged(
-        expected and mapped("output", expected), invoke(to_bytes(copy), mapped("input", x))
+        expected and mapped("output", expected), run_resized(to_bytes(copy), mapped("input", x))
     )
 
 
@@ -216,7 +201,7 @@ def io_type(seed):
     ((old,), (new,)) = (each.get_input_details() for each in ports)
     (scale, zero_point), reals = new["quantization"], real(old, x[0])
     fed = (np.rint(reals / scale) + zero_point if scale else reals).astype(wanted)
-    runs = invoke(content, x), invoke(result, [fed])
+    runs = run_resized(content, x), run_resized(result, [fed])
     if runs[1] is None or any(array.dtype != wanted for array in runs[1]):
         return WRONG
     pairs = zip(ports, runs, strict=True)
@@ -231,7 +216,7 @@ def names(seed):
     result = edited(content, rename=renamed, signature="serving_default", strip=True)
     (listed,) = Interpreter(model_content=result).get_signature_list().values()
     is_named = "first" in listed["inputs"] and "result" in listed["outputs"]
-    return judged(invoke(content, x), invoke(result, x)) if is_named else WRONG
+    return judged(run_resized(content, x), run_resized(result, x)) if is_named else WRONG
 
 
 ORACLES = {

@@ -6,9 +6,10 @@ import pytest
 import circle_rewrite as cr
 from circle_rewrite import DType
 from circle_rewrite.formats import to_bytes
-from tests.edits.oracles import draw, invoke
+from tests.edits.oracles import draw
 from tests.support import model_of, signed
 from tests.support.int8 import Q, int8_input, layer, random_int8, stored
+from tests.support.resizing import run_resized
 
 LAYERS = {
     "FullyConnected": ((3, 4), {}),
@@ -28,7 +29,7 @@ def even_layer(spelling="FullyConnected", per_channel=False):
 
 
 def results(model):
-    return invoke(to_bytes(model), [draw(0, [1, 4, 4, 4], DType.INT8)])[0].astype(int)
+    return run_resized(to_bytes(model), [draw(0, [1, 4, 4, 4], DType.INT8)])[0].astype(int)
 
 
 def halved(b, value, axis=0, count=None):
@@ -130,7 +131,7 @@ def test_an_operator_that_copies_numbers_keeps_their_scale():
 )
 def test_a_built_model_runs_and_has_the_type_that_was_asked_for(compute, dtype, tmp_path):
     cr.save(model := model_of(compute, [1, 4, 4, 2]), path := tmp_path / "m.tflite")
-    (result,) = invoke(path.read_bytes(), [signed(1, 4, 4, 2)])
+    (result,) = run_resized(path.read_bytes(), [signed(1, 4, 4, 2)])
     assert result.dtype == dtype == model.main.outputs[0].dtype.numpy
 
 

@@ -18,10 +18,11 @@ from circle_rewrite.edits.verifying import verify_edited
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import Value
 from circle_rewrite.ops import builtin_op
-from tests.edits.oracles import RIGHT, draw, invoke, judged
+from tests.edits.oracles import RIGHT, draw, judged
 from tests.support.checks import optimized, run_command
 from tests.support.graphs import signed
 from tests.support.networks import convolution
+from tests.support.resizing import run_resized
 
 
 def built(network, shape):
@@ -35,7 +36,7 @@ def resized(network, old, new, **request):
 
 def assert_same(expected, actual, shape):
     x = [draw(0, shape)]
-    assert judged(invoke(to_bytes(expected), x), invoke(to_bytes(actual), x)) == RIGHT
+    assert judged(run_resized(to_bytes(expected), x), run_resized(to_bytes(actual), x)) == RIGHT
 
 
 def conv(g, x, channels=4, **options):

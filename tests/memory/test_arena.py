@@ -89,6 +89,17 @@ def test_branches_run_one_after_another(measured):
     assert_same_on_micro(branches(), model)
 
 
+def test_the_order_stays_where_the_plan_for_the_new_one_fails_its_check(monkeypatch):
+    def fails_if_reordered(model, plan, memory):
+        return None if names(model) == names(branches()) else "it overlaps"
+
+    def names(model):
+        return [node.name for node in model.main]
+
+    monkeypatch.setattr("circle_rewrite.passes.memory.planning.plan_fault", fails_if_reordered)
+    assert not optimized(branches(), passes=["reorder_for_memory"])[1].rewrites
+
+
 def test_branches_beyond_one_window_are_ordered_too():
     model, _ = optimized(branches(210), passes=["reorder_for_memory"])
     assert max(live_bytes(model.main)) <= 2 * 210 * 16

@@ -40,3 +40,11 @@ def test_alike_ones_become_one_and_other_scales_stay_apart():
     assert Micro().arena(to_bytes(model)) < Micro().arena(to_bytes(example)) - 128
     assert_same_bits(example, model)
     assert_same_results(example, model, 0)
+
+
+def test_the_mean_of_an_lstm_is_tuned_whatever_its_activation():
+    g = GraphBuilder()
+    example = copy(
+        g.model(g.Mean(lstm(g, int8_input(g, [1, 3, 8]), 0.008), [1], quantization=Q(0.008)))
+    )
+    assert_same_bits(example, optimized(example, target="cortex-m4")[0])

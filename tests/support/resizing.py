@@ -32,11 +32,17 @@ XNNPACK_LATE = Kernels("XNNPACK, resized late", OpResolverType.AUTO, allocates_f
 ALL_KERNELS = (BUILTIN, XNNPACK, XNNPACK_LATE)
 
 
-def run_resized(content, arrays, kernels=BUILTIN):
-    """The outputs after each input was resized to its array, or None if LiteRT gives an error."""
+def run_resized(content, arrays, kernels=BUILTIN, inner=()):
+    """The outputs, or the `inner` tensors, after each input was resized to its array.
+
+    None if LiteRT gives an error.
+    """
     try:
         interpreter = Interpreter(
-            model_content=content, experimental_op_resolver_type=kernels.resolver, num_threads=1
+            model_content=content,
+            experimental_op_resolver_type=kernels.resolver,
+            experimental_preserve_all_tensors=bool(inner),
+            num_threads=1,
         )
         if kernels.allocates_first:
             interpreter.allocate_tensors()
@@ -47,7 +53,8 @@ def run_resized(content, arrays, kernels=BUILTIN):
         for index, array in zip(indices, arrays, strict=True):
             interpreter.set_tensor(index, array)
         interpreter.invoke()
-        return [interpreter.get_tensor(d["index"]) for d in interpreter.get_output_details()]
+        wanted = inner or [detail["index"] for detail in interpreter.get_output_details()]
+        return list(map(interpreter.get_tensor, wanted))
     except (RuntimeError, ValueError):
         return None
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circle_rewrite.analysis.memory.lifetimes import Orders, Timeline
+from circle_rewrite.analysis.memory.lifetimes import Timeline
 from circle_rewrite.analysis.memory.model import REFERENCE, MemoryModel
 from circle_rewrite.analysis.memory.placement import (
     NEVER,
@@ -68,9 +68,9 @@ def _offsets_in(plan: bytes, tensor_count: int | None = None) -> list[int]:
     return offsets if tensor_count in (None, *header[-1:]) else []
 
 
-def best_plan(model: Model, orders: Orders | None = None, memory: MemoryModel = REFERENCE) -> Plan:
+def best_plan(model: Model, memory: MemoryModel = REFERENCE) -> Plan:
     """The smallest arena that was found. Only the main graph's tensors get fixed offsets."""
-    timeline = Timeline(model, orders, memory)
+    timeline = Timeline(model, memory)
     try:
         runtime = Placer(timeline.blocks)
     except TooWide:
@@ -127,7 +127,7 @@ def _shared(
     graph: Graph, timeline: Timeline, tensors: dict[Value, Block], memory: MemoryModel
 ) -> Iterator[Clusters]:
     """In the runtime's count of steps, which runs through subgraphs too."""
-    order = timeline.orders[graph]
+    order = list(graph)
     sizes = {value: block.size for value, block in tensors.items()}
     steps = [memory.step(node, graph) for node in order]
     spans = [(0, 0), *map(timeline.steps.__getitem__, order)]

@@ -54,10 +54,8 @@ class Forecast:
         )
         freed = [value for value in old - new if set(value.users) <= set(removed)]
         constants = sum(not value.uses for value in new) - len(freed)
-        nodes = sum(map(memory.persistent_bytes, added)) - sum(
-            map(memory.persistent_bytes, removed)
-        )
-        return aligned(self._persistent[1] + nodes + constants * memory.records.tensor)
+        gained, lost = (sum(map(memory.persistent_bytes, each)) for each in (added, removed))
+        return aligned(self._persistent[1] + gained - lost + constants * memory.records.tensor)
 
     def ram(self) -> int:
         return max(self.sharing(list(self.graph)).curve(), default=0) + self.persistent()

@@ -1,24 +1,18 @@
 """When each tensor has to be in memory."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 
 from circle_rewrite.analysis.memory.model import REFERENCE, MemoryModel
 from circle_rewrite.analysis.memory.placement import NEVER, Block
 from circle_rewrite.analysis.memory.sizes import aligned, tensor_bytes
 from circle_rewrite.ir import Graph, Model, Node, Value
 
-Orders = Mapping[Graph, Sequence[Node]]
-"""Execution orders to assume in place of the present ones."""
-
 
 class Timeline:
     """The blocks that TFLite Micro plans, with its count of steps, which runs through calls."""
 
-    def __init__(
-        self, model: Model, orders: Orders | None = None, memory: MemoryModel = REFERENCE
-    ) -> None:
+    def __init__(self, model: Model, memory: MemoryModel = REFERENCE) -> None:
         self._scratch_bytes = memory.scratch_bytes
-        self.orders: Orders = {graph: list(graph) for graph in model.graphs} | dict(orders or {})
         self.tensors = {
             value: Block(aligned(tensor_bytes(value, graph)))
             for graph in model.graphs
@@ -51,7 +45,7 @@ class Timeline:
     def _walk(self, graph: Graph) -> Iterator[Graph]:
         """Mark a graph's tensors, and yield each subgraph at the moment that it is called."""
         self._create(graph.inputs)
-        for node in self.orders[graph]:
+        for node in graph:
             start = self._step = self._step + 1
             self._create(node.outputs)
             for called in _called(node):

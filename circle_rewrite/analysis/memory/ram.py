@@ -6,6 +6,7 @@ from circle_rewrite.analysis.memory.arena import arena_bytes
 from circle_rewrite.analysis.memory.model import MemoryModel
 from circle_rewrite.analysis.memory.sizes import ALIGNMENT, aligned, stored_bytes, tensor_bytes
 from circle_rewrite.ir import Model, Node, Value
+from circle_rewrite.ops.variables import variable_name
 
 _PLANNER_ENTRY = 40
 """What the greedy planner holds for each buffer that it places."""
@@ -81,13 +82,9 @@ def _resource_variables(model: Model) -> list[int]:
     sizes: dict[object, int] = {}
     for node in model.nodes():
         if node.kind == "VAR_HANDLE":
-            sizes.setdefault(_variable_name(node), 0)
+            sizes.setdefault(variable_name(node), 0)
         elif node.kind == "ASSIGN_VARIABLE" and len(node.operands) == 2:
             source = node.handle.producer
-            name = _variable_name(source) if source and source.kind == "VAR_HANDLE" else node.handle
+            name = variable_name(source) if source and source.kind == "VAR_HANDLE" else node.handle
             sizes[name] = max(sizes.get(name, 0), stored_bytes(node.value))
     return list(sizes.values())
-
-
-def _variable_name(handle: Node) -> object:
-    return handle.container or "", handle.shared_name

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circle_rewrite.ir import Array, DType, Graph, Model, Node, Value, hint, same_quantization
+from circle_rewrite.ir import Array, DType, Graph, Model, Node, Value, hint, stored_alike
 from circle_rewrite.ir.walks import reachable
 from circle_rewrite.ops import RESHAPES, NotInferable, written_shape
 
@@ -191,10 +191,7 @@ class _Machine:
 
 
 def _keeps_bytes(node: Node, result: Value) -> bool:
-    return not node.options.get("activation") and all(
-        value.dtype is result.dtype and same_quantization(value.quantization, result.quantization)
-        for value in node.data
-    )
+    return not node.options.get("activation") and all(stored_alike(v, result) for v in node.data)
 
 
 def _reads_ahead(node: Node, operand: Value, source: _Place, result: _Place) -> bool:

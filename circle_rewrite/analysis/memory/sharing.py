@@ -106,10 +106,8 @@ class Sharing:
         if narrow and _is_whole(narrow) and self._is_free(narrow, time, step):
             return narrow.move_into(result, step.tail)
         for part, offset in zip(map(tensors.get, step.reads), step.parts, strict=False):
-            is_aligned = (
-                part and not offset % ALIGNMENT and part.size <= _room(step, offset, result)
-            )
-            if part and is_aligned and part.relatives is not result.family and _is_whole(part):
+            fits = part and not offset % ALIGNMENT and part.size <= _room(step, offset, result)
+            if part and fits and part.relatives is not result.family and _is_whole(part):
                 part.move_into(result, offset)
         return None
 
@@ -157,9 +155,8 @@ def _stretches(members: list[_Tensor]) -> Cluster:
     if len(members) == 1:
         return (Block(members[0].size, members[0].first, members[0].last),)
     found: list[Block] = []
-    for start, end in pairwise(
-        sorted({edge for each in members for edge in (each.inset, each.end)})
-    ):
+    edges = {edge for each in members for edge in (each.inset, each.end)}
+    for start, end in pairwise(sorted(edges)):
         covering = [each for each in members if each.inset <= start < each.end]
         first, last = min(each.first for each in covering), max(each.last for each in covering)
         if found and (found[-1].first, found[-1].last) == (first, last):

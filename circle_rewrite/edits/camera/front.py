@@ -12,7 +12,7 @@ from circle_rewrite.evaluation.scaling import WHITE, PixelScaling
 from circle_rewrite.formats.task_metadata import describe_pixels
 from circle_rewrite.ir import Array, DType, Model, Quantization, Value, marked
 from circle_rewrite.passes.layout.nchw import TO_NCHW
-from circle_rewrite.passes.shared.values import one_scale
+from circle_rewrite.passes.shared.values import in_shape, one_scale
 from circle_rewrite.rewrite.editor import Editor, edit
 
 _LUMA = np.array([[0.299, 0.587, 0.114]])
@@ -106,9 +106,8 @@ class _Front:
                 f"{ranges}, which leaves {levels} of 256 levels: "
                 "check --pixel-range, --mean and --std"
             )
-        return (
-            [f"warning: {ranges}: {clipped} of 256 levels clip"] if clipped > _MOST_CLIPPED else []
-        )
+        warning = f"warning: {ranges}: {clipped} of 256 levels clip"
+        return [warning] if clipped > _MOST_CLIPPED else []
 
     def _stored(self, core: Value) -> Array:
         """For each level and channel, the input's integer before it is rounded and clipped."""
@@ -159,10 +158,7 @@ class _Front:
     def _arranged(self, x: Value) -> Value:
         shape = self._image.port.shape or ()
         x = self._b.Transpose(x, TO_NCHW) if self._image.frame.is_planar else x
-        if x.shape != shape:
-            x = self._b.reshape(x, shape)
-            x.shape = shape  # The -1 stands for the batch.
-        return x
+        return in_shape(self._b, x, shape)
 
     def _channels(self) -> Array:
         """Which channel each element of the former input belongs to."""

@@ -4,14 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from circle_rewrite.edits.io_type import holds_reals
 from circle_rewrite.errors import UsageError
-from circle_rewrite.evaluation.fitting import has_scale
 from circle_rewrite.evaluation.images import Frame, frame_of
 from circle_rewrite.evaluation.scaling import WHITE, PixelScaling
 from circle_rewrite.formats.task_metadata import normalization_of
 from circle_rewrite.ir import Dim, DType, Model, Value, hint, is_static, marked
-
-_TYPES = (DType.INT8, DType.UINT8, DType.INT16)
 
 
 class Image(NamedTuple):
@@ -42,8 +40,7 @@ def image_input(model: Model, camera: Sequence[int]) -> Image:
 
 
 def _as_image(port: Value, camera: Sequence[int], is_alone: bool) -> Image | None:
-    is_real = port.dtype is DType.FLOAT32 or (port.dtype in _TYPES and has_scale(port))
-    if not (is_real and port.shape and is_static(sizes := port.shape[1:])) or 0 in sizes:
+    if not (holds_reals(port) and port.shape and is_static(sizes := port.shape[1:])) or 0 in sizes:
         return None
     batch = port.shape[0]
     if len(sizes) == 3 and sizes[2] == camera[2]:

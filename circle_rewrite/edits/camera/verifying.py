@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from circle_rewrite.edits.camera.image import Image, image_input, scaling_for
-from circle_rewrite.edits.seams import ending_at
+from circle_rewrite.edits.cutting import ending_at
 from circle_rewrite.evaluation.entries import Entry
 from circle_rewrite.evaluation.fitting import real_numbers
 from circle_rewrite.evaluation.frames import in_colours, resized
@@ -81,10 +81,8 @@ def verify_camera(
 def _random_calls(model: Model, position: int) -> Iterator[list[Array]]:
     """Noise shows a misplaced pixel, and smooth waves show a wrong level."""
     entry = Entry(None, dict(enumerate(model.main.inputs)), {})
-    call, rng = (
-        list(draw(entry, GENTLER_STYLES[0], seed=0).calls[0].values()),
-        np.random.default_rng(0),
-    )
+    call = list(draw(entry, GENTLER_STYLES[0], seed=0).calls[0].values())
+    rng = np.random.default_rng(0)
     batch, height, width, channels = shape = call[position].shape
     for number in range(8):
         if number % 2:

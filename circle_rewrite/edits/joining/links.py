@@ -6,11 +6,10 @@ from itertools import accumulate
 from operator import mul
 from typing import NamedTuple
 
+from circle_rewrite.edits.io_type import holds_reals
 from circle_rewrite.errors import UsageError
-from circle_rewrite.evaluation.fitting import has_scale
-from circle_rewrite.ir import DType, Model, Shape, Value, hint, marked, same_quantization
+from circle_rewrite.ir import DType, Model, Shape, Value, hint, marked, stored_alike
 from circle_rewrite.ops import stored_shape
-from circle_rewrite.ops.registry import QUANTIZED
 from circle_rewrite.rewrite.editor import Editor
 from circle_rewrite.support.spelling import unknown
 
@@ -58,10 +57,8 @@ def adapted(b: Editor, given: Value, wanted: Value, notes: list[str]) -> Value:
     if shape != given.shape:
         x = b.reshape(x, shape)
         steps.append("reshaped")
-    if given.dtype is not wanted.dtype or not same_quantization(
-        x.quantization, wanted.quantization
-    ):
-        if _is_real(given) and _is_real(wanted):
+    if not stored_alike(x, wanted):
+        if holds_reals(given) and holds_reals(wanted):
             x = b.stored_as(x, wanted.dtype, wanted.quantization)
             verb = "requantized" if given.quantization else "quantized"
             steps.append(verb if wanted.quantization else "dequantized")
@@ -72,12 +69,8 @@ def adapted(b: Editor, given: Value, wanted: Value, notes: list[str]) -> Value:
             raise UsageError(
                 f"nothing says what the numbers of {subject} are as {target}. {_INSPECT}"
             )
-    notes.append(f"{subject} feeds {target}" + f", {' and '.join(steps)}" * bool(steps))
+    notes.append(f"{subject} feeds {target}" + (f", {' and '.join(steps)}" if steps else ""))
     return x
-
-
-def _is_real(value: Value) -> bool:
-    return value.dtype is DType.FLOAT32 or (value.dtype in QUANTIZED and has_scale(value))
 
 
 def _shape_for(given: Value, wanted: Value) -> Shape | None:

@@ -83,7 +83,7 @@ def _require_plain(model: Model, which: str) -> None:
 
 
 def _side_by_side(model: Model, second: Model) -> None:
-    """Moves all of the second model's operators behind the first's."""
+    """Moves all of the second model's operators after the first's."""
     _separate_state(model, second)
     graph, other = model.main, second.main
     offset = len(graph.values())
@@ -101,13 +101,15 @@ def _separate_state(first: Model, second: Model) -> None:
     """Variables and tables go by name, and two models of one converter use the same ones."""
     for kind, option in (("VAR_HANDLE", "shared_name"), ("HASHTABLE", "table_id")):
         theirs, own = ([n for n in each.nodes() if n.kind == kind] for each in (first, second))
+        if not theirs:
+            continue
         taken = {node.options.get(option) for node in (*theirs, *own)}
         renamed = {}
-        for name in dict.fromkeys(node.options.get(option) for node in own if theirs):
+        for name in dict.fromkeys(node.options.get(option) for node in own):
             spare = count() if kind == "HASHTABLE" else (f"{name or ''}_{n}" for n in count(2))
             renamed[name] = next(each for each in spare if each not in taken)
             taken.add(renamed[name])
-        for node in own if theirs else ():
+        for node in own:
             node.options = {**node.options, option: renamed[node.options.get(option)]}
 
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from circle_rewrite.edits.cutting import ending_at
 from circle_rewrite.edits.joining.merging import Joined
-from circle_rewrite.edits.seams import ending_at
-from circle_rewrite.evaluation.entries import Entry
+from circle_rewrite.evaluation.entries import entries
 from circle_rewrite.evaluation.fitting import real_numbers
-from circle_rewrite.ir import Array, Model, Value, same_quantization
+from circle_rewrite.ir import Array, Model, Value, stored_alike
 from circle_rewrite.runtime import InterpreterDied, RunError, Runtime, Series, Tensors
 from circle_rewrite.verification.comparison import Runs, differences_by_series
 from circle_rewrite.verification.reference import find_reference
@@ -39,10 +39,8 @@ def _verdict(
     graph = whole.model.main
     ends = list(dict.fromkeys([*graph.outputs, *whole.seam.values()]))
     exposed = Subject.of(ending_at(whole.model, ends, keep_state=True), runtime)
-    ports = (
-        dict(enumerate(side)) for side in (exposed.model.main.inputs, exposed.model.main.outputs)
-    )
-    reference = find_reference(exposed, Entry(None, *ports), 0, samples, at_stored_sizes=True)
+    (entry,) = entries(exposed.model)
+    reference = find_reference(exposed, entry, 0, samples, at_stored_sizes=True)
     if not reference.series:
         raise RunError(exposed.obstacle or reference.problem)
     given, results = [each.calls for each in reference.series], reference.outputs
@@ -64,10 +62,8 @@ def _verdict(
         return [result[linked[n]] if n in linked else next(rest) for n in places]
 
     fed = (list(map(second_inputs, *pair)) for pair in zip(given, results, strict=True))
-    last, used = (
-        _run(second, runtime, fed),
-        {first.main.outputs[link.output] for link in whole.seam},
-    )
+    last = _run(second, runtime, fed)
+    used = {first.main.outputs[link.output] for link in whole.seam}
     sources = [(last, number) for number in range(len(second.main.outputs))]
     sources += [(between, n) for n, value in enumerate(first.main.outputs) if value not in used]
     for value, (runs, number) in zip(graph.outputs, sources, strict=True):
@@ -83,16 +79,9 @@ def _verdict(
     return Verification("passed", message + rounding)
 
 
-def _run(
-    model: Model, runtime: Runtime, series: Iterable[list[list[Array]]]
-) -> list[list[Tensors]]:
-    numbered = [Series(None, [dict(enumerate(call)) for call in calls]) for calls in series]
-    runs = []
-    for outcome in Subject.of(model, runtime).run(numbered):
-        if isinstance(outcome, str):
-            raise RunError(outcome)
-        runs.append(outcome)
-    return runs
+def _run(model: Model, runtime: Runtime, series: Iterable[list[list[Array]]]) -> Runs:
+    subject = Subject.of(model, runtime)
+    return [subject.outputs([dict(enumerate(call)) for call in calls]) for calls in series]
 
 
 def _calls(runs: Runs) -> list[Tensors]:
@@ -101,9 +90,7 @@ def _calls(runs: Runs) -> list[Tensors]:
 
 def _steps_apart(made: Array, source: Value, held: Array, port: Value) -> int:
     """How far the seam is from what an app makes of the output. Above 1 is too far."""
-    is_kept = source.dtype is port.dtype and same_quantization(
-        source.quantization, port.quantization
-    )
+    is_kept = stored_alike(source, port)
     reals = (made if is_kept else real_numbers(made, source)).ravel()
     if reals.size != held.size:
         return 2

@@ -24,6 +24,10 @@ class Factor(NamedTuple):
     def of(old: Dim, new: Dim) -> "Factor":
         return Factor(old, new, isinstance(old, int) and old != new)
 
+    def moved(self) -> "Factor":
+        """Its elements have other places, whatever its size."""
+        return self._replace(is_stale=self.is_stale or (isinstance(self.old, int) and self.old > 1))
+
 
 Axis = tuple[Factor, ...]
 """Outermost first."""

@@ -11,12 +11,12 @@ from circle_rewrite.edits.resizing import reshapes, selections, values, windows
 from circle_rewrite.edits.resizing.factors import is_rearranged, new_size, old_size
 from circle_rewrite.edits.resizing.tracker import CONVERT_AGAIN, Changes, Tracker, Undecided
 from circle_rewrite.errors import ModelError
-from circle_rewrite.ir import Graph, Model, Node, Value, hint, symbol
+from circle_rewrite.ir import Graph, Model, Node, Value
 from circle_rewrite.ir.walks import reachable
 from circle_rewrite.ops import RESHAPES, RESIZES, NotInferable, ShapeError, infer_node
-from circle_rewrite.ops.propagation import CALLS
+from circle_rewrite.ops.propagation import CALLS, pass_shape
 from circle_rewrite.ops.shapes import expect
-from circle_rewrite.rewrite import Rewriter, Session
+from circle_rewrite.rewrite import Session
 
 _RULES: dict[str, Callable[[Tracker, Node], Changes]] = {
     "RESHAPE": reshapes.reshape,
@@ -34,7 +34,7 @@ _RULES: dict[str, Callable[[Tracker, Node], Changes]] = {
 
 class Follower:
     def __init__(self, model: Model, tracker: Tracker) -> None:
-        self._model, self._tracker = model, tracker
+        self._session, self._tracker = Session(model), tracker
         self._callers = model.callers()
         self.followed: list[Node] = []
         """The operators whose constants were changed."""
@@ -101,12 +101,11 @@ class Follower:
             expect(is_computed or not is_stale, "its constants cannot follow an unknown shape")
             return
         for name, given in changes.items():
-            is_fixed = all(
-                isinstance(n, int) for n in (given if isinstance(given, list) else [given])
-            )
+            sizes = given if isinstance(given, list) else [given]
+            is_fixed = all(isinstance(size, int) for size in sizes)
             expect(is_fixed, f"its {name} would have to follow a size that is chosen at run time")
         if changes:
-            change_arguments(self._rewriter(node), node, changes)
+            change_arguments(self._session, node, changes)
             self.followed.append(node)
 
     def _infer(self, node: Node) -> None:
@@ -151,10 +150,7 @@ class Follower:
         for callee in node.subgraphs:
             if self._callers[callee] == 1:
                 for parameter, argument in zip(callee.inputs, node.values, strict=True):
-                    if argument.shape is not None:
-                        parameter.shape = tuple(
-                            d if isinstance(d, int) else symbol(hint(d)) for d in argument.shape
-                        )
+                    pass_shape(argument, parameter)
                     if tracker.former[parameter].shape == tracker.former[argument].shape:
                         tracker.record(parameter, tracker.axes(argument))
                 self.run(callee)
@@ -172,10 +168,6 @@ class Follower:
             raise ModelError(str(doubt)) from None
         for user, position, number in found:
             numbers = np.full_like(user.operands[position].array, number)
-            with self._rewriter(user).transaction(user, forced=True) as edit:
+            with self._session.transaction(user, forced=True) as edit:
                 edit.set_operand(user, position, Value.constant(numbers))
             self.followed.append(user)
-
-    def _rewriter(self, node: Node) -> Rewriter:
-        assert node.graph
-        return Rewriter(Session(self._model), node.graph, self._model.graphs.index(node.graph))

@@ -62,12 +62,7 @@ def result_axes(tracker: Tracker, node: Node) -> list[Axis]:
     if not any(map(is_rearranged, tracker.axes(node.x))):
         return plain
     # The elements have moved, and any axis may hold them.
-    return [
-        tuple(
-            f._replace(is_stale=f.is_stale or (isinstance(f.old, int) and f.old > 1)) for f in axis
-        )
-        for axis in plain
-    ]
+    return [tuple(map(Factor.moved, axis)) for axis in plain]
 
 
 def _as_stored(factor: Factor) -> Factor:
@@ -137,11 +132,8 @@ def _may_be_windows(tracker: Tracker, node: Node, axes: list[Axis], stale: list[
 
     def reductions(axis: int) -> set[Node]:
         uses = tracker.uses(node.output, axis, _keeps_axis)
-        return {
-            use.node
-            for use in uses
-            if "axes" in use.node.op.positions and use.read and not use.read.is_parallel
-        }
+        along = (use.node for use in uses if use.read and not use.read.is_parallel)
+        return {user for user in along if "axes" in user.op.positions}
 
     def is_new_one(axis: int, beside: int) -> bool:
         """The first axis is the batch."""

@@ -63,12 +63,9 @@ def _followed(
         if _holds_at_any_size(item, length):
             continue
         result_axis = sum(each is None or isinstance(each, slice) for each in now[:place])
-        if not (
-            isinstance(item, slice) and _keeps_margins(tracker, node, item, sizes, result_axis)
-        ):
-            tracker.require_follows(
-                node, f"{what} may count from the start or the end of a former size of {length}"
-            )
+        if isinstance(item, int) or not _keeps_margins(tracker, node, item, sizes, result_axis):
+            doubt = f"{what} may count from the start or the end of a former size of {length}"
+            tracker.require_follows(node, doubt)
         if (followed := _from_nearer_end(item, length)) != item:
             changes[place] = followed
     return changes

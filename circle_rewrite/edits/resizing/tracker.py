@@ -19,6 +19,7 @@ from circle_rewrite.ir import Dim, Model, Node, Read, Reads, Shape, Value
 from circle_rewrite.ir.cloning import Cloner
 from circle_rewrite.ops import NotInferable, ShapeError, infer_model
 from circle_rewrite.ops.axes import reads_of
+from circle_rewrite.ops.shapes import known_elements
 
 CONVERT_AGAIN = "convert the network again at the new size"
 Changes = dict[str, Any]
@@ -113,9 +114,8 @@ class Tracker:
                     axes.append(telling[0])
                     continue
                 shifts = is_stale if node.kind == "CONCATENATION" else is_rearranged
-                has_moved = plain.old != 1 and any(map(shifts, found if reads else alike))
-                is_known = isinstance(plain.old, int)
-                axes.append((plain._replace(is_stale=plain.is_stale or (is_known and has_moved)),))
+                has_moved = any(map(shifts, found if reads else alike))
+                axes.append((plain.moved() if has_moved else plain,))
             self.record(value, axes)
 
     @staticmethod
@@ -133,9 +133,8 @@ class Tracker:
             former, axis = pending.popleft()
             for user, position in former.uses:
                 reads = self.reads(user).get(position)
-                yield (
-                    use := Use(user, position, former.shape, axis, reads[axis] if reads else None)
-                )
+                use = Use(user, position, former.shape, axis, reads[axis] if reads else None)
+                yield use
                 if use.read and use.read.axis is not None and goes_on(use):
                     found = [(result, use.read.axis) for result in user.outputs]
                     pending += [each for each in found if each not in seen]
@@ -198,7 +197,7 @@ def shown(node: Node, *operands: str) -> str:
     parts = []
     for name in operands:
         value = getattr(node, name)
-        numbers = value.elements if value.array is None else value.array
+        numbers = known_elements(value)
         content = f" = {numbers.tolist()}" if numbers is not None and numbers.size <= 8 else ""
         parts.append(f"{name} {value.name!r}{content}")
     return "its " + " and ".join(parts)

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from circle_rewrite.analysis.memory.sizes import elements
 from circle_rewrite.edits.resizing.factors import Axis, is_stale, new_size, old_size
 from circle_rewrite.edits.resizing.reshapes import dense_rows
 from circle_rewrite.edits.resizing.tracker import Tracker
-from circle_rewrite.ir import Node, Value, hint, is_static
+from circle_rewrite.ir import Node, Value, is_static
 from circle_rewrite.ir.walks import reachable, upstream
 from circle_rewrite.ops import ShapeError, stored_constant
 from circle_rewrite.ops.axes import named_axes
@@ -23,14 +24,10 @@ def stale_table(tracker: Tracker, node: Node) -> str | None:
     tables = {
         position: table
         for position, value in enumerate(node.inputs)
-        if value in node.data and (table := stored_constant(value)) and _count(table) > 1
+        if value in node.data and (table := stored_constant(value)) and elements(table) > 1
     }
-    stale = [
-        (position, axis)
-        for position, value in enumerate(node.inputs if tables else ())
-        if value
-        for axis in tracker.stale_axes(value)
-    ]
+    operands = ((position, value) for position, value in enumerate(node.inputs) if value)
+    stale = [(position, axis) for position, value in operands for axis in tracker.stale_axes(value)]
     for position, axis in stale:
         read = reads[position][axis] if position in reads else None
         for place, table in tables.items():
@@ -49,10 +46,6 @@ def stale_table(tracker: Tracker, node: Node) -> str | None:
                 shape = list(table.shape or ())
                 return f"its constant {table.name!r} of shape {shape} is made for the former size"
     return None
-
-
-def _count(table: Value) -> int:
-    return math.prod(map(hint, table.shape or ()))
 
 
 def _has_stale_depth(tracker: Tracker, node: Node) -> bool:
@@ -95,10 +88,8 @@ def _numbers_for(axes: list[Axis]) -> list[tuple[int, float, float | None]]:
         for old, new in ((old_size(part), new_size(part)) for part in parts):
             if isinstance(old, int) and old != new and old - offset > 1:
                 count = new - offset if isinstance(new, int) and new > offset else None
-                numbers += [
-                    (old, old - offset, count),
-                    (old, 1 / (old - offset), count and 1 / count),
-                ]
+                numbers.append((old, old - offset, count))
+                numbers.append((old, 1 / (old - offset), count and 1 / count))
     return numbers
 
 
@@ -153,7 +144,7 @@ def check_loop(tracker: Tracker, node: Node) -> None:
     inner = (each for graph in reachable(node.subgraphs) for each in graph)
     for value in (*node.operands, *(value for each in inner for value in each.data)):
         is_count = value.dtype.is_integer and not value.quantization and is_static(value.shape)
-        number = _only_number(value) if is_count and _count(value) == 1 else None
+        number = _only_number(value) if is_count and elements(value) == 1 else None
         if number and number in tracker.lengths:
             doubt = f"its constant {value.name!r} = {number:g} may count the former steps"
             tracker.require_follows(node, doubt, can_follow=False)

@@ -28,20 +28,17 @@ def pool(tracker: Tracker, node: Node) -> Changes:
         name, stride = _POOL_OPTIONS[axis]
         window, size, bins = node.options[name], hint(old[axis - 1]), hint(result[axis - 1])
         uses = tracker.uses(node.output, axis, _keeps_size)
+        doubt = f"its {name} of {window} may be fixed or"
         if bins == 1 and window >= size and (result == (1, 1) or not is_square):
             if not any(_needs_one(tracker, node, use) for use in uses):
                 if window > size or window == 1:
                     continue
-                tracker.require_follows(
-                    node, f"its {name} of {window} may be fixed or the whole axis"
-                )
+                tracker.require_follows(node, f"{doubt} the whole axis")
         elif _LARGEST_USUAL_WINDOW < window == node.options[stride] == size // bins:
             if not any(use.node.kind in RESIZES for use in uses):
                 continue
             # Pyramid pooling has a fixed number of bins.
-            tracker.require_follows(
-                node, f"its {name} of {window} may be fixed or make {bins} bins"
-            )
+            tracker.require_follows(node, f"{doubt} make {bins} bins")
         else:
             continue
         changes |= dict.fromkeys((name, stride), new[axis - 1] // bins)

@@ -10,6 +10,7 @@ from circle_rewrite.passes.circle.norm_statistics import (
 )
 from circle_rewrite.passes.circle.operand_shapes import on_rows, require_along
 from circle_rewrite.passes.shared.patterns import maybe_reshaped, squared
+from circle_rewrite.passes.shared.values import reshaped
 from circle_rewrite.rewrite import ANY, Builder, Const, Pass, Var, known_shape, require
 from circle_rewrite.rewrite.operators import RmsNorm, SquaredDifference
 
@@ -51,5 +52,4 @@ def scale_into_rms_norm(b: Builder, norm: Node, y: Value, gamma: Array, factor: 
     require(shape and shape[-1:] == rows[-1:], "the last axis is reshaped in between")
     require(gamma.ndim == 1, "gamma is not a vector")
     require_along(b.value("factor"), shape, -1, "varies along more than the last axis")
-    scaled = b.like(norm, gamma=gamma * factor.ravel())
-    return scaled if shape == rows else b.reshape(scaled, shape)
+    return reshaped(b, b.like(norm, gamma=gamma * factor.ravel()), shape)

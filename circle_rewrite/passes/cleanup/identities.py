@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from circle_rewrite.ir import Array, Node, Value
-from circle_rewrite.ops.functions import FUSED_CLAMPS
+from circle_rewrite.passes.linear.activations import activated
 from circle_rewrite.passes.shared.patterns import AnySelect
 from circle_rewrite.passes.shared.rounding import addition_error, product_error
 from circle_rewrite.passes.shared.values import at_rank, one_scale, real_numbers_of, reshaped
@@ -55,10 +55,7 @@ def neutral_operand(b: Builder, node: Node, x: Value, c: Value) -> Value:
         require(error < _MAX_ERROR, f"the constant is not close enough to {neutral}")
     else:
         require(numbers.flat[0] == neutral and (numbers == neutral).all(), f"it is not {neutral}")
-    if activation:
-        require(activation in FUSED_CLAMPS, "its fused activation is not a clamp")
-        x = b.emit(FUSED_CLAMPS[activation], x)
-    return _operand_as_result(b, x)
+    return _operand_as_result(b, activated(b, x, activation))
 
 
 @remove_unnecessary_add.rule((op.Add | op.Sub)(x, op.ZerosLike(y).kept()))

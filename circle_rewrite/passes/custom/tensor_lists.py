@@ -7,7 +7,7 @@ import numpy as np
 
 from circle_rewrite.ir import DType, Model, Node, Value, is_static
 from circle_rewrite.ops import Emitter, constant, infer_model
-from circle_rewrite.ops.propagation import pass_arguments
+from circle_rewrite.ops.propagation import handovers, pass_arguments
 from circle_rewrite.rewrite import Pass, Session, refuse, require
 from circle_rewrite.rewrite.refusal import Refusal
 
@@ -77,13 +77,8 @@ def _states(model: Model, first: Value) -> dict[Value, None]:
 def _same_lists(node: Node) -> Iterator[tuple[Value, ...]]:
     if _verb(node) == "SetItem":
         yield node.operands[0], node.output
-    elif node.kind == "WHILE":
-        body = node.body_subgraph
-        sides = node.values, node.outputs, body.inputs, body.outputs, node.cond_subgraph.inputs
-        yield from zip(*sides, strict=False)
-    elif node.kind == "IF":
-        yield from zip(node.values, *(graph.inputs for graph in node.subgraphs), strict=False)
-        yield from zip(node.outputs, *(graph.outputs for graph in node.subgraphs), strict=False)
+    elif node.kind in ("WHILE", "IF"):
+        yield from handovers(node)
 
 
 def _stacked_type(nodes: list[Node]) -> tuple[DType, tuple[int, ...]]:

@@ -7,11 +7,11 @@ from circle_rewrite.rewrite.operators import Densify, Dequantize
 from circle_rewrite.support.limits import MAX_FOLDED_BYTES
 
 fold_densify = Pass(
-    "fold_densify", "Sparse weights behind DENSIFY are stored dense.", grows_file=True
+    "fold_densify", "Sparse weights before DENSIFY are stored dense.", grows_file=True
 )
 fold_dequantize = Pass(
     "fold_dequantize",
-    "Float16 and quantized weights behind DEQUANTIZE are stored as float32.",
+    "Float16 and quantized weights before DEQUANTIZE are stored as float32.",
     grows_file=True,
 )
 

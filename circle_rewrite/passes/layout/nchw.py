@@ -10,7 +10,7 @@ from circle_rewrite.ir import Graph, Node, Perm, Value
 from circle_rewrite.ops import NotInferable, ShapeError, stored_constant
 from circle_rewrite.ops.axes import permuted
 from circle_rewrite.ops.shapes import inverse
-from circle_rewrite.passes.shared.values import at_rank
+from circle_rewrite.passes.shared.values import at_rank, with_data
 from circle_rewrite.rewrite import (
     Builder,
     Pass,
@@ -99,11 +99,7 @@ def _permuted(node: Node) -> tuple[dict[str, Any], Perm] | None:
 
 def _between_transposes(node: Node, changes: dict[str, Any], perm: Perm, b: Builder) -> list[Value]:
     data = {value: _in_nhwc(b, value) for value in dict.fromkeys(node.data)}
-    operands = [
-        value if not value or position in node.op.index_positions else data[value]
-        for position, value in enumerate(node.inputs)
-    ]
-    b.like(node, *operands, **changes)
+    b.like(node, *with_data(node, data.__getitem__), **changes)
     results, back = b.nodes[-1].outputs, inverse(perm)
     return [result if is_identity(back) else b.Transpose(result, back) for result in results]
 

@@ -10,6 +10,7 @@ from circle_rewrite.passes.linear.weights import (
     stored_like,
     unpacked_like,
 )
+from circle_rewrite.passes.shared.values import reshaped
 from circle_rewrite.rewrite import (
     ANY,
     WEIGHTS,
@@ -73,9 +74,7 @@ def computed_weights(b: Builder, layer: Node, x: Value, y: Value, perm: Array | 
     depth, shape = known_shape(layer.filter)[1], known_shape(x)
     if not (shape[-1:] == (depth,) and 2 <= len(shape) <= (4 if layer.keep_num_dims else 2)):
         x = b.reshape(x, (product(shape) // depth, depth))
-    result = b.BatchMatMul(x, y, adj_y=perm is None or is_identity(perm))
-    if result.shape != layer.output.shape:
-        result = b.reshape(result, known_shape(layer.output))
+    result = reshaped(b, b.BatchMatMul(x, y, adj_y=perm is None or is_identity(perm)))
     if layer.bias and ((bias := constant(layer.bias)) is None or bias.any()):
         result = b.Add(result, layer.bias)
     return activated(b, result, layer.activation)

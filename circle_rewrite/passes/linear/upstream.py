@@ -1,4 +1,4 @@
-"""A pattern for operators that lie some way upstream, behind others that a rule can cross."""
+"""A pattern for operators that lie some way upstream, beyond others that a rule can cross."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -54,12 +54,6 @@ def lowering(
     return add
 
 
-def with_data(node: Node, convert: Callable[[Value], Value]) -> list[Value | None]:
-    """The node's operands, with all but its axes, sizes and indices converted."""
-    indices = node.op.index_positions
-    return [convert(v) if v and i not in indices else v for i, v in enumerate(node.inputs)]
-
-
 def relabelled(b: Builder, x: Value, quantization: Quantization | None) -> Value:
     """The same stored integers under another quantization."""
     if x.quantization != quantization:

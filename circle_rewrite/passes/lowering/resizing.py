@@ -19,9 +19,8 @@ _MOST_PHASES = 32
 def _factors(node: Node) -> list[int]:
     pairs = list(zip(static_shape(node.x)[1:3], static_shape(node.output)[1:3], strict=True))
     require(node.half_pixel_centers and not node.align_corners, "its pixels have no centres")
-    require(
-        all(old and new % old == 0 for old, new in pairs), "it does not enlarge by whole factors"
-    )
+    are_whole = all(old and new % old == 0 for old, new in pairs)
+    require(are_whole, "it does not enlarge by whole factors")
     return [new // old for old, new in pairs]
 
 

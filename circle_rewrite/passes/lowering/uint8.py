@@ -11,11 +11,11 @@ import numpy as np
 from circle_rewrite.ir import Array, DType, Node, Quantization, Value, same_quantization
 from circle_rewrite.ops import constant
 from circle_rewrite.passes import load_pass
-from circle_rewrite.passes.lowering import ANY_PURE, with_data
+from circle_rewrite.passes.lowering import ANY_PURE
 from circle_rewrite.passes.lowering.repairs import DETECTION
 from circle_rewrite.passes.lowering.weights import is_float_layer
 from circle_rewrite.passes.quantized.drop_rounding import quantized_like
-from circle_rewrite.passes.shared.values import numbers_of, one_scale
+from circle_rewrite.passes.shared.values import numbers_of, one_scale, with_data
 from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Rewriter, require
 from circle_rewrite.rewrite.operators import Quantize
 from circle_rewrite.rewrite.refusal import REFUSALS, Refusal

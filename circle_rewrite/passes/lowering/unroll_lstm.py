@@ -1,5 +1,6 @@
 """A sequence LSTM as plain operators, one set for each time step."""
 
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from circle_rewrite.ir import Activation, DType, Graph, Node, Value
 from circle_rewrite.ops import Emitter, builtin_op
+from circle_rewrite.ops.functions import FUSED_CLAMPS
 from circle_rewrite.ops.variables import (
     assign_variable,
     read_variable,
@@ -25,12 +27,7 @@ unroll_unidirseqlstm = Pass(
 
 _MOST_STEPS = 10_000
 _NORM_EPSILON = 1e-8
-_ACTIVATIONS: dict[int, str] = {
-    Activation.RELU: "Relu",
-    Activation.RELU_N1_TO_1: "ReluN1To1",
-    Activation.RELU6: "Relu6",
-    Activation.TANH: "Tanh",
-}
+_ACTIVATIONS = FUSED_CLAMPS | {Activation.TANH: builtin_op("TANH")}
 
 
 class _Places(NamedTuple):
@@ -74,9 +71,8 @@ def _require_plain(lstm: Node, graph: Graph) -> None:
     needed = [lstm.inputs[i] for gate in gates for i in (gate.weights, gate.recurrent, gate.bias)]
     require(all((*needed, *lstm.inputs[_STATES])), "operands are missing")
     require(all(v.dtype is DType.FLOAT32 for v in lstm.operands), "it is not all float32")
-    require(
-        not lstm.options.get("diagonal_recurrent_tensors"), "its recurrent weights are diagonal"
-    )
+    is_diagonal = lstm.options.get("diagonal_recurrent_tensors")
+    require(not is_diagonal, "its recurrent weights are diagonal")
     require(lstm.activation in _ACTIVATIONS, "its activation is neither TANH nor a RELU")
     require(not any(lstm in edge for edge in graph.control_edges), "a control edge orders it")
     shape = static_shape(lstm.x)
@@ -130,9 +126,7 @@ def _unrolled(b: Emitter, lstm: Node, output: Value, cell: Value) -> tuple[Value
     admit = _Gate.of(b, lstm, _INPUT_GATE) if lstm.inputs[_INPUT_GATE.weights] else None
     forget, update, emit = (_Gate.of(b, lstm, g) for g in (_FORGET_GATE, _CELL_GATE, _OUTPUT_GATE))
     projection, projection_bias = lstm.inputs[_PROJECTION]
-
-    def activated(x: Value) -> Value:
-        return getattr(b, _ACTIVATIONS[lstm.activation])(x)
+    activated = partial(b.emit, _ACTIVATIONS[lstm.activation])
 
     def clipped(x: Value, limit: float) -> Value:
         return b.Maximum(b.Minimum(x, limit), -limit) if limit > 0 else x

@@ -13,6 +13,7 @@ import numpy as np
 
 from circle_rewrite.ir import DType, Model, Node, Origin, Quantization, Value, is_static
 from circle_rewrite.ops import Emitter
+from circle_rewrite.ops.variables import variable_name
 from circle_rewrite.passes.shared.values import numbers_of
 from circle_rewrite.rewrite import Pass, Session
 from circle_rewrite.rewrite.conditions import producer_of
@@ -66,7 +67,7 @@ def _ring_buffers(model: Model) -> Iterator[_Variable]:
     handles = defaultdict(list)
     for node in model.nodes():
         if node.kind == "VAR_HANDLE":
-            handles[node.container or "", node.shared_name or ""].append(node)
+            handles[variable_name(node)].append(node)
     callers = [node for node in model.nodes() if {main, first.init_subgraph} & {*node.subgraphs}]
     if callers != [first]:
         return

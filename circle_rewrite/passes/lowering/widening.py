@@ -5,15 +5,10 @@ from typing import Any
 
 from circle_rewrite.ir import DType, Node, Quantization, Value, quantized_alike
 from circle_rewrite.ops import real_constant
-from circle_rewrite.passes.lowering import (
-    ANY_PURE,
-    decompose_operators,
-    lowering,
-    relabelled,
-    with_data,
-)
+from circle_rewrite.passes.lowering import ANY_PURE, decompose_operators, lowering, relabelled
 from circle_rewrite.passes.lowering.gelu import approximate_gelu
 from circle_rewrite.passes.lowering.merge_axes import accepted
+from circle_rewrite.passes.shared.values import with_data
 from circle_rewrite.rewrite import ANY, ANY_SCALE, SAME_SCALE, Builder, Pass, Var, require
 from circle_rewrite.rewrite.operators import Cast, Greater, GreaterEqual, Less, LessEqual, Quantize
 

@@ -6,8 +6,9 @@ from circle_rewrite.analysis.memory.arena import PLAN_METADATA, arena_bytes, bes
 from circle_rewrite.analysis.memory.given_plan import plan_fault
 from circle_rewrite.analysis.memory.model import REFERENCE, MemoryModel
 from circle_rewrite.analysis.memory.order import better_order
+from circle_rewrite.ir.cloning import Cloner
 from circle_rewrite.passes.memory.decoding import decode_before_each_reader
-from circle_rewrite.rewrite import Pass, Session, require
+from circle_rewrite.rewrite import Pass, Session
 
 reorder_for_memory = Pass(
     "reorder_for_memory", "Operators run in the order that keeps the fewest bytes alive."
@@ -27,20 +28,22 @@ remove_memory_plan = Pass(
 def lower_the_peak(session: Session) -> None:
     """Branches are interleaved anew where that lowers both the peak and the planned arena."""
     model, memory = session.model, _memory(session)
-    found = ((each.graph, better_order(each.graph, memory)) for each in session.rewriters())
-    orders = {graph: order for graph, order in found if order}
-    if not orders:
+    orders = (better_order(each.graph, memory) or () for each in session.rewriters())
+    if not (order := list(chain.from_iterable(orders))):
         return
-    present = best_plan(model, memory=memory).arena_bytes
+    present = best_plan(model, memory).arena_bytes
     if not plan_fault(model, current_plan(model), memory):
         present = min(present, arena_bytes(model, memory))
-    if best_plan(model, orders, memory).arena_bytes < present:
+    cloner = Cloner({})
+    trial = cloner.model(model)
+    for twin in map(cloner.twins.__getitem__, order):
+        twin.graph.move(twin)
+    plan = best_plan(trial, memory)
+    # Without its plan, the new order may need more than the old one.
+    if plan.arena_bytes < present and not plan_fault(trial, plan.metadata, memory):
         with session.transaction("execution order") as edit:
-            for node in chain.from_iterable(orders.values()):
+            for node in order:
                 edit.move(node)
-            # Without its plan, the new order may need more than the old one.
-            fault = plan_fault(model, best_plan(model, memory=memory).metadata, memory)
-            require(not fault, f"the plan for that order fails its check: {fault}")
 
 
 # Tiles may have parted a TFLM_DECODE from its readers.

@@ -1,6 +1,6 @@
 """Removes QUANTIZE and FAKE_QUANT steps, and so their rounding and clipping too."""
 
-from circle_rewrite.ir import DType, Value, quantized_alike
+from circle_rewrite.ir import DType, Value, stored_alike
 from circle_rewrite.passes.custom.attributes import require_known_attributes, tensorflow
 from circle_rewrite.passes.shared.values import one_scale
 from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Pass, Var, require
@@ -54,10 +54,6 @@ def skip_fake_quant(b: Builder, x: Value) -> Value:
     """fake_quant(x) → x"""
     require_known_attributes(b, min=0.0, max=0.0, num_bits=8, narrow_range=False)
     return x
-
-
-def stored_alike(a: Value, b: Value) -> bool:
-    return a.dtype is b.dtype and quantized_alike(a, b)
 
 
 def quantized_like(b: Builder, x: Value, target: Value) -> Value:

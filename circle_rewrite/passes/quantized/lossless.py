@@ -4,12 +4,8 @@ import math
 
 import numpy as np
 
-from circle_rewrite.ir import DType, Node, Value, is_static
-from circle_rewrite.passes.quantized.drop_rounding import (
-    quantized_like,
-    remove_redundant_quantize,
-    stored_alike,
-)
+from circle_rewrite.ir import DType, Node, Value, is_static, stored_alike
+from circle_rewrite.passes.quantized.drop_rounding import quantized_like, remove_redundant_quantize
 from circle_rewrite.passes.shared.values import one_scale, sole_user
 from circle_rewrite.rewrite import ANY, ANY_SCALE, Builder, Pass, Var, require
 from circle_rewrite.rewrite.operators import Concatenation, Dequantize, Quantize
@@ -81,9 +77,10 @@ def concatenate_quantized(b: Builder, concatenation: Node) -> Value:
     freed = [p for p in stored if not p.is_output and all(u is concatenation for u, _ in p.uses)]
     require(parts[0].dtype is DType.FLOAT32 and stored, "no part was quantized like the result")
     require(len(floats) <= len(freed), "it would need more QUANTIZE operators than it saves")
-    for value in (*floats, result) if floats else ():
-        fills_vectors = is_static(value.shape) and math.prod(value.shape) % _LANES == 0
-        require(fills_vectors, "QUANTIZE could round the last few elements differently")
+    if floats:
+        shapes = [value.shape for value in (*floats, result)]
+        fill_vectors = all(is_static(shape) and math.prod(shape) % _LANES == 0 for shape in shapes)
+        require(fill_vectors, "QUANTIZE could round the last few elements differently")
     stored |= {part: quantized_like(b, part, result) for part in floats}
     return b.Concatenation(*(stored[part] for part in parts), axis=concatenation.axis)
 

@@ -86,8 +86,7 @@ def _scaled(b: Builder, activation: Value, factor: float) -> Value:
     user = sole_user(b.result)
     if user and is_arithmetic(user) and user.kind in ("MUL", "DIV"):
         factors = user.operands if user.kind == "MUL" else [user.y]
-        require(
-            not any(map(scalar, factors)), "another MUL or DIV follows, which is matched with it"
-        )
+        is_scaled = any(map(scalar, factors))
+        require(not is_scaled, "another MUL or DIV follows, which is matched with it")
     require(len(b.match.nodes) > 2, f"with its factor of {factor:g} it would be no shorter")
     return b.Mul(activation, factor)

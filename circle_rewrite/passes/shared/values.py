@@ -1,6 +1,7 @@
 """Questions about a value. Those that must have an answer refuse the rewrite if there is none."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from circle_rewrite.ir import (
     marked,
     unresized_shape,
 )
-from circle_rewrite.ops import constant, real_constant, stored_constant
+from circle_rewrite.ops import Emitter, constant, real_constant, stored_constant
 from circle_rewrite.ops.axes import named_axes
 from circle_rewrite.ops.registry import QUANTIZED
 from circle_rewrite.ops.shapes import numbers
@@ -115,6 +116,12 @@ def with_operand(node: Node, old: Value, new: Value) -> list[Value | None]:
     return [new if value is old else value for value in node.inputs]
 
 
+def with_data(node: Node, convert: Callable[[Value], Value]) -> list[Value | None]:
+    """The node's operands, with all but its axes, sizes and indices converted."""
+    indices = node.op.index_positions
+    return [convert(v) if v and i not in indices else v for i, v in enumerate(node.inputs)]
+
+
 def at_rank(shape: Shape, rank: int) -> Shape:
     """With the leading axes of size 1 that broadcasting would add."""
     return (1,) * (rank - len(shape)) + shape
@@ -122,12 +129,14 @@ def at_rank(shape: Shape, rank: int) -> Shape:
 
 def reshaped(b: Builder, x: Value, shape: Shape | None = None) -> Value:
     """`x` in a shape that holds as many elements, by default that of the value being replaced."""
-    shape = known_shape(b.result) if shape is None else shape
-    if x.shape == shape:
-        return x
-    result = b.reshape(x, shape)
-    result.shape = shape  # The counts are equal, so the -1 stands for this size.
-    return result
+    return in_shape(b, x, known_shape(b.result) if shape is None else shape)
+
+
+def in_shape(b: Emitter, x: Value, shape: Shape) -> Value:
+    if x.shape != shape:
+        x = b.reshape(x, shape)
+        x.shape = shape  # The counts are equal, so the -1 stands for this size.
+    return x
 
 
 def with_unit_axis(b: Builder, x: Value, shape: Shape) -> Value:

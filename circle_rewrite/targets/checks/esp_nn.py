@@ -4,7 +4,7 @@ from circle_rewrite.analysis.memory.sizes import aligned, sizes
 from circle_rewrite.ir import DType, Node
 from circle_rewrite.targets import esp32_s3 as esp
 from circle_rewrite.targets.checks import node_check
-from circle_rewrite.targets.costs.windows import Axis, Window
+from circle_rewrite.targets.costs.windows import Window
 
 
 @node_check
@@ -33,13 +33,9 @@ def _window(node: Node) -> Window | None:
     return None if window.is_dilated or node.filter.dtype is not DType.INT8 else window
 
 
-def _padding_after(axis: Axis) -> int:
-    return (axis.positions - 1) * axis.stride + axis.taps - axis.size - axis.padding
-
-
 def _uneven_padding(window: Window) -> str | None:
     axes = window.rows, window.columns
-    if any(esp.both_sides(window)) and any(_padding_after(axis) > axis.padding for axis in axes):
+    if any(esp.both_sides(window)) and any(axis.overhang > axis.padding for axis in axes):
         return "ESP-NN pads the end of an axis only as much as its start"
     return None
 
@@ -51,7 +47,7 @@ def _depthwise(window: Window, node: Node) -> str | None:
     if not rows.taps == columns.taps == 3:
         widened = 2 * depth * (window.taps + rows.size * columns.size)
         has_offset = node.x.quantization and node.x.quantization.zero_point
-        pads_rows = rows.padding or _padding_after(rows) > 0
+        pads_rows = rows.padding or rows.overhang > 0
         if widened > esp.MOST_WIDENED_BYTES and has_offset and pads_rows:
             return "on so large an input, ESP-NN pads the rows with the wrong number"
         return None

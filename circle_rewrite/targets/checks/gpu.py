@@ -61,11 +61,8 @@ def gpu_depthwise(node: Node) -> str | None:
 
 @node_check
 def gpu_pair(node: Node) -> str | None:
-    return (
-        None
-        if len(set(node.inputs)) == len(node.inputs) == 2
-        else "it takes two different operands"
-    )
+    is_pair = len(set(node.inputs)) == len(node.inputs) == 2
+    return None if is_pair else "it takes two different operands"
 
 
 @node_check

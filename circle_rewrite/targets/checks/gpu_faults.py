@@ -26,17 +26,10 @@ class WrongResult(str):
 
 @node_check
 def gpu_faults(node: Node) -> str | None:
-    copied = (
-        value.producer.x
-        for value in node.operands
-        if value.producer and is_whole_slice(value.producer)
-    )
-    if (
-        len(node.inputs) > 1
-        and (node.op.elementwise or node.op.variadic)
-        and not set(copied).isdisjoint(node.operands)
-    ):
-        return WrongResult("the GPU accelerator crashes on a tensor beside a slice of all of it")
+    if len(node.inputs) > 1 and (node.op.elementwise or node.op.variadic):
+        slices = filter(is_whole_slice, (v.producer for v in node.operands if v.producer))
+        if not {each.x for each in slices}.isdisjoint(node.operands):
+            return WrongResult("the GPU accelerator crashes on a tensor beside its whole slice")
     is_arithmetic = node.kind not in _CHECKS and node.op.elementwise and len(node.data) == 2
     check = _arithmetic if is_arithmetic else _CHECKS.get(node.kind)
     if not check or node.pinned or all(map(stored_constant, node.data)):
@@ -55,12 +48,8 @@ def is_whole_slice(node: Node) -> bool:
         return False
     steps = constant(node.strides) if node.kind == "STRIDED_SLICE" else np.ones(1)
     before, after = (unresized_shape(value.shape or ()) for value in (node.x, node.output))
-    return (
-        before == after
-        and len(after) <= MAX_RANK
-        and steps is not None
-        and bool(steps.min(initial=1) > 0)
-    )
+    is_forwards = steps is not None and bool(steps.min(initial=1) > 0)
+    return is_forwards and before == after and len(after) <= MAX_RANK
 
 
 def _places(shape: Shape, rank: int) -> list[int]:

@@ -1,7 +1,7 @@
 """Where TFLite Micro's kernels abort or, worse, silently compute something else."""
 
 from circle_rewrite.analysis.memory.decoding import is_decode
-from circle_rewrite.ir import DType, Node, Quantization, same_quantization
+from circle_rewrite.ir import DType, Node, Quantization, quantized_alike, same_quantization
 from circle_rewrite.ops import constant
 from circle_rewrite.targets.checks import node_check
 
@@ -64,7 +64,7 @@ def has_scales(node: Node) -> str | None:
 
 @node_check
 def keeps_scale(node: Node) -> str | None:
-    if all(same_quantization(v.quantization, node.output.quantization) for v in node.data):
+    if quantized_alike(node.output, *node.data):
         return None
     return "the kernel cannot change the scale or the zero point"
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from circle_rewrite.analysis.memory.sizes import sizes
 from circle_rewrite.ir import Node, Padding
-from circle_rewrite.ops.spatial import same_padding
+from circle_rewrite.ops.spatial import same_padding, spans
 
 
 class Axis(NamedTuple):
@@ -14,15 +14,19 @@ class Axis(NamedTuple):
     stride: int
     dilation: int
     padding: int
-    """In front of the first element."""
+    """Before the first element."""
+
+    @property
+    def overhang(self) -> int:
+        """How far the last window reaches beyond the last element."""
+        span = (self.taps - 1) * self.dilation + 1
+        return (self.positions - 1) * self.stride + span - self.size - self.padding
 
     @property
     def taps_inside(self) -> int:
         """Over all positions, the taps that meet the input and not its padding."""
-        span = (self.taps - 1) * self.dilation + 1
-        behind = (self.positions - 1) * self.stride + span - self.size - self.padding
         outside = 0.0
-        for reach in (self.padding, behind):
+        for reach in (self.padding, self.overhang):
             count = max(-(-reach // self.stride), 0)  # The windows that reach over this edge.
             outside += count * (reach - self.stride * (count - 1) / 2) / self.dilation
         return max(round(self.positions * self.taps - outside), self.positions)
@@ -40,8 +44,7 @@ class Window(NamedTuple):
     @staticmethod
     def of(node: Node) -> "Window":
         x, result, options = sizes(node.x), sizes(node.output), node.options
-        is_pool = "filter_height" in options
-        taps = (node.filter_height, node.filter_width) if is_pool else sizes(node.filter)[1:3]
+        taps = spans(node) if node.op.is_pool else sizes(node.filter)[1:3]
         axes = []
         for letter, size, positions, count in zip("hw", x[1:3], result[1:3], taps, strict=True):
             stride = max(options[f"stride_{letter}"], 1)
