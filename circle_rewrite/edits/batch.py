@@ -16,7 +16,15 @@ from circle_rewrite.edits.ports import change_arguments, ending_in, stand_in
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import Dim, Graph, Model, Node, Value, hint, is_static, marked, product
 from circle_rewrite.ir.rollback import restored_on_error
-from circle_rewrite.ops import RESHAPES, Emitter, NotInferable, ShapeError, builtin_op, declare
+from circle_rewrite.ops import (
+    RESHAPES,
+    SLICES,
+    Emitter,
+    NotInferable,
+    ShapeError,
+    builtin_op,
+    declare,
+)
 from circle_rewrite.ops.axes import named_axes, reads_of, result_axis
 from circle_rewrite.ops.shapes import expect, numbers, shape_of
 from circle_rewrite.ops.slicing import subscript
@@ -52,7 +60,7 @@ def states_stored_batch(
     """
     sizes = {value.shape[0]: size for value, size in stored.items() if value.shape}
     for node in graph:
-        if node.kind not in ("RESHAPE", "SLICE", "STRIDED_SLICE") or node.pinned:
+        if node.kind not in ("RESHAPE", *SLICES) or node.pinned:
             continue
         old, new = node.x.shape, node.output.shape
         if not (old and new) or follows(node) is False:

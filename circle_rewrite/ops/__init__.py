@@ -18,6 +18,7 @@ from circle_rewrite.ops import (  # noqa: F401 - importing them records the desc
     stateful,
     volumes,
 )
+from circle_rewrite.ops.assembling import JOINS, PADS
 from circle_rewrite.ops.declared import declare, stored_shape, written_shape
 from circle_rewrite.ops.emit import Emitter
 from circle_rewrite.ops.evaluation import constant, evaluate, real_constant, stored_constant
@@ -27,11 +28,13 @@ from circle_rewrite.ops.propagation import infer_model
 from circle_rewrite.ops.registry import DESCRIBED, builtin_op, custom_op, op_by_spelling
 from circle_rewrite.ops.reshaping import RESHAPES
 from circle_rewrite.ops.shapes import NotInferable, ShapeError, mac_count
+from circle_rewrite.ops.slicing import SLICES
 from circle_rewrite.ops.spatial import RESIZES
+from circle_rewrite.ops.splitting import SPLITS
 
 __all__ = [
-    "DESCRIBED", "RESHAPES", "RESIZES", "Emitter", "GraphBuilder", "NotInferable", "ShapeError",
-    "builtin_op", "constant", "custom_op", "declare", "evaluate", "infer_model", "infer_node",
-    "mac_count", "op_by_spelling", "real_constant", "stored_constant", "stored_shape",
-    "written_shape",
+    "DESCRIBED", "JOINS", "PADS", "RESHAPES", "RESIZES", "SLICES", "SPLITS", "Emitter",
+    "GraphBuilder", "NotInferable", "ShapeError", "builtin_op", "constant", "custom_op", "declare",
+    "evaluate", "infer_model", "infer_node", "mac_count", "op_by_spelling", "real_constant",
+    "stored_constant", "stored_shape", "written_shape",
 ]  # fmt: skip

@@ -31,8 +31,6 @@ from circle_rewrite.ops.versions import (
     is_plain_int16,
 )
 
-_FINEST_SUM = {I8: 1 / 100, I16: 1 / 2048}
-
 
 def _broadcasts_above_rank_4(node: Node) -> bool:
     return node.x.shape != node.y.shape and max(node.x.rank or 0, node.y.rank or 0) > 4
@@ -57,28 +55,26 @@ def _divide(x: Array, y: Array) -> Any:
 
 
 _arithmetic = partial(elementwise, exact=True, rescales=True, activates=True)
-_arithmetic(
+_sum = partial(
+    _arithmetic,
+    tracks_elements=True,
+    homogeneous=True,
+    types=NUMBERS,
+    implied_options=_general_int16_kernel,
+    finest_result={I8: 1 / 100, I16: 1 / 2048},
+)
+_sum(
     "ADD",
     "x y",
     np.add,
     commutative=True,
-    tracks_elements=True,
-    types=NUMBERS,
-    implied_options=_general_int16_kernel,
-    finest_result=_FINEST_SUM,
     version={F16: 6, is_plain_int16: 5, I64: 4, _general_int16: 3, I8: 2},
-    homogeneous=True,
 )
-_arithmetic(
+_sum(
     "SUB",
     "x y",
     np.subtract,
-    tracks_elements=True,
-    types=NUMBERS,
-    implied_options=_general_int16_kernel,
-    finest_result=_FINEST_SUM,
     version={_general_int16: 5, I64: 4, _broadcasts_above_rank_4: 3, I8: 2},
-    homogeneous=True,
 )
 _arithmetic(
     "MUL",
@@ -107,26 +103,15 @@ _arithmetic(
     pole=1,
     version={_broadcasts_above_rank_4: 2},
 )
-elementwise(
+_floored = partial(elementwise, exact=True, jumps=True, tracks_elements=True)
+_floored(
     "FLOOR_DIV",
     "x y",
     lambda x, y: np.floor(x.astype(np.float64) / y) if x.dtype.kind == "f" else x // y,
-    exact=True,
-    jumps=True,
-    tracks_elements=True,
     types=FLOAT | {I32},
     version={I16: 3, I8: 3, DType.FLOAT32: 2},
 )
-elementwise(
-    "FLOOR_MOD",
-    "x y",
-    np.mod,
-    exact=True,
-    jumps=True,
-    tracks_elements=True,
-    types=FLOAT | INTEGERS,
-    version={I16: 2, I8: 2},
-)
+_floored("FLOOR_MOD", "x y", np.mod, types=FLOAT | INTEGERS, version={I16: 2, I8: 2})
 elementwise("POW", "x y", np.power, pole=0, types=FLOAT | {I32})
 elementwise("ATAN2", "x y", np.arctan2, pole=1)
 elementwise(

@@ -29,6 +29,10 @@ from circle_rewrite.ops.versions import (
     rank_above,
 )
 
+JOINS = frozenset({"CONCATENATION", "PACK"})
+PADS = frozenset({"PAD", "PADV2"})
+"""Those that add one number."""
+
 
 def _concatenation_shape(node: Node) -> Inferred:
     shapes = [shape_of(value) for value in node.values]

@@ -1,6 +1,7 @@
 """SLICE and STRIDED_SLICE."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from circle_rewrite.ir import Array, Dim, DType, Inferred, Node, Read, Reads, Sources
@@ -9,6 +10,8 @@ from circle_rewrite.ops.axes import parallel, parallel_except, per_axis
 from circle_rewrite.ops.registry import ANY_DATA, describe
 from circle_rewrite.ops.shapes import NotInferable, entries, expect, numbers, shape_of
 from circle_rewrite.ops.versions import BOOL, F16, I8, I16, STRING, U32, rank_above
+
+SLICES = frozenset({"SLICE", "STRIDED_SLICE"})
 
 
 def _slice_shape(node: Node) -> Inferred:
@@ -44,18 +47,17 @@ def _rearrange_slice(node: Node, sources: Sources) -> dict[str, Any]:
     return {"begin": per_axis(begin, sources, 0), "size": per_axis(size, sources, -1)}
 
 
-describe(
+_describe_slice = partial(
+    describe, moves_data=True, tracks_elements=True, types=ANY_DATA | {STRING}, max_rank=5
+)
+_describe_slice(
     "SLICE",
     "x begin size",
     shape=_slice_shape,
     evaluate=_slice,
     reads=_slice_reads,
     rearrange=_rearrange_slice,
-    types=ANY_DATA | {STRING},
-    max_rank=5,
     version={F16: 8, DType.INT4: 7, U32: 6, rank_above(4): 5, I16: 4, STRING: 3, I8: 2},
-    moves_data=True,
-    tracks_elements=True,
 )
 
 UNKNOWN: Any = "unknown"
@@ -187,15 +189,13 @@ def _rearrange_strided_slice(node: Node, sources: Sources) -> dict[str, Any]:
     return strided_slice_arguments(items)
 
 
-describe(
+_describe_slice(
     "STRIDED_SLICE",
     "x begin end strides",
     shape=_strided_slice_shape,
     evaluate=lambda node, x, *_: x[(*known_subscript(node), ...)],
     reads=_strided_slice_reads,
     rearrange=_rearrange_strided_slice,
-    types=ANY_DATA | {STRING},
-    max_rank=5,
     version={
         lambda node: node.offset: 8,
         U32: 7,
@@ -205,6 +205,4 @@ describe(
         BOOL: 3,
         I8: 2,
     },
-    moves_data=True,
-    tracks_elements=True,
 )

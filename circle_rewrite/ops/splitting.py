@@ -11,6 +11,8 @@ from circle_rewrite.ops.registry import ANY_DATA, NUMBERS, describe
 from circle_rewrite.ops.shapes import entries, expect, normalize_axis, only_axis, shape_of, with_dim
 from circle_rewrite.ops.versions import BOOL, F16, I8, I16, I32, I64, U8
 
+SPLITS = frozenset({"SPLIT", "SPLIT_V", "UNPACK"})
+
 
 def split_sizes(node: Node) -> list[Dim | None]:
     """The size of each part of a SPLIT or SPLIT_V."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from circle_rewrite.analysis.memory.sizes import sizes
 from circle_rewrite.ir import Array, Node, Read, Value, is_static
-from circle_rewrite.ops import RESHAPES, Emitter, constant, mac_count
+from circle_rewrite.ops import RESHAPES, SLICES, SPLITS, Emitter, constant, mac_count
 from circle_rewrite.ops.axes import named_axes, reads_of
 from circle_rewrite.ops.matmul import is_hybrid
 from circle_rewrite.passes.shared import parts
@@ -29,8 +29,6 @@ from circle_rewrite.rewrite.refusal import Refusal
 
 Fetch = Callable[[Value, range], Value]
 """Gives these rows of an operand."""
-
-_CUTS = ("SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "UNPACK")
 
 
 class NeedsWindow(Exception):
@@ -225,7 +223,9 @@ def steps_of(node: Node, axes: Mapping[Value, int], constants: Container[Value])
         raise NeedsWindow("has state of its own, or is not known")
     if not all(value in axes or value in constants for value in node.operands):
         raise NeedsWindow("also reads a tensor that does not move with the window")
-    is_cut = node.kind in _CUTS and all(v is node.x or v.is_constant for v in node.operands)
+    is_cut = node.kind in SLICES | SPLITS and all(
+        v is node.x or v.is_constant for v in node.operands
+    )
     if is_cut and all(is_static(v.shape) and 0 not in v.shape for v in node.outputs):
         if any(v.quantization != node.x.quantization for v in node.outputs):
             raise NeedsWindow("changes the scale")

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from circle_rewrite.ir import Model, Node, Value
+from circle_rewrite.ops import SPLITS
 from circle_rewrite.rewrite import Phase, Session, refuse
 from circle_rewrite.rewrite.pricing import Change
 from circle_rewrite.rewrite.resizing import at_stored_sizes
 from circle_rewrite.targets.checks.gpu_faults import gpu_faults
-from circle_rewrite.targets.checks.gpu_fusions import SPLITS, gpu_fusions, wrong_fusion
+from circle_rewrite.targets.checks.gpu_fusions import gpu_fusions, wrong_fusion
 from circle_rewrite.targets.target import GPU_RUNTIME, Target
 
 

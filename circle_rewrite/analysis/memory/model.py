@@ -3,11 +3,7 @@
 from dataclasses import dataclass
 
 from circle_rewrite.analysis.memory import kernels
-from circle_rewrite.analysis.memory.records import (
-    RECORDS_32_BIT,
-    RECORDS_64_BIT,
-    Records,
-)
+from circle_rewrite.analysis.memory.records import RECORDS_32_BIT, RECORDS_64_BIT, Records
 from circle_rewrite.analysis.memory.sharing import Step
 from circle_rewrite.analysis.memory.sizes import aligned
 from circle_rewrite.ir import DType, Graph, Node

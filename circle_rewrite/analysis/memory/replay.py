@@ -13,10 +13,9 @@ import numpy as np
 
 from circle_rewrite.ir import Array, DType, Graph, Model, Node, Value, hint, stored_alike
 from circle_rewrite.ir.walks import reachable
-from circle_rewrite.ops import RESHAPES, NotInferable, written_shape
+from circle_rewrite.ops import RESHAPES, SLICES, NotInferable, written_shape
 
-_SLICES = ("SLICE", "STRIDED_SLICE")
-_COPIES = (*_SLICES, "CONCATENATION", "SPLIT", "SPLIT_V")
+_COPIES = (*SLICES, "CONCATENATION", "SPLIT", "SPLIT_V")
 
 
 class Replayed(NamedTuple):
@@ -154,7 +153,7 @@ class _Machine:
     def _bytes_read(self, value: Value, reader: Node | None) -> tuple[int, int]:
         """Only a slice takes less than the whole tensor."""
         place = self._places[value]
-        if not reader or reader.kind not in _SLICES or reader.pinned or value is not reader.x:
+        if not reader or reader.kind not in SLICES or reader.pinned or value is not reader.x:
             return place.start, place.end
         if reader not in self._spans:
             sources = self._sources(reader, reader.output)

@@ -4,7 +4,7 @@ An axis of H * W tokens has two factors. They show which numbers of a later shap
 height and the width, also where the area stays the same.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from operator import mul
 from typing import NamedTuple
@@ -29,25 +29,25 @@ class Factor(NamedTuple):
         return self._replace(is_stale=self.is_stale or (isinstance(self.old, int) and self.old > 1))
 
 
-Axis = tuple[Factor, ...]
-"""Outermost first."""
+class Axis(tuple[Factor, ...]):
+    """Outermost first."""
 
+    @property
+    def old(self) -> Dim:
+        return product(factor.old for factor in self)
 
-def old_size(axis: Axis) -> Dim:
-    return product(factor.old for factor in axis)
+    @property
+    def new(self) -> Dim:
+        return product(factor.new for factor in self)
 
+    @property
+    def is_stale(self) -> bool:
+        return any(factor.is_stale for factor in self)
 
-def new_size(axis: Axis) -> Dim:
-    return product(factor.new for factor in axis)
-
-
-def is_stale(axis: Iterable[Factor]) -> bool:
-    return any(factor.is_stale for factor in axis)
-
-
-def is_rearranged(axis: Axis) -> bool:
-    """Whether its elements have other places, and not just more or fewer at its end."""
-    return is_stale(axis) and (len(axis) > 1 or old_size(axis) == new_size(axis))
+    @property
+    def is_rearranged(self) -> bool:
+        """Whether its elements have other places, and not just more or fewer at its end."""
+        return self.is_stale and (len(self) > 1 or self.old == self.new)
 
 
 def regroup(
@@ -81,13 +81,13 @@ def regroup(
                 # Frames of a fixed length, as in [1, -1, 160].
                 is_alone = sum(each.is_stale for _, each in factors) <= factor.is_stale
                 expect(is_alone and holding(*parts[0]) == [free], split)
-                count = factor.new // old_size(tuple(pieces[1:]))
+                count = factor.new // Axis(pieces[1:]).old
                 pieces[0] = Factor(pieces[0].old, count, factor.is_stale)
             for part, piece in zip(parts, pieces, strict=True):
                 groups[holding(*part)[0]].append(piece)
         start = end
     expect(start == bounds[-1], "its shape does not follow from that of its operand")
-    return list(map(tuple, groups))
+    return list(map(Axis, groups))
 
 
 def _merged(axes: Sequence[Axis]) -> list[tuple[int, Factor]]:

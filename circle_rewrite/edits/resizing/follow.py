@@ -8,12 +8,11 @@ import numpy as np
 
 from circle_rewrite.edits.ports import change_arguments
 from circle_rewrite.edits.resizing import reshapes, selections, values, windows
-from circle_rewrite.edits.resizing.factors import is_rearranged, new_size, old_size
 from circle_rewrite.edits.resizing.tracker import CONVERT_AGAIN, Changes, Tracker, Undecided
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import Graph, Model, Node, Value
 from circle_rewrite.ir.walks import reachable
-from circle_rewrite.ops import RESHAPES, RESIZES, NotInferable, ShapeError, infer_node
+from circle_rewrite.ops import DESCRIBED, RESHAPES, RESIZES, NotInferable, ShapeError, infer_node
 from circle_rewrite.ops.propagation import CALLS, pass_shape
 from circle_rewrite.ops.shapes import expect
 from circle_rewrite.rewrite import Session
@@ -23,7 +22,7 @@ _RULES: dict[str, Callable[[Tracker, Node], Changes]] = {
     "SLICE": selections.slice_,
     "STRIDED_SLICE": selections.strided_slice,
     "TRANSPOSE_CONV": windows.transpose_conv,
-    **dict.fromkeys(("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D"), windows.pool),
+    **{name: windows.pool for name, op in DESCRIBED.items() if op.is_pool},
     **dict.fromkeys(("BROADCAST_TO", "FILL", "TILE"), reshapes.repetition),
     **dict.fromkeys(("GATHER", "GATHER_ND"), selections.gather),
     **dict.fromkeys(("RFFT2D", "TOPK_V2"), selections.whole_last_axes),
@@ -127,7 +126,7 @@ class Follower:
             is_same = None in (value.rank, was.rank) or value.rank == was.rank
             expect(is_same, f"its result would have {value.rank} dimensions, not {was.rank}")
         if node.op.is_opaque:
-            moved = any(is_rearranged(axis) for v in node.operands for axis in tracker.axes(v))
+            moved = any(axis.is_rearranged for v in node.operands for axis in tracker.axes(v))
             expect(not moved, "it is not known to take another size")
         self._record(node)
 
@@ -142,7 +141,7 @@ class Follower:
             tracker.record_image(node.x)
             tracker.record_image(node.output)
         elif "paddings" in node.op.positions:
-            tracker.unpadded |= {(old_size(a), new_size(a)) for a in tracker.axes(node.x)}
+            tracker.unpadded |= {(a.old, a.new) for a in tracker.axes(node.x)}
 
     def _call(self, node: Node) -> None:
         """Start each subgraph at its caller's new shapes. Inference can only widen them."""

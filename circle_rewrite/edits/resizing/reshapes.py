@@ -3,15 +3,7 @@
 from contextlib import suppress
 from functools import partial
 
-from circle_rewrite.edits.resizing.factors import (
-    Axis,
-    Factor,
-    is_rearranged,
-    is_stale,
-    new_size,
-    old_size,
-    regroup,
-)
+from circle_rewrite.edits.resizing.factors import Axis, Factor, regroup
 from circle_rewrite.edits.resizing.tracker import Changes, Tracker, Use, shown
 from circle_rewrite.ir import Dim, Node, hint, is_static, marked
 from circle_rewrite.ops import NotInferable, ShapeError, stored_constant
@@ -33,7 +25,7 @@ def regrouped(tracker: Tracker, node: Node) -> list[Axis]:
     if shape == former.x.shape:
         return axes
     if is_static(shape):  # It only runs at the stored sizes, whatever the input declares.
-        axes = [tuple(map(_as_stored, axis)) for axis in axes]
+        axes = [Axis(map(_as_stored, axis)) for axis in axes]
     free = stated.index(-1) if -1 in stated else None
     return regroup(axes, shape, free, partial(_place_of_one, former, free))
 
@@ -44,7 +36,7 @@ def dense_rows(tracker: Tracker, node: Node) -> list[Axis]:
     shape = shape_of(former.output, 2)[0], shape_of(former.filter, 2)[1]
     axes = tracker.axes(node.x)
     rows, depth = regroup(axes, shape, 0, lambda source, _: int(source == len(axes) - 1))
-    if any(map(is_stale, axes)) and old_size(axes[-1]) != shape[1]:
+    if tracker.stale_axes(node.x) and axes[-1].old != shape[1]:
         raise ShapeError("its rows are not the last axis")
     return [rows, depth]
 
@@ -57,12 +49,12 @@ def result_axes(tracker: Tracker, node: Node) -> list[Axis]:
             axes = [dense_rows(tracker, node)[0], *plain[1:]]
         else:
             axes = regrouped(tracker, node)
-        if tuple(map(new_size, axes)) == node.output.shape:
+        if tuple(axis.new for axis in axes) == node.output.shape:
             return axes
-    if not any(map(is_rearranged, tracker.axes(node.x))):
+    if not any(axis.is_rearranged for axis in tracker.axes(node.x)):
         return plain
     # The elements have moved, and any axis may hold them.
-    return [tuple(map(Factor.moved, axis)) for axis in plain]
+    return [Axis(map(Factor.moved, axis)) for axis in plain]
 
 
 def _as_stored(factor: Factor) -> Factor:
@@ -103,20 +95,20 @@ def reshape(tracker: Tracker, node: Node) -> Changes:
         if tracker.runs_unchanged:
             tracker.require_follows(node, f"{what} may be stale: {error}", can_follow=False)
         raise ShapeError(f"{what} cannot follow: {error}{_table_beside(node)}") from error
-    wanted = list(map(new_size, axes))
+    wanted = [axis.new for axis in axes]
     stale = [
         number
         for number, axis in enumerate(axes)
-        if is_stale(axis) and was[number] == now[number] not in (-1, None, wanted[number])
+        if axis.is_stale and was[number] == now[number] not in (-1, None, wanted[number])
     ]
     if not stale:
         return {}
     if _may_be_windows(tracker, node, axes, stale):
         doubt = f"in {what}, a 1 may be an inserted axis, or the number or the size of windows"
         tracker.require_follows(node, doubt)
-    is_batch_free = now[0] == -1 and not is_stale(axes[0])
+    is_batch_free = now[0] == -1 and not axes[0].is_stale
     if -1 in now and not is_batch_free and tracker.runs_unchanged:
-        size = old_size(axes[stale[0]])
+        size = axes[stale[0]].old
         tracker.require_follows(node, f"in {what}, {size} may be fixed or the former size")
     sizes = [-1 if given == -1 else size for given, size in zip(now, marked(wanted), strict=True)]
     sizes = sizes if sizes.count(-1) < 2 else marked(wanted)
@@ -138,7 +130,7 @@ def _may_be_windows(tracker: Tracker, node: Node, axes: list[Axis], stale: list[
     def is_new_one(axis: int, beside: int) -> bool:
         """The first axis is the batch."""
         places = (n + axis - beside for n, each in enumerate(source) if each == axes[beside])
-        is_old = all(0 < n < len(source) and old_size(source[n]) == 1 for n in places)
+        is_old = all(0 < n < len(source) and source[n].old == 1 for n in places)
         return 0 < axis < len(shape) and shape[axis] == 1 and not axes[axis] and not is_old
 
     single = [axis for axis in stale if is_new_one(axis - 1, axis)]
@@ -169,14 +161,14 @@ def repetition(tracker: Tracker, node: Node) -> Changes:
     name, former = "multiples" if node.kind == "TILE" else "shape", tracker.former[node]
     was, now = entries(getattr(former, name)), entries(getattr(node, name))
     own = [] if node.kind == "FILL" else tracker.axes(node.x)
-    axes: list[Axis] = [()] * (len(now) - len(own)) + own
+    axes = [Axis()] * (len(now) - len(own)) + own
     sizes = list(now)
     for number, (axis, size) in enumerate(zip(axes, now, strict=True)):
         if not isinstance(size, int) or size != was[number]:
             continue
-        if name == "shape" and is_stale(axis) and size == old_size(axis):
-            sizes[number] = new_size(axis)
-        elif old_size(axis) == 1 == new_size(axis) and size > 1:
+        if name == "shape" and axis.is_stale and size == axis.old:
+            sizes[number] = axis.new
+        elif axis.old == 1 == axis.new and size > 1:
             if (growth := tracker.required_growth(node.output, number)) is not None:
                 sizes[number] = size + growth
                 continue

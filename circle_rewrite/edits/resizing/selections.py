@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from circle_rewrite.edits.resizing.factors import Axis, new_size, old_size
+from circle_rewrite.edits.resizing.factors import Axis
 from circle_rewrite.edits.resizing.tracker import Changes, Tracker, shown
 from circle_rewrite.ir import Node, hint
 from circle_rewrite.ops.axes import named_axes
@@ -24,7 +24,7 @@ def slice_(tracker: Tracker, node: Node) -> Changes:
     begin, size = entries(node.begin), entries(node.size)
     changes = _followed(tracker, node, was, now, shown(node, "begin", "size"))
     for axis, part in changes.items():
-        start, stop, length = part.start or 0, part.stop or 0, new_size(tracker.axes(node.x)[axis])
+        start, stop, length = part.start or 0, part.stop or 0, tracker.axes(node.x)[axis].new
         begin[axis] = first = start + length if start < 0 else start
         is_open = stop == 0 and not isinstance(length, int)
         size[axis] = -1 if is_open else (stop + length if stop <= 0 else stop) - first
@@ -56,7 +56,7 @@ def _followed(
     changes = {}
     for axis in tracker.stale_axes(node.x):
         place, sizes = places[axis], tracker.axes(node.x)[axis]
-        item, length = now[place], old_size(sizes)
+        item, length = now[place], sizes.old
         bounds = (item.start, item.stop, item.step) if isinstance(item, slice) else (item,)
         if item != was[place] or UNKNOWN in bounds or not isinstance(length, int):
             continue  # The model computes these bounds itself.
@@ -82,13 +82,13 @@ def _holds_at_any_size(item: Any, length: int) -> bool:
 
 def _keeps_margins(tracker: Tracker, node: Node, part: slice, sizes: Axis, axis: int) -> bool:
     """Whether the graph shows that the slice is all of an axis but for fixed margins."""
-    length, former = hint(old_size(sizes)), tracker.former[node]
+    length, former = hint(sizes.old), tracker.former[node]
     if part.step == 1 and former.x.shape == former.output.shape:
         return False  # A slice that cuts nothing is there for other sizes.
     if length == 1 or part.step < 0:
         return length > 1 and range(length)[part] == range(length)[::-1]
     start, stop, _ = part.indices(length)
-    margin, growth = length - stop, new_size(sizes) - length
+    margin, growth = length - stop, sizes.new - length
     if margin == 0 and start < min(part.step, length - part.step + 1):
         return True
     if 2 * max(start, margin) >= length or part.step > 1:
@@ -127,7 +127,7 @@ def gather(tracker: Tracker, node: Node) -> Changes:
     else:
         columns = dict(enumerate(np.moveaxis(indices, -1, 0)))
     for axis in (axis for axis in stale if axis in columns):
-        length = old_size(tracker.axes(node.x)[axis])
+        length = tracker.axes(node.x)[axis].old
         if length == 1 or columns[axis].size > 1 or columns[axis].any():
             doubt = f"{shown(node, 'indices')} may be made for the former size {length}"
             tracker.require_follows(node, doubt, can_follow=False)
@@ -138,7 +138,7 @@ def split(tracker: Tracker, node: Node) -> Changes:
     (axis,) = named_axes(node)
     if axis not in tracker.stale_axes(node.x):
         return {}
-    length = old_size(tracker.axes(node.x)[axis])
+    length = tracker.axes(node.x)[axis].old
     if node.kind == "SPLIT":
         what, is_clear = f"its {node.num_splits} parts", node.num_splits != length
     else:
@@ -158,7 +158,7 @@ def whole_last_axes(tracker: Tracker, node: Node) -> Changes:
     if (lengths := getattr(node, name)).is_constant:
         last = tracker.axes(node.x)[::-1]
         for size, axis in zip(entries(lengths)[::-1], last, strict=False):
-            if 1 != size == old_size(axis) != new_size(axis):
+            if 1 != size == axis.old != axis.new:
                 doubt = f"{shown(node, name)} may be fixed or the former size"
                 tracker.require_follows(node, doubt, can_follow=False)
     return {}

@@ -6,14 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from circle_rewrite.edits.resizing.factors import (
-    Axis,
-    Factor,
-    is_rearranged,
-    is_stale,
-    new_size,
-    old_size,
-)
+from circle_rewrite.edits.resizing.factors import Axis, Factor
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import Dim, Model, Node, Read, Reads, Shape, Value
 from circle_rewrite.ir.cloning import Cloner
@@ -82,20 +75,20 @@ class Tracker:
         old, new = self.former.get(value, value).shape, value.shape
         if old is None or new is None or len(old) != len(new):
             return []
-        return [(Factor.of(*sizes),) for sizes in zip(old, new, strict=True)]
+        return [Axis([Factor.of(*sizes)]) for sizes in zip(old, new, strict=True)]
 
     def stale_axes(self, value: Value) -> list[int]:
-        return [number for number, axis in enumerate(self.axes(value)) if is_stale(axis)]
+        return [number for number, axis in enumerate(self.axes(value)) if axis.is_stale]
 
     def record(self, value: Value, axes: list[Axis]) -> None:
         self._axes[value] = axes
-        for axis in filter(is_stale, axes):
-            self.lengths |= {old_size(axis), *(factor.old for factor in axis if factor.is_stale)}
+        self.lengths |= {axis.old for axis in axes if axis.is_stale}
+        self.lengths |= {factor.old for axis in axes for factor in axis if factor.is_stale}
 
     def record_image(self, value: Value, first_axis: int = 1) -> None:
         if len(axes := self.axes(value)) == 4:
-            image = axes[first_axis : first_axis + 2]
-            self.images[tuple(map(old_size, image))].add(tuple(map(new_size, image)))
+            rows, columns = axes[first_axis : first_axis + 2]
+            self.images[rows.old, columns.old].add((rows.new, columns.new))
 
     def carry(self, node: Node) -> None:
         """Record the axes of a node's results, which have their new shapes."""
@@ -109,13 +102,13 @@ class Tracker:
             axes = []
             for number, (plain,) in enumerate(self.axes(value)):
                 found = sources[number if reads else None]
-                alike = {a for a in found if (old_size(a), new_size(a)) == plain[:2]}
+                alike = {a for a in found if (a.old, a.new) == plain[:2]}
                 if len(telling := [axis for axis in alike if len(axis) > 1]) == 1:
                     axes.append(telling[0])
                     continue
-                shifts = is_stale if node.kind == "CONCATENATION" else is_rearranged
-                has_moved = any(map(shifts, found if reads else alike))
-                axes.append((plain.moved() if has_moved else plain,))
+                is_join, given = node.kind == "CONCATENATION", found if reads else alike
+                has_moved = any(a.is_stale if is_join else a.is_rearranged for a in given)
+                axes.append(Axis([plain.moved() if has_moved else plain]))
             self.record(value, axes)
 
     @staticmethod
@@ -151,9 +144,8 @@ class Tracker:
                 if other == position or (partner.producer and partner not in self._axes):
                     continue
                 for own, sizes in zip(reads, self.axes(partner), strict=False):
-                    old = old_size(sizes)
-                    if own == read and isinstance(old, int) and old > 1:
-                        return new_size(sizes) - old
+                    if own == read and isinstance(sizes.old, int) and sizes.old > 1:
+                        return sizes.new - sizes.old
         return None
 
     @cached_property

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from circle_rewrite.analysis.memory.sizes import elements
-from circle_rewrite.edits.resizing.factors import Axis, is_stale, new_size, old_size
+from circle_rewrite.edits.resizing.factors import Axis, Factor
 from circle_rewrite.edits.resizing.reshapes import dense_rows
 from circle_rewrite.edits.resizing.tracker import Tracker
 from circle_rewrite.ir import Node, Value, is_static
@@ -55,7 +55,7 @@ def _has_stale_depth(tracker: Tracker, node: Node) -> bool:
         axes = tracker.axes(node.x) if node.keep_num_dims else dense_rows(tracker, node)
     except ShapeError:
         return True
-    return is_stale(axes[-1])
+    return axes[-1].is_stale
 
 
 def stale_numbers(tracker: Tracker, node: Node) -> Iterator[tuple[Node, int, float]]:
@@ -81,11 +81,11 @@ def stale_numbers(tracker: Tracker, node: Node) -> Iterator[tuple[Node, int, flo
 
 def _numbers_for(axes: list[Axis]) -> list[tuple[int, float, float | None]]:
     """Each former size of these axes, a number that may stand for it, and what that becomes."""
-    factors = [factor for axis in axes for factor in axis]
-    parts = [*((factor,) for factor in factors), *axes, tuple(factors)]
+    factors = Axis(factor for axis in axes for factor in axis)
+    parts: list[Factor | Axis] = [*factors, *axes, factors]
     numbers: list[tuple[int, float, float | None]] = []
     for offset in (0, 1):  # A variance may divide by one less.
-        for old, new in ((old_size(part), new_size(part)) for part in parts):
+        for old, new in ((part.old, part.new) for part in parts):
             if isinstance(old, int) and old != new and old - offset > 1:
                 count = new - offset if isinstance(new, int) and new > offset else None
                 numbers.append((old, old - offset, count))

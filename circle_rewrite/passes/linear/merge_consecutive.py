@@ -14,15 +14,7 @@ from circle_rewrite.passes.linear.weights import (
     is_pointwise,
     require_ungrouped,
 )
-from circle_rewrite.rewrite import (
-    ANY,
-    Builder,
-    Pass,
-    Weights,
-    known_shape,
-    require,
-    static_shape,
-)
+from circle_rewrite.rewrite import ANY, Builder, Pass, Weights, known_shape, require, static_shape
 from circle_rewrite.rewrite.operators import Conv2D, FullyConnected
 
 fuse_consecutive_layers = Pass(

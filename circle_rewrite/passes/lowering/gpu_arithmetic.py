@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from circle_rewrite.ir import Array, DType, Node, Padding, Quantization, Value
-from circle_rewrite.ops import Emitter, stored_constant
+from circle_rewrite.ops import SPLITS, Emitter, stored_constant
 from circle_rewrite.ops.axes import named_axes
 from circle_rewrite.ops.shapes import only_axis
 from circle_rewrite.passes.lowering import lowering
@@ -34,7 +34,7 @@ from circle_rewrite.rewrite import (
 )
 from circle_rewrite.rewrite import operators as op
 from circle_rewrite.targets.checks.gpu_faults import top_paddings
-from circle_rewrite.targets.checks.gpu_fusions import SPLITS, wrong_fusion
+from circle_rewrite.targets.checks.gpu_fusions import wrong_fusion
 
 lower_for_shaders = Pass(
     "lower_for_shaders",

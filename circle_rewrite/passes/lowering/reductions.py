@@ -8,7 +8,7 @@ from circle_rewrite.ops.axes import named_axes
 from circle_rewrite.ops.shapes import only_axis
 from circle_rewrite.passes.lowering import lowering
 from circle_rewrite.passes.lowering.merge_axes import in_the_middle
-from circle_rewrite.passes.shared.patterns import operators_where
+from circle_rewrite.passes.shared.patterns import operators_named
 from circle_rewrite.rewrite import ANY, Builder, Const, Var, require, static_shape
 from circle_rewrite.rewrite import operators as op
 
@@ -18,7 +18,7 @@ _COMBINERS = {
     "REDUCE_PROD": "Mul", "SUM": "Add", "REDUCE_MAX": "Maximum", "REDUCE_MIN": "Minimum",
     "REDUCE_ANY": "LogicalOr", "REDUCE_ALL": "LogicalAnd",
 }  # fmt: skip
-_Reduction = operators_where(lambda each: each.name in _COMBINERS)
+_Reduction = operators_named(_COMBINERS)
 
 
 @lowering(_Reduction(x, Const("axes"), keep_dims=ANY).node("node"))

@@ -7,15 +7,7 @@ from circle_rewrite.formats.custom_options import tensorflow_attributes
 from circle_rewrite.ir import Declared, DType, Graph, Model, Node, Value
 from circle_rewrite.ops import Emitter
 from circle_rewrite.passes.lowering import lowering, relabelled
-from circle_rewrite.rewrite import (
-    ANY_SCALE,
-    Builder,
-    Pass,
-    Rewriter,
-    Session,
-    known_shape,
-    require,
-)
+from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Rewriter, Session, known_shape, require
 from circle_rewrite.rewrite.operators import AveragePool2D, DepthwiseConv2D, MaxPool2D
 
 repair_model = Pass(

@@ -10,16 +10,17 @@ import numpy as np
 
 from circle_rewrite.ir import Dim, Node, Shape, Value, marked
 from circle_rewrite.ir.dims import only_resizable
-from circle_rewrite.ops import NotInferable
+from circle_rewrite.ops import SLICES, SPLITS, NotInferable
 from circle_rewrite.ops.axes import named_axes
 from circle_rewrite.ops.shapes import normalize_axis
 from circle_rewrite.ops.slicing import slice_of_each_axis
+from circle_rewrite.passes.shared.patterns import operators_named
 from circle_rewrite.passes.shared.values import reshaped, static_size
 from circle_rewrite.rewrite import Builder, known_shape, refuse, require
-from circle_rewrite.rewrite.operators import Gather, Slice, Split, SplitV, StridedSlice, Unpack
+from circle_rewrite.rewrite.operators import Gather
 
-AnySlice = Slice | StridedSlice | Gather
-AnySplit = Split | SplitV | Unpack
+AnySlice = operators_named(SLICES) | Gather
+AnySplit = operators_named(SPLITS)
 
 Span = range | None
 """The indices that are taken along one axis, in rising order. None is all of them."""

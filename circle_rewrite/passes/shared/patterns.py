@@ -1,9 +1,9 @@
 """Groups of operators, and patterns for the usual ways to write a negation or a square."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from circle_rewrite.ir import Graph, Node, Op
-from circle_rewrite.ops import DESCRIBED, RESHAPES
+from circle_rewrite.ops import DESCRIBED, JOINS, PADS, RESHAPES, builtin_op
 from circle_rewrite.ops.functions import CLAMPS
 from circle_rewrite.rewrite import ANY, Number, Operator, Pattern
 from circle_rewrite.rewrite import operators as op
@@ -13,16 +13,20 @@ def operators_where(holds: Callable[[Op], object]) -> Operator:
     return Operator(frozenset(filter(holds, DESCRIBED.values())))
 
 
+def operators_named(names: Iterable[str]) -> Operator:
+    return Operator(frozenset(map(builtin_op, names)))
+
+
 Arithmetic = op.Add | op.Sub | op.Mul | op.Div
 AnyConvolution = operators_where(lambda each: each.is_layer and each.has_window)
 AnyLayer = operators_where(lambda each: each.is_layer)
 Elementwise = operators_where(lambda each: each.elementwise)
-AnyJoin = op.Concatenation | op.Pack
-AnyPad = op.Pad | op.PadV2
-AnyClamp = operators_where(lambda each: each.name in CLAMPS)
+AnyJoin = operators_named(JOINS)
+AnyPad = operators_named(PADS)
+AnyClamp = operators_named(CLAMPS)
 Activating = operators_where(lambda each: each.activates)
 AnyReduction = operators_where(lambda each: "keep_dims" in each.defaults)
-AnyReshape = operators_where(lambda each: each.name in RESHAPES)
+AnyReshape = operators_named(RESHAPES)
 AnySelect = op.Select | op.SelectV2
 
 

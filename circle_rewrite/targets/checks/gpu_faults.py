@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from circle_rewrite.ir import DType, Node, Padding, Shape, Value, hint, product, unresized_shape
-from circle_rewrite.ops import constant, stored_constant
+from circle_rewrite.ops import SLICES, constant, stored_constant
 from circle_rewrite.ops.spatial import same_padding
 from circle_rewrite.targets.checks import node_check
 
@@ -44,7 +44,7 @@ def gpu_faults(node: Node) -> str | None:
 
 def is_whole_slice(node: Node) -> bool:
     """The accelerator drops such a slice, whoever needs its result."""
-    if node.kind not in ("SLICE", "STRIDED_SLICE") or node.pinned or node.x.dtype not in REAL_TYPES:
+    if node.kind not in SLICES or node.pinned or node.x.dtype not in REAL_TYPES:
         return False
     steps = constant(node.strides) if node.kind == "STRIDED_SLICE" else np.ones(1)
     before, after = (unresized_shape(value.shape or ()) for value in (node.x, node.output))

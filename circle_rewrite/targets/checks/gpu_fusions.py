@@ -11,7 +11,7 @@ import numpy as np
 
 from circle_rewrite.analysis.ranges import known_bounds
 from circle_rewrite.ir import Model, Node, Value, product, unresized_shape
-from circle_rewrite.ops import constant, stored_constant
+from circle_rewrite.ops import JOINS, PADS, SPLITS, constant, stored_constant
 from circle_rewrite.targets.checks import Findings, model_check
 from circle_rewrite.targets.checks.gpu_faults import (
     MAX_RANK,
@@ -21,7 +21,6 @@ from circle_rewrite.targets.checks.gpu_faults import (
 )
 
 _LONGEST_CHAIN = 8
-SPLITS = ("SPLIT", "SPLIT_V", "UNPACK")
 
 
 @model_check
@@ -64,7 +63,7 @@ def wrong_fusion(
 
 def _rejoins(split: Node, join: Node) -> bool:
     """Whether it joins all parts of a split, but not into the tensor that they came from."""
-    if join.kind not in ("CONCATENATION", "PACK"):
+    if join.kind not in JOINS:
         return False
     whole, joined = (unresized_shape(value.shape or ()) for value in (split.x, join.output))
     is_inverse = list(join.inputs) == list(split.outputs) and whole == joined
@@ -112,7 +111,7 @@ def _are_fused(writer: Node, reader: Node) -> bool:
 def _is_pad(node: Node) -> bool:
     if node.kind == "CONCATENATION" and len(node.inputs) == 2:
         return any(c is not None and not c.any() for c in map(constant, node.operands))
-    return node.kind in ("PAD", "PADV2")
+    return node.kind in PADS
 
 
 def _is_affine(node: Node) -> bool:
