@@ -36,11 +36,28 @@ def distinct_cases():
     return distinct.values()
 
 
+def side_by_side(cases):
+    """As one case, since it is each model's build and start that take the time."""
+    keys, models, feeds = zip(*cases, strict=True)
+    graph, *others = (model.main for model in models)
+    for other in others:
+        inputs, outputs = [*graph.inputs, *other.inputs], [*graph.outputs, *other.outputs]
+        other.set_interface([], [])
+        for node in list(other):
+            other.remove(node)
+            graph.insert(node)
+        graph.set_interface(inputs, outputs)
+    return keys, models[0], [array for each in feeds for array in each]
+
+
 @needs_micro
 def test_what_the_target_accepts_gives_its_results():
-    cases = enumerate(distinct_cases())
-    trials = {key: trial(model, f"net{i}", [feeds]) for i, (key, model, feeds) in cases}
-    assert len(trials) > 150
+    cases = list(distinct_cases())
+    assert len(cases) > 150
+    plain = [c for c in cases if len(c[1].graphs) == 1 and all(n.op.pure for n in c[1].main)]
+    cases = [case for case in cases if not any(case is each for each in plain)]
+    cases += [side_by_side(plain[first : first + 16]) for first in range(0, len(plain), 16)]
+    trials = {key: trial(model, f"net{i}", [feeds]) for i, (key, model, feeds) in enumerate(cases)}
     assert faults(trials) == {}
 
 

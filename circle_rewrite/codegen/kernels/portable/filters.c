@@ -100,24 +100,27 @@ static inline SUM add_bundle(SUM sum, const DATA *in, const uint8_t *bundle) {
 }
 
 /* Skips the weights that are 0. Each row of a window has a count of bundles of LANES weights. The
- * offsets of a bundle start from the last operand of the one before. */
+ * offsets of a bundle start from the last operand of the one before. PIXELS and HEIGHT are those of
+ * `f`, or 1 for a dense layer. */
 static void sparse_convolution(const struct filter *f, const uint8_t *bundles, const COUNT *counts,
                                const struct CHANNEL *channels, const DATA *const *rows,
                                RESULT *out) {
+    const struct range bounds = f->bounds;
     const uint8_t *at = bundles;
-    for (int32_t result = 0; result < f->results; result++, bundles = at, counts += f->height) {
-        for (int32_t pixel = 0; pixel < f->pixels; pixel++) {
+    for (RESULT *last = out + f->results; out != last; out++, channels++, counts += HEIGHT) {
+        for (int32_t pixel = 0; pixel < PIXELS; pixel++) {
             SUM sum = 0;
             at = bundles;
-            for (int32_t y = 0; y < f->height; y++) {
+            for (int32_t y = 0; y < HEIGHT; y++) {
                 const DATA *in = rows[y] + pixel * f->pixel_step;
                 for (const uint8_t *end = at + 2 * LANES * counts[y]; at != end; at += 2 * LANES) {
                     sum = ADD_BUNDLE(sum, in, at);
                     in += at[LANES - 1];
                 }
             }
-            out[pixel * f->out_step + result] = (RESULT)FINISH(sum, channels + result, &f->bounds);
+            out[pixel * f->out_step] = (RESULT)FINISH(sum, channels, &bounds);
         }
+        bundles = at;
     }
 }
 

@@ -159,10 +159,14 @@ def sparse_plan(layer: Convolution, bundle: Bundle) -> Plan | None:
     spread[:, :, :: layer.dilation] = layer.weights
     lists = [_bundles(row, bundle.lanes) for row in spread.reshape(count * height, -1)]
     counts = narrowest(np.array([len(each) // (2 * bundle.lanes) for each in lists]))
+    is_dense = layer.pixels == height == 1
 
     def emit(call: Call) -> list[str]:
         call = _typed(layer, call).given(
             ADD_BUNDLE=bundle.function, LANES=bundle.lanes, COUNT=c_type(DType.of(counts))
+        )
+        call = call.given(
+            PIXELS=1 if is_dense else "f->pixels", HEIGHT=1 if is_dense else "f->height"
         )
         constants = [
             _shape(layer, call, count, 1),
@@ -170,9 +174,10 @@ def sparse_plan(layer: Convolution, bundle: Bundle) -> Plan | None:
             call.array("counts", counts),
             _records(layer, call),
         ]
-        return [call.of("sparse_convolution", *constants, *call.operands, size=370)]
+        size = 240 if is_dense else 370
+        return [call.of("sparse_convolution", *constants, *call.operands, size=size)]
 
-    each = 20 + _FINISH[layer.input.tensor.dtype] + 14 * height
+    each = _FINISH[layer.input.tensor.dtype] + (12 if is_dense else 10 + 25 * height)
     return Plan(40 + layer.pixels * (count * each + int(counts.sum()) * bundle.instructions), emit)
 
 
