@@ -92,6 +92,28 @@ static void convolution(const struct filter *f, const WEIGHT *block, const struc
     }
 }
 
+/* One result, for a scratch that has no room for the weights of four. */
+static void single_convolution(const struct filter *f, const WEIGHT *weights,
+                               const struct CHANNEL *channel, const DATA *const *rows,
+                               RESULT *out) {
+    for (int32_t pixel = 0; pixel < f->pixels; pixel++) {
+        const WEIGHT *w = weights;
+        SUM sum = 0;
+        for (int32_t y = 0; y < f->height; y++) {
+            for (int32_t x = 0; x < RUNS; x++) {
+                const DATA *in = rows[y] + pixel * f->pixel_step + x * f->run_step;
+                const DATA *end = in + f->run, *most = end - (f->run & 3);
+                for (; in != most; in += 4, w += 4) {
+                    sum += in[0] * w[0], sum += in[1] * w[1];
+                    sum += in[2] * w[2], sum += in[3] * w[3];
+                }
+                while (in != end) sum += *in++ * *w++;
+            }
+        }
+        out[pixel * f->out_step] = (RESULT)FINISH(sum, channel, &f->bounds);
+    }
+}
+
 /* A bundle has the offsets of four operands, and then their weights. */
 static inline SUM add_bundle(SUM sum, const DATA *in, const uint8_t *bundle) {
     const int8_t *w = (const int8_t *)bundle + 4;

@@ -2,13 +2,14 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from circle_rewrite.codegen.c.indices import narrowest
 from circle_rewrite.codegen.c.syntax import c_type
 from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel
-from circle_rewrite.codegen.kernels.packed import Bundle, Field, Slice, Slicing
+from circle_rewrite.codegen.kernels.packed import Bundle, Field, Slice, Slicing, slice_sizes
 from circle_rewrite.codegen.kernels.plans import Plan
 from circle_rewrite.codegen.layers import (
     Convolution,
@@ -23,7 +24,7 @@ from circle_rewrite.codegen.rows import Layer
 from circle_rewrite.ir import Array, DType
 
 _LANES = 4
-_CODE = {"convolution": 760, "depthwise": 680}
+_CODE = {"convolution": 760, "single_convolution": 330, "depthwise": 680}
 _MOST_OFFSET = 255
 _FINISH = {DType.FLOAT32: 14, DType.INT8: 27, DType.INT16: 45}
 """Instructions that turn one sum into a result."""
@@ -118,28 +119,26 @@ class AnyConvolution(Kernel[Filter], Slicing):
 
     def slices(self, layer: Convolution) -> Iterator[Slice]:
         """A bias of 64 bits stays in the flash."""
-        scaling, runs, count = layer.requantization, Runs.of(layer), len(layer.weights)
-        if not scaling or count < _LANES:
+        if not (scaling := layer.requantization):
             return
+        runs, weights = Runs.of(layer), layer.weights.reshape(len(layer.weights), -1)
         columns = [] if scaling.is_wide else list(_channels(layer).values())
-        fields = [Field(each, runs.size + n, len(columns)) for n, each in enumerate(columns)]
 
-        def emit(call: Call) -> list[str]:
+        def emit(size: int, start: int, call: Call) -> list[str]:
             call, (rows, stream) = _typed(layer, call), call.inputs
-            channels = f"({call.c('const struct CHANNEL *')})({stream} + {runs.size})"
-            channels = channels if fields else f"{_records(layer, call)} + first"
-            constants = (
-                _shape(layer, call, _LANES, runs.runs),
-                f"(const int8_t *){stream}",
-                channels,
-            )
-            return [
-                call.of("convolution", *constants, rows, *call.outputs, size=_CODE["convolution"])
-            ]
+            channels = f"({call.c('const struct CHANNEL *')})({stream} + {start})"
+            channels = channels if columns else f"{_records(layer, call)} + first"
+            constants = _shape(layer, call, size, runs.runs), f"(const int8_t *){stream}", channels
+            name = "convolution" if size > 1 else "single_convolution"
+            return [call.of(name, *constants, rows, *call.outputs, size=_CODE[name])]
 
-        plan = Plan(self._instructions(layer, _LANES), emit)
-        weights, words = layer.weights.reshape(count, -1), runs.size + _LANES * len(fields)
-        yield Slice(plan, _LANES, _LANES, weights, 1, 0, words, fields)
+        window = 50 + runs.height * runs.runs * (25 + 4 * runs.run + 2 * (runs.run % 4))
+        costs = {_LANES: self._instructions(layer, _LANES), 1: 30 + layer.pixels * window}
+        for size in costs.keys() & slice_sizes(layer):
+            start = -(-size * runs.size // 4)
+            fields = [Field(each, start + n, len(columns)) for n, each in enumerate(columns)]
+            plan = Plan(costs[size], partial(emit, size, start))
+            yield Slice(plan, size, size, weights, 1, 0, start + size * len(fields), fields)
 
     @staticmethod
     def _instructions(layer: Filter, count: int) -> float:
