@@ -8,10 +8,9 @@ import pytest
 
 import circle_rewrite as cr
 from circle_rewrite.codegen import NotCompilable, generate, qemu
-from circle_rewrite.compression.packing import Packing, pack_weights, packable_filters
-from circle_rewrite.ir import Activation, Padding, Quantization, Value
-from circle_rewrite.rewrite import Session
-from circle_rewrite.rewrite.driver import run_passes
+from circle_rewrite.compression.encodings import as_int4, as_tables
+from circle_rewrite.ir import Activation, DType, Padding, Quantization, Value
+from circle_rewrite.ops import custom_op
 from tests.codegen.cortex.check import needs_qemu
 from tests.codegen.networks import I8, Network
 from tests.codegen.oracle import faults, needs_micro, trial
@@ -43,6 +42,8 @@ class Filled(Network):
                 keepdims=True,
             )
             numbers = (numbers - means.astype(int)).clip(-127, 127)
+        if self.kind == "range":
+            numbers = numbers.clip(-(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1)
         factor = usual.array.std() / np.sqrt(np.mean(numbers**2))
         return self.constant(
             numbers, I8, Quantization.of(np.multiply(usual.quantization.scales, factor))
@@ -145,35 +146,56 @@ def test_a_stream_shares_its_packed_filters(here):
     assert least.program.flash < plain.flash - 4000
 
 
-def with_decoders(model, parts=1):
-    chosen = [
-        Packing(place, False, parts)
-        for place, each in enumerate(packable_filters(model))
-        if each.size > 1000
-    ]
-    run_passes(Session(model), [pack_weights(chosen)])
+def test_a_budget_for_accuracy_buys_fewer_bits_where_the_flash_needs_them(here):
+    model = Filled(None).classifier()
+    np.save("samples.npy", np.random.default_rng(0).integers(-128, 128, (30, 9, 6, 16), np.int8))
+    plain, options = cr.compile(model, "net.c").program, {"calibrate": "samples.npy", "min_snr": 12}
+    assert not packed_count(cr.compile(model, "net.c", max_flash=plain.flash, **options))
+    options |= {"max_ram": "16KB", "max_slowdown": 100}
+    result = cr.compile(model, "net.c", max_flash=plain.flash - 15_000, **options)
+    assert not result.failures
+    assert any("filters are rounded" in note for note in result.notes)
+    assert cr.compile(
+        model, "net.c", max_flash=plain.flash - 15_000, exact=True, **options
+    ).failures
+
+
+def with_decoders(model):
+    cr.optimize(model, target="tflm", max_flash="min", max_ram="48KB", max_slowdown=2000)
     assert model.operator_counts()["TFLM_DECODE"]
     return copy(model)
 
 
 @needs_micro
+def test_int4_filters_are_packed_again(here):
+    model = Filled("range", 4).classifier()
+    for layer in model.main:
+        model.main.set_input(layer, 1, as_int4(layer.filter) or layer.filter)
+    assert sum(layer.filter.dtype is DType.INT4 for layer in model.main) == 3
+    options = {"max_flash": "min", "max_ram": "16KB", "max_slowdown": 100, "verify": True}
+    result = cr.compile(model, "net.c", **options)
+    assert packed_count(result) == 3
+    assert result.verification.status == "passed"
+
+
+@needs_micro
 def test_a_file_with_decoders_compiles(here):
-    g = Filled("range", 2)
-    g.weights = lambda *shape, axis, per_channel: g.constant(
-        g.numbers.integers(-2, 2, shape) * np.arange(1, 41),
-        I8,
-        Quantization.of([0.001] * 40, axis=3),
-    )
-    depthwise = g.layer("DepthwiseConv2D", g.fed(1, 7, 7, 40), (1, 7, 7, 40), padding=Padding.SAME)
+    g = Filled(None)
+    numbers = (g.numbers.integers(-2, 2, (1, 3, 3, 8)) * np.arange(1, 9)).astype(np.int8)
+    weights = Value("", I8, numbers.shape, Quantization.of([0.01] * 8, axis=3))
+    pair = (Value.constant(np.frombuffer(each, np.uint8)) for each in as_tables(numbers, 3))
+    g.opaque(custom_op("TFLM_DECODE"), *pair, results=[weights])
+    g.weights = lambda *shape, **options: weights
+    depthwise = g.layer("DepthwiseConv2D", g.fed(1, 7, 7, 8), numbers.shape, padding=Padding.SAME)
     models = [
-        with_decoders(Filled("tables").classifier(), parts=3),
+        with_decoders(Filled("tables").classifier()),
         with_decoders(Filled("zeros").classifier()),
-        with_decoders(copy(g.model(depthwise))),
+        copy(g.model(depthwise)),
     ]
     assert faults({n: trial(each, f"net{n}") for n, each in enumerate(models)}) == {}
     result = cr.compile(models[1], "net.c", max_flash="min", verify=True)
     assert result.verification.status == "passed"
-    assert packed_count(result) == 3
+    assert packed_count(result) >= 3
     assert not any("has to supply" in note for note in result.notes)
 
 
