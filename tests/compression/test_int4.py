@@ -58,9 +58,22 @@ def test_the_reference_kernels_unpack_into_ram_so_a_large_filter_goes_in_parts()
         (ODD_CONVOLUTION, {"runtime": "2.11"}),
         (ODD_CONVOLUTION, {"target": "ethos-u"}),
         (ODD_CONVOLUTION, {"target": "gpu"}),
+        (ODD_CONVOLUTION, {"target": "esp32-s3", "max_ram": "1MB"}),
+        (("FullyConnected", (1, 4), (4, 4), False), {}),
         (ODD_CONVOLUTION, {"target": "cortex-m4", "max_slowdown": 0}),
     ],
-    ids=["scales", "depthwise", "short row", "an 8", "old", "vela", "gpu", "time"],
+    ids=[
+        "scales",
+        "depthwise",
+        "short row",
+        "an 8",
+        "old",
+        "vela",
+        "gpu",
+        "esp-nn",
+        "tiny",
+        "time",
+    ],
 )
 def test_it_holds_back(case, options):
     assert not int4_filters(optimized(network(*case), **SLOW | options)[0])

@@ -25,18 +25,21 @@ from circle_rewrite.support.sizes import format_size
 from circle_rewrite.targets.checks.micro_kernels import one_scale_for_int4
 from circle_rewrite.targets.checks.vendor_kernels import vendor_kernels
 from circle_rewrite.targets.kernel_code import int8_kernels, kernel_bytes
+from circle_rewrite.targets.target import CMSIS_NN
 
 _STATE_PER_PART = 500
 """What the runtime keeps in the arena for a further part of a layer, with its TFLM_DECODE."""
 _SAFE_SHARE = 0.97
 """Of the spare instructions. The rest is for joining the parts."""
+_WORTH_A_NEWER_RUNTIME = 0.02
+"""Of the file. A few small numbers, as in a filter that only selects, are no reason for int4."""
 _INT4 = Width(4, has_table=False, has_one_dense_scale=True)
 _TABLES = [Width(bits, has_table=True) for bits in (6, 5, 4, 3, 2)]
-_INT4_NOTE = "int4 filters need TFLite 2.12 or a TFLite Micro from 2023, and Vela takes none"
+_INT4_NOTE = "int4 filters need TFLite 2.12 or a TFLite Micro from 2024, and Vela takes none"
 
 
 class Means(NamedTuple):
-    """What a file may hold, and the kernel code that the firmware then needs besides."""
+    """What a file may hold, and the bytes that this is charged with, as for its kernels' code."""
 
     int4: bool
     decoder: bool
@@ -164,13 +167,17 @@ class Compress(PassStage):
         metrics = parent.metrics
         if metrics.blockers or _file_bytes(parent) <= aim.flash:
             return []
-        lean = int8_kernels(parent.model, metrics.platform.target) if self.has_resolver else {}
+        target = metrics.platform.target
+        lean = int8_kernels(parent.model, target) if self.has_resolver else {}
         layers = lean.keys() & {"CONV_2D", "FULLY_CONNECTED"}
         int4_code = sum(kernel_bytes(kind) - kernel_bytes(lean[kind]) for kind in layers)
-        choices = [Means(True, False, int4_code)]
+        # ESP-NN leaves int4 to the reference kernels, which are far slower than their price.
+        has_int4 = not target or CMSIS_NN in target.libraries
+        worth = max(int4_code, round(_WORTH_A_NEWER_RUNTIME * metrics.flash))
+        choices = [Means(True, False, worth)] if has_int4 else []
         if self.may_decode:
             code = 0 if DECODE in metrics.operators else kernel_bytes(DECODE)
-            choices.append(Means(not int4_code, True, code))
+            choices.append(Means(has_int4 and not int4_code, True, code))
         return [Allowance(parent, aim, means, self.is_planned) for means in choices]
 
     def choices(
