@@ -88,7 +88,7 @@ def _factors(ties: Ties, seen: Mapping[Value, Channels]) -> dict[Value, Array]:
     for value, labels in ties.labels.items():
         peaks = seen[value].peaks
         # Other samples may wake a channel that these leave nearly silent.
-        np.minimum.at(room, labels, (peaks.max() + 1e-20) / (peaks + peaks.mean() / 8 + 1e-20))
+        np.minimum.at(room, labels, (peaks.max() + 1e-20) / (peaks + peaks.mean() / 3 + 1e-20))
     room = np.maximum(room, 1)
     room[FIXED] = 1
     readers = set(ties.layers)
