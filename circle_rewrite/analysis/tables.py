@@ -1,14 +1,17 @@
 """Elementwise operators on one int8 tensor are a table of 256 entries."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from circle_rewrite.ir import Array, Node, Value
 from circle_rewrite.ops import constant
+from circle_rewrite.ops.int8_kernels import KERNELS, OLDER_KERNELS
 from circle_rewrite.ops.micro_evaluation import (
-    evaluate_on_any_micro,
+    evaluate_on_micro,
     has_micro_evaluation,
     int8_quantization,
 )
@@ -41,8 +44,21 @@ def chains_to(root: Node, admits: Callable[[Node], bool] = has_micro_evaluation)
         node = next((each for each in inner if each and admits(each)), None)
 
 
+def table_on_any_micro(chain: Chain) -> Array | None:
+    """None also where releases differ. Kernels changed one by one, so firmware may have any mix."""
+    kinds = list(OLDER_KERNELS.keys() & {node.kind for node in chain.nodes})
+    mixes = product(*((KERNELS[kind], OLDER_KERNELS[kind]) for kind in kinds))
+    releases = (KERNELS | dict(zip(kinds, mix, strict=True)) for mix in mixes)
+    tables = (table_of(chain, partial(evaluate_on_micro, kernels=each)) for each in releases)
+    if (first := next(tables)) is None:
+        return None
+    return (
+        first if all(each is not None and np.array_equal(each, first) for each in tables) else None
+    )
+
+
 def table_of(
-    chain: Chain, evaluate: Callable[[Node, Sequence[Array]], Array | None] = evaluate_on_any_micro
+    chain: Chain, evaluate: Callable[[Node, Sequence[Array]], Array | None]
 ) -> Array | None:
     """The results for -128 to 127: [256, 1], or [256, channels] if the channels differ.
 

@@ -147,6 +147,6 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "RELU": relu, "RELU6": relu6, "LEAKY_RELU": leaky_relu, "PRELU": prelu, "LOGISTIC": logistic,
     "TANH": tanh, "HARD_SWISH": hard_swish,
 }  # fmt: skip
-OLDER_KERNELS = KERNELS | {
+OLDER_KERNELS: dict[str, Callable[..., Array]] = {
     name: partial(KERNELS[name], real=np.float32) for name in ("ABS", "LEAKY_RELU", "RELU", "SUB")
 }

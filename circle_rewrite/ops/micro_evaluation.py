@@ -8,7 +8,7 @@ import numpy as np
 from circle_rewrite.ir import Activation, Array, DType, Node, Quantization, Value
 from circle_rewrite.ops.evaluation import evaluate
 from circle_rewrite.ops.functions import CLAMPS
-from circle_rewrite.ops.int8_kernels import KERNELS, OLDER_KERNELS
+from circle_rewrite.ops.int8_kernels import KERNELS
 from circle_rewrite.ops.shapes import NotInferable
 
 _CORRECTLY_ROUNDED = frozenset({
@@ -46,12 +46,6 @@ def has_micro_evaluation(node: Node) -> bool:
     if all(floats):
         return node.kind in _CORRECTLY_ROUNDED
     return not any(floats) and node.kind in KERNELS
-
-
-def evaluate_on_any_micro(node: Node, arrays: Sequence[Array]) -> Array | None:
-    """None also where releases differ, since a file's firmware may be of any."""
-    found, older = (evaluate_on_micro(node, arrays, each) for each in (KERNELS, OLDER_KERNELS))
-    return found if found is not None and older is not None and (found == older).all() else None
 
 
 def evaluate_on_micro(

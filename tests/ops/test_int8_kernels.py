@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from circle_rewrite.analysis.tables import EVERY_INT8, chains_to, table_of
+from circle_rewrite.analysis.tables import EVERY_INT8, chains_to, table_on_any_micro
 from circle_rewrite.ir import Activation, DType
 from circle_rewrite.ops import GraphBuilder
 from tests.support.int8 import Q, int8_input, stored
@@ -54,7 +54,7 @@ def test_every_entry_is_the_kernels(name):
     model = g.model(*results)
     (outputs,) = on_micro([(model, [np.repeat(EVERY_INT8[:, None], 4, 1)] * len(results))])
     for result, output in zip(results, outputs, strict=True):
-        table = table_of(list(chains_to(result.producer))[-1])
+        table = table_on_any_micro(list(chains_to(result.producer))[-1])
         np.testing.assert_array_equal(np.broadcast_to(table, output.shape), output)
 
 
@@ -82,4 +82,11 @@ def test_a_chain_stops_at_a_value_that_others_read():
 def test_no_table_where_the_bits_are_not_certain(compute):
     g = GraphBuilder()
     (result,) = g.model(compute(g, int8_input(g, [2, 8]))).main.outputs
-    assert table_of(list(chains_to(result.producer))[-1]) is None
+    assert table_on_any_micro(list(chains_to(result.producer))[-1]) is None
+
+
+def test_a_table_stands_where_releases_only_differ_on_the_way():
+    g = GraphBuilder()
+    unsure = g.Sub(int8_input(g, [2, 8]), stored(g, 1, 0.1), quantization=Q(0.3))
+    (result,) = g.model(g.Minimum(unsure, stored(g, -100, 0.3), quantization=Q(0.3))).main.outputs
+    assert table_on_any_micro(list(chains_to(result.producer))[-1]) is not None

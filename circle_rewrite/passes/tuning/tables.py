@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from circle_rewrite.analysis.tables import Chain, chains_to, table_of
+from circle_rewrite.analysis.tables import Chain, chains_to, table_on_any_micro
 from circle_rewrite.ir import Node, Quantization
 from circle_rewrite.ops.micro_evaluation import int8_quantization
 from circle_rewrite.passes.shared.table_forms import Form, table_forms
@@ -41,7 +41,7 @@ def tabulate_chains(rewriter: Rewriter) -> None:
 
 
 def _forms(chain: Chain, result: Quantization) -> Iterator[Form]:
-    if (table := table_of(chain)) is not None:
+    if (table := table_on_any_micro(chain)) is not None:
         # The chain's own fast kernels can beat any table.
         yield partial(without_broadcasting, nodes=chain.nodes)
         yield from table_forms(chain.source, table, result)
