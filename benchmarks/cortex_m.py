@@ -10,7 +10,7 @@ import csv
 from collections import Counter
 from itertools import count, islice
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import click
 
@@ -42,7 +42,7 @@ def measure(path: Path, target: str, runner: Runner) -> tuple[float, bool]:
     if not (is_right := are_identical(wanted, got)):
         # The firmware may be wrong on the original.
         is_right = are_identical(Micro().run(to_bytes(original), [Series(None, calls)])[0], got)
-    estimates = [profile(each, target) for each in models]
+    estimates = [profile(each, target, compiled=False) for each in models]
     errors = [
         max(
             (
@@ -113,8 +113,10 @@ def main(models: Path, prefixes: tuple[str, ...], target: str, command: str, gra
     paths = [path for path in models_in(models) if path.name.startswith(prefixes or "")]
     rows = sorted(measure(path, target, runner) for path in paths)
     if speeds := [speed for speed, _ in rows]:
-        means = geometric_mean(speeds), geometric_mean(speeds[-5:])
-        click.echo(f"\nAll: {means[0]:.3f}x. Best five: {means[1]:.2f}x. Lowest: {speeds[0]:.3f}x.")
+        click.echo(
+            f"\nMean: {geometric_mean(speeds):.3f}x. Median: {median(speeds):.3f}x. "
+            f"Best five: {geometric_mean(speeds[-5:]):.2f}x. Lowest: {speeds[0]:.3f}x."
+        )
     seeds = islice((seed for seed in count() if is_integer(random_model(seed))), graphs)
     outcomes = Counter(random_outcome(seed, target, runner) for seed in seeds)
     click.echo(", ".join(f"{number} {outcome}" for outcome, number in outcomes.items()))
