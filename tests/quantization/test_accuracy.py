@@ -87,3 +87,27 @@ def test_a_budget_needs_labels():
     ):
         with pytest.raises(UsageError, match=message):
             optimize_file("m.tflite", "out.tflite", quantize="int8", max_accuracy_loss=1, **options)
+
+
+def test_a_result_over_the_budget_on_the_reporting_samples_gives_way():
+    (split,) = Judge(classifier(), Quantizing(quantize="int8", data="data.npz"), None).splits
+    x, easy = X.copy(), list(split.choice.numbers)
+    x[easy, x[easy, :4].argmax(1)] += 1
+    np.savez("data.npz", x=x, y=x[:, :4].argmax(1))
+    options = {"quantize": "int8", "data": "data.npz", "max_accuracy_loss": 1}
+    result = optimize_file("m.tflite", "out.tflite", **options)
+    (standing,) = result.budgets
+    assert not result.failures and standing.holds and standing.reached <= 1
+    assert any("gave way" in note for note in result.notes)
+
+
+def test_the_accuracy_before_a_camera_is_the_originals(here):
+    save(model_of(lambda g, x: g.Mean(x, [1, 2]), [1, 4, 4, 3]), "m.tflite")
+    images = np.random.default_rng(0).integers(256, size=(60, 4, 4, 3), dtype=np.uint8)
+    np.savez("data.npz", x=images, y=images.mean((1, 2)).argmax(1))
+    options = {"data": "data.npz", "pixel_range": (0, 1)}
+    result = optimize_file("m.tflite", "out.tflite", camera=(2, 2, 3), **options)
+    assert result.quality[0].evaluation.accuracy[0] == 1
+    result = optimize_file("m.tflite", "grey.tflite", camera=(4, 4, 1), **options)
+    before, after = result.quality[0].evaluation.accuracy
+    assert before == 1 and after < 0.5 and result.failures and not (here / "grey.tflite").exists()

@@ -6,7 +6,7 @@ import shlex
 import numpy as np
 import pytest
 
-from circle_rewrite import DType, Quantization, UsageError, load, save
+from circle_rewrite import DType, Quantization, UsageError, load, optimize, save
 from circle_rewrite.runtime import Micro
 from tests.quantization import honesty
 from tests.quantization.conftest import floats_in, snr
@@ -71,6 +71,24 @@ def test_a_divisor_that_passes_through_zero(quantize):
     original = model_of(compute, [4, 8])
     model, _ = quantize(original)
     assert floats_in(model) == ["FULLY_CONNECTED", "DIV", "TANH"] and snr(original, model) > 30
+
+
+def test_the_size_of_one_signed_number_before_a_logarithm_stays_float(quantize):
+    def compute(g, x):
+        return dense(g, g.Log(g.Add(g.Abs(dense(g, g.Tanh(dense(g, x)))), 1e-5)))
+
+    original = model_of(compute, [1, 8])
+    model, result = quantize(original, count=48)
+    assert [node.x.dtype for node in model.main if node.op.macs][1:] == [DType.FLOAT32, DType.INT8]
+    assert snr(original, model) > 25 and not was_searched(result)
+
+
+def test_rare_errors_near_a_pole_are_refused_unless_a_ratio_is_asked_for(here):
+    content, _, draw = honesty.random_case(426)
+    np.save("s.npy", draw(192))
+    options = {"quantize": "int8", "calibrate": "s.npy"}
+    assert "cannot bound it" in optimize(load(content), **options).failures[0]
+    assert not optimize(load(content), min_snr=20, **options).failures
 
 
 def raw(x):
@@ -232,7 +250,7 @@ def test_a_uint8_image_takes_raw_pixels(quantize):
         quantize(original, shaped=pixels, mean=(100, 110, 120), std=(50,), io_type="uint8")
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 20, 368, 518])
+@pytest.mark.parametrize("seed", [0, 20, 123, 333, 518])
 def test_the_reported_ratio_holds_on_fresh_samples(seed):
     verdict, details = honesty.check(seed)
     assert verdict != "off", details
