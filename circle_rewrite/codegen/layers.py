@@ -61,10 +61,6 @@ class Filter(Layer):
     def groups(self) -> int:
         return self.channels // int(self.weights.shape[3])
 
-    @property
-    def is_mostly_zeros(self) -> bool:
-        return 2 * int(np.count_nonzero(self.weights)) < self.weights.size
-
 
 class Runs(NamedTuple):
     """In each of `height` rows, a window is `runs` runs of `run` elements."""

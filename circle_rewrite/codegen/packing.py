@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from circle_rewrite.codegen.c.unit import Unit
 from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel
-from circle_rewrite.codegen.kernels.packed import Slicing, sliced_plans
+from circle_rewrite.codegen.kernels.packed import Slicing, is_packable, sliced_plans
 from circle_rewrite.codegen.kernels.plans import Plan, cheapest
 from circle_rewrite.codegen.kernels.portable.filters import sparse_plan
 from circle_rewrite.codegen.layers import Convolution
@@ -72,7 +72,7 @@ def packings(
 def kernels_by_form(layer: Convolution, core: Core, room: float) -> dict[str, Packed]:
     """Within the room for scratch, or else with the least."""
     found, kernel = {}, core.kernel_for(layer)
-    if isinstance(kernel, Slicing):
+    if isinstance(kernel, Slicing) and is_packable(layer):
         for form, plans in sliced_plans(kernel, layer).items():
             most = max(room, min(plan.scratch for plan in plans))
             if plan := cheapest((p for p in plans if p.scratch <= most), layer.steps, _THRIFT):

@@ -129,11 +129,20 @@ def of_group(call: Call, role: str, numbers: Array) -> str:
     return offset_by(call.array(role, numbers), numbers[0].size * (len(numbers) > 1), "group")
 
 
+def is_packable(layer: Convolution) -> bool:
+    """A quick test of whether any form is smaller than the weights."""
+    rows = layer.weights.reshape(len(layer.weights), -1)
+    (count, size), entries = rows.shape, tables_of(rows)[0].shape[1]
+    bits = (entries - 1).bit_length()
+    has_few = count * (entries + size * bits / 8) < rows.size or len(np.unique(rows)) <= 128
+    return layer.groups == 1 and (has_few or 8 * int(np.count_nonzero(rows)) < 7 * rows.size)
+
+
 def sliced_plans(kernel: Slicing, layer: Convolution) -> dict[str, list[Plan]]:
     """For each form that the weights allow. The code of a plan includes its packed weights."""
     found: dict[str, list[Plan]] = {}
     forms: dict[tuple[int, ...], dict[str, Plan]] = {}
-    for each in kernel.slices(layer) if layer.groups == 1 else ():
+    for each in kernel.slices(layer):
         channels = overlapping(len(layer.weights), each.size).reshape(-1, each.together)
         if (key := (*channels.shape, int(channels.sum()), each.unit)) not in forms:
             forms[key] = _forms(kernel, each.weights[channels], each.unit)

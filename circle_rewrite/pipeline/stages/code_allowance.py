@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from circle_rewrite.codegen.kernels.interface import Core
+from circle_rewrite.codegen.kernels.packed import is_packable
 from circle_rewrite.codegen.layers import Convolution
 from circle_rewrite.codegen.lowering import Network
 from circle_rewrite.codegen.packing import Packing, filters_of, packings
@@ -68,7 +69,8 @@ class CodeAllowance:
 
         The scheduler has the last word on both, so each trial corrects what the next may take.
         """
-        limits, filters = self._limits, list(self._filters.values())
+        limits = self._limits
+        filters = [layers for layers in self._filters.values() if is_packable(layers[0])]
         best = (self._unpacked, list[str]()) if self._holds(self._unpacked) else None
         if self.needed <= 0 or not filters:
             return best

@@ -152,7 +152,7 @@ class AnyConvolution(Kernel[Filter], Slicing):
 def sparse_plan(layer: Convolution, bundle: Bundle) -> Plan | None:
     """Lists of the weights that are not 0."""
     (count, height, width, depth), scaling = layer.weights.shape, layer.requantization
-    if not scaling or layer.groups > 1 or not layer.is_mostly_zeros:
+    if not scaling or 2 * np.count_nonzero(layer.weights) >= layer.weights.size:
         return None
     spread = np.zeros((count, height, (width - 1) * layer.dilation + 1, depth), np.int8)
     spread[:, :, :: layer.dilation] = layer.weights
