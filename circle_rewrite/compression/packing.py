@@ -21,6 +21,8 @@ from circle_rewrite.rewrite.transaction import Transaction
 
 _BYTES_PER_DECODE = 200
 """In the file: the operator, its tensors, their alignment and their part of a memory plan."""
+_BYTES_PER_INT4 = 32
+"""Its alignment, and a further version of its operator."""
 _BYTES_PER_PART = 300
 _MOST_JOINED = 10
 """TFLite Micro's CONCATENATION takes no more operands."""
@@ -92,7 +94,8 @@ class Filter:
     @cached_property
     def saved_bytes(self) -> int:
         overhead = _BYTES_PER_PART * (self.further_parts + 1) if self.further_parts else 0
-        overhead += 0 if self.is_int4 else _BYTES_PER_DECODE * self.parts * len(self.readers)
+        each = _BYTES_PER_INT4 if self.is_int4 else _BYTES_PER_DECODE * len(self.readers)
+        overhead += each * self.parts
         return self.size - sum(piece.size for piece in self._pieces) - overhead
 
     @cached_property

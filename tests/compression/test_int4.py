@@ -40,6 +40,12 @@ def test_it_has_the_same_bits_and_takes_no_more_ram_on_cmsis_nn(case, target):
     np.testing.assert_array_equal(*(LiteRT().outputs(each, feeds) for each in (original, model)))
 
 
+def test_every_size_down_to_the_least_is_met():
+    least = len(to_bytes(optimized(original := network(*ODD_CONVOLUTION), **SLOW)[0]))
+    for flash in (least, least + 1, least + 40):
+        assert not optimized(original, **SLOW | {"max_flash": flash})[1].failures
+
+
 def test_the_reference_kernels_unpack_into_ram_so_a_large_filter_goes_in_parts():
     original = network("FullyConnected", (1, 600), (101, 600), False)
     assert not int4_filters(optimized(original, target="tflm", **SLOW)[0])

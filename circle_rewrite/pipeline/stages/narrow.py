@@ -21,6 +21,8 @@ from circle_rewrite.runtime import LiteRT
 _FEWEST_WEIGHTS = 512
 """A smaller filter saves too little to be worth measuring."""
 _RETREATS = (0, 1, 2, 4, 8, 16)
+_TIGHTER_AIMS = (0.98, 0.9)
+"""Savings are estimates, so the first step that should fit may just miss."""
 
 _Step = tuple[Widths, int]
 """With the bytes that they save."""
@@ -80,7 +82,10 @@ class Narrow(Stage):
             yield Choice(_Wish(aim, retreat), {Limit.FLASH})
             # They were chosen on LiteRT, and the target's kernels round differently.
             if len(siblings) == count or not siblings[-1].objections:
-                return
+                break
+        if aim.flash != LEAST and not retreat:
+            for share in _TIGHTER_AIMS:
+                yield Choice(_Wish(replace(aim, flash=aim.flash * share), 0), {Limit.FLASH})
 
     def run(self, model: Model, parent: Candidate, setting: _Wish | None) -> Trace:
         if not setting or not (widths := self._widths(parent, *setting)):
