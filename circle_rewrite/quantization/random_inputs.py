@@ -21,19 +21,24 @@ _CALLS = 6
 
 def ruin_on_random_inputs(original: Model, model: Model, timeout: float) -> list[str]:
     """Raises RunError if they cannot show it."""
-    faults = []
+    faults, litert = [], LiteRT(timeout)
     for entry in entries(original):
         if problem := why_not_fed(entry):
             raise RunError(problem)
-        graph, objections = entry.graph_in(original), []
+        graph, objections = entry.graph_in(original), None
         for style in _STYLES:
             calls = [list(call.values()) for call in draw(entry, style, 0, count=_CALLS).calls]
             stack = Stack(Path(), _CALLS, calls.copy)
             samples = Samples(Path(), entry, graph, [stack], range(_CALLS), are_independent=False)
-            runs = (outputs_of(each, samples, LiteRT(timeout)) for each in (original, model))
-            found = Evaluation(_CALLS, "LiteRT", outputs=compare(graph.outputs, *runs))
+            wanted = list(outputs_of(original, samples, litert))
+            if any(output.not_finite for output in compare(graph.outputs, wanted, wanted)):
+                continue
+            outputs = compare(graph.outputs, wanted, outputs_of(model, samples, litert))
+            found = Evaluation(_CALLS, "LiteRT", outputs=outputs)
             if not (objections := list(Standard(None, None).objections(found, graph))):
                 break
+        if objections is None:
+            raise RunError("random inputs give NaN")
         faults += objections[:1]
     advice = "give real samples with --calibrate, or name the layers at fault with --keep-float"
     return [f"on random inputs, {fault}: {advice}" for fault in faults]

@@ -46,3 +46,11 @@ def test_a_result_that_random_inputs_show_to_be_ruined_is_refused(mode):
     assert "on random inputs" in failure and "--keep-float" in failure
     model, result = optimized(original, quantize=mode, keep_float=["FULLY_CONNECTED"])
     assert not result.failures and np.isfinite(run(model, signed(1, 32))[0]).all()
+
+
+def test_inputs_that_the_original_cannot_take_prove_nothing():
+    original = model_of(
+        lambda g, x: g.FullyConnected(g.Log(g.Sub(x, 500)), signed(32, 32)), [1, 32]
+    )
+    _, result = optimized(original, quantize="weights")
+    assert not result.failures and "was not checked" in " ".join(result.notes)
