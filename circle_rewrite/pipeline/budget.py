@@ -34,8 +34,7 @@ class Standing(NamedTuple):
     """None for as little as can be found."""
     reached: float
     unit: str
-    holds: bool | None
-    """None if it is missed by less than the samples can tell."""
+    holds: bool
 
 
 _MEASURED = {

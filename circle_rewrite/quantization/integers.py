@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from circle_rewrite.analysis.channel_ranges import channel_count
 from circle_rewrite.analysis.ranges import value_range
 from circle_rewrite.evaluation.noise import decibels
@@ -172,7 +174,10 @@ class CalibratedModel:
             if node.output in self._seen and not node.op.moves_data:
                 scale = recipe.scales.of(node.output, dtype).quantization
                 assert scale
-                losses[node.name] = decibels(own_noise(self._seen[node.output], scale, dtype))
+                softmax = next(iter(node.output.users), None)
+                response = self._responses.get(softmax) if softmax else None
+                noise = own_noise(self._seen[node.output], scale, dtype, response or np.asarray)
+                losses[node.name] = decibels(noise)
         return sorted(losses.items(), key=lambda item: item[1])[:_WORST_LAYERS]
 
 

@@ -146,7 +146,7 @@ class Judge:
 
     def rare_errors(self, model: Model, on: Part = "calibration") -> list[str]:
         """Only where the ratio is all that the user gets to judge an integer model by."""
-        asked, faults = self._asked, []
+        asked, faults = self._asked, list[str]()
         for split in self.splits:
             samples, count = getattr(split, on), len(split.report)
             is_judged = asked.trades_accuracy or asked.metric or split.report.labels is not None

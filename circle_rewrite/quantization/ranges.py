@@ -86,9 +86,10 @@ def best_range(
     return covering(lows[row], highs[column], dtype)
 
 
-def own_noise(seen: Histogram, quantization: Quantization, dtype: DType) -> float:
-    """The squared error of storing a tensor, as a share of its variance."""
-    numbers, shares = seen.bins()
+def own_noise(seen: Histogram, quantization: Quantization, dtype: DType, clamp: Response) -> float:
+    """The squared error of storing what `clamp` leaves of a tensor, as a share of its variance."""
+    middles, shares = seen.bins()
+    numbers = clamp(middles)
     limits = np.iinfo(dtype.numpy)
     clipped = numbers.clip(*quantization.dequantize(np.array([limits.min, limits.max])))
     errors = (clipped - numbers) ** 2 + (np.abs(numbers) > 1e-30) * quantization.scale**2 / 12

@@ -55,9 +55,7 @@ def render(report: dict[str, Any]) -> str:
     }
     verdicts = Counter(entry["verification"]["status"] for entry in done if entry["verification"])
     folder = _shared_folder([entry["input"] for entry in report["models"]])
-    budgets = [
-        bool(each["holds"]) for entry in report["models"] for each in entry.get("budgets", ())
-    ]
+    budgets = [each["holds"] for entry in report["models"] for each in entry.get("budgets", ())]
     page = environment.get_template("page.html")
     return page.render(
         **report, totals=totals, unit=unit, verdicts=verdicts, budgets=budgets, folder=folder
