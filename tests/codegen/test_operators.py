@@ -159,6 +159,18 @@ def test_odd_graphs_and_extreme_numbers():
     )
 
 
+@needs_micro
+def test_biases_on_both_sides_of_24_bits():
+    g, scales, results = Network(1, I8), Quantization.of(1.5e-5), []
+    for biases in ([2**23 - 1, -(2**23)], [2**23, 0], [0, -(2**23) - 1]):
+        x, weights = g.input([1, 2], I8, Quantization.of(1)), g.constant(np.eye(2), I8, scales)
+        bias = g.constant(biases, I32, scales)
+        results.append(g.FullyConnected(x, weights, bias, quantization=x.quantization))
+    found = trial(g.model(*results), "net")
+    assert found.program.source.count("static const struct short_channel") == 1
+    assert faults({"all": found}) == {}
+
+
 def test_a_product_on_a_vanishing_scale_saturates():
     g = Network(1, I8)
     x = g.input([3], I8, Quantization.of(0.1))

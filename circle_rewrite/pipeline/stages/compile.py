@@ -78,23 +78,27 @@ class Compile(Stage):
             yield Choice(Aim(int(aim.ram), max(aim.slowdown, first.slowdown)), {Limit.RAM})
         yield Choice(Aim(_ANY_RAM, None), {Limit.INSTRUCTIONS})
         yield Choice(Aim(0, None), {Limit.ARENA})
-        is_preliminary = (aim.ram, aim.slowdown) == (math.inf, 0) != (asked.ram, asked.slowdown)
+        is_preliminary = aim != asked and (aim.ram, aim.slowdown) == (math.inf, 0)
         if not is_preliminary and self.allowances(parent, aim):
-            least = self._first(parent)[0].least_instructions
-            is_tuned = _kernels_for(parent) != PORTABLE_KERNELS
-            for tuning in (FASTEST, *SMALLER) if is_tuned else [FASTEST]:
-                # Shorter loops may do for less than packing. The portable kernels will not.
-                setting, count = _Smaller(aim, tuning), len(siblings)
-                yield Choice(
-                    setting, {Limit.FLASH}, math.inf if tuning.least_instructions else least
-                )
-                if tuning.least_instructions and not (
-                    len(siblings) > count and self._allowance(parent, setting).best
-                ):
-                    return
+            yield from self._smaller(parent, aim, siblings)
+
+    def _smaller(
+        self, parent: Candidate, aim: Budget, siblings: Sequence[Candidate]
+    ) -> Iterator[Choice]:
+        """Shorter loops may cost less than packing does. The portable kernels are a last resort."""
+        least = self._first(parent)[0].least_instructions
+        tunings = [FASTEST] if _kernels_for(parent) == PORTABLE_KERNELS else [FASTEST, *SMALLER]
+        for tuning in tunings:
+            setting, count = _Smaller(aim, tuning), len(siblings)
+            if not tuning.least_instructions:
+                yield Choice(setting, {Limit.FLASH}, least)
+                continue
+            yield Choice(setting, {Limit.FLASH})
+            if len(siblings) == count or not self._allowance(parent, setting).best:
+                return  # It was not needed, or is too slow already.
 
     def allowances(self, parent: Candidate, aim: Budget) -> list[CodeAllowance]:
-        """None if the model fits the flash as it is, or has no C."""
+        """Empty if the model fits the flash as it is, or has no C."""
         try:
             is_large = aim.flash < math.inf and self._first(parent)[1].flash > aim.flash
         except NotCompilable:

@@ -36,7 +36,9 @@ def with_types(
 ) -> Call:
     """The parameters of `filters.c`."""
     data = layer.input.tensor.dtype
-    kind = "float_" if not scaling else "wide_" if scaling.is_wide else "short_" * is_short
+    kind = "short_" if is_short else ""
+    if not scaling or scaling.is_wide:
+        kind = "wide_" if scaling else "float_"
     return call.given(
         DATA=c_type(data),
         WEIGHT=c_type(weight),

@@ -92,7 +92,8 @@ def _prepared(layer: Convolution, may_pair: bool) -> _Prepared | None:
     # Operands that fill up a word of bytes are 0, so a table needs no entry of 0 for them.
     item = layer.input.tensor.item_bytes
     weights = layer.weights.reshape(len(layer.weights), -1).take(positions, axis=1).astype(np.int8)
-    weights[:, positions < 0] *= item == 1 and not may_pair
+    if item == 2 or may_pair:
+        weights[:, positions < 0] = 0
     rounding = None
     if item == 2:
         # Widening takes every other weight, and operands are loaded as they are.
