@@ -105,10 +105,6 @@ def exact_quotient(dim: Dim, divisor: int) -> Dim:
     return dim // divisor
 
 
-def with_dim(shape: Shape, axis: int, dim: Dim | None) -> tuple[Dim | None, ...]:
-    return (*shape[:axis], dim, *shape[axis + 1 :])
-
-
 def reduced_shape(shape: Shape, axes: Container[int], keep_dims: bool) -> Shape:
     if keep_dims:
         return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape))

@@ -8,7 +8,7 @@ import numpy as np
 from circle_rewrite.ir import Array, Dim, Inferred, Node
 from circle_rewrite.ops.axes import ON_NAMED_AXES
 from circle_rewrite.ops.registry import ANY_DATA, NUMBERS, describe
-from circle_rewrite.ops.shapes import entries, expect, normalize_axis, only_axis, shape_of, with_dim
+from circle_rewrite.ops.shapes import entries, expect, normalize_axis, only_axis, shape_of
 from circle_rewrite.ops.versions import BOOL, F16, I8, I16, I32, I64, U8
 
 SPLITS = frozenset({"SPLIT", "SPLIT_V", "UNPACK"})
@@ -31,7 +31,7 @@ def split_sizes(node: Node) -> list[Dim | None]:
 
 def _split_shapes(node: Node) -> list[Inferred]:
     shape, axis = shape_of(node.x), only_axis(node)
-    return [with_dim(shape, axis, size) for size in split_sizes(node)]
+    return [(*shape[:axis], size, *shape[axis + 1 :]) for size in split_sizes(node)]
 
 
 def _split(node: Node, *arrays: Array) -> list[Array]:

@@ -58,14 +58,14 @@ def _plans(node: Node, slot: int, wanted: IndexMap, transposing: bool) -> Iterat
     if not wanted.order and not (transposing and is_transpose):
         yield reshape_plan(node, shapes, slot, wanted.target)
     if node.op.elementwise and wanted.order and not is_transpose:
-        yield _uniform(node, shapes, wanted)
+        yield _uniform(shapes, wanted)
     if perm is not None and (wanted.order or is_transpose):
         yield _transposed(node, shapes, slot, perm)
     elif wanted.order and "keep_dims" in node.options and slot not in result_slots(node):
         yield _reduced(node, shapes, wanted)
 
 
-def _uniform(node: Node, shapes: dict[int, Shape], wanted: IndexMap) -> Plan | None:
+def _uniform(shapes: dict[int, Shape], wanted: IndexMap) -> Plan | None:
     """Where nothing but single numbers is broadcast, any layout will do."""
     layouts = {}
     for slot, shape in shapes.items():

@@ -20,15 +20,14 @@ def long_axes(reduction: Node) -> list[int]:
     return [axis for axis in reduced_axes(reduction) if known_shape(reduction.x)[axis] != 1]
 
 
-def require_mean(total: Node, constant: Value, divides: bool) -> int:
-    """The SUM over or times the constant is a mean. Returns the number of its terms."""
+def require_mean(total: Node, constant: Value, divides: bool) -> None:
+    """The SUM over or times the constant is a mean."""
     count = product(known_shape(total.x)[axis] for axis in long_axes(total))
     require(not only_resizable((count,)), "an app may resize what it sums; see --fixed-shapes")
     if not (isinstance(count, int) and count):
         refuse("the number of elements is not known")
     is_count = math.isclose(scalar_of(constant), count if divides else 1 / count, rel_tol=1e-6)
     require(is_count, f"the constant does not divide by {count}, the number of elements")
-    return count
 
 
 def require_lined_up(reduction: Node, *statistics: Value | None) -> None:
