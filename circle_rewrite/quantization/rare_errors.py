@@ -7,6 +7,7 @@ from circle_rewrite.evaluation.classes import is_probability
 from circle_rewrite.evaluation.figures import Evaluation
 from circle_rewrite.ir import Graph, Node, Value, hint
 from circle_rewrite.ir.walks import upstream
+from circle_rewrite.ops import real_constant
 from circle_rewrite.quantization.ranges import FEW_ELEMENTS
 
 _WIDEST_DB = 2.2
@@ -24,9 +25,13 @@ def exposed_outputs(graph: Graph) -> dict[Value, Node]:
     for port in graph.outputs:
         if math.prod(map(hint, port.shape or ())) < FEW_ELEMENTS and not is_probability(port):
             sources = upstream([port])
-            if poles := [node for node in graph if node in sources and node.op.pole is not None]:
+            if poles := [node for node in graph if node in sources and _may_meet_pole(node)]:
                 found[port] = poles[-1]
     return found
+
+
+def _may_meet_pole(node: Node) -> bool:
+    return node.op.pole is not None and real_constant(node.operands[node.op.pole]) is None
 
 
 def rare_errors(found: Evaluation, graph: Graph, reporting: int) -> Iterator[str]:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from circle_rewrite import DType, Quantization, UsageError, load, optimize, save
+from circle_rewrite.quantization.rare_errors import exposed_outputs
 from circle_rewrite.runtime import Micro
 from tests.quantization import honesty
 from tests.quantization.conftest import floats_in, snr
@@ -89,6 +90,14 @@ def test_rare_errors_near_a_pole_are_refused_unless_a_ratio_is_asked_for(here):
     options = {"quantize": "int8", "calibrate": "s.npy"}
     assert "cannot bound it" in optimize(load(content), **options).failures[0]
     assert not optimize(load(content), min_snr=20, **options).failures
+
+
+def test_probabilities_and_constant_divisors_are_not_held_to_that():
+    def compute(g, x):
+        return [g.Div(x, UNITS), g.Softmax(g.Log(x)), g.Tanh(g.Div(UNITS, x))]
+
+    graph = model_of(compute, [1, 8]).main
+    assert list(exposed_outputs(graph)) == [graph.outputs[2]]
 
 
 def raw(x):
