@@ -9,8 +9,9 @@ from circle_rewrite.pipeline.candidate import Candidate, Choice, Stage
 from circle_rewrite.pipeline.metrics import Metrics
 from circle_rewrite.pipeline.plan import Plan
 
-_WORTH_TRYING = 0.99
-"""Once a result fits, another choice is only tried if it may cost less than this share of it."""
+_LEAST_GAIN = 0.01
+"""Once a result fits, another choice is only tried if it may save this share of the cost. Each
+slow choice that fails to doubles that, since the next is much like it."""
 
 
 class Search:
@@ -27,6 +28,7 @@ class Search:
         self.results: dict[Candidate, None] = {}
         self._plan, self._in_place = plan, in_place
         self._children: dict[Candidate, dict[Hashable, Candidate]] = {}
+        self._in_vain: set[Candidate] = set()
 
     def best(self, budget: Budget) -> Candidate:
         """The cheapest result that fits, or else the nearest."""
@@ -56,12 +58,20 @@ class Search:
                 if child not in siblings and self._may_be_better(known, aim):
                     self._explore(child, depth + 1, aim, is_patient)
                 siblings.append(child)
+                if stage.is_slow and self._was_in_vain(child, aim):
+                    self._in_vain.add(child)
 
     def _may_be_better(self, choice: Choice, aim: Budget) -> bool:
         best = min(self.results, key=aim.rank)
         if missed := aim.excess(best):
             return not missed.keys().isdisjoint(choice.helps)
-        return choice.least_cost < _WORTH_TRYING * best.metrics.instructions
+        gain = _LEAST_GAIN * 2 ** len(self._in_vain)
+        return choice.least_cost < (1 - gain) * best.metrics.instructions
+
+    def _was_in_vain(self, made: Candidate, aim: Budget) -> bool:
+        """Whether a result fits, and this candidate has not led to it."""
+        best = min(self.results, key=aim.rank)
+        return not aim.excess(best) and made not in best.lineage
 
     def _child(self, parent: Candidate, stage: Stage, setting: Hashable) -> Candidate:
         children = self._children.setdefault(parent, {})

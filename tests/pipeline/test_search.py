@@ -88,3 +88,12 @@ def test_what_the_target_cannot_run_is_not_taken_for_fitting():
         [Choice((90, 10)), Choice((40, 0), {Limit.RAM}), Choice((55, 20), {Limit.RAM})]
     )
     assert best(Budget(ram=60), stage) == (55, 20)
+
+
+def test_a_slow_choice_that_gained_nothing_raises_the_bar_for_the_next():
+    class Slow(Claiming):
+        is_slow = True
+
+    promises = [Choice((91, 100), (), 98.5), Choice((92, 100), (), 98.5), Choice((93, 80), (), 80)]
+    stage = Slow([Choice((90, 100)), *promises])
+    assert best(Budget(), stage) == (93, 80) and (92, 100) not in stage.made

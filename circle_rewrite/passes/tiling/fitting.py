@@ -23,6 +23,8 @@ tile_to_fit = Pass(
     needs_target=True,
 )
 
+_PACKING_ROOM = 0.85
+"""Plans further under the budget take long to find, so they wait until the others have failed."""
 _MOST_TRIALS = 14
 _GOLDEN_STEP = 0.382
 _MOST_TRIED_NODES = 1200
@@ -49,9 +51,10 @@ class _Fitting:
         rams, most = self._rams, self._budget.ram
         if rams[TilingPlan()] > most:
             allowance = self._allowance(self._session.model)
-            plans = Search(self._forecast, self._estimator, allowance).plans()
-            self._try_by_cost(plans)
-            if self._budget.insists and plans:
+            search = Search(self._forecast, self._estimator, allowance)
+            self._try_by_cost(search.plans(_PACKING_ROOM * (most - self._forecast.persistent())))
+            if self._budget.insists and min(rams.values()) > most and (plans := search.plans()):
+                self._try_by_cost(plans)
                 self._try_near_lowest(plans)
         return min(rams, key=lambda plan: (max(rams[plan], most), plan.price.cost))
 

@@ -74,13 +74,14 @@ class Search:
         """The bytes that are live before each node, and after the last."""
         self._pieces = 0
         self._options = cache(self._find_options)
+        self._plans_under = cache(self._find_plans)
         self._spans = self._find_spans()
 
-    def plans(self) -> list[TilingPlan]:
-        """For ever lower peaks, until the state of the added operators outweighs the gain."""
+    def plans(self, enough: float = 0) -> list[TilingPlan]:
+        """For ever lower peaks, down to `enough` bytes or until added state outweighs the gain."""
         found: dict[tuple[Region, ...], TilingPlan] = {}
         limit = least = float(max(self._curve, default=0))
-        while limit and (plans := self._plans_under(limit - 1)):
+        while limit and least > enough and (plans := self._plans_under(limit - 1)):
             found.update((plan.regions, plan) for plan in plans)
             least = min(least, *(plan.bytes for plan in plans))
             if min(plan.price.state for plan in plans) + limit / 2 > least:
@@ -88,7 +89,7 @@ class Search:
             limit = min(_PEAK_STEP * limit, max(plan.peak for plan in plans))
         return list(found.values())
 
-    def _plans_under(self, limit: float) -> list[TilingPlan]:
+    def _find_plans(self, limit: float) -> list[TilingPlan]:
         """By dynamic programming over the execution order."""
         reached = [[TilingPlan()]]
         for stop, load in enumerate(self._curve, 1):
