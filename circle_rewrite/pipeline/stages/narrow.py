@@ -1,5 +1,6 @@
 """Gives filters fewer bits, where the flash needs that and the accuracy allows it."""
 
+import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -109,7 +110,7 @@ class Narrow(Stage):
         for storage, code_bytes in zip(storages, code, strict=True):
             if chosen and best >= storage.needed:
                 break
-            steps = [each for each in self._steps(parent, storage) if each[1] - code_bytes > best]
+            steps = self._steps(parent, storage, best + code_bytes)
             if len(steps := self._holding(parent, steps, storage.needed)) > retreat:
                 chosen, saved = steps[-1 - retreat]
                 best = saved - code_bytes
@@ -122,7 +123,8 @@ class Narrow(Stage):
             return steps[: bisect_left(steps, True, key=lambda s: not self._holds(parent, s[0]))]
         return steps
 
-    def _steps(self, parent: Candidate, storage: Storage) -> list[_Step]:
+    def _steps(self, parent: Candidate, storage: Storage, least: int) -> list[_Step]:
+        """Those that save more than `least` bytes."""
         filters = {
             place: each
             for place, each in _filters(parent).items()
@@ -136,7 +138,12 @@ class Narrow(Stage):
             for width in storage.widths
             if (found := storage.offer(replace(each, stand_in=narrower.rounded(place, width)[0])))
         }
-        return steps_down(offers, _lossless(parent, storage), narrower.noise, storage.spare)
+        lossless = _lossless(parent, storage)
+        at_any_noise = steps_down(offers, lossless, lambda *_: 0, math.inf)
+        if not at_any_noise or at_any_noise[-1][1] <= least:  # That spares the measuring.
+            return []
+        steps = steps_down(offers, lossless, narrower.noise, storage.spare)
+        return [each for each in steps if each[1] > least]
 
     def _narrower(self, parent: Candidate) -> Narrower | None:
         """None without samples for the main graph that can tell what is lost."""
