@@ -13,7 +13,7 @@ from circle_rewrite.analysis.memory.sizes import elements, sizes
 from circle_rewrite.analysis.tables import EVERY_INT8
 from circle_rewrite.ir import Activation, Array, DType, Graph, Node, Padding, Value, is_static
 from circle_rewrite.ir.quantization import same_quantization
-from circle_rewrite.ops import constant, stored_constant
+from circle_rewrite.ops import AXIS_SPLITS, SLICES, constant, stored_constant
 from circle_rewrite.ops.axes import keeps_last_axis
 from circle_rewrite.ops.fixed_point import rescale
 from circle_rewrite.ops.functions import CLAMPS
@@ -226,8 +226,8 @@ def keeps_channels(node: Node) -> bool:
 
 def channel_runs(node: Node) -> list[slice]:
     """For a slice, or a split of the last axis: the operand's channels that each result holds."""
-    is_slice = node.kind in ("SLICE", "STRIDED_SLICE")
-    if node.pinned or not (is_slice or node.kind in ("SPLIT", "SPLIT_V")):
+    is_slice = node.kind in SLICES
+    if node.pinned or not (is_slice or node.kind in AXIS_SPLITS):
         return []
     x, counts = node.x, list(map(channel_count, node.outputs))
     alike = (

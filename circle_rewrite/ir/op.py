@@ -144,6 +144,10 @@ class Op:
     """The axis of a layer's filter that counts the results."""
     depthwise: bool = False
     """A layer in which each result reads one channel."""
+    recurrent: bool = False
+    """A layer that keeps its state in variable tensors, which pins its nodes."""
+    control_flow: bool = False
+    """It hands its `values` to the subgraphs of a loop or a branch."""
     homogeneous: bool = False
     """A positive factor on all of its data comes out as that factor on the result."""
     tracks_elements: bool = False
@@ -167,6 +171,11 @@ class Op:
     def is_layer(self) -> bool:
         """Whether it is a convolution or a dense layer: `x`, a `filter` and perhaps a `bias`."""
         return "filter" in self.positions
+
+    @property
+    def is_convolution(self) -> bool:
+        """Whether it is a plain or a depthwise one of images, and not a transposed one."""
+        return self.has_window and self.positions.get("x") == 0 and self.is_layer
 
     @property
     def is_pool(self) -> bool:

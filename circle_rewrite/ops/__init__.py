@@ -30,11 +30,11 @@ from circle_rewrite.ops.reshaping import RESHAPES
 from circle_rewrite.ops.shapes import NotInferable, ShapeError, mac_count
 from circle_rewrite.ops.slicing import SLICES
 from circle_rewrite.ops.spatial import RESIZES
-from circle_rewrite.ops.splitting import SPLITS
+from circle_rewrite.ops.splitting import AXIS_SPLITS, SPLITS
 
 __all__ = [
-    "DESCRIBED", "JOINS", "PADS", "RESHAPES", "RESIZES", "SLICES", "SPLITS", "Emitter",
-    "GraphBuilder", "NotInferable", "ShapeError", "builtin_op", "constant", "custom_op", "declare",
-    "evaluate", "infer_model", "infer_node", "mac_count", "op_by_spelling", "real_constant",
-    "stored_constant", "stored_shape", "written_shape",
+    "AXIS_SPLITS", "DESCRIBED", "JOINS", "PADS", "RESHAPES", "RESIZES", "SLICES", "SPLITS",
+    "Emitter", "GraphBuilder", "NotInferable", "ShapeError", "builtin_op", "constant", "custom_op",
+    "declare", "evaluate", "infer_model", "infer_node", "mac_count", "op_by_spelling",
+    "real_constant", "stored_constant", "stored_shape", "written_shape",
 ]  # fmt: skip

@@ -11,7 +11,9 @@ from circle_rewrite.ops.registry import ANY_DATA, NUMBERS, describe
 from circle_rewrite.ops.shapes import entries, expect, normalize_axis, only_axis, shape_of
 from circle_rewrite.ops.versions import BOOL, F16, I8, I16, I32, I64, U8
 
-SPLITS = frozenset({"SPLIT", "SPLIT_V", "UNPACK"})
+AXIS_SPLITS = frozenset({"SPLIT", "SPLIT_V"})
+"""Those whose parts keep the axis."""
+SPLITS = AXIS_SPLITS | {"UNPACK"}
 
 
 def split_sizes(node: Node) -> list[Dim | None]:

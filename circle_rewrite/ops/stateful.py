@@ -28,8 +28,9 @@ def _recurrent_macs(node: Node) -> Dim:
     return element_count(node.x, slice(-1)) * sum(map(element_count, matrices))
 
 
-_stateful("UNIDIRECTIONAL_SEQUENCE_LSTM", "x *rest", _sequence_lstm_shape, macs=_recurrent_macs)
-_stateful("SVDF", "x features times *rest", _svdf_shape, macs=_recurrent_macs)
+_RECURRENT = {"macs": _recurrent_macs, "recurrent": True}
+_stateful("UNIDIRECTIONAL_SEQUENCE_LSTM", "x *rest", _sequence_lstm_shape, **_RECURRENT)
+_stateful("SVDF", "x features times *rest", _svdf_shape, **_RECURRENT)
 
 
 def _as_stored(node: Node) -> list[Inferred]:
@@ -45,6 +46,6 @@ for _name in ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"):
     _stateful(_name, "shape", lambda node: tuple(entries(node.shape)), options="RandomOptions")
 
 # Their results follow from their subgraphs: see `propagation.py`.
-_stateful("WHILE", "*values", _as_stored)
-_stateful("IF", "condition *values", _as_stored)
+_stateful("WHILE", "*values", _as_stored, control_flow=True)
+_stateful("IF", "condition *values", _as_stored, control_flow=True)
 _stateful("STABLEHLO_COMPOSITE", "*values", _as_stored)

@@ -31,7 +31,7 @@ class Variables:
             if node.kind == "VAR_HANDLE":
                 self._keys[node.output] = variable_name(node)
             for callee in node.subgraphs:
-                if node.kind in ("WHILE", "IF"):
+                if node.op.control_flow:
                     self._hand_on(node.values, callee.inputs)
                 self._follow_handles(callee)
             if node.kind == "WHILE":
@@ -87,7 +87,7 @@ class Variables:
 
     def _bypass_call(self, graph: Graph, call: Node, contents: Contents) -> None:
         """The contents go in and come out after its own values, and the handles no longer do."""
-        if call.kind not in ("WHILE", "IF") or not self._done.isdisjoint(call.subgraphs):
+        if not call.op.control_flow or not self._done.isdisjoint(call.subgraphs):
             raise ModelError(f"the state that {call} uses cannot be handed through it")
         for callee in call.subgraphs:
             self._done.add(callee)

@@ -13,7 +13,7 @@ from circle_rewrite.analysis.memory.sizes import (
     tensor_bytes,
 )
 from circle_rewrite.ir import DType, Graph, Node, Value, hint, is_static, same_quantization
-from circle_rewrite.ops import RESHAPES
+from circle_rewrite.ops import AXIS_SPLITS, RESHAPES, SLICES
 from circle_rewrite.ops.axes import reads_of
 
 IN_PLACE = frozenset({
@@ -24,10 +24,10 @@ IN_PLACE = frozenset({
 })  # fmt: skip
 """Their reference and CMSIS-NN kernels never read an element again once they wrote its place."""
 
-_SLICES, _SPLITS = ("SLICE", "STRIDED_SLICE"), ("SPLIT", "SPLIT_V")
+_CUTS = SLICES | AXIS_SPLITS
 
 EVERY_OVERLAP = frozenset(
-    product({*IN_PLACE, *RESHAPES, *_SLICES, *_SPLITS, "CONCATENATION", "CAST", "GATHER"}, DType)
+    product({*IN_PLACE, *RESHAPES, *_CUTS, "CONCATENATION", "CAST", "GATHER"}, DType)
 )
 """The kernels, by operator and result type, whose result a plan can put on an operand."""
 XTENSA_KEEPS_APART = frozenset([
@@ -38,7 +38,6 @@ XTENSA_KEEPS_APART = frozenset([
 """TFLite Micro's Xtensa port hands these to Cadence's libraries, whose guide forbids an overlap or
 whose pointers are `__restrict__`."""
 
-_WITH_STATE = ("SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 _COPY_THEIR_SHAPE = frozenset({
     "BATCH_MATMUL", "DEPTH_TO_SPACE", "EMBEDDING_LOOKUP", "GATHER", "GATHER_ND", "L2_POOL_2D",
     "SPACE_TO_DEPTH",
@@ -97,9 +96,9 @@ def view_offsets(node: Node, graph: Graph) -> list[int]:
     """Where in `x` each result starts, if each is one run of its bytes."""
     if node.kind in RESHAPES and not node.pinned:
         return [0] * _fits_over(node, node.x, graph)
-    if node.kind not in _SLICES + _SPLITS or not _copies_plainly(node, graph):
+    if node.kind not in _CUTS or not _copies_plainly(node, graph):
         return []
-    if node.kind in _SPLITS:
+    if node.kind not in SLICES:
         return _run_offsets(node.outputs, node.x)
     reads, shape = reads_of(node)[0], sizes(node.x)
     if any(read.span != 1 or read.stride != 1 for read in reads) or node.output.rank != len(shape):
@@ -146,10 +145,10 @@ def run_start(corner: Sequence[int], shape: Sequence[int]) -> int:
 
 def scratch_bytes(node: Node) -> list[int]:
     """The buffers that the reference kernel asks for, which live only while it runs."""
-    if (node.pinned and node.kind not in _WITH_STATE) or not (node.outputs and node.operands):
+    if (node.pinned and not node.op.recurrent) or not (node.outputs and node.operands):
         return []
     kind, result = node.kind, node.output
-    if kind in _WITH_STATE:
+    if node.op.recurrent:
         return _recurrent_scratch(node)
     if kind == "MIRROR_PAD":
         return [4 * (result.rank or 0)] * 2

@@ -13,9 +13,9 @@ import numpy as np
 
 from circle_rewrite.ir import Array, DType, Graph, Model, Node, Value, hint, stored_alike
 from circle_rewrite.ir.walks import reachable
-from circle_rewrite.ops import RESHAPES, SLICES, NotInferable, written_shape
+from circle_rewrite.ops import AXIS_SPLITS, RESHAPES, SLICES, NotInferable, written_shape
 
-_COPIES = (*SLICES, "CONCATENATION", "SPLIT", "SPLIT_V")
+_COPIES = (*SLICES, *AXIS_SPLITS, "CONCATENATION")
 
 
 class Replayed(NamedTuple):

@@ -12,7 +12,15 @@ from circle_rewrite.edits.resizing.tracker import CONVERT_AGAIN, Changes, Tracke
 from circle_rewrite.errors import ModelError
 from circle_rewrite.ir import Graph, Model, Node, Value
 from circle_rewrite.ir.walks import reachable
-from circle_rewrite.ops import DESCRIBED, RESHAPES, RESIZES, NotInferable, ShapeError, infer_node
+from circle_rewrite.ops import (
+    AXIS_SPLITS,
+    DESCRIBED,
+    RESHAPES,
+    RESIZES,
+    NotInferable,
+    ShapeError,
+    infer_node,
+)
 from circle_rewrite.ops.propagation import CALLS, pass_shape
 from circle_rewrite.ops.shapes import expect
 from circle_rewrite.rewrite import Session
@@ -26,7 +34,7 @@ _RULES: dict[str, Callable[[Tracker, Node], Changes]] = {
     **dict.fromkeys(("BROADCAST_TO", "FILL", "TILE"), reshapes.repetition),
     **dict.fromkeys(("GATHER", "GATHER_ND"), selections.gather),
     **dict.fromkeys(("RFFT2D", "TOPK_V2"), selections.whole_last_axes),
-    **dict.fromkeys(("SPLIT", "SPLIT_V"), selections.split),
+    **dict.fromkeys(AXIS_SPLITS, selections.split),
     **dict.fromkeys(RESIZES, windows.resize),
 }
 

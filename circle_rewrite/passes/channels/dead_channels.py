@@ -19,7 +19,7 @@ from circle_rewrite.analysis.channel_ranges import (
 )
 from circle_rewrite.analysis.coupled_channels import FIXED, CoupledChannels, Group
 from circle_rewrite.ir import Array, Node, Value
-from circle_rewrite.ops import constant
+from circle_rewrite.ops import AXIS_SPLITS, SLICES, constant
 from circle_rewrite.ops.shapes import numbers, only_axis
 from circle_rewrite.ops.slicing import slice_of_each_axis, strided_slice_arguments
 from circle_rewrite.passes.linear.weights import dense_storage, finite, stored_like
@@ -34,7 +34,7 @@ remove_dead_channels = Pass(
 )
 
 _VECTOR_WIDTHS = (1, 2, 4, 8, 16)
-_NAMING_THE_CHANNEL_COUNT = ("BROADCAST_TO", "SLICE", "STRIDED_SLICE", "TILE")
+_NAMING_THE_CHANNEL_COUNT = ("BROADCAST_TO", "TILE", *SLICES)
 
 
 @remove_dead_channels.graph_step
@@ -174,7 +174,7 @@ def _narrow_runs(b: Builder, x: Value, runs: list[slice], mask: Array) -> list[V
     node, counts = b.root, [int(mask[run].sum()) for run in runs]
     if node.kind == "SPLIT" and len(set(counts)) == 1:
         return list(b.Split(only_axis(node), x, num_splits=len(counts)))
-    if node.kind in ("SPLIT", "SPLIT_V"):
+    if node.kind in AXIS_SPLITS:
         return list(b.SplitV(x, counts, only_axis(node)))
     start = int(mask[: runs[0].start].sum())
     if node.kind == "SLICE":

@@ -70,14 +70,14 @@ def _states(model: Model, first: Value) -> dict[Value, None]:
     require(ports.isdisjoint(states), "the list is an input or output of the model")
     for value in states:
         for node in filter(None, (value.producer, *value.users)):
-            require(_verb(node) or node.kind in ("WHILE", "IF"), f"{node} handles the list")
+            require(_verb(node) or node.op.control_flow, f"{node} handles the list")
     return states
 
 
 def _same_lists(node: Node) -> Iterator[tuple[Value, ...]]:
     if _verb(node) == "SetItem":
         yield node.operands[0], node.output
-    elif node.kind in ("WHILE", "IF"):
+    elif node.op.control_flow:
         yield from handovers(node)
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from circle_rewrite.ir import Node, Origin, Padding, Value
-from circle_rewrite.ops import Emitter
+from circle_rewrite.ops import PADS, Emitter
 from circle_rewrite.ops.axes import reads_of
 from circle_rewrite.passes.shared.channels import box_of, channels_of, concatenated
 from circle_rewrite.passes.tiling.schedule import Made, Piece, Schedule, cut_axes
@@ -53,7 +53,7 @@ def _changes(node: Node, piece: Piece) -> dict[str, Any]:
     """The operands and options that state sizes."""
     if piece.is_padded:
         return {"padding": Padding.VALID}
-    if node.kind in ("PAD", "PADV2"):
+    if node.kind in PADS:
         offsets = [read.offset for read in reads_of(node).get(0, ())]
         return {"paddings": _margins(piece, piece.parts[0], offsets)} if offsets else {}
     if "size" in node.op.positions:

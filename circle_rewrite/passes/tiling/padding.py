@@ -4,7 +4,7 @@ import numpy as np
 
 from circle_rewrite.analysis.channel_ranges import is_plain_layer
 from circle_rewrite.ir import Node, Padding, Value
-from circle_rewrite.ops import Emitter
+from circle_rewrite.ops import PADS, Emitter
 from circle_rewrite.ops.spatial import same_padding, spans
 from circle_rewrite.passes.shared.pads import require_zero_fill
 from circle_rewrite.passes.shared.values import numbers_of, pad_amounts, sole_user
@@ -15,8 +15,8 @@ _MOST_ZERO_ROWS = 2
 
 def absorb_pad(b: Emitter, pad: Node, layer: Node) -> Value:
     """conv(pad(x), VALID) → conv(x, SAME), with a filter that puts each window where it was"""
-    is_layer = layer.kind in ("CONV_2D", "DEPTHWISE_CONV_2D") and is_plain_layer(layer)
-    is_pad = pad.kind in ("PAD", "PADV2") and sole_user(pad.output) is layer
+    is_layer = layer.op.is_convolution and is_plain_layer(layer)
+    is_pad = pad.kind in PADS and sole_user(pad.output) is layer
     require(is_layer and is_pad and layer.x is pad.output, "it is no PAD of one layer")
     require(layer.padding == Padding.VALID and layer.filter.is_constant, "the layer pads too")
     require((layer.dilation_h_factor, layer.dilation_w_factor) == (1, 1), "it is dilated")

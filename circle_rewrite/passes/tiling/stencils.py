@@ -5,15 +5,13 @@ from typing import NamedTuple
 
 from circle_rewrite.analysis.memory.sizes import sizes
 from circle_rewrite.ir import Node, Padding, Read, Value, is_static, quantized_alike
-from circle_rewrite.ops import RESIZES, NotInferable
+from circle_rewrite.ops import PADS, RESIZES, SLICES, NotInferable
 from circle_rewrite.ops.axes import reads_of
 from circle_rewrite.ops.inference import defect_of
 from circle_rewrite.ops.spatial import same_padding, spans
 
 Box = tuple[range, ...]
 """Some positions along each axis."""
-
-_PADS = ("PAD", "PADV2")
 
 
 def whole(value: Value) -> Box:
@@ -75,7 +73,7 @@ class Stencil:
 
     def _only_crops(self) -> bool:
         node, reads = self.node, self._reads.get(0, ())
-        if node.kind not in ("SLICE", "STRIDED_SLICE") or node.x.is_constant:
+        if node.kind not in SLICES or node.x.is_constant:
             return False
         steps = [(axis, 1, 1) for axis in range(len(self._whole))]
         is_plain = [(read.axis, read.span, read.stride) for read in reads] == steps
@@ -89,7 +87,7 @@ class Stencil:
         indices = (value for value in node.operands if value not in node.data)
         if node.kind == "STRIDED_SLICE" or not all(value.is_constant for value in indices):
             return False
-        return read.is_parallel or (read.span is not None and (is_spatial or node.kind in _PADS))
+        return read.is_parallel or (read.span is not None and (is_spatial or node.kind in PADS))
 
     def widened(self, box: Box) -> Box:
         """With all of each axis that the node cannot divide."""
@@ -129,7 +127,7 @@ class Stencil:
         """The positions to give the node along one axis, and those that it then computes."""
         needed = read.needed(wanted, size)
         given = overlap(needed, range(size))
-        if self.node.kind in _PADS:  # Even a part that is all padding needs something to pad.
+        if self.node.kind in PADS:  # Even a part that is all padding needs something to pad.
             given = given or (range(1) if needed.stop <= 0 else range(size - 1, size))
             own = range(given.start - read.offset, given.stop - read.offset)
             return given, range(min(wanted.start, own.start), max(wanted.stop, own.stop))

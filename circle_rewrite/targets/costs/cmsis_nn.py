@@ -35,7 +35,7 @@ class CmsisNn(MemoryModel):
         return list(found.scratch) if found else super().scratch_bytes(node)
 
     def kept_buffers(self, node: Node) -> list[int]:
-        if node.kind in ("CONV_2D", "DEPTHWISE_CONV_2D") and loops.data_type(node) is DType.FLOAT32:
+        if node.op.is_convolution and loops.data_type(node) is DType.FLOAT32:
             return []
         found = self._dispatch(node)
         return [*super().kept_buffers(node), *(found.kept if found else ())]

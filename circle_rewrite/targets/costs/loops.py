@@ -6,7 +6,16 @@ from collections.abc import Callable, Iterable, Sequence
 from circle_rewrite.analysis.cost import Steps, Work
 from circle_rewrite.analysis.memory.sizes import elements, sizes, stored_bytes
 from circle_rewrite.ir import DType, Node, Value
-from circle_rewrite.ops import NotInferable, ShapeError, constant, mac_count
+from circle_rewrite.ops import (
+    JOINS,
+    PADS,
+    SLICES,
+    SPLITS,
+    NotInferable,
+    ShapeError,
+    constant,
+    mac_count,
+)
 from circle_rewrite.ops.slicing import subscript
 from circle_rewrite.targets.costs.windows import Window
 
@@ -16,7 +25,6 @@ Counter = Callable[[Node], tuple[str, Steps]]
 _COUNTERS: dict[str, Counter] = {}
 _COARSE_SCALE, _UNSATURATED_AT_COARSE_SCALE = 0.25, 0.65
 """Only outliers make a scale that coarse. Most inputs of a real detector still lie near zero."""
-_RECURRENT = ("SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 
 
 def plain_work(node: Node) -> Work:
@@ -32,7 +40,7 @@ def plain_work(node: Node) -> Work:
 
 def is_countable(node: Node) -> bool:
     """Whether the node fits its description, with every rank known."""
-    if node.op.is_opaque or (node.pinned and node.kind not in _RECURRENT) or not node.outputs:
+    if node.op.is_opaque or (node.pinned and not node.op.recurrent) or not node.outputs:
         return False
     return all(value.shape is not None for value in (*node.operands, *node.outputs))
 
@@ -152,7 +160,7 @@ def _batch_matmul(node: Node) -> tuple[str, Steps]:
     return "", {**_sizes_only(node), "transposed": sum(map(elements, turned))}
 
 
-@_counts(*_RECURRENT)
+@_counts("SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 def _recurrent(node: Node) -> tuple[str, Steps]:
     rows = math.prod(sizes(node.x)[:-1])
     matrices = [sizes(v) for v in node.operands[1:] if v.is_constant and v.rank == 2]
@@ -187,9 +195,9 @@ def _differing_axes(a: Sequence[int], b: Sequence[int]) -> list[int]:
     return [axis for axis, pair in enumerate(zip(a, b, strict=False)) if pair[0] != pair[1]]
 
 
-@_counts("CONCATENATION", "PACK", "UNPACK", "SPLIT", "SPLIT_V")
+@_counts(*JOINS, *SPLITS)
 def _parts(node: Node) -> tuple[str, Steps]:
-    is_join = node.kind in ("CONCATENATION", "PACK")
+    is_join = node.kind in JOINS
     whole, parts = (node.output, node.operands) if is_join else (node.x, node.outputs)
     if "axis" in node.options:
         axis = node.axis % max(len(sizes(whole)), 1)
@@ -225,7 +233,7 @@ def _pixels(node: Node) -> tuple[str, Steps]:
     return "", copies([_runs(node.output, -1)])
 
 
-@_counts("SLICE", "STRIDED_SLICE", "PAD", "PADV2")
+@_counts(*SLICES, *PADS)
 def _rows(node: Node) -> tuple[str, Steps]:
     """They go through the last axis on its own, even where longer runs lie side by side."""
     shape, variant = sizes(node.output), ""
