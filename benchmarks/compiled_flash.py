@@ -3,8 +3,8 @@
     python benchmarks/compiled_flash.py MODEL... [--data CHOICE.npz --test TEST.npz]
 
 Without data the bits stay, within the default slowdown and RAM. With data, filters may lose a point
-of accuracy, within 64 KB and a slowdown of 150%. The test samples run on TFLite Micro, through the
-model that the C was generated from, and the C is held against that model on noise.
+of accuracy, within 64 KB and a slowdown of 150%. The test samples run on LiteRT, through the
+model that the C was generated from. On noise, the C has the bits of that model on TFLite Micro.
 """
 
 from pathlib import Path
@@ -56,7 +56,7 @@ def main(models: list[Path], targets: list[str], data: str | None, test: str | N
             model, ram, after = compiled(path, target=target, **budget)
             accuracy = "the same bits"
             if test:
-                found = cr.evaluate(path, model, data=test, target="tflm", pixel_range=_PIXELS)
+                found = cr.evaluate(path, model, data=test, pixel_range=_PIXELS)
                 accuracy = " to ".join(f"{each:.2%}" for each in found.accuracy)
             click.echo(
                 f"| {path.stem} | `{target}` | {before.flash:,} | {after.flash:,} "
