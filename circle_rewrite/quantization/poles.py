@@ -15,6 +15,7 @@ from circle_rewrite.quantization.statistics import TAIL_REACH, Histogram
 _FEWEST_STEPS = 4
 """So far from zero the operand has to stay, since other samples come nearer."""
 _SMALLEST_SHARE = 0.02
+_WIDEST_BOUND = 1000
 _SPIKE = 6
 """Times the size that nine numbers in ten stay below."""
 EXPONENTIALS = ("EXP", "LOGISTIC", "SOFTMAX")
@@ -135,7 +136,8 @@ def _may_cancel(node: Node, seen: Mapping[Value, Histogram]) -> bool:
 
 
 def _is_bounded(value: Value) -> bool:
-    return bool(np.isfinite(value_range(value)).all())
+    """The largest float bounds every ABS, and its root every SQRT, which is of no use."""
+    return bool(np.abs(value_range(value)).max() < _WIDEST_BOUND)
 
 
 def _until_bounded(node: Node) -> Iterator[Node]:

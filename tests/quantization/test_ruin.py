@@ -67,11 +67,12 @@ def test_only_numbers_near_a_pole_stay_float(quantize, compute, floats):
 
 def test_a_divisor_that_passes_through_zero(quantize):
     def compute(g, x):
-        return dense(g, g.Tanh(g.Div(x, dense(g, x))))
+        return dense(g, g.Tanh(dense(g, g.Abs(g.Div(x, dense(g, x))))))
 
     original = model_of(compute, [4, 8])
     model, _ = quantize(original)
-    assert floats_in(model) == ["FULLY_CONNECTED", "DIV", "TANH"] and snr(original, model) > 30
+    assert floats_in(model) == ["FULLY_CONNECTED", "DIV", "ABS", "FULLY_CONNECTED", "TANH"]
+    assert snr(original, model) > 30
 
 
 def test_the_size_of_one_signed_number_before_a_logarithm_stays_float(quantize):
