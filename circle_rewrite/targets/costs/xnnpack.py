@@ -29,7 +29,8 @@ def work(node: Node) -> Work:
         steps["narrow_rows"] = _narrow_rows(node)
     if obstacle := _obstacle(node):
         kernel += f" {obstacle}"
-    if node.op.is_layer and node.x.dtype is DType.INT8 and node.filter.dtype is DType.INT4:
+    is_layer = node.op.is_layer and not node.pinned  # A pinned one may lack its operands.
+    if is_layer and node.x.dtype is DType.INT8 and node.filter.dtype is DType.INT4:
         kernel += " int4"
         steps["weights"] = elements(node.filter)
     return Work(kernel, steps)
