@@ -1,7 +1,7 @@
 """Running the switches on one file."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from circle_rewrite.circle2circle.switches import O1, PASS_SWITCHES, SPARSIFY
@@ -63,8 +63,8 @@ def _rewrite(model: Model, job: Job) -> Result:
     result = rewrite_model(model, Options(passes=passes, fixed_shapes=True))
     if "generate_profile_data" in job.switches:
         add_profile_data(model)
-    result.operators_before, result.notes = before, [*notes, *result.notes]
-    return result
+    figures = result.figures[0]._replace(operators=before), result.figures[1]
+    return replace(result, figures=figures, notes=[*notes, *result.notes])
 
 
 def _nhwc_sides(switches: Collection[str], notes: list[str]) -> list[str]:

@@ -83,6 +83,11 @@ def test_change_outputs(command, names):
     assert kinds(model) == ["TRANSPOSE", "CONV_2D", "RELU"]
 
 
+def test_verbose_counts_the_operators_of_the_file_as_before(command):
+    done = command("--change_outputs features -V in.circle out")
+    assert ["all", "operators", "5", "3", "-2"] in map(str.split, done.stdout.splitlines())
+
+
 @pytest.mark.parametrize(
     ("sides", "shapes", "transposes"),
     [
