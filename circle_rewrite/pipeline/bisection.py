@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,12 +16,15 @@ from circle_rewrite.verification.verdict import Fault, Verification
 Check = Callable[[Path], Verification]
 
 
-def first_fault(
+def with_fault(
+    found: Verification,
     links: Sequence[Candidate],
     check: Check,
     differing_tensor: Callable[[Path], str | None] | None = None,
-) -> Fault | None:
-    """The first rewrite of these candidates after which the model fails. None if it did before."""
+) -> Verification:
+    """Adds to a failure the first rewrite of these candidates after which the model fails."""
+    if not found.failed or found.interpreter_died:
+        return found
     steps = [
         (link, count)
         for link in links
@@ -36,11 +40,11 @@ def first_fault(
 
         place = bisect_left(steps, True, key=lambda step: check(replayed(step)).failed)
         if place == len(steps) or not steps[place][1]:
-            return None
+            return found  # It failed before any rewrite, or no replay does.
         link, count = steps[place]
         culprit = link.trace.rewrites[count - 1]
         tensor = differing_tensor(replayed(steps[place])) if differing_tensor else None
-        return Fault(culprit.pass_name, culprit.rule, culprit.node, tensor)
+        return replace(found, fault=Fault(culprit.pass_name, culprit.rule, culprit.node, tensor))
 
 
 def _replay(link: Candidate, count: int, path: Path, lowered: bool) -> None:

@@ -15,7 +15,7 @@ from circle_rewrite.evaluation.samples import find_samples, load_samples
 from circle_rewrite.formats import load, save
 from circle_rewrite.ir import Model
 from circle_rewrite.passes.lowering.repairs import copy_handed_on_variables, with_repaired_loops
-from circle_rewrite.pipeline.bisection import Check, first_fault
+from circle_rewrite.pipeline.bisection import with_fault
 from circle_rewrite.pipeline.candidate import Candidate, Contract
 from circle_rewrite.pipeline.options import Options
 from circle_rewrite.pipeline.stages.edit import Edit
@@ -32,15 +32,18 @@ _EXACT = (Contract.TARGET_BITS, Contract.BITS)
 
 
 def verify_result(
-    result: Candidate, source: Path, written: Path, options: Options
+    result: Candidate, source: Path, written: Path | None, options: Options
 ) -> tuple[Verification, Verification | None]:
-    """The verdict of the run, and the part of it that the target's own runtime gave."""
+    """The verdict of the run, and the part of it that the target's own runtime gave.
+
+    `written` is the result's file, if it has one.
+    """
     if result.windowed is not result:
         from circle_rewrite.pipeline.checking_stream import verify_streamed
 
         return verify_streamed(result, source, written, options)
     with TemporaryDirectory() as folder:
-        files = {result.lineage[0]: source, result: written}
+        files = {result.lineage[0]: source} | ({result: written} if written else {})
         return _Checker(result, options, files, Path(folder)).verdicts()
 
 
@@ -139,7 +142,8 @@ class _Checker:
                 yield self._against_numpy(span.links[0])
                 keeps_inputs = True
             elif span.contract in _EXACT:
-                yield self._bisected(span.links, partial(self._same_bits, span))
+                check = partial(self._same_bits, span)
+                yield with_fault(check(self._file(span.links[-1])), span.links, check)
             else:
                 found = self._on_litert(span, self._samples(span) if keeps_inputs else ())
                 is_lowered = all(each.contract in _EXACT for each in later)
@@ -162,14 +166,12 @@ class _Checker:
         from circle_rewrite.edits.camera.verifying import verify_camera
 
         assert link.parent
-        models, data, scaling = (
-            (link.parent.model, link.model),
-            self.options.verify_data,
-            self.options.scaling,
-        )
+        data, scaling = self.options.verify_data, self.options.scaling
         found = find_samples(data, link.model, Purpose.VERIFICATION, scaling) if data else []
         calls = [call for each in found for call in each.for_inputs(link.model.main.inputs)]
-        return verify_camera(*models, link.twins, scaling, self._litert, calls)
+        return verify_camera(
+            link.parent.model, link.model, link.twins, scaling, self._litert, calls
+        )
 
     def _on_litert(self, span: _Span, samples: Sequence[Series]) -> Verification:
         options, source = self.options, self._reference(span)
@@ -199,9 +201,7 @@ class _Checker:
             if check(written).failed:
                 remark = "an app that resizes an input gets other numbers"
                 return replace(found, message=f"{found.message}; but {remark}")
-        if not found.failed or found.interpreter_died:
-            return found
-        return replace(found, fault=first_fault(span.links, check, differing_tensor))
+        return with_fault(found, span.links, check, differing_tensor)
 
     def _with_target(self, span: _Span, on_litert: Verification) -> Verification:
         """The file that is written runs there, against the model that the span started from."""
@@ -221,7 +221,8 @@ class _Checker:
             device.compare, self._target, expected, tolerance=self._tolerance(span), called=called
         )
         lineage = self.result.lineage
-        found = self._bisected(lineage[lineage.index(span.links[0]) :], check)
+        links = lineage[lineage.index(span.links[0]) :]
+        found = with_fault(check(self._file(self.result)), links, check)
         if is_partial and not found.ran_on:
             return skipped
         self._on_target.append(found)
@@ -234,7 +235,7 @@ class _Checker:
         if isinstance(self._device, Device) and not self.result.metrics.blockers:
             found = self._device.same_bits(source, path, allowed)
             if found.ran_on:  # A board may have no room for the model before it was tiled.
-                self._on_target += [found] if path == self.files[self.result] else []
+                self._on_target += [found] if path == self._file(self.result) else []
                 return found
         found = reference_kernels(self.options.timeout).same_bits(source, path, allowed)
         if found.failed and span.contract is Contract.TARGET_BITS:
@@ -251,12 +252,6 @@ class _Checker:
         has_floats = any(value.dtype.is_float for value in span.start.model.values())
         return self._tolerance(span) or (FLOAT_TOLERANCE if has_floats else 0)
 
-    def _bisected(self, links: Sequence[Candidate], check: Check) -> Verification:
-        found = check(self._file(links[-1]))
-        if not found.failed or found.interpreter_died:
-            return found
-        return replace(found, fault=first_fault(links, check))
-
     def _tolerance(self, span: _Span) -> float | None:
         if self.options.tolerance is not None or self.options.exact:
             return self.options.tolerance or 0
@@ -270,10 +265,8 @@ class _Checker:
 
     def _reference(self, span: _Span) -> Path:
         """LiteRT itself is wrong on a loop that hands a variable on, so that gets its repair."""
-        source, rules = (
-            self._file(span.start),
-            (r.rule for c in span.links for r in c.trace.rewrites),
-        )
+        source = self._file(span.start)
+        rules = (each.rule for link in span.links for each in link.trace.rewrites)
         if copy_handed_on_variables.__name__ in rules:
             save(with_repaired_loops(load(source)), source := self.folder / "repaired")
         return source

@@ -1,30 +1,31 @@
 """Runs generated C, here or on QEMU, against the model that it was generated from."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from circle_rewrite.codegen import Program
 from circle_rewrite.codegen.host import compiler, run_on_host
 from circle_rewrite.codegen.qemu import BOARDS, Board, require_qemu, run_on_qemu
-from circle_rewrite.evaluation.entries import Entry
-from circle_rewrite.formats import save
 from circle_rewrite.ir import Model
 from circle_rewrite.pipeline.candidate import Candidate
 from circle_rewrite.pipeline.checking import samples_by_position, verify_result
 from circle_rewrite.pipeline.options import Options
 from circle_rewrite.runtime import InterpreterDied, Micro, RunError, Series
-from circle_rewrite.verification.comparison import Runs, differences_by_series
-from circle_rewrite.verification.on_target import RUNTIME_TOLERANCE, Device, reference_kernels
-from circle_rewrite.verification.reference import Reference, find_reference
-from circle_rewrite.verification.spread import KernelSpread
+from circle_rewrite.verification.comparison import Runs
+from circle_rewrite.verification.on_target import (
+    RUNTIME_TOLERANCE,
+    Device,
+    judged,
+    reference_kernels,
+)
+from circle_rewrite.verification.reference import Reference, main_reference
 from circle_rewrite.verification.subject import Subject
-from circle_rewrite.verification.verdict import LOOSEST_PASS, Status, Verification, combined
+from circle_rewrite.verification.verdict import Verification, combined
 
 FLOAT_TOLERANCE = 1e-5
-_HOST = "this machine, as C"
 
 
 def verify_compiled(
@@ -33,9 +34,7 @@ def verify_compiled(
     """As `verify_result`: the stages up to the lowered model, and then the C against that."""
     lowered, program = result.parent, result.trace.program
     assert lowered and program
-    with TemporaryDirectory() as folder:
-        save(lowered.model, path := Path(folder, "lowered.tflite"))
-        verdict, on_target = verify_result(lowered, source, path, options)
+    verdict, on_target = verify_result(lowered, source, None, options)
     if verdict.failed:
         return verdict, on_target
     samples: Sequence[Series] = ()
@@ -71,25 +70,26 @@ def verify_program(
     devices = [reference_kernels(timeout)]
     if find_spec("tflite_micro"):
         devices.insert(0, Device(Micro(timeout), "TFLite Micro"))
-    entry = Entry(None, dict(enumerate(model.main.inputs)), dict(enumerate(model.main.outputs)))
-    problem = ""
+    place, problem = f"QEMU's {board.machine}, as C" if board else "this machine, as C", ""
     for device in devices:
-        subject = Subject.of(model, device.runtime)
+        subject, is_micro = Subject.of(model, device.runtime), isinstance(device.runtime, Micro)
         try:
-            reference = find_reference(subject, entry, 0, samples, at_stored_sizes=True)
+            reference = main_reference(subject, samples)
         except InterpreterDied as death:
-            reference = Reference(entry, problem=str(death))
-        if reference.series:
-            try:
-                runs = _outputs(program, reference, timeout, board)
-                place = f"QEMU's {board.machine}, as C" if board else _HOST
-                return _judged(subject, reference, runs, device, place)
-            except RunError as error:
-                return Verification("failed", f"the C does not build or run: {error}")
-        problem = problem or reference.problem
-    return Verification(
-        "unverified", f"nothing runs the model to compare the C with: {problem:.300}"
-    )
+            problem = problem or str(death)
+            continue
+        if not reference.series:
+            problem = problem or reference.problem
+            continue
+        try:
+            runs = _outputs(program, reference, timeout, board)
+        except RunError as error:
+            return Verification("failed", f"the C does not build or run: {error}")
+        allowed = FLOAT_TOLERANCE if is_micro else RUNTIME_TOLERANCE
+        sides = subject, reference, runs, allowed, "the C's", f"those of {device.name}"
+        return replace(judged(*sides, is_firm=is_micro, exact_integers=is_micro), ran_on=(place,))
+    reason = f"nothing runs the model to compare the C with: {problem:.300}"
+    return Verification("unverified", reason)
 
 
 def _outputs(program: Program, reference: Reference, timeout: float, board: Board | None) -> Runs:
@@ -97,25 +97,3 @@ def _outputs(program: Program, reference: Reference, timeout: float, board: Boar
     run = partial(run_on_qemu, board=board) if board else run_on_host
     (found,) = run([(program, series)], timeout=timeout)
     return [[dict(enumerate(outputs)) for outputs in calls] for calls in found]
-
-
-def _judged(
-    subject: Subject, reference: Reference, runs: Runs, device: Device, place: str
-) -> Verification:
-    is_exact, spread = isinstance(device.runtime, Micro), KernelSpread(subject, reference)
-    error, remarks = 0.0, []
-    for key, value in reference.entry.outputs.items():
-        found = max(differences_by_series(key, reference.outputs, runs))
-        allowed = FLOAT_TOLERANCE * value.dtype.is_float if is_exact else RUNTIME_TOLERANCE
-        if found.error > allowed:
-            if is_exact or not (reason := spread.tolerance_reason(key, runs)):
-                detail = f"against {device.name}, the C's output {value.name!r} {found.detail}"
-                return Verification("failed", detail, found.error, ran_on=(place,))
-            remarks.append(reason)
-        error = max(error, found.error)
-    if len(reference.silent_outputs()) == len(reference.entry.outputs):
-        return Verification("unverified", "the C runs, but no output ever varies", error)
-    closeness = f"within {error:.2g} of each output's range of" if error else "bit-identical to"
-    message = "; ".join([f"the C's results are {closeness} those of {device.name}", *remarks])
-    status: Status = "passed" if error <= LOOSEST_PASS else "unverified"
-    return Verification(status, message, error, ran_on=(place,))

@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from circle_rewrite.formats import save
 from circle_rewrite.pipeline.candidate import Candidate
 from circle_rewrite.pipeline.checking import samples_by_position, verify_result
 from circle_rewrite.pipeline.options import Options
@@ -16,13 +14,10 @@ from circle_rewrite.verification.verdict import Verification, combined
 
 
 def verify_streamed(
-    result: Candidate, source: Path, written: Path, options: Options
+    result: Candidate, source: Path, written: Path | None, options: Options
 ) -> tuple[Verification, Verification | None]:
     """The stages up to the model over windows, and then all later ones together against that."""
-    windowed = result.windowed
-    with TemporaryDirectory() as folder:
-        save(windowed.model, path := Path(folder, "windowed"))
-        verdict, on_target = verify_result(windowed, source, path, options)
+    verdict, on_target = verify_result(result.windowed, source, None, options)
     if verdict.failed:
         return verdict, on_target
     target = device_for(result.metrics.platform.target, options.timeout, options.runner)
@@ -34,7 +29,7 @@ def verify_streamed(
     return combined([verdict, _on_litert(result, written, options)]), on_target
 
 
-def _on_litert(result: Candidate, written: Path, options: Options) -> Verification:
+def _on_litert(result: Candidate, written: Path | None, options: Options) -> Verification:
     """On the kernels that the first state is from. Optimized ones may round by a tensor's size."""
     devices = [Device(LiteRT(options.timeout), "LiteRT"), reference_kernels(options.timeout)]
     if result.metrics.platform.memory:
@@ -48,9 +43,9 @@ def _on_litert(result: Candidate, written: Path, options: Options) -> Verificati
     return first
 
 
-def _on(device: Device, result: Candidate, written: Path, options: Options) -> Verification:
+def _on(device: Device, result: Candidate, written: Path | None, options: Options) -> Verification:
     windowed = Subject.of(result.windowed.model, device.runtime)
-    streamed = Subject.of(written, device.runtime)
+    streamed = Subject.of(written or result.model, device.runtime)
     return verify_stream(windowed, streamed, device, options.tolerance, _windows(result, options))
 
 

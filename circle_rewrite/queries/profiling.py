@@ -8,7 +8,6 @@ from circle_rewrite.analysis.cost import INSTRUCTIONS, CostModel, running_graphs
 from circle_rewrite.analysis.memory.arena import arena_bytes
 from circle_rewrite.analysis.memory.ram import declared_bytes
 from circle_rewrite.analysis.memory.sizes import live_bytes
-from circle_rewrite.evaluation.entries import Entry
 from circle_rewrite.formats import StrPath, to_bytes
 from circle_rewrite.ir import Model
 from circle_rewrite.ops import mac_count, stored_constant
@@ -21,13 +20,13 @@ from circle_rewrite.pipeline.footprint import (
     weight_bytes,
 )
 from circle_rewrite.rewrite.editor import require_model
-from circle_rewrite.runtime import InterpreterDied, LiteRT, Tensors
+from circle_rewrite.runtime import LiteRT, Tensors
 from circle_rewrite.runtime.base import RunError
 from circle_rewrite.runtime.runner import Runner
 from circle_rewrite.support.limits import DEFAULT_TIMEOUT
 from circle_rewrite.targets import blockers, load_target
 from circle_rewrite.targets.target import PORTABLE_KERNELS
-from circle_rewrite.verification.inputs import SIGNED_STYLES, draw
+from circle_rewrite.verification.inputs import SIGNED_STYLES, draw, main_entry
 from circle_rewrite.verification.reference import why_not_fed
 
 
@@ -56,10 +55,10 @@ def profile(
         "cost": total.cost,
         "cost_unit": total.unit,
         "operators": list(_operators(model, cost, total.cost)),
-        "notes": [f"{loaded.name} cannot run {each}" for each in blockers(model, loaded)]
-        if loaded
-        else [],
+        "notes": [],
     }
+    if loaded:
+        facts["notes"] += (f"{loaded.name} cannot run {each}" for each in blockers(model, loaded))
     if cost.memory:
         facts["tensor_arena_bytes"] = arena_bytes(model, cost.memory)
         facts["loading_bytes"] = declared_bytes(model, cost.memory)
@@ -83,10 +82,8 @@ def _operators(model: Model, cost: CostModel, total: int) -> Iterator[dict[str, 
     for graph in running_graphs(model):
         live = live_bytes(graph)
         if cost.memory:
-            live = [
-                n + sum(cost.memory.scratch_bytes(node))
-                for n, node in zip(live, graph, strict=True)
-            ]
+            scratch = map(cost.memory.scratch_bytes, graph)
+            live = [size + sum(extra) for size, extra in zip(live, scratch, strict=True)]
         peak = max(live, default=0) if graph is model.main else None
         for index, node in enumerate(graph):
             estimate = cost.estimate(node)
@@ -107,7 +104,7 @@ def _operators(model: Model, cost: CostModel, total: int) -> Iterator[dict[str, 
 
 
 def _inputs(model: Model) -> Tensors:
-    entry = Entry(None, dict(enumerate(model.main.inputs)), {})
+    entry = main_entry(model)
     if problem := why_not_fed(entry):
         raise RunError(problem)
     # Plain integers are often indices, and every table has a row 0.
@@ -125,7 +122,7 @@ def _add_measured(facts: dict[str, Any], model: Model, runner: Runner) -> None:
 def _add_latency(facts: dict[str, Any], model: Model, runtime: LiteRT) -> None:
     try:
         timing = runtime.time(to_bytes(model), _inputs(model))
-    except (RunError, InterpreterDied) as error:
+    except RunError as error:
         facts["notes"].append(f"LiteRT could not time it: {error}")
         return
     nodes = list(model.main)

@@ -16,7 +16,6 @@ from circle_rewrite.runtime.base import (
     Runtime,
     Series,
     Tensors,
-    content_of,
 )
 from circle_rewrite.runtime.worker import in_worker
 
@@ -25,6 +24,7 @@ Total = TypeVar("Total")
 LIBRARY = "ai_edge_litert.interpreter"
 _LONGEST_MESSAGE = 300
 _FEWEST_TIMED_CALLS = 3
+_BUILTIN, _XNNPACK = "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "AUTO"
 
 
 class Timing(NamedTuple):
@@ -70,39 +70,39 @@ class LiteRT(Runtime):
         self, model: str | bytes, series: Sequence[Series], delegate: bool, inner: Sequence[str]
     ) -> list[Outcome]:
         """`run` in this very process, for code that is in a worker already."""
-        from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-        builtin = "BUILTIN_REF" if self.reference_kernels else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+        builtin = "BUILTIN_REF" if self.reference_kernels else _BUILTIN
         outcomes: list[Outcome] = []
         for signature, calls in series:
             try:
-                interpreter = Interpreter(
-                    model_path=os.fsencode(model) if isinstance(model, str) else None,
-                    model_content=None if isinstance(model, str) else model,
-                    experimental_op_resolver_type=OpResolverType["AUTO" if delegate else builtin],
-                    experimental_preserve_all_tensors=bool(inner),
-                    num_threads=1,
-                )
+                interpreter = _interpreter(model, _XNNPACK if delegate else builtin, bool(inner))
                 outcomes.append(
                     [_call(interpreter, signature, x) | _inner(interpreter, inner) for x in calls]
                 )
             # A signature's runner takes inputs as keywords, so one named "self" is a TypeError.
             except (RuntimeError, ValueError, TypeError, MemoryError) as error:
-                message = " ".join(str(error).split()) or type(error).__name__
-                outcomes.append(message[:_LONGEST_MESSAGE])
+                outcomes.append(_message(error))
         return outcomes
 
 
-def _on_builtin_kernels(model: bytes) -> Any:
+def _interpreter(model: str | bytes, kernels: str = _BUILTIN, keeps_inner: bool = False) -> Any:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    builtin = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    return Interpreter(model_content=model, experimental_op_resolver_type=builtin, num_threads=1)
+    return Interpreter(
+        model_path=os.fsencode(model) if isinstance(model, str) else None,
+        model_content=None if isinstance(model, str) else model,
+        experimental_op_resolver_type=OpResolverType[kernels],
+        experimental_preserve_all_tensors=keeps_inner,
+        num_threads=1,
+    )
+
+
+def _message(error: Exception) -> str:
+    return " ".join(str(error).split())[:_LONGEST_MESSAGE] or type(error).__name__
 
 
 def _fold(model: bytes, runs: Sequence[Sequence[Tensors]], total: Any) -> Any:
     for calls in runs:
-        interpreter = _on_builtin_kernels(model)
+        interpreter = _interpreter(model)
         for inputs in calls:
             total.add(_call_main(interpreter, inputs))
     return total
@@ -111,7 +111,7 @@ def _fold(model: bytes, runs: Sequence[Sequence[Tensors]], total: Any) -> Any:
 def _rounds(
     condition: bytes, body: bytes, starts: Sequence[list[Array]], most: int
 ) -> list[list[Array]]:
-    tester, stepper, found = _on_builtin_kernels(condition), _on_builtin_kernels(body), []
+    tester, stepper, found = _interpreter(condition), _interpreter(body), []
     for start in starts:
         variables, count, stride = dict(enumerate(start)), 0, 1
         kept: list[list[Array]] = []
@@ -128,13 +128,11 @@ def _rounds(
 
 
 def _timing(model: str | bytes, inputs: Tensors, seconds: float) -> Timing | str:
-    from ai_edge_litert.interpreter import Interpreter
-
     try:
-        interpreter = Interpreter(model_content=content_of(model), num_threads=1)
+        interpreter = _interpreter(model, _XNNPACK)
         _call_main(interpreter, inputs)
     except (RuntimeError, ValueError, MemoryError) as error:
-        return " ".join(str(error).split())[:_LONGEST_MESSAGE]
+        return _message(error)
     times: list[float] = []
     deadline = perf_counter() + seconds
     while len(times) < _FEWEST_TIMED_CALLS or perf_counter() < deadline:

@@ -92,13 +92,11 @@ def _unpacked(written: bytes, outputs: Sequence[Value], calls: int) -> list[Tens
     sizes = [v.dtype.bytes_for(math.prod(s)) for v, s in zip(outputs, shapes, strict=True)]
     if len(written) != calls * sum(sizes):
         raise RunError(f"the runner wrote {len(written):,} bytes, not {calls * sum(sizes):,}")
-    stream = io.BytesIO(written)
+    stream, layout = io.BytesIO(written), list(zip(outputs, shapes, sizes, strict=True))
     return [
         {
             position: np.frombuffer(stream.read(size), value.dtype.numpy).reshape(shape)
-            for position, (value, shape, size) in enumerate(
-                zip(outputs, shapes, sizes, strict=True)
-            )
+            for position, (value, shape, size) in enumerate(layout)
         }
         for _ in range(calls)
     ]

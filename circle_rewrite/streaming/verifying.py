@@ -12,16 +12,21 @@ from typing import NamedTuple
 import numpy as np
 
 from circle_rewrite.analysis.memory.sizes import sizes
-from circle_rewrite.evaluation.entries import Entry
 from circle_rewrite.evaluation.state import keeps_state
 from circle_rewrite.ir import Array, Model, Value
 from circle_rewrite.ops import mac_count
 from circle_rewrite.runtime import InterpreterDied, LiteRT, RunError, Tensors
 from circle_rewrite.verification.comparison import difference, varies
-from circle_rewrite.verification.inputs import DATA_STYLES, GENTLER_STYLES, SIGNED_STYLES, draw
+from circle_rewrite.verification.inputs import (
+    DATA_STYLES,
+    GENTLER_STYLES,
+    SIGNED_STYLES,
+    draw,
+    main_entry,
+)
 from circle_rewrite.verification.on_target import Device
 from circle_rewrite.verification.subject import Subject
-from circle_rewrite.verification.verdict import Verification
+from circle_rewrite.verification.verdict import Verification, closeness
 
 _STYLES = (*SIGNED_STYLES, DATA_STYLES[-1], *GENTLER_STYLES[1:3])
 _HOPS, _FEWEST_CALLS = 500, 12
@@ -42,7 +47,7 @@ class Stream:
         ]
         self.hops_per_window = max((math.ceil(p.window / p.hop) for p in self._ports), default=1)
         self.hops = max(_affordable(streamed), 2 * self.hops_per_window)
-        entry = Entry(None, dict(enumerate(windowed.main.inputs)), {})
+        entry = main_entry(windowed)
         count = max((math.ceil(self.hops * p.hop / p.window) for p in self._ports), default=0)
         styles = enumerate(islice(cycle(_STYLES), count))
         drawn = [draw(entry, style, seed, count=1).calls[0] for seed, style in styles]
@@ -130,13 +135,11 @@ def verify_stream(
     if not any(varies(key, [expected]) for key in outputs):
         message = "the stream runs, but no output ever varies: give samples with --verify-data"
         return Verification("unverified", message, worst, ran_on=(device.name,))
-    closeness = f"within {worst:.2g} of each output's range of" if worst else "bit-identical to"
     which = "" if len(compared) == hops else f"{len(compared)} of "
-    message = (
-        f"at {which}{hops:,} hops in a row, results are {closeness} those of the latest window"
-    )
+    near = f"results are {closeness(worst)} those"
+    message = f"at {which}{hops:,} hops in a row, {near} of the latest window"
     if stream.hops_per_window == 1:
-        message = f"over {hops} calls, results are {closeness} those with the state inside"
+        message = f"over {hops} calls, {near} with the state inside"
     return Verification("passed", message, worst, ran_on=(device.name,))
 
 

@@ -7,12 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from circle_rewrite.evaluation.entries import Entry
-from circle_rewrite.ir import Array, DType, Value
+from circle_rewrite.ir import Array, DType, Model, Value
 from circle_rewrite.ops import declare
 from circle_rewrite.runtime import Series
 
 CALLS_IN_A_ROW = 3
 _WORDS = np.array([b"the quick fox", b"Good, not bad!", b"42 jumps", b"a"])
+
+
+def main_entry(model: Model) -> Entry:
+    """The main graph, whose inputs and outputs go by position."""
+    return Entry(None, dict(enumerate(model.main.inputs)), dict(enumerate(model.main.outputs)))
 
 
 def in_turn(separate: list[Entry]) -> Entry:

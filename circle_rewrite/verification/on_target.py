@@ -2,14 +2,13 @@
 
 import math
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from circle_rewrite.evaluation.entries import Entry
 from circle_rewrite.formats import StrPath
 from circle_rewrite.formats.metadata import compiled_operators
 from circle_rewrite.ir import Model, hint
@@ -20,10 +19,11 @@ from circle_rewrite.runtime.runner import Runner
 from circle_rewrite.targets.checks.vendor_kernels import vendor_kernels
 from circle_rewrite.targets.target import GPU_RUNTIME, MICRO_RUNTIME, Target, blockers
 from circle_rewrite.verification.comparison import Runs, differences_by_series
-from circle_rewrite.verification.reference import Reference, find_reference
+from circle_rewrite.verification.inputs import main_entry
+from circle_rewrite.verification.reference import Reference, find_reference, main_reference
 from circle_rewrite.verification.spread import KernelSpread
 from circle_rewrite.verification.subject import Subject
-from circle_rewrite.verification.verdict import LOOSEST_PASS, Verification
+from circle_rewrite.verification.verdict import LOOSEST_PASS, Verification, closeness
 
 RUNTIME_TOLERANCE = 5e-3
 """The share of an output's range by which kernels of two runtimes may differ."""
@@ -75,10 +75,10 @@ class Device(NamedTuple):
     def same_bits(self, before: Path, after: Path, allowed: float = 0) -> Verification:
         """Both models run here, and may not differ at all, or only by this share of a range."""
         first, second = (Subject.of(path, self.runtime) for path in (before, after))
-        return self._verdict(iter([first]), second, allowed, "the model without tuning and tiles")
+        return self._verdict([first], second, allowed, "the model without tuning and tiles")
 
     def _verdict(
-        self, sources: Iterator[Subject], candidate: Subject, allowed: float, called: str
+        self, sources: Iterable[Subject], candidate: Subject, allowed: float, called: str
     ) -> Verification:
         try:
             return self._best_verdict(sources, candidate, allowed, called)
@@ -86,10 +86,9 @@ class Device(NamedTuple):
             return Verification("failed", f"on {self.name}, {death}", interpreter_died=True)
 
     def _best_verdict(
-        self, sources: Iterator[Subject], candidate: Subject, allowed: float, called: str
+        self, sources: Iterable[Subject], candidate: Subject, allowed: float, called: str
     ) -> Verification:
-        main = candidate.model.main
-        entry = Entry(None, dict(enumerate(main.inputs)), dict(enumerate(main.outputs)))
+        entry = main_entry(candidate.model)
         # Most sources take the same inputs, and the runtime is slow. Pickled, they can be a key.
         run_once = cache(lambda pickled_series: candidate.run(pickle.loads(pickled_series)))
         verdicts, problem = [], ""
@@ -104,13 +103,15 @@ class Device(NamedTuple):
             outcomes = run_once(pickle.dumps(reference.series))
             if (runs := completed(outcomes)) is None:
                 return self._does_not_run(next(each for each in outcomes if isinstance(each, str)))
-            verdicts.append(self._judged(source, reference, runs, allowed, called))
+            is_there = source.runtime is self.runtime
+            words = f"on {self.name},", f"{called} {'there' if is_there else 'on LiteRT'}"
+            verdicts.append(judged(source, reference, runs, allowed, *words, is_firm=is_there))
             if (verdicts[-1].error or 0) <= allowed:
                 break
         if verdicts:
             best = min(verdicts, key=lambda each: (each.failed, each.error))
             return replace(best, ran_on=(self.name,))
-        if not (alone := find_reference(candidate, entry, seed=0, at_stored_sizes=True)).series:
+        if not (alone := main_reference(candidate)).series:
             return self._does_not_run(alone.problem)
         remark = f"it runs on {self.name}, but the original runs nowhere: {problem:.300}"
         return Verification("unverified", remark)
@@ -118,32 +119,38 @@ class Device(NamedTuple):
     def _does_not_run(self, problem: str) -> Verification:
         return Verification("failed", f"{self.name} does not run the result: {problem:.300}")
 
-    def _judged(
-        self, source: Subject, reference: Reference, runs: Runs, allowed: float, called: str
-    ) -> Verification:
-        is_there = source.runtime is self.runtime
-        basis = f"{called} {'there' if is_there else 'on LiteRT'}"
-        spread = KernelSpread(source, reference)
-        error, remarks = 0.0, []
-        for key, value in reference.entry.outputs.items():
-            found = max(differences_by_series(key, reference.outputs, runs))
-            if found.error > allowed:
-                if is_there or not (reason := spread.tolerance_reason(key, runs)):
-                    detail = f"on {self.name} against {basis}, output {value.name!r} {found.detail}"
-                    return Verification("failed", detail, found.error)
-                remarks.append(reason)
-            error = max(error, found.error)
-        if len(reference.silent_outputs()) == len(reference.entry.outputs):
-            remark = f"it runs on {self.name}, but no output ever varies"
-            return Verification("unverified", remark, error)
-        if error > max(LOOSEST_PASS, allowed):
-            remark = f"on {self.name}, results differ by {error:.2g} of an output's range"
-            return Verification(
-                "unverified", "; ".join([f"{remark}, which shows nothing", *remarks]), error
-            )
-        closeness = f"within {error:.2g} of each output's range of" if error else "bit-identical to"
-        summary = f"on {self.name}, results are {closeness} {basis}"
-        return Verification("passed", "; ".join([summary, *remarks]), error)
+
+def judged(
+    source: Subject,
+    reference: Reference,
+    runs: Runs,
+    allowed: float,
+    whose: str,
+    basis: str,
+    *,
+    is_firm: bool,
+    exact_integers: bool = False,
+) -> Verification:
+    """Of runs on another runtime than LiteRT. `whose` and `basis` name the sides in a message.
+
+    Unless `allowed` is firm, an output may also differ as much as LiteRT's own kernels do.
+    """
+    spread, error, remarks = KernelSpread(source, reference), 0.0, []
+    for key, value in reference.entry.outputs.items():
+        found = max(differences_by_series(key, reference.outputs, runs))
+        if found.error > (0 if exact_integers and not value.dtype.is_float else allowed):
+            if is_firm or not (reason := spread.tolerance_reason(key, runs)):
+                detail = f"{whose} output {value.name!r} {found.detail}, against {basis}"
+                return Verification("failed", detail, found.error)
+            remarks.append(reason)
+        error = max(error, found.error)
+    if len(reference.silent_outputs()) == len(reference.entry.outputs):
+        return Verification("unverified", f"{whose} outputs never vary, which shows nothing", error)
+    if error > max(LOOSEST_PASS, allowed):
+        summary = f"{whose} results differ by {error:.2g} of an output's range, which shows nothing"
+        return Verification("unverified", "; ".join([summary, *remarks]), error)
+    summary = f"{whose} results are {closeness(error)} {basis}"
+    return Verification("passed", "; ".join([summary, *remarks]), error)
 
 
 def _is_slow_and_stateless(model: Model) -> bool:

@@ -9,7 +9,7 @@ from itertools import cycle
 from circle_rewrite.analysis.memory.sizes import elements
 from circle_rewrite.errors import UsageError
 from circle_rewrite.evaluation.entries import Entry
-from circle_rewrite.ir import DType, hint, is_static
+from circle_rewrite.ir import DType, Value, hint, is_static
 from circle_rewrite.ops import mac_count
 from circle_rewrite.runtime import InterpreterDied, Outcome, Series, Tensors
 from circle_rewrite.verification.comparison import varies
@@ -22,6 +22,7 @@ from circle_rewrite.verification.inputs import (
     SIGNED_STYLES,
     Style,
     draw,
+    main_entry,
     resized,
     stored_size,
     with_rows,
@@ -32,7 +33,7 @@ _MOST_NUMBERS = 1 << 28
 _WORK_FOR_MORE_CALLS = 2e9
 """A small model gets more calls, until they take this many multiplications."""
 _WORK_OF_A_CALL = 4e6
-_LARGER_COUNTS = (8, 63)
+_LARGER_COUNTS = SIGNED_STYLES[0]._replace(integers=(8, 63))
 """For an integer input that sizes nothing, such as the number of stages to use."""
 _SECONDS_FOR_A_LOOP = 5
 _MOST_CALLS_OF_A_STYLE = 8
@@ -113,6 +114,11 @@ def find_reference(
     return attempts[0]
 
 
+def main_reference(original: Subject, samples: Sequence[Series] = ()) -> Reference:
+    """For the main graph at its stored sizes, which is all that a device runs."""
+    return find_reference(original, main_entry(original.model), 0, samples, at_stored_sizes=True)
+
+
 def add_resized(reference: Reference, original: Subject, seed: int) -> None:
     """At sizes that it was not made for, state or a loop may overrun its buffers or never end."""
     if not any(node.has_effects or node.subgraphs for node in original.model.nodes()):
@@ -176,19 +182,11 @@ def _widen(
         series = [
             draw(entry, style, seed, (), count) for style in DATA_STYLES[:: 1 if is_safe else 3]
         ]
-        inputs = entry.inputs.items()
-        counts = [
-            k for k, v in inputs if v.dtype.is_integer and v.dtype.bits > 16 and not v.quantization
-        ]
+        counts = {key for key, value in entry.inputs.items() if _may_count(value)}
+        shapes_are_static = (is_static(v.shape) for node in nodes for v in node.outputs)
         larger = []
-        if (
-            is_safe
-            and set(counts) - set(rows)
-            and all(is_static(v.shape) for n in nodes for v in n.outputs)
-        ):
-            larger = [
-                draw(entry, SIGNED_STYLES[0]._replace(integers=_LARGER_COUNTS), seed, (), count)
-            ]
+        if is_safe and counts - set(rows) and all(shapes_are_static):
+            larger.append(draw(entry, _LARGER_COUNTS, seed, (), count))
         for key in entry.inputs:
             for each in series + larger if key in rows else series * (key in counts):
                 for call, known in zip(each.calls, cycle(ordinary), strict=False):
@@ -203,3 +201,7 @@ def _widen(
                 reference.attempt(replace(original, runtime=hasty), series)
         reference.extreme = set(range(first, len(reference.series)))
     reference.problem = problem
+
+
+def _may_count(value: Value) -> bool:
+    return value.dtype.is_integer and value.dtype.bits > 16 and not value.quantization

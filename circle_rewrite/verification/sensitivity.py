@@ -37,10 +37,8 @@ def sensitivity_reason(
     original that computes exactly on such numbers excuses nothing.
     """
     model, output = original.model, reference.entry.outputs[key]
-    rounds, found = (
-        _rounds_on_the_way(model, output),
-        differences_by_series(key, reference.outputs, actual),
-    )
+    rounds = _rounds_on_the_way(model, output)
+    found = differences_by_series(key, reference.outputs, actual)
     # Elsewhere the promise on the whole range holds however sensitive the model is.
     may_excuse = (rounds or n in reference.extreme or found[n].local_error for n in numbers)
     if not all(may_excuse) or any(found[n].error == np.inf for n in numbers):
@@ -102,12 +100,8 @@ def _with_jittered_weights(model: Model, random: np.random.Generator) -> Model:
         if any(value in inexact or is_learned(value) for value in node.operands):
             inexact.update(node.outputs)
             for position, value in enumerate(node.inputs):
-                if (
-                    value
-                    and value.dtype is DType.FLOAT32
-                    and (array := constant(value)) is not None
-                ):
-                    assert node.graph
+                array = constant(value) if value and value.dtype is DType.FLOAT32 else None
+                if value and node.graph and array is not None:
                     moved = _jittered(array, random, everywhere=is_learned(value))
                     node.graph.set_input(node, position, Value.constant(moved))
     return twin

@@ -93,3 +93,8 @@ def either(usual: Verification, on_target: Verification) -> Verification:
         message = f"{on_target.message}; but {usual.message}"
         return replace(both, status="passed", message=message, error=on_target.error)
     return both
+
+
+def closeness(error: float) -> str:
+    """How near results are to others, which the next words name."""
+    return f"within {error:.2g} of each output's range of" if error else "bit-identical to"

@@ -90,13 +90,13 @@ class Verifier:
 
     def _references(self) -> list[Reference]:
         found = entries(self.original.model)
+        twins = {entry.signature: entry for entry in entries(self.candidate.model)}
         if self.sizes_fixed:
-            narrow = {entry.signature: entry.inputs for entry in entries(self.candidate.model)}
-            found = [e._replace(inputs=narrow[e.signature]) for e in found if e.signature in narrow]
-            found = found or entries(self.candidate.model)
+            shared = (entry for entry in found if entry.signature in twins)
+            found = [entry._replace(inputs=twins[entry.signature].inputs) for entry in shared]
+            found = found or list(twins.values())
         if len(found) > 1 and any(n.kind == "ASSIGN_VARIABLE" for n in self.original.model.nodes()):
             found.append(in_turn(found))
-        twins = {entry.signature: entry for entry in entries(self.candidate.model)}
         find = partial(find_reference, self.original, seed=self.seed, samples=self.samples)
         # A pass's tolerance is stated for ordinary inputs, and not for those of any scale.
         find = partial(find, any_scale=self.tolerance_is_firm or not self.tolerance)

@@ -13,14 +13,13 @@ import numpy as np
 
 from circle_rewrite.edits.camera.image import Image, image_input, scaling_for
 from circle_rewrite.edits.cutting import ending_at
-from circle_rewrite.evaluation.entries import Entry
 from circle_rewrite.evaluation.fitting import real_numbers
 from circle_rewrite.evaluation.frames import in_colours, resized
 from circle_rewrite.evaluation.scaling import WHITE, PixelScaling
 from circle_rewrite.ir import Array, Model, Value, hint
 from circle_rewrite.passes.shared.values import one_scale, real_numbers_of
 from circle_rewrite.runtime import RunError, Runtime
-from circle_rewrite.verification.inputs import GENTLER_STYLES, draw
+from circle_rewrite.verification.inputs import GENTLER_STYLES, draw, main_entry
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verdict import Verification
 
@@ -80,8 +79,7 @@ def verify_camera(
 
 def _random_calls(model: Model, position: int) -> Iterator[list[Array]]:
     """Noise shows a misplaced pixel, and smooth waves show a wrong level."""
-    entry = Entry(None, dict(enumerate(model.main.inputs)), {})
-    call = list(draw(entry, GENTLER_STYLES[0], seed=0).calls[0].values())
+    call = list(draw(main_entry(model), GENTLER_STYLES[0], seed=0).calls[0].values())
     rng = np.random.default_rng(0)
     batch, height, width, channels = shape = call[position].shape
     for number in range(8):

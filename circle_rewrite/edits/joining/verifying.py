@@ -11,12 +11,11 @@ import numpy as np
 
 from circle_rewrite.edits.cutting import ending_at
 from circle_rewrite.edits.joining.merging import Joined
-from circle_rewrite.evaluation.entries import entries
 from circle_rewrite.evaluation.fitting import real_numbers
 from circle_rewrite.ir import Array, Model, Value, stored_alike
 from circle_rewrite.runtime import InterpreterDied, RunError, Runtime, Series, Tensors
 from circle_rewrite.verification.comparison import Runs, differences_by_series
-from circle_rewrite.verification.reference import find_reference
+from circle_rewrite.verification.reference import main_reference
 from circle_rewrite.verification.subject import Subject
 from circle_rewrite.verification.verdict import Verification
 
@@ -39,8 +38,7 @@ def _verdict(
     graph = whole.model.main
     ends = list(dict.fromkeys([*graph.outputs, *whole.seam.values()]))
     exposed = Subject.of(ending_at(whole.model, ends, keep_state=True), runtime)
-    (entry,) = entries(exposed.model)
-    reference = find_reference(exposed, entry, 0, samples, at_stored_sizes=True)
+    reference = main_reference(exposed, samples)
     if not reference.series:
         raise RunError(exposed.obstacle or reference.problem)
     given, results = [each.calls for each in reference.series], reference.outputs
