@@ -39,8 +39,7 @@ def optimize_all(
     paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else list(map(Path, inputs))
     settings = load_config(Path(config)) if config else NO_CONFIG
     jobs = make_jobs(paths, Path(output), settings, dict(options), force)
-    for globs in settings.unused_overrides():
-        warnings.warn(f"the [[override]] for {', '.join(globs)} matches no model", stacklevel=2)
-    for line in leftovers(Path(output), {job.destination for job in jobs}):
+    destinations = {job.destination for job in jobs}
+    for line in (*settings.unused_overrides(), *leftovers(Path(output), destinations)):
         warnings.warn(line, stacklevel=2)
     return run_jobs(jobs, executor)

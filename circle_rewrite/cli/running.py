@@ -19,13 +19,14 @@ from circle_rewrite.cli.options import (
     verify_options,
 )
 from circle_rewrite.cli.sections import group
-from circle_rewrite.cli.terminal import EXIT_FAILED, EXIT_UNUSABLE, warn
+from circle_rewrite.cli.terminal import EXIT_FAILED, EXIT_UNUSABLE, complain, warn
 from circle_rewrite.errors import OUT_OF_MEMORY, ModelError, RewriteError
 from circle_rewrite.pipeline.config import Config, Settings, config_at
 from circle_rewrite.pipeline.options import Options
 from circle_rewrite.pipeline.result import Result
 from circle_rewrite.pipeline.run import rewrite_file
 from circle_rewrite.report import Entry, check_report_name, entry_of, failed_entry, write_report
+from circle_rewrite.report.entries import grouped
 
 Rewrite = Callable[[Path, Path, Options], Result]
 
@@ -79,9 +80,11 @@ def run_models(
         from circle_rewrite.cli.batches import run_many
 
         entries = run_many(sources, Path(output), settings, flags, run, force)
-    for globs in settings.unused_overrides():
-        warn(f"the [[override]] for {', '.join(globs)} matches no model")
-    summary.show_errors(entries)
+    for line in settings.unused_overrides():
+        warn(line)
+    for entry in entries:
+        for error in grouped(entry["errors"]):
+            complain(error)
     for report in reports:
         write_report(entries, report)
     if any(entry["status"] == "failed" for entry in entries):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from circle_rewrite.cli.terminal import complain, say, show_table
+from circle_rewrite.cli.terminal import say, show_table
 from circle_rewrite.report import Entry, summarize
 from circle_rewrite.report.entries import grouped
 
@@ -27,9 +27,9 @@ def show_model(entry: Entry) -> None:
     if entry["passes"]:
         say()
         show_table(["pass", "rewrites"], entry["passes"].items(), numeric=1)
-    remarks = _remarks(entry)
-    for line in ["", *remarks] if remarks else ():
-        say(line)
+    if remarks := _remarks(entry):
+        for line in ("", *remarks):
+            say(line)
 
 
 def model_lines(entry: Entry) -> list[str]:
@@ -56,12 +56,6 @@ def show_totals(entries: Sequence[Entry]) -> None:
         names = [entry["input"] for entry in entries if status in _statuses(entry)]
         if names:
             say(f"{title}: {', '.join(names)}")
-
-
-def show_errors(entries: Sequence[Entry]) -> None:
-    for entry in entries:
-        for error in grouped(entry["errors"]):
-            complain(error)
 
 
 def _statuses(entry: Entry) -> tuple[str, str | None]:

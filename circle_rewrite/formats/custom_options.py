@@ -8,6 +8,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
+from circle_rewrite.formats.metadata import read_varint, varints
 from circle_rewrite.ir import Node
 
 _MOST_BYTES = 1 << 16
@@ -75,11 +76,11 @@ def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
     """The number and the undecoded bytes of each field."""
     end = 0
     while end < len(message):
-        tag, start = _varint(message, end)
+        tag, start = read_varint(message, end)
         if tag & 7 == _VARINT:
-            _, end = _varint(message, start)
+            _, end = read_varint(message, start)
         elif tag & 7 == _SIZED:
-            size, start = _varint(message, start)
+            size, start = read_varint(message, start)
             end = start + size
         else:
             end = start + {_FIXED32: 4, _FIXED64: 8}[tag & 7]
@@ -89,17 +90,4 @@ def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def _integers(packed: bytes) -> Iterator[int]:
-    position = 0
-    while position < len(packed):
-        number, position = _varint(packed, position)
-        yield number - (number >> 63 << 64)
-
-
-def _varint(data: bytes, start: int) -> tuple[int, int]:
-    """The number and where it ends."""
-    number = 0
-    for count, byte in enumerate(data[start : start + 10]):
-        number |= (byte & 0x7F) << 7 * count
-        if byte < 0x80:
-            return number & (2**64 - 1), start + count + 1
-    raise ValueError("a number does not end")
+    return (number - (number >> 63 << 64) for number in varints(packed))

@@ -33,7 +33,7 @@ def interpret(model: Model) -> None:
         read_op_table(entry.data)
     if entry := model.find_metadata(_CONTROL_EDGES):
         try:
-            _read_control_edges(model, _varints(entry.data))
+            _read_control_edges(model, varints(bytes(entry.data)))
         except (StopIteration, IndexError, ValueError) as error:
             raise ModelError(f"the metadata {_CONTROL_EDGES} is damaged or too new") from error
 
@@ -109,16 +109,21 @@ def _control_edge_numbers(model: Model) -> Iterator[int]:
         yield from (2 * index[node] for edge in edges for node in edge)
 
 
-def _varints(data: Buffer) -> Iterator[int]:
-    number = shift = 0
-    for byte in data.view:
-        number |= (byte & 0x7F) << shift
-        shift += 7
-        if shift > 35:
-            raise ValueError("a number is too long")
+def varints(data: bytes) -> Iterator[int]:
+    position = 0
+    while position < len(data):
+        number, position = read_varint(data, position)
+        yield number
+
+
+def read_varint(data: bytes, start: int) -> tuple[int, int]:
+    """The number and where it ends."""
+    number = 0
+    for count, byte in enumerate(data[start : start + 10]):
+        number |= (byte & 0x7F) << 7 * count
         if byte < 0x80:
-            yield number
-            number = shift = 0
+            return number & (2**64 - 1), start + count + 1
+    raise ValueError("a number does not end")
 
 
 def _varint(number: int) -> bytes:

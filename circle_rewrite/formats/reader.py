@@ -69,10 +69,13 @@ class _Reader:
 
     def model(self) -> Model:
         root, graphs = self._root, self._graphs
-        self._check_header()
+        if root["version"] != (known := self._dialect.version) and known:
+            raise ModelError(f"schema version {root['version']} is not supported, only {known}")
+        if not graphs:
+            raise ModelError("the model has no subgraph")
         model = Model(graphs, self._dialect.name, source=Buffer(self._data))
         model.extras = {name: root[name] for name in _MODEL_EXTRAS if root.get(name) is not None}
-        if root["version"] != self._dialect.version:  # Circle's readers take any.
+        if root["version"] != known:  # Circle's readers take any.
             model.extras = {**model.extras, "version": root["version"]}
         model.offset_buffers = any(table["offset"] > 1 for table in root["buffers"] or ())
         model.shares_vectors = self._decoder.shares_vectors
@@ -96,15 +99,6 @@ class _Reader:
         for graph in graphs:
             graph.revision = 0
         return model
-
-    def _check_header(self) -> None:
-        version, subgraphs = self._root["version"], self._root["subgraphs"]
-        if version != self._dialect.version and self._dialect.version:
-            raise ModelError(
-                f"schema version {version} is not supported, only {self._dialect.version}"
-            )
-        if not subgraphs:
-            raise ModelError("the model has no subgraph")
 
     def _buffer(self, table: Table) -> Buffer | None:
         if table["offset"] > 1:
@@ -137,9 +131,8 @@ class _Reader:
         used = set(graph.values())
         graph.unused = [value for value in values if value not in used]
         for value, tensor in zip(values, tensors, strict=True):
-            if not (value.buffer or value.producer or value.is_input) and 0 in (
-                tensor["shape"] or ()
-            ):
+            is_empty = 0 in (tensor["shape"] or ())
+            if is_empty and not (value.buffer or value.producer or value.is_input):
                 value.buffer = Buffer(b"")  # A constant without elements has no data to show it.
             value.shape = stored_shape(value)
         table.clear()  # The tables of a large graph take as much memory as the graph.
@@ -209,14 +202,12 @@ class _Reader:
         if mutated or debug_index != -1 or table["custom_options_format"]:
             kept = ("mutating_variable_inputs", "debug_metadata_index", "custom_options_format")
             node.extras = {name: table[name] for name in kept}
-        foreign_options = options_table not in (None, op.options_table) and bool(
-            stored or op.defaults
-        )
+        is_foreign = options_table not in (None, op.options_table) and not op.is_opaque
         touches_variable = any(value.is_variable for value in (*node.operands, *node.outputs))
         node.pinned = (
             touches_variable
             or any(mutated or ())
-            or (foreign_options and not op.is_opaque)
+            or (is_foreign and bool(stored or op.defaults))
             or any(map(_is_packed, node.operands))
             or bool(node.options.get("weights_format"))
         )

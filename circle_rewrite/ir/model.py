@@ -90,9 +90,7 @@ class Model:
 
     def clone(self) -> Model:
         """An independent copy. It is cheap, since the two share their read-only weights."""
-        twin = Cloner({}).model(self)
-        twin.keep_signature_tensors()
-        return twin
+        return Cloner({}).model(self)
 
     def keep_signature_tensors(self) -> None:
         """Rewrites then treat each like an output, although a memory plan may reuse its place."""

@@ -80,7 +80,7 @@ class _Printer:
         if quantization.scheme:
             return f"{text}{{{quantization.scheme.table}}}"
         if quantization.per_tensor:
-            return f"{text}{{{quantization.scale:.4g}, {(quantization.zero_points or (0,))[0]}}}"
+            return f"{text}{{{quantization.scale:.4g}, {quantization.zero_point}}}"
         return f"{text}{{axis {quantization.axis}}}"
 
     def _dim(self, dim: Dim) -> str:

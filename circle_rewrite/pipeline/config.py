@@ -33,9 +33,10 @@ class Config:
     kind: type[Options] = Options
     _matched: set[int] = field(default_factory=set)
 
-    def unused_overrides(self) -> list[Sequence[str]]:
-        """The globs of those that no model has matched so far."""
-        return [globs for n, (globs, _) in enumerate(self.overrides) if n not in self._matched]
+    def unused_overrides(self) -> list[str]:
+        """A warning for each that no model has matched so far."""
+        unused = (globs for n, (globs, _) in enumerate(self.overrides) if n not in self._matched)
+        return [f"the [[override]] for {', '.join(globs)} matches no model" for globs in unused]
 
     def options_for(self, source: Path, relative: Path, flags: Settings) -> Options:
         """The file's settings, then each override that matches, then the flags."""

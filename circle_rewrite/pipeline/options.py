@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
@@ -24,7 +24,7 @@ from circle_rewrite.rewrite.options import PassOptions
 from circle_rewrite.schema import schema_of
 from circle_rewrite.support.limits import check_verification
 from circle_rewrite.support.sizes import parse_count, parse_frequency, parse_size
-from circle_rewrite.support.spelling import nearest, unknown
+from circle_rewrite.support.spelling import known, nearest
 from circle_rewrite.support.toml import blaming
 from circle_rewrite.targets import Target, load_target
 from circle_rewrite.targets.releases import on_release
@@ -129,13 +129,8 @@ class Options(Edits, PassOptions, Quantizing):
         builtin = schema_of("tflite").codes["BuiltinOperator"]
         for name in self.forbidden_operators:
             # Custom operators have any name, but hardly one in capitals that is nearly a builtin's.
-            if (
-                name.isupper()
-                and name.isidentifier()
-                and name not in builtin
-                and nearest(name, builtin, 0.75)
-            ):
-                raise UsageError(unknown("operator", name, builtin))
+            if name.isupper() and name.isidentifier() and nearest(name, builtin, 0.75):
+                known("operator", name, builtin)
         samples: dict[str, Any] = {
             name: os.path.abspath(path) for name in SAMPLE_OPTIONS if (path := getattr(self, name))
         }
@@ -144,19 +139,14 @@ class Options(Edits, PassOptions, Quantizing):
                 "pixel_range, mean and std are for camera or for samples, and none are given"
             )
         return replace(
-            self,
-            rules=[
-                _absolute(each) if isinstance(each, str | Path) else each for each in self.rules
-            ],
-            target=self.target and _absolute(self.target),
-            **samples,
+            self, rules=list(map(_absolute, self.rules)), target=_absolute(self.target), **samples
         )
 
     def _check_streaming(self) -> None:
         if self.stream is not None and (type(self.stream) is not int or self.stream < 1):
             raise UsageError(f"stream has to be a number of frames from 1 up, not {self.stream!r}")
-        if self.state not in (None, *STATE_FORMS):
-            raise UsageError(unknown("state", str(self.state), STATE_FORMS))
+        if self.state is not None:
+            known("state", str(self.state), STATE_FORMS)
         if self.time_axes and not self.stream:
             raise UsageError("time_axis is for a model that is streamed: give the hop too")
         for word in self.time_axes:
@@ -193,22 +183,20 @@ class Options(Edits, PassOptions, Quantizing):
 
     @property
     def budget(self) -> Budget:
-        def size(given: int | str | None) -> float:
-            return math.inf if given is None else parse_size(given)
+        def limit(given: int | str | None, parse: Callable[[Any], int] = parse_size) -> float:
+            return math.inf if given is None else parse(given)
 
         def size_or_least(given: int | str | None) -> float:
-            return LEAST if str(given).strip().lower() == "min" else size(given)
+            return LEAST if str(given).strip().lower() == "min" else limit(given)
 
         slowdown = self.max_slowdown
         if slowdown is None:
             slowdown = _SLOWDOWN if self.max_instructions is None else _ANY_SLOWDOWN
         return Budget(
             ram=size_or_least(self.max_ram),
-            flash=min(size_or_least(self.max_flash), size(self.max_bytes)),
-            instructions=math.inf
-            if self.max_instructions is None
-            else parse_count(self.max_instructions),
-            arena=size(self.max_arena),
+            flash=min(size_or_least(self.max_flash), limit(self.max_bytes)),
+            instructions=limit(self.max_instructions, parse_count),
+            arena=limit(self.max_arena),
             slowdown=slowdown / 100,
         )
 
@@ -282,5 +270,8 @@ def _words(given: Sequence[str]) -> list[str]:
     return [word.strip() for word in words if word.strip()]
 
 
-def _absolute(name: str | Path) -> str:
-    return os.path.abspath(name) if Path(name).suffix and os.path.isfile(name) else str(name)
+def _absolute(given: Any) -> Any:
+    """Of a file's name. A module, a built-in target or a rule stays what it is."""
+    if not isinstance(given, str | Path):
+        return given
+    return os.path.abspath(given) if Path(given).suffix and os.path.isfile(given) else str(given)

@@ -39,10 +39,8 @@ def plan_for(
     target, is_planned = options.loaded_target(), bool(current_plan(model))
     is_compiled = c_stem or (target and target.compiler)  # A compiler places the tensors anew.
     memory = None if is_compiled else memory_for(model, target.cost.memory if target else None)
-    platform, written_format = (
-        Platform(target, memory, options.timeout),
-        format_name or model.format,
-    )
+    platform = Platform(target, memory, options.timeout)
+    written_format = format_name or model.format
     passes = options.selected_passes(written_format, is_planned=is_planned)
     if target and target.runtime == MICRO_RUNTIME and _computes_first_state(model):
         wanted = options.portable_passes(written_format, ["fold_initializers"])
@@ -52,12 +50,9 @@ def plan_for(
     if model.sealed:
         stages = [_edit(options, format_name)]
     elif options.quantize:
-        own = {each.name for each in options.own_passes}
         stages = [
             *_quantizing(options, format_name, written_format, target),
-            *_rewriting(
-                [each for each in passes if each.name not in own], context, options, may_pack
-            ),
+            *_rewriting(_built_in(passes, options), context, options, may_pack),
         ]
     else:
         stages = [
@@ -95,6 +90,12 @@ def _compiling(c_stem: str, options: Options) -> Iterator[Stage]:
 def _computes_first_state(model: Model) -> bool:
     calls = (node for node in model.nodes() if node.kind == "CALL_ONCE" and node.init_subgraph)
     return any(inner.op.pure for call in calls for inner in call.init_subgraph)
+
+
+def _built_in(passes: Collection[Pass], options: Options) -> list[Pass]:
+    """The user's own passes only run in the first stage that rewrites."""
+    own = {each.name for each in options.own_passes}
+    return [each for each in passes if each.name not in own]
 
 
 def _edit(edits: Edits, format_name: str | None) -> Stage:
@@ -156,11 +157,8 @@ def _rewriting(
 
         # Time is easiest to follow in the simplified graph. What streaming adds is lowered too.
         yield Stream(options)
-        own = {each.name for each in options.own_passes}
-        passes = [each for each in passes if each.name not in own]
-        yield Rewrite(
-            of(Phase.RESOLVE, Phase.FIT), context._replace(options=replace(options, exact=True))
-        )
+        passes, exact = _built_in(passes, options), replace(options, exact=True)
+        yield Rewrite(of(Phase.RESOLVE, Phase.FIT), context._replace(options=exact))
     is_planned = any(each.name == "plan_memory" for each in passes)
     compress = _compressing(context, options, is_planned) if may_pack else None
     if compress and options.trades_accuracy and not options.exact:

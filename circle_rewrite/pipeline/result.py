@@ -93,10 +93,8 @@ class Result:
     """What `compile` made: the text of both files, and their figures."""
 
     def __post_init__(self) -> None:
-        self.operators_before, self.before, self.live_bytes_before, self.arena_before = (
-            self.figures[0]
-        )
-        self.operators_after, self.after, self.live_bytes_after, self.arena_after = self.figures[1]
+        self.operators_before, self.before, _, self.arena_before = self.figures[0]
+        self.operators_after, self.after, _, self.arena_after = self.figures[1]
 
     @property
     def rewrites_by_pass(self) -> Counter[str]:
@@ -210,13 +208,12 @@ def _hop_notes(result: Result, best: Candidate) -> Iterator[str]:
     for size in (each.trace.state_bytes for each in best.lineage):
         if size is not None:
             hop, window = result.after, result.before
-            costs = [f"{hop.macs:,} MACs against a window's {window.macs:,}"]
-            costs[0] += (
-                f" ({window.macs / hop.macs:.1f}x fewer)" if window.macs > hop.macs > 0 else ""
-            )
+            costs = f"{hop.macs:,} MACs against a window's {window.macs:,}"
+            if window.macs > hop.macs > 0:
+                costs += f" ({window.macs / hop.macs:.1f}x fewer)"
             if hop.unit != "operators":
-                costs.append(f"an estimated {hop.cost:,} {hop.unit} against {window.cost:,}")
-            yield f"a hop takes {', and '.join(costs)}; it keeps {size:,} bytes of state"
+                costs += f", and an estimated {hop.cost:,} {hop.unit} against {window.cost:,}"
+            yield f"a hop takes {costs}; it keeps {size:,} bytes of state"
             if hop.unit != "operators" and hop.cost >= window.cost:
                 yield "warning: with the copying of its state, a hop is no faster than a window"
 
@@ -250,13 +247,3 @@ def _hold_to_target(result: Result, metrics: Metrics, options: Options) -> None:
         else:
             messages = result.notes if options.allow_partial else result.failures
             messages.append(f"{target.name} cannot run {blocker}" if blocker.kind else str(blocker))
-
-
-def add_vela_figures(result: Result, best: Candidate, options: Options) -> None:
-    if new := best.metrics.compiled:
-        from circle_rewrite.pipeline import vela_figures
-
-        result.notes += vela_figures.notes(best.lineage[0].metrics.compiled, new)
-        (result.notes if options.allow_partial else result.failures).extend(
-            vela_figures.refusals(new)
-        )

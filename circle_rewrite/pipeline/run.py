@@ -13,13 +13,7 @@ from circle_rewrite.ir.rollback import adopt
 from circle_rewrite.pipeline.candidate import Candidate
 from circle_rewrite.pipeline.options import Options
 from circle_rewrite.pipeline.plan import plan_for
-from circle_rewrite.pipeline.result import (
-    Figures,
-    Result,
-    add_vela_figures,
-    alternatives,
-    result_of,
-)
+from circle_rewrite.pipeline.result import Figures, Result, alternatives, result_of
 from circle_rewrite.pipeline.search import Search
 from circle_rewrite.support.atomic import creating, refuse_to_replace, staging, write_text
 
@@ -59,7 +53,13 @@ def rewrite_file(
         raise type(error)(f"{source}: {error}") from error
     result.source, result.bytes_before = source, model.source.size if model.source else None
     result.verification = earlier
-    add_vela_figures(result, best, options)
+    if compiled := best.metrics.compiled:
+        from circle_rewrite.pipeline.vela_figures import messages
+        from circle_rewrite.runtime.vela import VelaRefusal
+
+        fails = isinstance(compiled, VelaRefusal) and not options.allow_partial
+        said = messages(best.lineage[0].metrics.compiled, compiled)
+        (result.failures if fails else result.notes).extend(said)
     (_write_c if c_stem else _write_model)(best, source, destination, options, result)
     result.destination = None if result.failures else destination
     return result

@@ -17,13 +17,11 @@ def compiled(model: Model, timeout: float) -> Outcome:
         return error
 
 
-def refusals(new: Outcome) -> list[str]:
-    return [f"Vela refuses the result: {new}"] if isinstance(new, VelaRefusal) else []
-
-
-def notes(old: Outcome, new: Outcome) -> list[str]:
-    if not isinstance(new, Compiled):
-        return [f"warning: {new}"] if new and not refusals(new) else []
+def messages(old: Outcome, new: Compiled | RunError) -> list[str]:
+    if isinstance(new, VelaRefusal):
+        return [f"Vela refuses the result: {new}"]
+    if isinstance(new, RunError):
+        return [f"warning: {new}"]
     if not isinstance(old, Compiled):
         listed = ", ".join(f"{now:,} {what}" for now, what in zip(new, _TITLES, strict=True))
         return [f"Vela for {ACCELERATOR}: {listed}; it does not compile the original: {old}"]

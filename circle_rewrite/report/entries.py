@@ -87,24 +87,19 @@ def _verification(verification: Verification | None) -> Entry | None:
 
 
 def _details(result: Result) -> Entry:
-    examples: dict[tuple[str, str], Rewrite] = {}
+    arena, examples = result.arena_map, dict[tuple[str, str], Rewrite]()
     for rewrite in result.rewrites:
         if 0 < len(rewrite.before) + len(rewrite.after) <= 2 * _MOST_DRAWN_NODES:
             examples.setdefault((rewrite.pass_name, rewrite.rule), rewrite)
     return {
         "interface": result.interface,
         "candidates": [each._asdict() for each in result.alternatives],
-        "arena": _arena(result),
+        "arena": arena and arena._asdict() | {"blocks": list(map(list, arena.blocks))},
         "rewrites": list(map(_rewrite, result.rewrites)),
         "source_operators": result.source_names,
         "examples": [
-            {
-                "pass": r.pass_name,
-                "rule": r.rule,
-                "before": _nodes(r.before),
-                "after": _nodes(r.after),
-            }
-            for r in examples.values()
+            {"pass": name, "rule": rule, "before": _nodes(each.before), "after": _nodes(each.after)}
+            for (name, rule), each in examples.items()
         ],
         "refused": [_renamed(miss._asdict()) for miss in result.refusals],
     }
@@ -134,11 +129,6 @@ def _nodes(snapshots: Sequence[NodeSnapshot]) -> list[Entry]:
 def _renamed(fields: Entry) -> Entry:
     names = {"pass_name": "pass", "kind": "operator"}
     return {names.get(name, name): value for name, value in fields.items()}
-
-
-def _arena(result: Result) -> Entry | None:
-    arena = result.arena_map
-    return arena._asdict() | {"blocks": list(map(list, arena.blocks))} if arena else None
 
 
 def _quality(quality: Quality) -> Entry:

@@ -39,7 +39,7 @@ class Builder(Emitter):
         self.transaction.keeps = what
 
     def value(self, label: str) -> Value:
-        """The value behind a label, for a `Const` whose type or quantization matters."""
+        """The value that a label stands for, for a `Const` whose type or quantization matters."""
         value: Value = self.match.bindings[label]
         return value
 

@@ -19,7 +19,7 @@ _INDEXED_OPERANDS = 4
 
 
 def run_passes(session: Session, passes: Sequence[Pass]) -> None:
-    litert_workarounds.note_faults(session)
+    litert_workarounds.overwrites.note_faults(session)
     try:
         session.input_sizes.open()
         litert_workarounds.pin_copies(session)
@@ -84,9 +84,8 @@ def _blaming(session: Session) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, Error | LimitReached | MemoryError) and not isinstance(
-            error, ShapeError
-        ):
+        is_meant = isinstance(error, Error) and not isinstance(error, ShapeError)
+        if is_meant or isinstance(error, LimitReached | MemoryError):
             raise
         owner, rule = session.step
         trace = error.__traceback__

@@ -176,10 +176,8 @@ class Editor(RealEmitter):
         for value in read:
             is_new_constant = value.is_constant and not (value.uses or value.is_output)
             require(value in known or is_new_constant, f"{value.name!r} is of another graph")
-        graph, origins = (
-            rewriter.graph,
-            [v.producer.origin for v in self._replacements if v.producer],
-        )
+        graph = rewriter.graph
+        origins = [value.producer.origin for value in self._replacements if value.producer]
         check_readers(rescaled := self._rescaled())
         layers = {node for value in self._replacements for node in value.users}.union(self.nodes)
         biases = {node: self._bias_scales(node) for node in (*graph, *self.nodes) if node in layers}

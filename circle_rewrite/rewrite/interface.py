@@ -45,8 +45,8 @@ class Side:
         """Of the newcomers."""
         found = {new: old.name for old, new in self.successors.items() if new}
         for number, (value, name) in enumerate(self.added.items(), len(self._ports)):
-            found[value] = name or (value.position is not None and value.name) or ""
-            found[value] = found[value] or f"{self.kind}_{number}"
+            stored = value.name if value.position is not None else ""
+            found[value] = name or stored or f"{self.kind}_{number}"
         return found
 
     def keyed(self, former: Mapping[str, Value]) -> dict[str, Value]:

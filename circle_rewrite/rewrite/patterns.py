@@ -121,7 +121,7 @@ class Var(Pattern):
 
 
 class Weights(Var):
-    """A constant, also behind DEQUANTIZE or DENSIFY. The rule gets the value, still unread."""
+    """A constant, also after DEQUANTIZE or DENSIFY. The rule gets the value, still unread."""
 
     def match(self, value: Value | None, state: Match) -> Iterator[Match]:
         if value is None or stored_constant(value):
@@ -134,7 +134,7 @@ class Weights(Var):
 
 
 class Const(Weights):
-    """A constant, also behind DEQUANTIZE or DENSIFY. The rule gets its numbers, read-only."""
+    """A constant, also after DEQUANTIZE or DENSIFY. The rule gets its numbers, read-only."""
 
 
 @dataclass(eq=False, repr=False)

@@ -108,10 +108,8 @@ class Pricing:
 
     def _cost_tolerance(self, change: Change) -> float:
         """How far an estimate may rise. Unless operators go, rebuilt ones do not widen that."""
-        if (
-            self.missed_savings
-        ):  # Once tuning has begun, any slack would let rules undo it for ever.
-            return 0
+        if self.missed_savings:
+            return 0  # Once tuning has begun, any slack would let rules undo it for ever.
         costs = Counter(map(self.cost.of, change.removed))
         if len(change.added) >= len(change.removed):
             costs -= Counter(map(self.cost.of, change.added))

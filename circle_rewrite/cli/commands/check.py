@@ -29,9 +29,8 @@ def command(path: str, target: str | None, runtime: str | None, as_json: bool) -
         records = [finding._asdict() for finding in findings]
         click.echo(json.dumps({"target": name, "blockers": records}, indent=2))
     elif findings:
-        flags = " ".join(
-            f"--{key} {v}" for key, v in {"target": target, "runtime": runtime}.items() if v
-        )
+        given = {"--target": target, "--runtime": runtime}
+        flags = " ".join(f"{flag} {word}" for flag, word in given.items() if word)
         _show(findings, path, name, flags)
         if target and is_cured_by_quantizing(model, target):
             say("the target wants integers: add --quantize int8 --calibrate SAMPLES --io-type int8")

@@ -8,7 +8,7 @@ from circle_rewrite.circle2circle import Job, read_onecc, run
 from circle_rewrite.circle2circle.onecc import SECTION, Onecc
 from circle_rewrite.circle2circle.switches import FLAGS, PASS_SWITCHES, SPARSIFY
 from circle_rewrite.cli.summary import show_model
-from circle_rewrite.cli.terminal import printable
+from circle_rewrite.cli.terminal import warn
 from circle_rewrite.passes import all_passes
 from circle_rewrite.report import entry_of
 from circle_rewrite.version import __version__
@@ -54,5 +54,6 @@ def command(paths: tuple[str, ...], config: Path | None, section: str, **given: 
     warnings, result.notes = onecc.notes + result.notes, []
     if "verbose" in switches:
         show_model(entry_of(result, detailed=False))
-    for warning in () if "mute_warnings" in switches else warnings:
-        click.echo(f"warning: {printable(warning)}", err=True)
+    if "mute_warnings" not in switches:
+        for warning in warnings:
+            warn(warning)

@@ -18,14 +18,12 @@ def command(path: str, as_json: bool, graph: bool) -> None:
     """Show a model's interface, operators and metadata."""
     model = load(path)
     facts = inspect(model)
+    if graph:
+        facts["graph"] = model_text(model, indices=True)
     if as_json:
-        click.echo(
-            json.dumps(
-                facts | ({"graph": model_text(model, indices=True)} if graph else {}), indent=2
-            )
-        )
+        click.echo(json.dumps(facts, indent=2))
     elif graph:
-        for line in model_text(model, indices=True).split("\n"):
+        for line in facts["graph"].split("\n"):
             say(line)
     else:
         _show(path, facts)

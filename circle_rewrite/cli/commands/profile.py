@@ -13,6 +13,7 @@ from circle_rewrite.queries.profiling import profile
 from circle_rewrite.report.entries import grouped
 
 _LONGEST_NAME = 36
+_COLUMNS = "#", "operator", "name", "MACs", "weight bytes", "live bytes", "cost", "share"
 _TOTALS = {
     "ram_bytes": "RAM bytes",
     "tensor_arena_bytes": "  of which tensors",
@@ -43,18 +44,8 @@ def command(path: str, as_json: bool, **options: Any) -> None:
         return click.echo(json.dumps(facts, indent=2))
     operators = facts["operators"]
     measured = ["ticks"] * any("ticks" in each for each in operators)
-    headers = [
-        "#",
-        "operator",
-        "name",
-        "MACs",
-        "weight bytes",
-        "live bytes",
-        "cost",
-        "share",
-        *measured,
-    ]
-    show_table(headers, (_row(each, measured) for each in operators), numeric=5 + len(measured))
+    rows = (_row(each, measured) for each in operators)
+    show_table([*_COLUMNS, *measured], rows, numeric=5 + len(measured))
     if slow := list(_slow_paths(operators)):
         say()
         show_table(["slow path", "operators", "share"], slow, numeric=2)

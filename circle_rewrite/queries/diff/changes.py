@@ -63,13 +63,8 @@ class Diff:
         """One for each change, and one for the totals if those changed too."""
         yield from map(str, self.changes)
         if self.changes and self.before != self.after:
-            labels = (
-                ("RAM", " bytes"),
-                ("flash", " bytes"),
-                ("MACs", ""),
-                ("cost", f" {self.after.unit}"),
-            )
-            figures = zip(labels, self.before[:4], self.after[:4], strict=True)
+            units = {"RAM": " bytes", "flash": " bytes", "MACs": "", "cost": f" {self.after.unit}"}
+            figures = zip(units.items(), self.before[:4], self.after[:4], strict=True)
             yield "; ".join(f"{name} {_step(old, new, unit)}" for (name, unit), old, new in figures)
 
     def as_json(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """What differs between two graphs whose nodes are paired. Each cause is told once."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from itertools import zip_longest
 
@@ -60,14 +60,13 @@ class _Comparison:
 
     def nodes(self) -> Iterator[Change]:
         """In the new graph's order. What is gone follows the node that it followed."""
-        twins, gone, last = self._matching.nodes, dict[Node | None, list[Change]](), None
+        twins, last = self._matching.nodes, None
+        gone: dict[Node | None, list[Change]] = defaultdict(list)
         for node in self._matching.old:
             if node in twins:
                 last = twins[node]
             else:
-                gone.setdefault(last, []).append(
-                    Change("removed", node.kind, node.name, _summary(node))
-                )
+                gone[last].append(Change("removed", node.kind, node.name, _summary(node)))
         formers = {twin: node for node, twin in twins.items()}
         yield from gone.get(None, ())
         for node in self._matching.new:

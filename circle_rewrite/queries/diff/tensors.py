@@ -135,10 +135,8 @@ def _amounts(what: str, before: Array, after: Array, channel_axis: int | None) -
         return
     with np.errstate(all="ignore"):
         old, new = (each[differs].astype(np.result_type(each, float)) for each in (before, after))
-        largest, peak = (
-            float(np.abs(new - old).max()),
-            float(np.abs(before.astype(old.dtype)).max()),
-        )
+        largest = float(np.abs(new - old).max())
+        peak = float(np.abs(before.astype(old.dtype)).max())
     figures: dict[str, Any] = {"changed": changed, "count": before.size}
     text = f"{changed:,} of {before.size:,} numbers differ"
     if channel_axis is not None and before.ndim > channel_axis:

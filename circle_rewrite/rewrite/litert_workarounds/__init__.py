@@ -4,10 +4,6 @@ from circle_rewrite.rewrite.litert_workarounds import overwrites, ranks, results
 from circle_rewrite.rewrite.rewriter import Session
 
 
-def note_faults(session: Session) -> None:
-    overwrites.note_faults(session)
-
-
 def pin_copies(session: Session) -> None:
     """Keep rules from removing the copies of an earlier run, which look needless."""
     overwrites.pin_copies(session)

@@ -39,10 +39,8 @@ def copy_constant_results(session: Session) -> None:
 def _writers(session: Session) -> Iterator[tuple[Rewriter, Node]]:
     """The nodes that write such a result, or copy one."""
     model = session.model
-    callers = (
-        (node for node in model.nodes() if node.kind in PLAIN_CALLS) if model.graphs[1:] else ()
-    )
-    branches = {graph for node in callers for graph in node.subgraphs}
+    nodes = model.nodes() if model.graphs[1:] else ()
+    branches = {graph for node in nodes if node.kind in PLAIN_CALLS for graph in node.subgraphs}
     for rewriter in session.rewriters(all_graphs=True):
         graph = rewriter.graph
         for node in _constant_writers(graph) if graph in branches else _unpacking_writers(graph):
