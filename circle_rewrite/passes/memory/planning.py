@@ -6,6 +6,7 @@ from circle_rewrite.analysis.memory.arena import PLAN_METADATA, arena_bytes, bes
 from circle_rewrite.analysis.memory.given_plan import plan_fault
 from circle_rewrite.analysis.memory.model import REFERENCE, MemoryModel
 from circle_rewrite.analysis.memory.order import better_order
+from circle_rewrite.ir import Node
 from circle_rewrite.ir.cloning import Cloner
 from circle_rewrite.passes.memory.decoding import decode_before_each_reader
 from circle_rewrite.rewrite import Pass, Session
@@ -36,14 +37,17 @@ def lower_the_peak(session: Session) -> None:
         present = min(present, arena_bytes(model, memory))
     cloner = Cloner({})
     trial = cloner.model(model)
-    for twin in map(cloner.twins.__getitem__, order):
-        twin.graph.move(twin)
+    _reorder(Session(trial), [cloner.twins[node] for node in order])
     plan = best_plan(trial, memory)
     # Without its plan, the new order may need more than the old one.
     if plan.arena_bytes < present and not plan_fault(trial, plan.metadata, memory):
-        with session.transaction("execution order") as edit:
-            for node in order:
-                edit.move(node)
+        _reorder(session, order)
+
+
+def _reorder(session: Session, order: list[Node]) -> None:
+    with session.transaction("execution order") as edit:
+        for node in order:
+            edit.move(node)
 
 
 # Tiles may have parted a TFLM_DECODE from its readers.
