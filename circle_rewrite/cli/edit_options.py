@@ -1,6 +1,7 @@
 """The flags that edit a model's interface. Their parameters are named like the fields of Edits."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import click
 from click import option
@@ -35,6 +36,8 @@ def _sizes(context: click.Context, flag: click.Parameter, text: str | None) -> t
     return tuple(click.INT(size, flag, context) for size in text.split(","))
 
 
+_names = partial(option, multiple=True, metavar="NAME")
+
 edit_options = group(
     option("--batch", type=click.IntRange(1), metavar="N", help="Set the inputs' batch size."),
     option(
@@ -45,34 +48,13 @@ edit_options = group(
         metavar="NAME=1,320,320,3",
         help="Set an input's shape; -1 leaves a size to run time. Repeatable.",
     ),
-    option(
-        "--follow-size",
-        multiple=True,
-        metavar="NAME",
-        help="This operator's constants depend on the input's size. Repeatable.",
+    _names(
+        "--follow-size", help="This operator's constants depend on the input's size. Repeatable."
     ),
-    option(
-        "--keep-size",
-        multiple=True,
-        metavar="NAME",
-        help="This operator's constants stay at any input size. Repeatable.",
-    ),
-    option(
-        "--inputs",
-        multiple=True,
-        metavar="NAME",
-        help="Start at this tensor. Repeatable, in order.",
-    ),
-    option(
-        "--outputs", multiple=True, metavar="NAME", help="End at this tensor. Repeatable, in order."
-    ),
-    option(
-        "--add-output",
-        "add_outputs",
-        multiple=True,
-        metavar="NAME",
-        help="Return this tensor too. Repeatable.",
-    ),
+    _names("--keep-size", help="This operator's constants stay at any input size. Repeatable."),
+    _names("--inputs", help="Start at this tensor. Repeatable, in order."),
+    _names("--outputs", help="End at this tensor. Repeatable, in order."),
+    _names("--add-output", "add_outputs", help="Return this tensor too. Repeatable."),
     option(
         "--rename",
         multiple=True,
