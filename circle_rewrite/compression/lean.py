@@ -31,5 +31,5 @@ def _is_plain_bias(value: Value) -> bool:
 
 def _derives_bias_scales(node: Node) -> bool:
     """From those of its input and filter. Dense and uint8 layers check them against the bias's."""
-    is_convolution = node.kind in ("CONV_2D", "DEPTHWISE_CONV_2D") and not node.pinned
+    is_convolution = node.op.is_convolution and not node.pinned
     return is_convolution and node.x.dtype is DType.INT8 and node.output.dtype is DType.INT8
