@@ -58,7 +58,7 @@ class Feed:
         """This feed, and one for each loop body and branch that the samples reach."""
         yield self
         for call in self.graph:
-            if call.kind in ("WHILE", "IF") and all(v.dtype.has_numpy for v in call.operands):
+            if call.op.control_flow and all(v.dtype.has_numpy for v in call.operands):
                 arguments = self._rounds(call) if call.kind == "WHILE" else self._branches(call)
                 for graph, calls in arguments.items():
                     if calls:

@@ -56,7 +56,7 @@ class IntegerKernels:
     def unsupported_reason(self, node: Node) -> str | None:
         if AnyLayer.matches(node) and node.x.dtype is FLOAT and node.filter.dtype is not FLOAT:
             return "its weights are packed"
-        if node.kind in ("WHILE", "IF", "DYNAMIC_UPDATE_SLICE"):
+        if node.op.control_flow or node.kind == "DYNAMIC_UPDATE_SLICE":
             return self.target.unsupported_reason(node) if self.target else None
         is_converter = node.op.converts and not only_unpacks(node)
         return self.obstacle(node, DType.INT8) if reals(node) and not is_converter else None
@@ -123,7 +123,9 @@ class Precisions:
         self.types: dict[Node, DType] = {}
         self.reasons: dict[Node, str] = {}
         for node in nodes:
-            if reals(node) and not (node.op.converts or node.kind in ("DENSIFY", "WHILE", "IF")):
+            if reals(node) and not (
+                node.op.converts or node.op.control_flow or node.kind == "DENSIFY"
+            ):
                 self._choose(node, kernels, needs.get(node, Need(dtype)))
         for node in list(self.types):
             if reason := self._special_numbers(node):
