@@ -5,7 +5,6 @@ from functools import cache
 from importlib import import_module
 
 from circle_rewrite.errors import UsageError
-from circle_rewrite.ir import Model
 from circle_rewrite.passes.manifest import MANIFEST
 from circle_rewrite.rewrite import Pass
 from circle_rewrite.support.spelling import unknown
@@ -36,21 +35,14 @@ def load_pass(name: str) -> Pass:
 
 
 def select_passes(
-    names: Sequence[str] | None = None,
-    enable: Sequence[str] = (),
-    disable: Sequence[str] = (),
-    model: Model | None = None,
+    names: Sequence[str] | None = None, enable: Sequence[str] = (), disable: Sequence[str] = ()
 ) -> list[Pass]:
-    """The named passes, or the default ones, plus `enable` and minus `disable`.
-
-    With a `model`, those for the other format are left out.
-    """
+    """The named passes, or the default ones, plus `enable` and minus `disable`."""
     defaults = {name for name, (_, entry) in _ENTRIES.items() if entry.default}
     chosen = (defaults if names is None else expanded(names)) | expanded(enable)
     chosen -= expanded(disable)
     chosen -= {undoing for name in chosen for undoing in load_pass(name).excludes}
-    passes = [load_pass(name) for name in _ENTRIES if name in chosen]
-    return [each for each in passes if not model or each.only_format in (None, model.format)]
+    return [load_pass(name) for name in _ENTRIES if name in chosen]
 
 
 def expanded(names: Iterable[str]) -> set[str]:
