@@ -137,7 +137,8 @@ def _may_cancel(node: Node, seen: Mapping[Value, Histogram]) -> bool:
 
 def _is_bounded(value: Value) -> bool:
     """The largest float bounds every ABS, and its root every SQRT, which is of no use."""
-    return bool(np.abs(value_range(value)).max() < _WIDEST_BOUND)
+    is_logarithm = bool(value.producer and value.producer.kind == "LOG")
+    return is_logarithm or bool(np.abs(value_range(value)).max() < _WIDEST_BOUND)
 
 
 def _until_bounded(node: Node) -> Iterator[Node]:
