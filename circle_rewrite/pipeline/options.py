@@ -218,6 +218,11 @@ class Options(Edits, PassOptions, Quantizing):
 
     def files_for(self, destination: Path) -> list[Path]:
         """All that is written: the model, and then any C array and its header."""
+        if destination.suffix.lower() in (*C_EXTENSIONS, ".h"):
+            raise UsageError(
+                f"{destination}: this would write a model under the name of a C file. "
+                "For code use compile, and for the model as an array --c-array"
+            )
         c_array = self.c_array_for(destination)
         return [destination, *((c_array, c_array.with_suffix(".h")) if c_array else ())]
 

@@ -175,3 +175,11 @@ def test_the_cmake_example_is_a_complete_program(build, model):  # noqa: F811
     np.testing.assert_allclose(
         np.float32(numbers), np.concatenate(expected), atol=found.scale * 1.01
     )
+
+
+@pytest.mark.parametrize("name", ["mine.c", "mine.cc", "mine.h"])
+def test_optimize_writes_no_model_over_a_c_file(model, name):
+    Path(name).write_text("int main(void);")
+    done = run_command("optimize", model, "-o", name)
+    assert (done.exit_code, Path(name).read_text()) == (2, "int main(void);")
+    assert "use compile" in done.stderr
