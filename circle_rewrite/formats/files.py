@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from circle_rewrite.errors import OUT_OF_MEMORY, ModelError
+from circle_rewrite.errors import OUT_OF_MEMORY, ModelError, UsageError
 from circle_rewrite.formats.dialect import DIALECTS, Dialect
 from circle_rewrite.formats.reader import read_model
 from circle_rewrite.formats.writer import write_model
@@ -39,8 +39,18 @@ def load(path: StrPath | bytes | bytearray | memoryview) -> Model:
 
 def save(model: Model, path: StrPath) -> None:
     """Write a model. If that fails, whatever was at `path` is still there."""
+    refuse_c_name(path)
     with naming(path), staging(Path(path)) as staged:
         write_new(model, staged)
+
+
+def refuse_c_name(path: StrPath) -> None:
+    """Whoever gives one wants C, and may have a source of that name."""
+    if Path(path).suffix.lower() in (".c", ".cc", ".cpp", ".h"):
+        raise UsageError(
+            f"{path}: this would write a model under the name of a C file. "
+            "For code use compile, and for the model as an array optimize with --c-array"
+        )
 
 
 def write_new(model: Model, path: Path) -> None:

@@ -14,6 +14,7 @@ from circle_rewrite.edits.request import Edits
 from circle_rewrite.errors import UsageError
 from circle_rewrite.evaluation.names import split_key
 from circle_rewrite.evaluation.scaling import PixelScaling
+from circle_rewrite.formats.files import refuse_c_name
 from circle_rewrite.passes import expanded, select_passes
 from circle_rewrite.pipeline.budget import LEAST, Budget
 from circle_rewrite.pipeline.footprint import require_instructions
@@ -218,11 +219,7 @@ class Options(Edits, PassOptions, Quantizing):
 
     def files_for(self, destination: Path) -> list[Path]:
         """All that is written: the model, and then any C array and its header."""
-        if destination.suffix.lower() in (*C_EXTENSIONS, ".h"):
-            raise UsageError(
-                f"{destination}: this would write a model under the name of a C file. "
-                "For code use compile, and for the model as an array --c-array"
-            )
+        refuse_c_name(destination)
         c_array = self.c_array_for(destination)
         return [destination, *((c_array, c_array.with_suffix(".h")) if c_array else ())]
 

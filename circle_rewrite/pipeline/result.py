@@ -226,7 +226,8 @@ def _budget_notes(result: Result, best: Candidate, options: Options) -> Iterator
             "bytes: max_ram holds it to a budget"
         )
     if best.ram_growth:
-        yield f"it takes {best.ram_growth:,.0f} bytes more RAM than it came with"
+        usual = "its C does by default" if best.trace.program else "it came with"
+        yield f"it takes {best.ram_growth:,.0f} bytes more RAM than {usual}"
     target = metrics.platform.target
     if target and metrics.platform.memory and (options.max_flash is not None or options.c_array):
         from circle_rewrite.targets.kernel_code import code_note

@@ -59,7 +59,9 @@ def load_target(name_or_path: StrPath) -> Target:
         return _builtin_target(name)
     if not (given.endswith(".toml") or os.path.isfile(given)):
         problem = unknown("target", given, [*names, *_aliases()])
-        raise UsageError(f"{problem} (give {', '.join(names)} or a .toml file)")
+        raise UsageError(
+            f"{problem} (give {', '.join(names)} or a .toml file; tflm suits any microcontroller)"
+        )
     with blaming(given):
         return _target({"name": Path(given).stem} | _extended(read_toml(Path(given))))
 

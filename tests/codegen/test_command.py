@@ -178,8 +178,9 @@ def test_the_cmake_example_is_a_complete_program(build, model):  # noqa: F811
 
 
 @pytest.mark.parametrize("name", ["mine.c", "mine.cc", "mine.h"])
-def test_optimize_writes_no_model_over_a_c_file(model, name):
+@pytest.mark.parametrize("command", [["optimize", "-o"], ["convert"]])
+def test_no_model_is_written_over_a_c_file(model, command, name):
     Path(name).write_text("int main(void);")
-    done = run_command("optimize", model, "-o", name)
+    done = run_command(command[0], model, *command[1:], name)
     assert (done.exit_code, Path(name).read_text()) == (2, "int main(void);")
     assert "use compile" in done.stderr

@@ -206,3 +206,14 @@ def test_a_decoder_that_cannot_be_read_is_refused(spoil):
     model.main.set_input(decode, 1, Value.constant(spoil(decode.inputs[1].array)))
     with pytest.raises(NotCompilable, match="TFLM_DECODE"):
         generate(model)
+
+
+def test_a_note_on_more_ram_compares_the_c_with_c(here):
+    g = Filled(None)
+    x = g.fed(1, 12, 6, 8)
+    for shape in (32, 1, 1, 8), (8, 1, 1, 32):
+        x = g.layer("Conv2D", x, shape, padding=Padding.SAME, activation=Activation.RELU)
+    fastest = cr.compile(model := copy(g.model(x)), "net.c", max_ram="1MB").program
+    result = cr.compile(model, "net.c", max_flash="min", max_instructions=fastest.instructions)
+    more = result.program.ram - cr.compile(model, "net.c").program.ram
+    assert f"it takes {more:,} bytes more RAM than its C does by default" in result.notes
