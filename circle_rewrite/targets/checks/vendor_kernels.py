@@ -101,7 +101,8 @@ def _single_row(node: Node) -> str | None:
         return None
     (_, rows, _), (size, taps, stride) = window_axes(node)
     is_chosen = shape[1] == rows == node.dilation_w_factor == 1 and stride * shape[3] % 4 == 0
-    if not (is_chosen and taps > 1 and is_static(result := node.output.shape)):
+    is_pointwise = taps == node.dilation_h_factor == 1  # That has its own kernel.
+    if is_pointwise or not (is_chosen and is_static(result := node.output.shape)):
         return None
     total = (result[2] - 1) * stride + taps - shape[2]
     padded_windows = -(-(total - total // 2) // stride)

@@ -81,6 +81,12 @@ FORMS = [
         ),
     ),
     (
+        "pad_single_row",
+        lambda g: layer(
+            g, "Conv2D", int8_input(g, [1, 1, 8, 3]), (4, 1, 1, 3), stride_w=4, dilation_h_factor=2
+        ),
+    ),
+    (
         "drop_idle_transpose",
         lambda g: g.Relu6(
             x := g.Transpose(int8_input(g, [3, 4]), [0, 1]), quantization=x.quantization
