@@ -72,8 +72,13 @@ class Filter:
     @property
     def most_parts(self) -> int:
         layer, *others = self.readers
-        most = min(self.packed_rows, _MOST_JOINED - bool(self.plain_rows))
+        most = min(self.packed_rows // self.fewest_rows, _MOST_JOINED - bool(self.plain_rows))
         return 1 if others or layer.op.depthwise else most
+
+    @property
+    def fewest_rows(self) -> int:
+        """Of a part. A dense layer that is left with a single scale would round differently."""
+        return 2 if self.weights.has_several_scales and not self.readers[0].op.has_window else 1
 
     @property
     def packed_rows(self) -> int:

@@ -115,6 +115,18 @@ def check_kernels(
             )
 
 
+def check_dense_scales(created: Sequence[Node], replaced: Sequence[Node]) -> None:
+    """With one scale, a dense kernel works out its multiplier in float32, and else in float64."""
+
+    def scales(nodes: Sequence[Node], several: bool) -> set[float]:
+        dense = (n for n in nodes if n.kind == "FULLY_CONNECTED" and not n.pinned)
+        found = (n.filter.quantization for n in dense if n.x.dtype is DType.INT8)
+        return {s for each in found if each and each.per_tensor != several for s in each.scales}
+
+    if single := scales(created, False) - scales(replaced, False):
+        require(not single & scales(replaced, True), "a single row would round differently")
+
+
 def litert_unsupported_reason(node: Node) -> str | None:
     """Why LiteRT's builtin kernel, in the releases that devices have, would not take the node."""
     op, data = node.op, node.data

@@ -197,6 +197,7 @@ class Transaction:
             safety.check_kernels(new, old, safety.LITERT_CHECKS)
         with at_stored_sizes([*new, *old]):
             safety.check_kernels(new, old, self.session.kernel_checks)
+        safety.check_dense_scales(new, old)
         self._check_readers()
         declared, self.keeps = self.keeps, exactness.resolved(self.keeps, old, new)
         results = [*self._replacements, *(v for node in self._operands for v in node.outputs)]

@@ -114,6 +114,17 @@ def test_a_large_filter_is_decoded_in_parts(spelling, given, shape, per_channel)
     assert Micro().arena(to_bytes(model)) <= 24 * 1024
 
 
+def test_each_part_of_a_dense_layer_keeps_several_scales():
+    """With one, firmware works out the multiplier in float32. The wheel does not show that."""
+    g = GraphBuilder()
+    original = g.model(layer(g, "FullyConnected", int8_input(g, (1, 6000)), few((5, 6000), 3)))
+    for ram, is_split in ((24_000, False), (30_000, True)):
+        model, _ = optimized(original, max_flash=15_000, **ROOMY | {"max_ram": ram})
+        layers = [node for node in model.main if node.kind == "FULLY_CONNECTED"]
+        assert all(each.filter.has_several_scales for each in layers)
+        assert (len(layers) > 1) == is_split
+
+
 def test_a_filter_too_slow_to_decode_whole_is_packed_as_far_as_the_time_goes():
     g = GraphBuilder()
     original = copy(

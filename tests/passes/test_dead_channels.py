@@ -108,6 +108,15 @@ def test_dead_channels_go_through_the_halves_of_a_cross_stage_block(cut, dead):
     assert width(check_example(RULE, model)) == 64 - len(dead)
 
 
+@pytest.mark.parametrize(("per_channel", "rows"), [(False, 1), (True, 2)])
+def test_a_dense_layer_keeps_several_scales(per_channel, rows):
+    """With one, firmware works out the multiplier in float32."""
+    g, weights = GraphBuilder(), random_int8(3, 8) * (np.arange(8) == 0)
+    x = layer(g, "FullyConnected", int8_input(g, (1, 64)), (8, 64), per_channel=per_channel)
+    model, _ = optimized(g.model(layer(g, "FullyConnected", x, weights)), target="tflm")
+    assert next(iter(model.main)).output.shape == (1, rows)
+
+
 def test_a_slice_of_every_other_channel_keeps_them_all():
     g = GraphBuilder()
     x = g.Conv2D(g.input((1, 6, 6, 4)), signed(32, 1, 1, 4), signed(32))
