@@ -142,7 +142,8 @@ def _compressing(context: PassContext, options: Options, is_planned: bool) -> "C
 
     has_decoder = bool(target and target.has_kernel(custom_op(DECODE)))
     may_decode = has_decoder and not (options.runtime or options.forbids(DECODE))
-    return Compress((), context, is_planned, may_decode, bool(options.c_array))
+    may_round = options.trades_accuracy and not options.exact
+    return Compress((), context, is_planned, may_decode, bool(options.c_array), may_round)
 
 
 def _rewriting(
@@ -161,7 +162,7 @@ def _rewriting(
         yield Rewrite(of(Phase.RESOLVE, Phase.FIT), context._replace(options=exact))
     is_planned = any(each.name == "plan_memory" for each in passes)
     compress = _compressing(context, options, is_planned) if may_pack else None
-    if compress and options.trades_accuracy and not options.exact:
+    if compress and compress.may_round:
         from circle_rewrite.pipeline.stages.narrow import Narrow
 
         yield Narrow(options, compress.allowances)

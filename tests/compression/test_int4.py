@@ -6,7 +6,8 @@ import pytest
 import circle_rewrite as cr
 from circle_rewrite.formats import to_bytes
 from circle_rewrite.ir import DType
-from circle_rewrite.runtime import LiteRT, Micro
+from circle_rewrite.runtime import LiteRT, Micro, Series
+from circle_rewrite.runtime.base import RunOptions
 from tests.support import GraphBuilder, copy, kinds, optimized
 from tests.support.int8 import Q, int8_input, layer, random_int8
 
@@ -14,6 +15,7 @@ micro = pytest.importorskip("tests.targets.micro")
 SLOW = {"max_flash": "min", "max_slowdown": 10_000}
 ODD_CONVOLUTION = "Conv2D", (1, 4, 5, 33), (7, 3, 3, 33), True
 ODD_DENSE = "FullyConnected", (3, 301), (7, 301), False
+EVEN_DENSE = "FullyConnected", (3, 300), (7, 300), False
 
 
 def network(spelling, given, shape, per_channel, numbers=None):
@@ -28,7 +30,7 @@ def int4_filters(model):
     return sum(value.dtype is DType.INT4 for value in model.values())
 
 
-@pytest.mark.parametrize("target", [None, "cortex-m4", "cortex-m55"])
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
 @pytest.mark.parametrize("case", [ODD_CONVOLUTION, ODD_DENSE])
 def test_it_has_the_same_bits_and_takes_no_more_ram_on_cmsis_nn(case, target):
     model, result = optimized(original := network(*case), target=target, **SLOW)
@@ -40,8 +42,18 @@ def test_it_has_the_same_bits_and_takes_no_more_ram_on_cmsis_nn(case, target):
     np.testing.assert_array_equal(*(LiteRT().outputs(each, feeds) for each in (original, model)))
 
 
+@pytest.mark.parametrize(("case", "count"), [(ODD_CONVOLUTION, 0), (ODD_DENSE, 0), (EVEN_DENSE, 1)])
+def test_without_a_target_the_bits_stay_on_xnnpack_too(case, count):
+    model, _ = optimized(original := network(*case), **SLOW)
+    assert int4_filters(model) == count
+    series = [Series(None, [{0: random_int8(*case[1], seed=seed)} for seed in range(20)])]
+    for options in map(RunOptions, (False, True)):
+        runs = (LiteRT().run(to_bytes(each), series, options) for each in (original, model))
+        np.testing.assert_equal(*runs)
+
+
 def test_every_size_down_to_the_least_is_met():
-    least = len(to_bytes(optimized(original := network(*ODD_CONVOLUTION), **SLOW)[0]))
+    least = len(to_bytes(optimized(original := network(*EVEN_DENSE), **SLOW)[0]))
     for flash in (least, least + 1, least + 40):
         assert not optimized(original, **SLOW | {"max_flash": flash})[1].failures
 
@@ -57,13 +69,13 @@ def test_the_reference_kernels_unpack_into_ram_so_a_large_filter_goes_in_parts()
 @pytest.mark.parametrize(
     ("case", "options"),
     [
-        (("FullyConnected", (1, 301), (7, 301), True), {}),
-        (("DepthwiseConv2D", (1, 5, 5, 64), (1, 5, 5, 64), True), {}),
+        (("FullyConnected", (1, 300), (7, 300), True), {}),
+        (("DepthwiseConv2D", (1, 5, 5, 64), (1, 5, 5, 64), True), {"target": "cortex-m55"}),
         (("Conv2D", (1, 1, 2, 64), (8, 1, 5, 64), True), {"target": "cortex-m55"}),
-        ((*ODD_DENSE, random_int8(7, 301) % 9), {}),
-        (ODD_CONVOLUTION, {"runtime": "2.11"}),
+        ((*EVEN_DENSE, random_int8(7, 300) % 9), {}),
+        (EVEN_DENSE, {"runtime": "2.11"}),
         (ODD_CONVOLUTION, {"target": "ethos-u"}),
-        (ODD_CONVOLUTION, {"target": "gpu"}),
+        (EVEN_DENSE, {"target": "gpu"}),
         (ODD_CONVOLUTION, {"target": "esp32-s3", "max_ram": "1MB"}),
         (("FullyConnected", (1, 4), (4, 4), False), {}),
         (ODD_CONVOLUTION, {"target": "cortex-m4", "max_slowdown": 0}),

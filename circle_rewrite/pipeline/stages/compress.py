@@ -33,6 +33,8 @@ class Compress(PassStage):
     may_decode: bool
     has_resolver: bool
     """Whether a C array follows, whose resolver has smaller kernels for int8 alone."""
+    may_round: bool
+    """Whether a budget for accuracy lets the results change."""
 
     def allowances(self, parent: Candidate, aim: Budget) -> list[FileAllowance]:
         """The least code comes first. Empty unless it runs on the target, and is too large."""
@@ -46,10 +48,10 @@ class Compress(PassStage):
         # ESP-NN leaves int4 to the reference kernels, which are far slower than their price.
         has_int4 = not target or CMSIS_NN in target.libraries
         worth = max(int4_code, round(_WORTH_A_NEWER_RUNTIME * metrics.flash))
-        choices = [Means(True, False, worth)] if has_int4 else []
+        choices = [Means(True, False, worth, self.may_round)] if has_int4 else []
         if self.may_decode:
             code = 0 if DECODE in metrics.operators else kernel_bytes(DECODE)
-            choices.append(Means(has_int4 and not int4_code, True, code))
+            choices.append(Means(has_int4 and not int4_code, True, code, self.may_round))
         return [FileAllowance(parent, aim, needed, means, self.is_planned) for means in choices]
 
     def choices(

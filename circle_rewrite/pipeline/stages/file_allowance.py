@@ -9,7 +9,7 @@ from typing import NamedTuple
 from circle_rewrite.analysis.memory.arena import best_plan
 from circle_rewrite.analysis.memory.forecast import Forecast
 from circle_rewrite.analysis.memory.ram import declared_bytes, ram_bytes
-from circle_rewrite.analysis.memory.sizes import stored_bytes
+from circle_rewrite.analysis.memory.sizes import sizes, stored_bytes
 from circle_rewrite.compression.narrowing import Width
 from circle_rewrite.compression.packing import Filter
 from circle_rewrite.compression.widths import Offer
@@ -35,6 +35,8 @@ class Means(NamedTuple):
     int4: bool
     decoder: bool
     code_bytes: int
+    other_kernels: bool
+    """Whether a convolution may leave XNNPACK for LiteRT's own kernel, which rounds differently."""
 
 
 class FileAllowance:
@@ -102,7 +104,8 @@ class FileAllowance:
         shares = []
         for whole in (each for each in self._forms(packed) if each.most_parts > 1):
             rows = int(whole.packed_rows * _SAFE_SHARE * spare / max(self.price(whole), spare, 1))
-            shares.append(self.fitted(replace(whole, plain_rows=whole.packed_rows - rows)))
+            plain_rows = max(whole.packed_rows - rows, whole.fewest_rows)
+            shares.append(self.fitted(replace(whole, plain_rows=plain_rows)))
         return _smallest(each for each in shares if each and self.price(each) <= spare)
 
     def _forms(self, packed: Filter) -> list[Filter]:
@@ -146,6 +149,9 @@ class FileAllowance:
         if layer.op.depthwise or (not layer.op.has_window and one_scale_for_int4(layer)):
             return False
         target = self._target
+        is_even = sizes(layer.filter)[-1] % 2 == 0  # XNNPACK takes only such dense layers.
+        if not (target or (self._means.other_kernels if layer.op.has_window else is_even)):
+            return False
         return not (vendor_kernels(layer) or (target and target.unsupported_reason(layer)))
 
     def _ram(self, model: Model) -> tuple[float, float]:
