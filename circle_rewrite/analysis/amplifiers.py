@@ -28,6 +28,8 @@ class Risk(Enum):
     """By chance, after learned weights. It only counts for a result that promises those bits."""
     PHASE = "would turn the last bit of a large phase into a visible error"
     CANCELLED = "would magnify a change in the last bit of terms that cancel"
+    THROUGH_ZERO = "would magnify a change in the last bit, since its divisor passes through zero"
+    """Unlike a tie, that happens for ordinary inputs, whatever the weights before it."""
     NEAR_POLE = "would magnify a change in the last bit, since terms may cancel here"
     """The value itself may round anew, as long as its error stays relative to its size."""
 
@@ -92,8 +94,22 @@ def _own_risks(node: Node) -> Iterator[tuple[Value, Risk]]:
         yield from ((value, Risk.STEP) for value in floats)
     elif node.kind in ("SIN", "COS") and max(map(abs, value_range(node.x))) > _SMALL_PHASE:
         yield node.x, Risk.PHASE
+    elif node.kind == "DIV" and _is_signed_sum(node.y):
+        yield node.y, Risk.THROUGH_ZERO
     elif node.op.pole is not None and node.op.pure and not _is_whole_power(node):
         yield node.operands[node.op.pole], Risk.NEAR_POLE
+
+
+def _is_signed_sum(value: Value) -> bool:
+    """Whether it is a learned layer's result, at most moved, scaled and shifted, of either sign."""
+    while (node := value.producer) and not node.pinned and not node.options.get("activation"):
+        if node.op.macs:
+            return has_learned_weights(node)
+        computed = [each for each in node.data if not stored_constant(each)]
+        if len(computed) != 1 or not (node.op.moves_data or node.kind in ("ADD", "SUB", "MUL")):
+            break
+        (value,) = computed
+    return False
 
 
 def _is_whole_power(node: Node) -> bool:
@@ -104,7 +120,7 @@ def _through(node: Node, risk: Risk, blamed: Node) -> list[tuple[Value, Risk, No
     """What a risk at a node's result means for its operands."""
     if risk is Risk.NEAR_POLE and _is_designed_filter(node):
         return [(value, Risk.CANCELLED, blamed) for value in node.operands]
-    passes_weights = risk in (Risk.PHASE, Risk.QUANTIZED)
+    passes_weights = risk in (Risk.PHASE, Risk.QUANTIZED, Risk.THROUGH_ZERO)
     if node.kind in CALLS or (not passes_weights and has_learned_weights(node)):
         return []
     if risk is Risk.NEAR_POLE:

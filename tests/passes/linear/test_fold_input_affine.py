@@ -9,6 +9,7 @@ from tests.support import (
     check_refused,
     check_rule,
     half,
+    kinds,
     optimized,
     run,
     signed,
@@ -172,3 +173,15 @@ def test_the_scale_alone_goes_into_a_layer_that_pads():
     example = g.model(layer(g, "conv", y, padding=Padding.VALID))
     check_rule("scale_across_shift", example, ["ADD", "PAD", "CONV_2D"])
     check_refused("scale_across_shift", preactivation(np.float32([2, 1e-9, 1, 3])), "too small")
+
+
+@pytest.mark.parametrize("is_signed", [True, False])
+def test_nothing_rounds_anew_before_a_divisor_that_passes_through_zero(is_signed):
+    g = GraphBuilder()
+    x = g.input([64, 8])
+    hidden = g.FullyConnected(g.Mul(x, signed(8, seed=1)), signed(8, 8, seed=2), signed(8))
+    sums = g.FullyConnected(g.Tanh(hidden), signed(8, 8, seed=3), signed(8, seed=4))
+    original = g.model(g.Div(x, g.Add(sums if is_signed else g.Exp(sums), 0.25)))
+    model, result = optimized(original)
+    assert ("MUL" in kinds(model)) == is_signed
+    assert any("through zero" in miss.reason for miss in result.refusals) == is_signed
