@@ -10,7 +10,7 @@ from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from circle_rewrite.ir import Model
+from circle_rewrite.ir import Buffer, Model
 from circle_rewrite.pipeline.budget import Budget, Limit
 from circle_rewrite.pipeline.metrics import Metrics, Platform
 from circle_rewrite.rewrite.trace import Miss, Rewrite
@@ -75,6 +75,8 @@ class Trace:
     """Why no choice of that stage can be used."""
     worst_layers: Sequence[tuple[str, float]] = ()
     program: Program | None = None
+    packed: Collection[Buffer] = ()
+    """The filters of the parent's model that the program stores packed."""
     state_bytes: int | None = None
     """Set by the stage that streams."""
 
@@ -93,6 +95,10 @@ class Stage(ABC):
     @abstractmethod
     def run(self, model: Model, parent: Candidate, setting: Any) -> Trace:
         """Change `model`, which starts as the parent's. The same setting gives the same result."""
+
+    def revised(self, made: Candidate, result: Candidate) -> Choice | None:
+        """One that gives up less than `made`, if its result shows that some was for nothing."""
+        return None
 
     def metrics(self, model: Model, platform: Platform, trace: Trace) -> Metrics:
         return Metrics(model, platform)

@@ -1,6 +1,7 @@
 """Finds the best candidate within a budget, among those that the stages can make."""
 
 from collections.abc import Hashable
+from itertools import pairwise
 
 from circle_rewrite.ir import Model
 from circle_rewrite.ir.cloning import Cloner
@@ -40,6 +41,20 @@ class Search:
             excess = budget.excess(best)
             if Limit.RAM not in excess and (Limit.FLASH not in excess or aim == budget):
                 break
+        return best if budget.missed(best) else self._revised(best, budget)
+
+    def _revised(self, best: Candidate, budget: Budget) -> Candidate:
+        """Without what a stage gave up for nothing, provided that it then fits as well."""
+        for depth, (parent, made) in enumerate(pairwise(best.lineage)):
+            stage = self._plan.stages[depth]
+            if choice := stage.revised(made, best):
+                # The earlier results would be a bound that hides the new ones.
+                earlier, self.results = self.results, {}
+                self._explore(self._child(parent, stage, choice.setting), depth + 1, budget, True)
+                found = min(self.results, key=budget.rank)
+                self.results = earlier | self.results
+                if budget.excess(found).keys() <= budget.excess(best).keys():
+                    return self._revised(found, budget)
         return best
 
     def _explore(self, parent: Candidate, depth: int, aim: Budget, is_patient: bool) -> None:

@@ -217,3 +217,21 @@ def test_a_note_on_more_ram_compares_the_c_with_c(here):
     result = cr.compile(model, "net.c", max_flash="min", max_instructions=fastest.instructions)
     more = result.program.ram - cr.compile(model, "net.c").program.ram
     assert f"it takes {more:,} bytes more RAM than its C does by default" in result.notes
+
+
+def test_a_filter_that_is_not_packed_keeps_its_numbers(here):
+    """The small filter is rounded first, and the large one then saves enough on its own."""
+    g = Filled(None)
+    x = g.fed(1, 6, 5, 13)
+    x = g.layer("Conv2D", x, (33, 3, 3, 13), padding=Padding.SAME, activation=Activation.RELU)
+    x = g.layer("FullyConnected", x, (8, 990), activation=Activation.RELU)
+    model = copy(g.model(g.layer("FullyConnected", x, (8, 8), activation=Activation.NONE)))
+    np.save("samples.npy", np.random.default_rng(0).integers(-128, 128, (30, 6, 5, 13), np.int8))
+    options = {"target": "cortex-m4", "max_ram": "16KB", "max_slowdown": 200}
+    flash = cr.compile(model, "net.c", **options).program.flash * 3 // 4
+    result = cr.compile(
+        model, "net.c", max_flash=flash, calibrate="samples.npy", min_snr=10, **options
+    )
+    assert not result.failures
+    rounded = sum(each.pass_name == "narrow_weights" for each in result.rewrites)
+    assert rounded == packed_count(result) == 1

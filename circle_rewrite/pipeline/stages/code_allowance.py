@@ -1,7 +1,7 @@
 """Packs as many filters of generated C as its flash needs, and as time and RAM allow."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from circle_rewrite.codegen.rows import Layer
 from circle_rewrite.compression.narrowing import Width
 from circle_rewrite.compression.packing import Filter
 from circle_rewrite.compression.widths import Offer, steps_down
+from circle_rewrite.ir import Buffer
 from circle_rewrite.passes.shared.values import numbers_of
 from circle_rewrite.support.sizes import format_size
 
@@ -34,6 +35,12 @@ class Limits(NamedTuple):
     flash: float
     ram: int
     instructions: float
+
+
+class Fitted(NamedTuple):
+    program: Program
+    notes: Sequence[str] = ()
+    packed: Collection[Buffer] = ()
 
 
 class CodeAllowance:
@@ -64,14 +71,14 @@ class CodeAllowance:
         )
 
     @cached_property
-    def best(self) -> tuple[Program, list[str]] | None:
-        """The best that keeps to the limits on RAM and instructions, with notes on it.
+    def best(self) -> Fitted | None:
+        """The best that keeps to the limits on RAM and instructions.
 
         The scheduler has the last word on both, so each trial corrects what the next may take.
         """
         limits = self._limits
         filters = [layers for layers in self._filters.values() if is_packable(layers[0])]
-        best = (self._unpacked, list[str]()) if self._holds(self._unpacked) else None
+        best = Fitted(self._unpacked) if self._holds(self._unpacked) else None
         if self.needed <= 0 or not filters:
             return best
         needed, spare, rooms = self.needed, self.spare, dict(self._rooms)
@@ -84,8 +91,11 @@ class CodeAllowance:
             program = (draft := Draft(self._plain.network, core, limits.ram)).program(self._stem)
             saved = sum(each.saved_bytes for each in taken)
             if self._holds(program):
-                if not best or program.flash < best[0].flash:
-                    best = program, [_note(taken, saved)]
+                if not best or program.flash < best.program.flash:
+                    packed = [
+                        f for f, layers in self._filters.items() if f and layers[0] in kernels
+                    ]
+                    best = Fitted(program, [_note(taken, saved)], packed)
                 if program.flash <= limits.flash or saved < needed:
                     break
                 needed = saved + program.flash - limits.flash

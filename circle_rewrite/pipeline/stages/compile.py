@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
@@ -15,7 +15,7 @@ from circle_rewrite.codegen.kernels.cores import CORES, FASTEST, SMALLER
 from circle_rewrite.codegen.kernels.cortex.planning import Tuning
 from circle_rewrite.codegen.lowering import lower
 from circle_rewrite.codegen.program import Draft
-from circle_rewrite.ir import Model
+from circle_rewrite.ir import Buffer, Model
 from circle_rewrite.pipeline.budget import Budget, Limit
 from circle_rewrite.pipeline.candidate import Baseline, Candidate, Choice, Contract, Stage, Trace
 from circle_rewrite.pipeline.footprint import Footprint, footprint
@@ -112,11 +112,12 @@ class Compile(Stage):
         found = [each for each in parent.metrics.blockers if _concerns_c(each)]
         if found:
             return _Refused(blockers=found)
-        notes: list[str] = []
+        notes: Sequence[str] = ()
+        packed: Collection[Buffer] = ()
         try:
             draft, program = self._first(parent)
             if isinstance(setting, _Smaller):
-                program, notes = self._allowance(parent, setting).best or (program, notes)
+                program, notes, packed = self._allowance(parent, setting).best or (program, (), ())
             elif setting != Aim.of(self.options):
                 program = Draft(draft.network, draft.core, *setting).program(self.stem)
         except NotCompilable as error:
@@ -126,7 +127,7 @@ class Compile(Stage):
             notes.append(f"the firmware has to supply {kind!r}: {self.stem}.h declares it")
         aim = setting.budget if isinstance(setting, _Smaller) else self.options.budget
         baseline = self._baseline(parent, aim) if aim.flash < math.inf else None
-        return Trace(program=program, notes=notes, baseline=baseline)
+        return Trace(program=program, packed=packed, notes=notes, baseline=baseline)
 
     def _first(self, parent: Candidate) -> tuple[Draft, Program]:
         """Without a limit on the flash."""

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from circle_rewrite.compression.narrowing import Width
 from circle_rewrite.compression.packing import Filter, packable_filters
 from circle_rewrite.compression.widths import Narrower, Offer, Widths, steps_down
-from circle_rewrite.ir import Model, Quantization, Value
+from circle_rewrite.ir import Buffer, Model, Quantization, Value
 from circle_rewrite.passes.shared.values import numbers_of
 from circle_rewrite.pipeline.budget import LEAST, Budget, Limit
 from circle_rewrite.pipeline.candidate import Candidate, Choice, Contract, Stage, Trace
@@ -56,6 +56,11 @@ class _Wish(NamedTuple):
     """By how many steps to stay above the widths that hold."""
 
 
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class _Rounded(Trace):
+    widths: Widths
+
+
 @dataclass(frozen=True, eq=False)
 class Narrow(Stage):
     """It only rounds; a later stage packs, with the same bits."""
@@ -88,14 +93,25 @@ class Narrow(Stage):
             for share in _TIGHTER_AIMS:
                 yield Choice(_Wish(replace(aim, flash=aim.flash * share), 0), {Limit.FLASH})
 
-    def run(self, model: Model, parent: Candidate, setting: _Wish | None) -> Trace:
-        if not setting or not (widths := self._widths(parent, *setting)):
+    def run(self, model: Model, parent: Candidate, setting: _Wish | Widths | None) -> Trace:
+        widths = self._widths(parent, *setting) if isinstance(setting, _Wish) else setting
+        if not widths:
             return Trace()
         session = self._narrowers[parent].apply(model, widths)
         counts = sorted(Counter(width for _, width in widths).items())
         summary = ", ".join(f"{count} at {width}" for width, count in counts)
         note = f"for the flash, filters are rounded, which changes the results: {summary}"
-        return Trace(rewrites=session.rewrites, notes=[note], judge=self._judge(parent))
+        judge = self._judge(parent)
+        return _Rounded(rewrites=session.rewrites, notes=[note], judge=judge, widths=widths)
+
+    def revised(self, made: Candidate, result: Candidate) -> Choice | None:
+        """A filter keeps its numbers if packing it turned out needless, too slow or too large."""
+        if not isinstance(made.trace, _Rounded):
+            return None
+        layers, widths = list(made.model.main), made.trace.widths
+        later = result.lineage[len(made.lineage) :]
+        useful = tuple(e for e in widths if not _stays_unpacked(layers[e[0]].filter.buffer, later))
+        return None if useful == widths else Choice(useful)
 
     def _widths(self, parent: Candidate, aim: Budget, retreat: int) -> Widths:
         """Of the ways to store them, the first that saves enough, or else the one that saves most.
@@ -178,6 +194,14 @@ def _filters(parent: Candidate) -> dict[int, Filter]:
     """By the place of the first layer that reads each."""
     order = {node: place for place, node in enumerate(parent.model.main)}
     return {order[each.readers[0]]: each for each in packable_filters(parent.model)}
+
+
+def _stays_unpacked(buffer: Buffer | None, later: Sequence[Candidate]) -> bool:
+    """Whether the last of these candidates stores a filter of the one before them as it is."""
+    for each in later:
+        if buffer in each.trace.packed or not (buffer := each.twins.get(buffer)):
+            return False
+    return any(value.buffer is buffer for value in later[-1].model.values())
 
 
 def _lossless(parent: Candidate, storage: Storage) -> dict[int, Offer]:
