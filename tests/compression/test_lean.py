@@ -88,3 +88,12 @@ def test_a_lean_file_stays_lean_and_still_compiles(tmp_path):
     assert not result.failures and size(again) <= size(model)
     first, second = (cr.compile(each, tmp_path / "net.c") for each in (network(), model))
     assert not second.failures and second.program.flash == first.program.flash
+
+
+def test_a_lean_file_gets_its_scales_back_for_the_gpu():
+    lean, _ = optimized(network(), target="tflm", max_flash="min")
+    model, result = optimized(lean, target="gpu")
+    assert "restore_bias_scales" in {each.rule for each in result.rewrites}
+    assert not result.failures and kept(model)[1] and not kept(lean)[1]
+    feeds = [[random_int8(1, 4, 4, 3)]]
+    np.testing.assert_array_equal(*(LiteRT().outputs(each, feeds) for each in (lean, model)))

@@ -16,9 +16,10 @@ from circle_rewrite.passes.lowering.arithmetic import (
     leak_by_extremes,
 )
 from circle_rewrite.passes.lowering.merge_axes import accepted, in_the_middle, sliced, viewed_as
+from circle_rewrite.passes.shared.channels import bias_for
 from circle_rewrite.passes.shared.parts import parts_of
 from circle_rewrite.passes.shared.patterns import Elementwise
-from circle_rewrite.passes.shared.values import pad_amounts
+from circle_rewrite.passes.shared.values import numbers_of, pad_amounts
 from circle_rewrite.rewrite import (
     ANY,
     ANY_SCALE,
@@ -33,7 +34,7 @@ from circle_rewrite.rewrite import (
     static_shape,
 )
 from circle_rewrite.rewrite import operators as op
-from circle_rewrite.targets.checks.gpu_faults import top_paddings
+from circle_rewrite.targets.checks.gpu_faults import lacks_bias_scales, top_paddings
 from circle_rewrite.targets.checks.gpu_fusions import wrong_fusion
 
 lower_for_shaders = Pass(
@@ -57,6 +58,15 @@ def slope_per_channel(b: Builder, x: Value, slope: Array) -> Value:
     require((rows == rows[0]).all(), "the slope does not only depend on the channel")
     vector = np.broadcast_to(rows[0], channels)
     return b.like(b.root, x, b.constant(vector, old.dtype, old.quantization))
+
+
+@_rule((op.Conv2D | op.DepthwiseConv2D | op.TransposeConv).any("layer"))
+def restore_bias_scales(b: Builder, layer: Node) -> Value:
+    """An integer convolution whose bias has no scales → one with those that kernels assume"""
+    require(lacks_bias_scales(layer), "its bias lacks nothing")
+    require(layer.x.quantization and layer.filter.quantization, "it is not quantized")
+    bias = bias_for(layer.x, layer.filter, numbers_of(layer.bias))
+    return b.like(layer, *(bias if each is layer.bias else each for each in layer.inputs))
 
 
 # Any other slope, and what else the delegate lacks, are decomposed as for any other target.

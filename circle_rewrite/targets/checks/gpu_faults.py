@@ -30,6 +30,8 @@ def gpu_faults(node: Node) -> str | None:
         slices = filter(is_whole_slice, (v.producer for v in node.operands if v.producer))
         if not {each.x for each in slices}.isdisjoint(node.operands):
             return WrongResult("the GPU accelerator crashes on a tensor beside its whole slice")
+    if lacks_bias_scales(node):
+        return WrongResult("the GPU accelerator crashes on an integer bias without scales")
     is_arithmetic = node.kind not in _CHECKS and node.op.elementwise and len(node.data) == 2
     check = _arithmetic if is_arithmetic else _CHECKS.get(node.kind)
     if not check or node.pinned or all(map(stored_constant, node.data)):
@@ -40,6 +42,12 @@ def gpu_faults(node: Node) -> str | None:
     if node.data[-1 if node.op.pure else 0].dtype not in types or not (fault := check(node)):
         return None
     return WrongResult(f"the GPU accelerator takes it, and {fault}")
+
+
+def lacks_bias_scales(node: Node) -> bool:
+    """As in a file that was made lean for TFLite Micro."""
+    bias = node.bias if node.op.is_convolution and not node.pinned else None
+    return bool(bias and bias.dtype is DType.INT32 and not bias.quantization)
 
 
 def is_whole_slice(node: Node) -> bool:
