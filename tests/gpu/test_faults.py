@@ -9,7 +9,7 @@ from circle_rewrite.runtime import Gpu
 from tests.gpu.accelerator import expected, is_right
 from tests.gpu.check import check_seed, faults
 from tests.support.checks import assert_same_results, check_refused, optimized
-from tests.support.graphs import copy, cut, half, kinds, model_of, signed
+from tests.support.graphs import copy, cut, half, kinds, model_of, quantized, signed
 from tests.support.quantizing import to_int8
 
 IMAGE = [1, 4, 3, 5]
@@ -19,6 +19,10 @@ POOL = {"filter_height": 2, "filter_width": 2, "padding": Padding.VALID}
 
 def conv(g, x, **options):
     return g.Conv2D(x, signed(5, 3, 3, 5), signed(5), **options)
+
+
+def shortcut(g, x):
+    return g.Conv2D(x, signed(8, 1, 1, 5), signed(8), stride_h=2, stride_w=2)
 
 
 def dense(g, x, depth=5, **options):
@@ -42,6 +46,7 @@ WRONG = {
     "rank from a constant": (lambda g, x: g.Sub(signed(2, 3, 5), x), [3, 5]),
     "batch from a constant": (lambda g, x: g.Add(x, signed(2, 1, 3, 5)), [1, 4, 1, 5]),
     "flattening dense": (lambda g, x: dense(g, x, 60), IMAGE),
+    "int8 strided 1x1": (shortcut, IMAGE),
     "dense on a vector": (dense, [5]),
     "int8 dense of rank 3": (dense, [1, 3, 5]),
     "SAME on an odd input": (lambda g, x: upsampled(g, x, 8, 6, Padding.SAME), IMAGE),
@@ -169,6 +174,7 @@ LOWERINGS = [
         "1x1 with a multiplier",
         lambda g, x: g.DepthwiseConv2D(x, signed(1, 2, 2, 10), signed(10)),
     ),
+    ("widen_strided_filter", "int8 strided 1x1", shortcut),
     ("square_by_copy", "square of a matrix", lambda g, x: g.BatchMatmul(x, g.Abs(x), adj_y=True)),
     ("prevent_wrong_fusions", "output before a factor", lambda g, x: g.Mul(conv(g, x), 3.0)),
 ]
@@ -218,6 +224,16 @@ def test_an_update_along_the_first_axis_needs_rank_4(shape, is_wrong):
     item, begin = [*shape[:-3], 1, 1, 4], ([len(shape)], DType.INT32)
     model = model_of(lambda g, *operands: g.DynamicUpdateSlice(*operands), shape, item, begin)
     assert bool(faults(model)) == is_wrong
+
+
+def test_a_hybrid_1x1_filter_with_strides_is_widened_too():
+    def compute(g, x):
+        kernel = quantized(g, signed(8, 1, 1, 5), [0.02] * 8)
+        return g.Conv2D(x, kernel, signed(8), stride_w=3, padding=Padding.VALID)
+
+    model, _ = optimized(original := model_of(compute, [1, 3, 7, 5]), target="gpu")
+    assert faults(original) and not faults(model)
+    assert_same_results(original, model)
 
 
 def test_a_constant_of_equal_rows_is_right():

@@ -34,7 +34,7 @@ from circle_rewrite.rewrite import (
     static_shape,
 )
 from circle_rewrite.rewrite import operators as op
-from circle_rewrite.targets.checks.gpu_faults import lacks_bias_scales, top_paddings
+from circle_rewrite.targets.checks.gpu_faults import lacks_bias_scales, skips_pixels, top_paddings
 from circle_rewrite.targets.checks.gpu_fusions import wrong_fusion
 
 lower_for_shaders = Pass(
@@ -195,6 +195,16 @@ def repeat_channels_first(b: Builder, node: Node) -> list[Value]:
     depth, (_, rows, columns, count) = static_shape(node.x)[3], static_shape(node.filter)
     require(rows == columns == 1 < depth < count, "it is no 1x1 filter with a multiplier")
     return accepted(b, b.like(node, b.Gather(node.x, np.arange(count) * depth // count, axis=3)))
+
+
+@_rule(op.Conv2D.any("node"))
+def widen_strided_filter(b: Builder, node: Node) -> Value:
+    """A quantized 1x1 convolution with strides → a 1x2 one, whose second column is zero"""
+    # A slice ahead of it would change the range that a hybrid layer finds in its input.
+    require(skips_pixels(node), "it is no strided 1x1 filter of integers")
+    weights = np.pad(numbers_of(node.filter), [(0, 0), (0, 0), (0, 1), (0, 0)])
+    kernel = b.constant(weights, DType.INT8, node.filter.quantization)
+    return b.like(node, node.x, kernel, padding=Padding.SAME, dilation_w_factor=1)
 
 
 def _as_slices(b: Builder) -> list[Value]:

@@ -164,6 +164,17 @@ def top_paddings(node: Node, image: Value) -> list[int]:
     return [same_padding(*axis)[0] for axis in axes]
 
 
+def skips_pixels(node: Node) -> bool:
+    """Whether it is a 1x1 convolution with int8 weights, and with strides that count."""
+    kernel, before, after = ((v.shape or ())[1:3] for v in (node.filter, node.x, node.output))
+    is_strided = max(node.stride_h, node.stride_w) > 1 and before != after
+    return is_strided and kernel == (1, 1) and node.filter.dtype is DType.INT8
+
+
+def _convolution(node: Node) -> str | None:
+    return "misreads a quantized 1x1 filter with strides" if skips_pixels(node) else None
+
+
 def _depthwise(node: Node) -> str | None:
     depth, taps = (node.x.shape or ())[3:], node.filter.shape or ()
     is_wrong = taps[1:3] == (1, 1) and depth not in ((1,), taps[3:])
@@ -200,6 +211,7 @@ def _select(node: Node) -> str | None:
 _CHECKS: dict[str, Callable[[Node], str | None]] = {
     "ARG_MAX": _arg_max,
     "BATCH_MATMUL": _batch_matmul,
+    "CONV_2D": _convolution,
     "CUMSUM": _cumsum,
     "DEPTHWISE_CONV_2D": _depthwise,
     "DYNAMIC_UPDATE_SLICE": _update,
