@@ -161,8 +161,8 @@ class Candidate:
         """Why it is not accurate enough, on the target's runtime."""
         if not (self.parent and self.stage and (judge := self.judge)):
             return ()
-        is_exact = self.stage.contract in (Contract.TARGET_BITS, Contract.BITS, Contract.GRAPH)
-        if is_exact or self.is_idle or self.windowed is not self:
+        exact = Contract.TARGET_BITS, Contract.BITS, Contract.GRAPH, Contract.GENERATED
+        if self.stage.contract in exact or self.is_idle or self.windowed is not self:
             return self.parent.objections
         given = [text for each in self.lineage for text in each.trace.objections]
         return given or judge.review(self.model)

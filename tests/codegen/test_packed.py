@@ -9,8 +9,10 @@ import pytest
 import circle_rewrite as cr
 from circle_rewrite.codegen import NotCompilable, generate, qemu
 from circle_rewrite.compression.encodings import as_int4, as_tables
+from circle_rewrite.formats.files import to_bytes
 from circle_rewrite.ir import Activation, DType, Padding, Quantization, Value
 from circle_rewrite.ops import custom_op
+from circle_rewrite.quantization.judge import Judge
 from tests.codegen.cortex.check import needs_qemu
 from tests.codegen.networks import I8, Network
 from tests.codegen.oracle import faults, needs_micro, trial
@@ -219,7 +221,7 @@ def test_a_note_on_more_ram_compares_the_c_with_c(here):
     assert f"it takes {more:,} bytes more RAM than its C does by default" in result.notes
 
 
-def test_a_filter_that_is_not_packed_keeps_its_numbers(here):
+def test_a_filter_that_is_not_packed_keeps_its_numbers(here, monkeypatch):
     """The small filter is rounded first, and the large one then saves enough on its own."""
     g = Filled(None)
     x = g.fed(1, 6, 5, 13)
@@ -229,9 +231,12 @@ def test_a_filter_that_is_not_packed_keeps_its_numbers(here):
     np.save("samples.npy", np.random.default_rng(0).integers(-128, 128, (30, 6, 5, 13), np.int8))
     options = {"target": "cortex-m4", "max_ram": "16KB", "max_slowdown": 200}
     flash = cr.compile(model, "net.c", **options).program.flash * 3 // 4
+    reviewed, review = [], Judge.review
+    monkeypatch.setattr(Judge, "review", lambda j, m: reviewed.append(to_bytes(m)) or review(j, m))
     result = cr.compile(
         model, "net.c", max_flash=flash, calibrate="samples.npy", min_snr=10, **options
     )
     assert not result.failures
     rounded = sum(each.pass_name == "narrow_weights" for each in result.rewrites)
     assert rounded == packed_count(result) == 1
+    assert len(reviewed) == len(set(reviewed)) > 0  # Not once more for each C of a model.
