@@ -1,14 +1,16 @@
 """What a node costs on a target: the steps that its kernel takes, times the price of each step."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
+from circle_rewrite.analysis.loops import trip_count
 from circle_rewrite.analysis.memory.model import MemoryModel
 from circle_rewrite.ir import Graph, Model, Node
-from circle_rewrite.ir.walks import reachable
-from circle_rewrite.ops import stored_constant
+from circle_rewrite.ops import mac_count, stored_constant
 
 Steps = dict[str, float]
 """By name, such as "macs" or "outputs": how often a kernel takes a step, or the step's price."""
@@ -72,10 +74,28 @@ class CostModel:
         return sum(map(self.of, nodes))
 
     def of_model(self, model: Model) -> float:
-        return self.total(node for graph in running_graphs(model) for node in graph)
+        return sum(times * self.total(graph) for graph, times in self.rounds(model).items())
 
+    def macs_of(self, model: Model) -> int:
+        rounds = self.rounds(model).items()
+        return sum(times * sum(map(mac_count, graph)) for graph, times in rounds)
 
-def running_graphs(model: Model) -> list[Graph]:
-    """What a call of the main graph runs. Each loop body and branch counts once."""
-    found = reachable([model.main], follows=lambda node: node.kind != "CALL_ONCE")
-    return [graph for graph in model.graphs if graph in found]
+    def rounds(self, model: Model) -> dict[Graph, int]:
+        """How often each graph counts in a call of the main one. Both sides of a branch do.
+
+        A loop's rounds take time to find, so they only count where a budget may limit the cost.
+        """
+
+        @cache
+        def calls(graph: Graph) -> Counter[Graph]:
+            found = Counter([graph])
+            for node in (node for node in graph if node.subgraphs and node.kind != "CALL_ONCE"):
+                count = trip_count(node) if self.memory and node.kind == "WHILE" else None
+                for inner in node.subgraphs:
+                    found.update({each: n * (count or 1) for each, n in calls(inner).items()})
+            return found
+
+        found = calls(model.main)
+        return {
+            graph: found[graph] if self.memory else 1 for graph in model.graphs if graph in found
+        }

@@ -88,4 +88,6 @@ def _figures(layers: Sequence[Layer], core: Core) -> tuple[int, float]:
     for layer in layers:
         core.kernel_for(layer).emit(layer, Call(unit, core, "", ["in"], ["out"]))
     flash = unit.bytes + sum(cost.inline_code for cost in costs.values())
-    return flash, sum(cost.instructions * layer.steps for layer, cost in costs.items())
+    return flash, sum(
+        cost.instructions * layer.steps * layer.rounds for layer, cost in costs.items()
+    )

@@ -49,4 +49,4 @@ def price(layer: Layer, parts: list[Part]) -> Price:
     for access in layer.outputs:
         step += sum(_MARGIN + size / 4 for size in access.tensor.margins if size)
     scratch = pointer_scratch(layer) + max((part.cost.scratch for part in parts), default=0)
-    return Price(step * layer.steps, scratch)
+    return Price(step * layer.steps * layer.rounds, scratch)

@@ -52,7 +52,7 @@ class Program:
     flash: int
     """Its constants, and an estimate of its code without the C library's."""
     instructions: int
-    """An estimate for one call, with one round of each loop and both sides of each branch."""
+    """An estimate for one call, with both sides of each branch."""
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     layers: tuple[LayerCost, ...] = field(repr=False)

@@ -144,6 +144,8 @@ class Layer:
     """It writes what others write too, or steers the program, and so is never fused."""
     folded: list[str] = field(default_factory=list)
     """The kinds of other operators whose work it does."""
+    rounds: int = 1
+    """How often the loops around it run it in one call, as far as that is known."""
 
     @property
     def accesses(self) -> list[Access]:

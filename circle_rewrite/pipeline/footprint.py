@@ -1,10 +1,10 @@
 """What a model costs on a target, in total."""
 
 import math
-from itertools import chain
 from typing import NamedTuple
 
-from circle_rewrite.analysis.cost import INSTRUCTIONS, CostModel, running_graphs
+from circle_rewrite.analysis.cost import INSTRUCTIONS, CostModel
+from circle_rewrite.analysis.loops import MOST_ROUNDS, trip_count
 from circle_rewrite.analysis.memory.arena import layout
 from circle_rewrite.analysis.memory.lifetimes import Timeline
 from circle_rewrite.analysis.memory.model import MemoryModel
@@ -56,14 +56,15 @@ def cost_for(model: Model, target: Target | None) -> CostModel:
 
 
 def footprint(model: Model, target: Target | None) -> Footprint:
-    cost, graphs = cost_for(model, target), running_graphs(model)
-    main, *others = ([round(cost.of(node)) for node in graph] for graph in graphs)
+    cost = cost_for(model, target)
+    rounds = cost.rounds(model)
+    costs = {graph: [round(cost.of(node)) for node in graph] for graph in rounds}
     return Footprint(
         ram_bytes(model, cost.memory) if cost.memory else max(live_bytes(model.main), default=0),
-        sum(mac_count(node) for graph in graphs for node in graph),
-        sum(chain(main, *others)),
+        sum(times * sum(map(mac_count, graph)) for graph, times in rounds.items()),
+        sum(times * sum(costs[graph]) for graph, times in rounds.items()),
         cost.unit,
-        main,
+        costs[model.main],
         list(map(weight_bytes, model.main)),
     )
 
@@ -74,6 +75,14 @@ def weight_bytes(node: Node) -> int:
 
 def file_bytes(model: Model) -> int:
     return model.source.size if model.source and not model.revision else len(to_bytes(model))
+
+
+def uncounted_loop(model: Model, cost: CostModel) -> str | None:
+    """Why the cost of a call may be any higher than its estimate, if it may."""
+    for node in (node for graph in cost.rounds(model) for node in graph if node.kind == "WHILE"):
+        if (count := trip_count(node)) is None or count > MOST_ROUNDS:
+            return f"the estimate does not count all rounds of {node}, which are many or vary"
+    return None
 
 
 def require_instructions(target: Target | None) -> None:

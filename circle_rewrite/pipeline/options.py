@@ -220,6 +220,9 @@ class Options(Edits, PassOptions, Quantizing):
     def files_for(self, destination: Path) -> list[Path]:
         """All that is written: the model, and then any C array and its header."""
         refuse_c_name(destination)
+        samples = (split_key(path)[0] for name in SAMPLE_OPTIONS if (path := getattr(self, name)))
+        if os.path.realpath(destination) in map(os.path.realpath, samples):
+            raise UsageError(f"{destination}: writing the model would overwrite the samples")
         c_array = self.c_array_for(destination)
         return [destination, *((c_array, c_array.with_suffix(".h")) if c_array else ())]
 

@@ -13,7 +13,14 @@ from circle_rewrite.formats import stale_entries
 from circle_rewrite.ir import Graph, Value, marked
 from circle_rewrite.pipeline.budget import Budget, Standing
 from circle_rewrite.pipeline.candidate import Candidate
-from circle_rewrite.pipeline.footprint import ArenaMap, Footprint, arena_map, duration
+from circle_rewrite.pipeline.footprint import (
+    ArenaMap,
+    Footprint,
+    arena_map,
+    cost_for,
+    duration,
+    uncounted_loop,
+)
 from circle_rewrite.pipeline.metrics import Metrics
 from circle_rewrite.pipeline.options import Options
 from circle_rewrite.pipeline.plan import Plan
@@ -123,6 +130,8 @@ def result_of(best: Candidate, before: Figures, plan: Plan, options: Options) ->
     result.notes += _hop_notes(result, best)
     result.notes += _budget_notes(result, best, options)
     _hold_to_target(result, metrics, options)
+    if options.max_instructions is not None or options.clock:
+        _hold_loops_to_count(result, metrics, options)
     for kind, count in metrics.operators.items():
         if options.forbids(kind):
             result.failures.append(f"the operator {kind} is forbidden, and the model has {count}")
@@ -235,6 +244,17 @@ def _budget_notes(result: Result, best: Candidate, options: Options) -> Iterator
         yield code_note(best.model, target)
     if options.clock:
         yield duration(result.after.cost, options.clock)
+
+
+def _hold_loops_to_count(result: Result, metrics: Metrics, options: Options) -> None:
+    if reason := uncounted_loop(metrics.model, cost_for(metrics.model, metrics.platform.target)):
+        if options.max_instructions is None:
+            result.notes.append(f"warning: {reason}")
+        else:
+            result.failures.append(
+                f"max_instructions cannot be shown to hold: {reason}. Drop it, and measure with "
+                "profile --runner"
+            )
 
 
 def _hold_to_target(result: Result, metrics: Metrics, options: Options) -> None:

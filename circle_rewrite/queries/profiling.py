@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from circle_rewrite.analysis.cost import INSTRUCTIONS, CostModel, running_graphs
+from circle_rewrite.analysis.cost import INSTRUCTIONS, CostModel
 from circle_rewrite.analysis.memory.arena import arena_bytes
 from circle_rewrite.analysis.memory.ram import declared_bytes
 from circle_rewrite.analysis.memory.sizes import live_bytes
@@ -17,6 +17,7 @@ from circle_rewrite.pipeline.footprint import (
     file_bytes,
     footprint,
     require_instructions,
+    uncounted_loop,
     weight_bytes,
 )
 from circle_rewrite.rewrite.editor import require_model
@@ -64,6 +65,8 @@ def profile(
         facts["loading_bytes"] = declared_bytes(model, cost.memory)
     if cost.unit == INSTRUCTIONS:
         facts["instructions"] = total.cost
+    if cost.memory and (reason := uncounted_loop(model, cost)):
+        facts["notes"].append(reason)
     if clock is not None:
         require_instructions(loaded)
         facts["notes"].append(duration(total.cost, clock))
@@ -79,7 +82,7 @@ def profile(
 
 
 def _operators(model: Model, cost: CostModel, total: int) -> Iterator[dict[str, Any]]:
-    for graph in running_graphs(model):
+    for graph, times in cost.rounds(model).items():
         live = live_bytes(graph)
         if cost.memory:
             scratch = map(cost.memory.scratch_bytes, graph)
@@ -92,12 +95,12 @@ def _operators(model: Model, cost: CostModel, total: int) -> Iterator[dict[str, 
                 "index": index,
                 "operator": node.kind,
                 "name": node.name,
-                "macs": mac_count(node),
+                "macs": times * mac_count(node),
                 "weight_bytes": weight_bytes(node),
                 "live_bytes": live[index],
                 "is_peak": live[index] == peak,
-                "cost": round(estimate.cost),
-                "share": round(estimate.cost / (total or 1), 4),
+                "cost": times * round(estimate.cost),
+                "share": round(times * estimate.cost / (total or 1), 4),
                 "kernel": estimate.kernel,
                 "slow_path": estimate.slow_path,
             }

@@ -12,6 +12,7 @@ from circle_rewrite.support.sizes import parse_count, parse_frequency, parse_siz
 from tests.support import GraphBuilder, optimized, run_command, signed
 from tests.support.int8 import Q, int8_input
 from tests.support.networks import convolution, mobile_network, random_network
+from tests.support.recurrent import gru_cell, looped
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -218,3 +219,39 @@ def test_a_plan_does_not_mix_the_arena_into_the_figure_of_vela():
     pytest.importorskip("ethosu")
     planned, _ = optimized(mobile_network(12, 1), max_ram="min")
     assert "by Vela's count" in optimize(planned, "--target", "ethos-u", "--max-ram", "100").stderr
+
+
+def recurrent(steps):
+    g = GraphBuilder()
+    outputs, graphs = looped(g, g.input([steps, 1, 16]), gru_cell, 32)
+    model = g.model(outputs)
+    model.graphs += graphs
+    return cr.load(to_bytes(model))
+
+
+@pytest.mark.parametrize("write", [cr.optimize_file, cr.compile])
+def test_instructions_count_every_round_of_a_loop(write):
+    name = "out.c" if write is cr.compile else "out.tflite"
+    for steps in (2, 20):
+        cr.save(recurrent(steps), f"{steps}.tflite")
+    short = write("2.tflite", name, target="cortex-m4").after
+    result = write("20.tflite", name, target="cortex-m4", max_instructions=5 * short.cost)
+    assert result.failures and result.after.cost > 9 * short.cost
+    assert result.after.macs == 10 * short.macs
+
+
+def test_no_budget_for_instructions_holds_for_a_loop_whose_rounds_vary():
+    model = recurrent(4)
+    (counter,) = (node.inputs[0] for node in model.main if node.kind == "WHILE")
+    with cr.edit(model) as b:
+        b.replace(counter, b.add_input((), cr.DType.INT32, name="first"))
+    (failure,) = cr.optimize(model.clone(), max_instructions="1000M").failures
+    assert "does not count all rounds" in failure
+    assert any("all rounds" in note for note in cr.optimize(model, clock="80MHz").notes)
+
+
+def test_a_model_is_not_written_over_its_samples():
+    cr.save(recurrent(2), "m.tflite")
+    np.savez("data.npz", x=signed(8, 2, 1, 16))
+    with pytest.raises(cr.UsageError, match="overwrite the samples"):
+        cr.optimize_file("m.tflite", "data.npz", verify_data="data.npz:x")

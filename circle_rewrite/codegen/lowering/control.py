@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from circle_rewrite.analysis.loops import trip_count
 from circle_rewrite.codegen.layers import Custom
 from circle_rewrite.codegen.lowering import moves
 from circle_rewrite.codegen.lowering.context import Lowering, known, refuse, require, sizes
@@ -89,6 +90,7 @@ def loop(lowering: Lowering, node: Node) -> None:
         _bind(lowering, values, node.values)
         lowering.tensors.update((values[i], tensor) for i, tensor in carried.items())
 
+    first = len(lowering.layers)
     _mark(lowering, node, Flow.LOOP)
     enter(node.cond_subgraph.inputs)
     lowering.lower_graph(node.cond_subgraph)
@@ -102,6 +104,9 @@ def loop(lowering: Lowering, node: Node) -> None:
             lowering.add(moves.copy(source, results[target], node.kind))
     _copy_all(lowering, node, results)
     _mark(lowering, node, Flow.REPEAT)
+    rounds = trip_count(node) or 1
+    for form in (form for layer in lowering.layers[first:] for form in layer.forms):
+        form.rounds *= rounds
     enter(node.outputs)
 
 

@@ -87,10 +87,13 @@ class _Fitting:
 
     def _allowance(self, model: Model) -> Price:
         """What is left of the budget."""
-        budget, now = self._budget, self._estimator.price_of(list(model.main))
+        budget, cost = self._budget, self._session.pricing.cost
         size = budget.file_bytes_of(model) if budget.file_bytes < math.inf else 0
         return Price(
-            math.inf, budget.cost - now.cost, budget.macs - now.macs, budget.file_bytes - size
+            math.inf,
+            budget.cost - cost.of_model(model),
+            budget.macs - cost.macs_of(model),
+            budget.file_bytes - size,
         )
 
     def _planned_ram(self, model: Model) -> int:
