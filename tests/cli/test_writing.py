@@ -122,12 +122,15 @@ def test_a_report_never_replaces_a_model(model):
 
 
 @pytest.mark.parametrize(
-    ("flags", "model"),
-    [("-o a.tflite --c-array in/m.cc", "in/m.h"), ("-o out/a.cc --c-array .cc", "out/a.cc")],
+    ("flags", "message"),
+    [
+        ("-o a.tflite --c-array in/m.cc", "would overwrite the model in/m.h"),
+        ("-o out/a.cc --c-array .cc", "under the name of a C file"),
+    ],
 )
-def test_a_c_array_never_replaces_a_model(flags, model):
-    saved(small_model(), "in/m.h")
-    assert_fails_cleanly(f"optimize in/m.h {flags}", f"would overwrite the model {model}", 2)
+def test_a_c_array_never_replaces_a_model(flags, message):
+    Path("in/m.h").write_bytes(Path("in/a.tflite").read_bytes())
+    assert_fails_cleanly(f"optimize in/m.h {flags}", message, 2)
 
 
 def test_an_output_that_is_a_link_stays_one_and_its_file_keeps_its_mode():
