@@ -55,11 +55,11 @@ def curve(values: Sequence[int], x: Axis, y: Axis) -> str:
 
 
 def bytes_in_use(blocks: Sequence[Sequence[int]]) -> list[int]:
-    """At each step. Tensors that share bytes count once."""
+    """At each step but 0, which is before the first operator. Shared bytes count once."""
     steps = 1 + max((last for *_, last in blocks), default=0)
     used, reach = [0] * steps, [0] * steps
     for offset, size, first, last in sorted(map(tuple, blocks)):
         for step in range(first, last + 1):
             used[step] += max(offset + size - max(offset, reach[step]), 0)
             reach[step] = max(reach[step], offset + size)
-    return used
+    return used[1:]

@@ -71,7 +71,9 @@ def _shared_folder(paths: list[str]) -> str:
 def _amount(number: float, unit: str) -> str:
     if unit == "bytes":
         return format_size(number)
-    return format_count(number) if unit == "instructions" else f"{round(number, 2):g} {unit}"
+    if unit == "instructions":
+        return format_count(number)
+    return "1 point" if (number, unit) == (1, "points") else f"{round(number, 2):g} {unit}"
 
 
 def _short_name(name: str) -> str:
