@@ -266,7 +266,7 @@ def test_a_small_tensor_gets_room_for_numbers_that_calibration_missed():
         seen.high - seen.low
     )
     scale = best_range([bounded], np.asarray, DType.INT8, 0.5).scale
-    assert scale == pytest.approx(2 / 255, rel=1e-3)
+    assert scale == pytest.approx(2 / 255 * 1.0001)  # A little wider, to break ties.
 
 
 def test_equalized_channels_get_that_room_too():

@@ -260,7 +260,7 @@ def test_a_uint8_image_takes_raw_pixels(quantize):
         quantize(original, shaped=pixels, mean=(100, 110, 120), std=(50,), io_type="uint8")
 
 
-@pytest.mark.parametrize("seed", [0, 20, 123, 333, 518])
+@pytest.mark.parametrize("seed", [0, 1, 2, 20, 123, 333, 368, 518])
 def test_the_reported_ratio_holds_on_fresh_samples(seed):
     verdict, details = honesty.check(seed)
     assert verdict != "off", details
