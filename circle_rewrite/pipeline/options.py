@@ -183,6 +183,11 @@ class Options(Edits, PassOptions, Quantizing):
             require_instructions(target)
 
     @property
+    def may_round(self) -> bool:
+        """Whether a budget for accuracy lets filters have fewer bits."""
+        return self.trades_accuracy and not self.exact
+
+    @property
     def budget(self) -> Budget:
         def limit(given: int | str | None, parse: Callable[[Any], int] = parse_size) -> float:
             return math.inf if given is None else parse(given)

@@ -79,8 +79,8 @@ def _compiling(c_stem: str, options: Options) -> Iterator[Stage]:
     """Samples are for whole windows, so the filters of a stream keep their numbers."""
     from circle_rewrite.pipeline.stages.compile import Compile
 
-    stage, may_round = Compile(c_stem, options), options.trades_accuracy and not options.exact
-    if options.max_flash is not None and may_round and not options.changes_state:
+    stage = Compile(c_stem, options)
+    if options.max_flash is not None and options.may_round and not options.changes_state:
         from circle_rewrite.pipeline.stages.narrow import Narrow
 
         yield Narrow(options, stage.allowances)
@@ -142,8 +142,7 @@ def _compressing(context: PassContext, options: Options, is_planned: bool) -> "C
 
     has_decoder = bool(target and target.has_kernel(custom_op(DECODE)))
     may_decode = has_decoder and not (options.runtime or options.forbids(DECODE))
-    may_round = options.trades_accuracy and not options.exact
-    return Compress((), context, is_planned, may_decode, bool(options.c_array), may_round)
+    return Compress((), context, is_planned, may_decode, bool(options.c_array), options.may_round)
 
 
 def _rewriting(

@@ -7,7 +7,7 @@ from typing import Any
 from circle_rewrite.analysis.memory.decoding import DECODE
 from circle_rewrite.compression.packing import Packing, pack_weights, packable_filters
 from circle_rewrite.ir import Model
-from circle_rewrite.pipeline.budget import LEAST, Budget, Limit
+from circle_rewrite.pipeline.budget import Budget, Limit
 from circle_rewrite.pipeline.candidate import Candidate, Choice, Contract, Trace
 from circle_rewrite.pipeline.metrics import Metrics
 from circle_rewrite.pipeline.stages.file_allowance import FileAllowance, Means
@@ -57,11 +57,10 @@ class Compress(PassStage):
     def choices(
         self, parent: Candidate, aim: Budget, siblings: Sequence[Candidate]
     ) -> Iterator[Choice]:
-        """The least flash counts the code. A size is a limit on the file alone."""
         yield Choice(())
         best, chosen = 0, None
         for allowance in self.allowances(parent, aim):
-            code = allowance.code_bytes if aim.flash == LEAST else 0
+            code = allowance.code_bytes
             if best < allowance.needed and (found := self._chosen(parent, allowance, best + code)):
                 best, chosen = found[0] - code, found[1]
         if chosen:

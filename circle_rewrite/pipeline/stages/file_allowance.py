@@ -14,7 +14,7 @@ from circle_rewrite.compression.narrowing import Width
 from circle_rewrite.compression.packing import Filter
 from circle_rewrite.compression.widths import Offer
 from circle_rewrite.ir import Model, Node
-from circle_rewrite.pipeline.budget import Budget
+from circle_rewrite.pipeline.budget import LEAST, Budget
 from circle_rewrite.pipeline.candidate import Candidate
 from circle_rewrite.pipeline.footprint import cost_for
 from circle_rewrite.pipeline.metrics import Metrics
@@ -63,7 +63,8 @@ class FileAllowance:
             self._room -= forecast.persistent()
         self.spare = self._most_cost - parent.metrics.instructions
         self.needed = needed
-        self.code_bytes = means.code_bytes
+        self.code_bytes = means.code_bytes if aim.flash == LEAST else 0
+        """The least flash counts the code. A size is a limit on the file alone."""
         self.widths = [_INT4] * means.int4 + _TABLES * means.decoder
 
     def offer(self, packed: Filter) -> Offer | None:

@@ -5,7 +5,6 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from operator import sub
 from typing import NamedTuple, Protocol
 
 from circle_rewrite.compression.narrowing import Width
@@ -42,7 +41,7 @@ class Storage(Protocol):
 
     @property
     def code_bytes(self) -> int:
-        """What the firmware links for it, beside the figure that is limited."""
+        """What the firmware links for it, as far as that counts against the saving."""
 
     @property
     def widths(self) -> Sequence[Width]: ...
@@ -114,22 +113,17 @@ class Narrow(Stage):
         return None if useful == widths else Choice(useful)
 
     def _widths(self, parent: Candidate, aim: Budget, retreat: int) -> Widths:
-        """Of the ways to store them, the first that saves enough, or else the one that saves most.
-
-        The least flash counts the code. A size is a limit on the file alone.
-        """
-        storages = self.storages(parent, aim)
-        code = [each.code_bytes if aim.flash == LEAST else 0 for each in storages]
-        lossless = (sum(o.saved_bytes for o in _lossless(parent, s).values()) for s in storages)
-        best = max(0, *map(sub, lossless, code))
+        """For the first storage that saves enough, or else for the one that saves most."""
+        ways = [(each, _lossless(parent, each)) for each in self.storages(parent, aim)]
+        best = max(0, *(_saved(offers) - storage.code_bytes for storage, offers in ways))
         chosen: Widths = ()
-        for storage, code_bytes in zip(storages, code, strict=True):
+        for storage, lossless in ways:
             if chosen and best >= storage.needed:
                 break
-            steps = self._steps(parent, storage, best + code_bytes)
+            steps = self._steps(parent, storage, lossless, best + storage.code_bytes)
             if len(steps := self._holding(parent, steps, storage.needed)) > retreat:
                 chosen, saved = steps[-1 - retreat]
-                best = saved - code_bytes
+                best = saved - storage.code_bytes
         return chosen
 
     def _holding(self, parent: Candidate, steps: list[_Step], needed: float) -> list[_Step]:
@@ -139,7 +133,9 @@ class Narrow(Stage):
             return steps[: bisect_left(steps, True, key=lambda s: not self._holds(parent, s[0]))]
         return steps
 
-    def _steps(self, parent: Candidate, storage: Storage, least: int) -> list[_Step]:
+    def _steps(
+        self, parent: Candidate, storage: Storage, lossless: dict[int, Offer], least: int
+    ) -> list[_Step]:
         """Those that save more than `least` bytes."""
         filters = {
             place: each
@@ -154,7 +150,6 @@ class Narrow(Stage):
             for width in storage.widths
             if (found := storage.offer(replace(each, stand_in=narrower.rounded(place, width)[0])))
         }
-        lossless = _lossless(parent, storage)
         at_any_noise = steps_down(offers, lossless, lambda *_: 0, math.inf)
         if not at_any_noise or at_any_noise[-1][1] <= least:  # That spares the measuring.
             return []
@@ -206,6 +201,10 @@ def _stays_unpacked(buffer: Buffer | None, later: Sequence[Candidate]) -> bool:
 
 def _lossless(parent: Candidate, storage: Storage) -> dict[int, Offer]:
     return {p: found for p, each in _filters(parent).items() if (found := storage.offer(each))}
+
+
+def _saved(offers: dict[int, Offer]) -> int:
+    return sum(each.saved_bytes for each in offers.values())
 
 
 def _may_narrow(packed: Filter) -> bool:
