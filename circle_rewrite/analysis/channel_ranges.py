@@ -11,8 +11,17 @@ import numpy as np
 
 from circle_rewrite.analysis.memory.sizes import elements, sizes
 from circle_rewrite.analysis.tables import EVERY_INT8
-from circle_rewrite.ir import Activation, Array, DType, Graph, Node, Padding, Value, is_static
-from circle_rewrite.ir.quantization import same_quantization
+from circle_rewrite.ir import (
+    Activation,
+    Array,
+    DType,
+    Graph,
+    Node,
+    Padding,
+    Value,
+    is_static,
+    quantized_alike,
+)
 from circle_rewrite.ops import AXIS_SPLITS, SLICES, constant, stored_constant
 from circle_rewrite.ops.axes import keeps_last_axis
 from circle_rewrite.ops.fixed_point import rescale
@@ -230,9 +239,7 @@ def channel_runs(node: Node) -> list[slice]:
     if node.pinned or not (is_slice or node.kind in AXIS_SPLITS):
         return []
     x, counts = node.x, list(map(channel_count, node.outputs))
-    alike = (
-        v.rank == x.rank and same_quantization(v.quantization, x.quantization) for v in node.outputs
-    )
+    alike = (value.rank == x.rank and quantized_alike(value, x) for value in node.outputs)
     if not (channel_count(x) and all(counts) and _is_plain(x) and all(alike)):
         return []
     try:

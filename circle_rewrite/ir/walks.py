@@ -1,6 +1,6 @@
 """Following calls and operands."""
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Container, Iterable
 from itertools import pairwise
 
 from circle_rewrite.ir.graph import Graph
@@ -8,13 +8,13 @@ from circle_rewrite.ir.node import Node
 from circle_rewrite.ir.value import Value
 
 
-def reachable(roots: Iterable[Graph], follows: Callable[[Node], bool] = bool) -> set[Graph]:
-    """These graphs, and all that they call, by the calls that `follows` takes."""
+def reachable(roots: Iterable[Graph]) -> set[Graph]:
+    """These graphs, and all that they call."""
     found, pending = set(), list(roots)
     while pending:
         if (graph := pending.pop()) not in found:
             found.add(graph)
-            pending += [callee for node in filter(follows, graph) for callee in node.subgraphs]
+            pending += [callee for node in graph for callee in node.subgraphs]
     return found
 
 

@@ -31,7 +31,7 @@ class UserEmitter(Emitter):
         is zero. `bias=None` really gives none."""
         result = super().emit(op, *operands, **named)
         is_left_out = len(operands) < 3 and "bias" not in named
-        if is_left_out and op.name in ("CONV_2D", "DEPTHWISE_CONV_2D"):
+        if is_left_out and op.is_convolution:
             self.nodes[-1].inputs.append(_zero_bias(self.nodes[-1]))
         return result
 

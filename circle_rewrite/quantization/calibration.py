@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from circle_rewrite.analysis.memory.sizes import elements
 from circle_rewrite.errors import ModelError
 from circle_rewrite.evaluation.running import batches, probe, results_of
-from circle_rewrite.ir import Array, Graph, Model, Node, Value, hint
+from circle_rewrite.ir import Array, Graph, Model, Node, Value
 from circle_rewrite.quantization.statistics import Observer
 from circle_rewrite.runtime import LiteRT, RunError, Tensors
 
@@ -70,7 +70,7 @@ class Feed:
         graphs = loop.cond_subgraph, loop.body_subgraph
         condition, body = (probe(self.model, graph, graph.outputs) for graph in graphs)
         starts = list(self.outputs(loop.operands))
-        size = sum(math.prod(map(hint, value.shape or ())) for value in loop.operands)
+        size = sum(map(elements, loop.operands))
         most = min(max(_KEPT_ELEMENTS // (len(starts) * size + 1), _FEWEST_ROUNDS), _MOST_ROUNDS)
         with needing_a_run():
             return {loop.body_subgraph: self.runtime.rounds(condition, body, starts, int(most))}

@@ -1,6 +1,5 @@
 """Calibrates a model once, and then converts it to integers with any choice of precisions."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -8,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from circle_rewrite.analysis.channel_ranges import channel_count
+from circle_rewrite.analysis.memory.sizes import elements
 from circle_rewrite.analysis.ranges import value_range
 from circle_rewrite.evaluation.noise import decibels
-from circle_rewrite.ir import DType, Graph, Node, Quantization, Value, hint
+from circle_rewrite.ir import DType, Graph, Node, Quantization, Value
 from circle_rewrite.ir.rollback import Snapshot
 from circle_rewrite.ops import stored_constant
 from circle_rewrite.quantization.calibration import Feed
@@ -183,7 +183,7 @@ class CalibratedModel:
 
 def _histogram(value: Value) -> Histogram:
     """The tails of a large tensor hold too few of its numbers to matter."""
-    is_small = math.prod(map(hint, value.shape or ())) <= _SMALL_TENSOR
+    is_small = elements(value) <= _SMALL_TENSOR
     return Histogram(is_small * channel_count(value) or 1, value_range(value))
 
 

@@ -1,10 +1,10 @@
 """Measures any model against the one that a lossy step started from, on samples set aside."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
+from circle_rewrite.analysis.memory.sizes import elements
 from circle_rewrite.errors import UsageError
 from circle_rewrite.evaluation.assessment import Outputs, assess
 from circle_rewrite.evaluation.figures import Evaluation
@@ -13,7 +13,7 @@ from circle_rewrite.evaluation.running import Device, device_for, outputs_of
 from circle_rewrite.evaluation.samples import Samples, find_samples
 from circle_rewrite.evaluation.scaling import PixelScaling
 from circle_rewrite.evaluation.split import Split, split_samples
-from circle_rewrite.ir import Array, Model, hint
+from circle_rewrite.ir import Array, Model
 from circle_rewrite.quantization.calibration import needing_a_run
 from circle_rewrite.quantization.rare_errors import exposed_outputs, rare_errors
 from circle_rewrite.quantization.request import Quantizing
@@ -203,7 +203,7 @@ class Judge:
             with needing_a_run(device.name):
                 yield from outputs_of(model, samples, device.runtime)
 
-        size = sum(math.prod(map(hint, value.shape or ())) for value in samples.graph.outputs)
+        size = sum(map(elements, samples.graph.outputs))
         if size * len(samples) > _KEPT_ELEMENTS:
             return outputs()
         return self._wanted.setdefault(id(samples), list(outputs()))

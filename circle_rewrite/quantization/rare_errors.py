@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterator
 
+from circle_rewrite.analysis.memory.sizes import elements
 from circle_rewrite.evaluation.classes import is_probability
 from circle_rewrite.evaluation.figures import Evaluation
-from circle_rewrite.ir import Graph, Node, Value, hint
+from circle_rewrite.ir import Graph, Node, Value
 from circle_rewrite.ir.walks import upstream
 from circle_rewrite.ops import real_constant
 from circle_rewrite.quantization.ranges import FEW_ELEMENTS
@@ -23,7 +24,7 @@ def exposed_outputs(graph: Graph) -> dict[Value, Node]:
     """
     found = {}
     for port in graph.outputs:
-        if math.prod(map(hint, port.shape or ())) < FEW_ELEMENTS and not is_probability(port):
+        if elements(port) < FEW_ELEMENTS and not is_probability(port):
             sources = upstream([port])
             if poles := [node for node in graph if node in sources and _may_meet_pole(node)]:
                 found[port] = poles[-1]

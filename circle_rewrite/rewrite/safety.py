@@ -19,7 +19,7 @@ from circle_rewrite.ops.inference import result_shapes
 from circle_rewrite.ops.registry import BYTES
 from circle_rewrite.rewrite.builder import SMALL_CONSTANT_BYTES
 from circle_rewrite.rewrite.match import Match
-from circle_rewrite.rewrite.refusal import refuse, require
+from circle_rewrite.rewrite.refusal import REFUSALS, refuse, require
 from circle_rewrite.rewrite.rules import Quantized
 
 MAX_BROADCAST_RANK = 4
@@ -113,6 +113,17 @@ def check_kernels(
                 value.quantization or not (is_narrow and node.data[0].quantization),
                 f"the result of {node.kind} lacks a quantization",
             )
+
+
+def kernels_take(
+    created: Sequence[Node], replaced: Sequence[Node], checks: Sequence[Callable[[Node], Any]]
+) -> bool:
+    """Whether `check_kernels` lets them pass."""
+    try:
+        check_kernels(created, replaced, checks)
+    except REFUSALS:
+        return False
+    return True
 
 
 def check_dense_scales(created: Sequence[Node], replaced: Sequence[Node]) -> None:

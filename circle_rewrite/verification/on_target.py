@@ -1,6 +1,5 @@
 """Compares a result on the target's own runtime with the original."""
 
-import math
 import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -9,9 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from circle_rewrite.analysis.memory.sizes import elements
 from circle_rewrite.formats import StrPath
 from circle_rewrite.formats.metadata import compiled_operators
-from circle_rewrite.ir import Model, hint
+from circle_rewrite.ir import Model
 from circle_rewrite.runtime import InterpreterDied, LiteRT, Micro, Series, completed
 from circle_rewrite.runtime.base import Runtime
 from circle_rewrite.runtime.gpu import Gpu
@@ -158,7 +158,7 @@ def _is_slow_and_stateless(model: Model) -> bool:
     if any(node.has_effects and not node.subgraphs for node in model.nodes()):
         return False
     results = (value for node in model.main for value in node.outputs)
-    return sum(math.prod(map(hint, value.shape or ())) for value in results) > _MANY_ELEMENTS
+    return sum(map(elements, results)) > _MANY_ELEMENTS
 
 
 def _sources(target: Target | None, original: Subject, device: Device) -> Iterator[Subject]:

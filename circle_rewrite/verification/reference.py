@@ -1,6 +1,5 @@
 """Finding inputs that the original model runs on, and what it answers."""
 
-import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -9,7 +8,7 @@ from itertools import cycle
 from circle_rewrite.analysis.memory.sizes import elements
 from circle_rewrite.errors import UsageError
 from circle_rewrite.evaluation.entries import Entry
-from circle_rewrite.ir import DType, Value, hint, is_static
+from circle_rewrite.ir import DType, Value, is_static
 from circle_rewrite.ops import mac_count
 from circle_rewrite.runtime import InterpreterDied, Outcome, Series, Tensors
 from circle_rewrite.verification.comparison import varies
@@ -133,7 +132,7 @@ def why_not_fed(entry: Entry) -> str | None:
     for value in entry.inputs.values():
         if not (value.dtype.has_numpy or value.dtype is DType.STRING):
             return f"its input {value.name!r} is of type {value.dtype}"
-    count = sum(math.prod(map(hint, value.shape or ())) for value in entry.inputs.values())
+    count = sum(map(elements, entry.inputs.values()))
     return f"its inputs take {count:,} numbers, too many to try" if count > _MOST_NUMBERS else None
 
 

@@ -12,7 +12,7 @@ from circle_rewrite.analysis.memory.sizes import (
     stored_bytes,
     tensor_bytes,
 )
-from circle_rewrite.ir import DType, Graph, Node, Value, hint, is_static, same_quantization
+from circle_rewrite.ir import DType, Graph, Node, Value, hint, is_static, quantized_alike
 from circle_rewrite.ops import AXIS_SPLITS, RESHAPES, SLICES
 from circle_rewrite.ops.axes import reads_of
 
@@ -122,7 +122,7 @@ def _copies_plainly(node: Node, graph: Graph) -> bool:
         and all(
             (value.is_constant or _is_plain(value, graph))
             and is_static(value.shape)
-            and same_quantization(value.quantization, values[0].quantization)
+            and quantized_alike(value, values[0])
             for value in values
         )
     )

@@ -23,7 +23,7 @@ from circle_rewrite.codegen.lowering.context import (
 )
 from circle_rewrite.codegen.lowering.patterns import pieces_of
 from circle_rewrite.codegen.rows import Access, Place, Tensor
-from circle_rewrite.ir import Array, DType, Node, Value, same_quantization
+from circle_rewrite.ir import Array, DType, Node, Value, quantized_alike
 from circle_rewrite.ops import RESHAPES, NotInferable, constant
 
 _FIRST_POSITION = 1 << 17
@@ -47,8 +47,7 @@ def move(lowering: Lowering, node: Node) -> None:
     require(not node.options.get("activation"), "it has a fused activation")
     require(all(v.dtype is node.output.dtype for v in node.data), "its operands differ in type")
     if node.kind == "CONCATENATION":
-        alike = (same_quantization(v.quantization, node.output.quantization) for v in node.data)
-        require(all(alike), "its operands differ in scale")
+        require(quantized_alike(node.output, *node.data), "its operands differ in scale")
     if node.kind in RESHAPES and node.x not in lowering.deferred and not node.x.is_variable:
         lowering.tensors[node.output] = lowering.tensor(node.x)
     elif _is_absorbed(node):

@@ -21,7 +21,7 @@ from circle_rewrite.analysis.coupled_channels import FIXED, CoupledChannels, Gro
 from circle_rewrite.ir import Array, Node, Value
 from circle_rewrite.ops import AXIS_SPLITS, SLICES, constant
 from circle_rewrite.ops.shapes import numbers, only_axis
-from circle_rewrite.ops.slicing import slice_of_each_axis, strided_slice_arguments
+from circle_rewrite.ops.slicing import slice_of_each_axis
 from circle_rewrite.passes.linear.weights import dense_storage, finite, stored_like
 from circle_rewrite.passes.shared.channels import bias_for
 from circle_rewrite.passes.shared.values import numbers_of
@@ -181,7 +181,7 @@ def _narrow_runs(b: Builder, x: Value, runs: list[slice], mask: Array) -> list[V
         begin, size = numbers(node.begin)[:-1], numbers(node.size)[:-1]
         return [b.Slice(x, [*begin, start], [*size, *counts])]
     items = [*slice_of_each_axis(node)[:-1], slice(start, start + counts[0])]
-    return [b.StridedSlice(x, **strided_slice_arguments(items))]
+    return [b.subscript(x, items)]
 
 
 def _narrow_other(b: Builder, narrowed: dict[Value, Value], mask: Array) -> Value:

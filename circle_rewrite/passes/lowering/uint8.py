@@ -18,8 +18,8 @@ from circle_rewrite.passes.quantized.drop_rounding import quantized_like
 from circle_rewrite.passes.shared.values import numbers_of, one_scale, with_data
 from circle_rewrite.rewrite import ANY_SCALE, Builder, Pass, Rewriter, require
 from circle_rewrite.rewrite.operators import Quantize
-from circle_rewrite.rewrite.refusal import REFUSALS, Refusal
-from circle_rewrite.rewrite.safety import check_kernels, check_quantization
+from circle_rewrite.rewrite.refusal import REFUSALS
+from circle_rewrite.rewrite.safety import check_quantization, kernels_take
 
 uint8_to_int8 = Pass(
     "uint8_to_int8",
@@ -58,14 +58,8 @@ def shift_to_int8(b: Builder, node: Node) -> list[Value]:
 def _in_a_form_that_passes(b: Builder, twin: Node) -> list[Value]:
     """Firmware gets some int8 layers wrong. The engine would refuse such a twin before any
     lowering could mend it, so those are tried here."""
-
-    def passes(nodes: list[Node]) -> bool:
-        with suppress(Refusal):
-            check_kernels(nodes, [b.root], b.session.kernel_checks)
-            return True
-        return False
-
-    if passes([twin]):
+    checks = b.session.kernel_checks
+    if kernels_take([twin], [b.root], checks):
         return twin.outputs
     for rule in load_pass("simplify_layers").rules:
         for match in rule.matches(twin):
@@ -73,7 +67,7 @@ def _in_a_form_that_passes(b: Builder, twin: Node) -> list[Value]:
             with suppress(*REFUSALS):
                 check_quantization(match, rule.quantized)
                 result = rule.replace(inner, match)
-                if passes(inner.nodes):
+                if kernels_take(inner.nodes, [b.root], checks):
                     b.nodes += inner.nodes
                     return [result]
     return twin.outputs

@@ -17,8 +17,7 @@ from circle_rewrite.passes.shared.channels import box_of, copies_by_rows
 from circle_rewrite.passes.tiling.schedule import Made, Piece, Schedule
 from circle_rewrite.passes.tiling.stencils import whole
 from circle_rewrite.rewrite import Session
-from circle_rewrite.rewrite.refusal import REFUSALS
-from circle_rewrite.rewrite.safety import check_kernels
+from circle_rewrite.rewrite.safety import kernels_take
 
 _FILE_BYTES_PER_NODE = 180
 
@@ -56,11 +55,7 @@ class Estimator:
 
     def accepts(self, new: Sequence[Node], old: Sequence[Node]) -> bool:
         """Whether the kernels take these nodes in place of those."""
-        try:
-            check_kernels(new, old, self._kernel_checks)
-        except REFUSALS:
-            return False
-        return True
+        return kernels_take(new, old, self._kernel_checks)
 
     def can_run(self, schedule: Schedule) -> bool:
         """Some kernels are wrong on windows of certain sizes, which only a tile may have."""

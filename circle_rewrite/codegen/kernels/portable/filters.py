@@ -10,7 +10,7 @@ from circle_rewrite.codegen.c.indices import narrowest
 from circle_rewrite.codegen.c.syntax import c_type
 from circle_rewrite.codegen.kernels.interface import Call, Core, Cost, Kernel
 from circle_rewrite.codegen.kernels.packed import Bundle, Field, Slice, Slicing, slice_sizes
-from circle_rewrite.codegen.kernels.plans import Plan
+from circle_rewrite.codegen.kernels.plans import Plan, overlapping
 from circle_rewrite.codegen.layers import (
     Convolution,
     Depthwise,
@@ -209,8 +209,7 @@ class AnyDepthwise(Kernel[Depthwise]):
         return Cost(30 + -(-layer.channels // _LANES) * block)
 
     def emit(self, layer: Depthwise, call: Call) -> list[str]:
-        firsts = np.minimum(np.arange(0, layer.channels, _LANES), layer.channels - _LANES)
-        packed = np.moveaxis(layer.weights[firsts[:, None] + np.arange(_LANES)], 1, -1)
+        packed = np.moveaxis(layer.weights[overlapping(layer.channels, _LANES)], 1, -1)
         return _call_filter("depthwise", layer, call, packed, layer.weights.shape[2])
 
 
